@@ -1,0 +1,168 @@
+"""CuPy as a backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+from array_api_compat import cupy as xp
+
+from tensordict.backend import Backend, BackendError, Index, numbers_to_numpy, overlaps_itself
+from tensordict_numpy import NumpyLikeBackend
+
+Array = Any
+Shape = tuple[int, ...]
+
+
+def _by_device(
+    anchors: list[Array], call: Callable[..., list[Array]], *columns: Any
+) -> list[Array]:
+    """Run `call(*columns)` with each anchor's device current, as CuPy's kernels need.
+
+    A column that is a list has one item for each anchor. Anything else is passed whole.
+    """
+    groups: dict[int, list[int]] = {}
+    for place, anchor in enumerate(anchors):
+        groups.setdefault(anchor.device.id, []).append(place)
+    results: list[Array] = [None] * len(anchors)
+    for device, places in groups.items():
+        parts = [[c[place] for place in places] if isinstance(c, list) else c for c in columns]
+        with cupy.cuda.Device(device):
+            for place, result in zip(places, call(*parts)):
+                results[place] = result
+    return results
+
+
+class CupyBackend(NumpyLikeBackend):
+    """The backend of CuPy arrays, which is NumPy's counterpart on CUDA devices."""
+
+    array_types = (cupy.ndarray,)
+
+    def __init__(self) -> None:
+        super().__init__("cupy", xp, cupy)
+
+    def is_device(self, value: object) -> bool:
+        return isinstance(value, cupy.cuda.Device)
+
+    def device(self, name: str) -> Any:
+        kind, _, number = name.partition(":")
+        if kind != "cuda" or not (number or "0").isdigit():
+            raise BackendError(
+                f"The cupy backend has no device {name!r}. Use 'cuda' or 'cuda:0', "
+                "or the numpy backend for the CPU."
+            )
+        return cupy.cuda.Device(int(number) if number else None)
+
+    def device_name(self, device: Any) -> str:
+        return f"cuda:{device.id}"
+
+    def counterpart(self, device: str) -> str:
+        return "numpy" if device.startswith("cpu") else self.name
+
+    def to_device(self, arrays: list[Array], device: Any, non_blocking: bool | None) -> list[Array]:
+        if all(x.device.id == device.id for x in arrays):
+            return arrays
+        with device:
+            moved = [x if x.device.id == device.id else x.copy() for x in arrays]
+            if not non_blocking:
+                device.synchronize()
+        return moved
+
+    def from_python(self, value: Any, device: Any = None) -> Array:
+        return self.from_numpy(numbers_to_numpy(value), device)
+
+    def from_numpy(self, array: Array, device: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise BackendError("Moving to a CUDA device needs a copy. Use copy=None.")
+        with cupy.cuda.Device() if device is None else device:
+            # Without blocking, a write to the source could overtake the copy.
+            return cupy.asarray(array, order="C", blocking=True)
+
+    def to_numpy(self, array: Array, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise BackendError("Leaving a CUDA device needs a copy. Use copy=None.")
+        return np.asarray(array.get())
+
+    def from_dlpack(self, array: Array, copy: bool) -> Array:
+        shared = cupy.from_dlpack(array)
+        return self.copy([shared])[0] if copy else shared
+
+    def reshape(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
+        try:
+            return self.view(arrays, ndim, shape)
+        except BackendError:
+            return _by_device(arrays, super().reshape, arrays, ndim, shape)
+
+    def positions_for(self, array: Array, positions: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple([self.from_numpy(rows, array.device) for rows in positions])
+
+    def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:
+        return _by_device(arrays, super().take, arrays, at, positions)
+
+    def address(self, array: Array, storage: bool) -> int:
+        return int(array.data.mem.ptr if storage else array.data.ptr)
+
+    def identity(self, array: Array) -> Any:
+        return array.data.ptr, array.shape, array.strides, array.dtype
+
+    def may_overlap(self, arrays: list[Array]) -> bool:
+        return len({x.data.mem.ptr for x in arrays}) < len(arrays)
+
+    def check_writable(self, arrays: list[Array]) -> None:
+        for x in arrays:
+            if overlaps_itself(x):
+                raise BackendError(
+                    "Elements of the array share memory, as after expand. Write into a clone()."
+                )
+
+    def write(
+        self,
+        arrays: list[Array],
+        index: Index,
+        values: list[Any],
+        *,
+        add: bool = False,
+        donate: bool = False,
+    ) -> list[Array]:
+        # CuPy's own scattered sum lacks the dtypes that CUDA cannot add atomically.
+        write = Backend.write if add and index.arrays else NumpyLikeBackend.write
+        values = [
+            self.to_device([value], x.device, None)[0] if isinstance(value, cupy.ndarray) else value
+            for x, value in zip(arrays, values)
+        ]
+        return _by_device(arrays, lambda x, v: write(self, x, index, v, add=add), arrays, values)
+
+    def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
+        return _by_device([group[0] for group in groups], super().stack, groups, dim)
+
+    def concat(self, groups: list[list[Array]], dim: int) -> list[Array]:
+        return _by_device([group[0] for group in groups], super().concat, groups, dim)
+
+    def full(self, like: list[Array], shapes: list[Shape], values: list[Any]) -> list[Array]:
+        def make(models: list[Array], sizes: list[Shape], numbers: list[Any]) -> list[Array]:
+            return [cupy.full(s, v, x.dtype) for x, s, v in zip(models, sizes, numbers)]
+
+        return _by_device(like, make, like, shapes, values)
+
+    def copy(self, arrays: list[Array]) -> list[Array]:
+        return _by_device(arrays, super().copy, arrays)
+
+    def astype(self, arrays: list[Array], dtype: Any) -> list[Array]:
+        return _by_device(arrays, super().astype, arrays, dtype)
+
+    def elementwise(self, name: str, *operands: Any) -> list[Array]:
+        anchors = next(column for column in operands if isinstance(column, list))
+        return _by_device(anchors, super().elementwise, name, *operands)
+
+    def special(self, name: str, on_number: Callable[[float], float]) -> Any:
+        from cupyx.scipy import special
+
+        return getattr(special, name)
+
+    def reduce(
+        self, name: str, arrays: list[Array], dims: tuple[Shape, ...], keep: bool, *args: Any
+    ) -> list[Array]:
+        reduce = super().reduce
+        return _by_device(
+            arrays, lambda x, d: reduce(name, x, tuple(d), keep, *args), arrays, list(dims)
+        )

@@ -1,0 +1,256 @@
+"""JAX's devices, dtypes and transfers."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tensordict.backend import (
+    Backend,
+    BackendError,
+    DataLossError,
+    check_lossless,
+    get_backend,
+    numbers_to_numpy,
+)
+from tensordict_jax._mesh import axes_of, mesh_of, on
+
+Array = Any
+
+_X64_FIX = "Enable 64-bit types with jax.config.update('jax_enable_x64', True)."
+
+
+def is_key(array: Array) -> bool:
+    """Tell whether an array holds PRNG keys, which can be moved around but not read."""
+    return not isinstance(array.dtype, np.dtype)
+
+
+def _fitted(sharding: Any, shape: tuple[int, ...], ndim: int | None) -> Any:
+    """Return the sharding for an array that has `ndim` batch dimensions, or else none."""
+    if not isinstance(sharding, jax.sharding.NamedSharding):
+        if not sharding.is_fully_replicated:
+            raise BackendError(f"{sharding} names no dimensions. Use a NamedSharding.")
+        return sharding
+    spec = [] if ndim is None else list(sharding.spec)
+    while spec and spec[-1] is None:
+        spec.pop()
+    if len(spec) > (ndim or 0):
+        raise BackendError(
+            f"{sharding.spec} shards {len(spec)} dimensions, and the batch size is "
+            f"{list(shape[:ndim])}. Shorten the spec, or give the container more batch dimensions."
+        )
+    for dim, entry in enumerate(spec):
+        count = prod(sharding.mesh.shape[axis] for axis in axes_of(entry))
+        if shape[dim] % count:
+            raise BackendError(
+                f"Batch dimension {dim} has size {shape[dim]}, which the {count} devices along "
+                f"{entry!r} do not divide. Pad or cut the batch to a multiple of {count}."
+            )
+    return sharding.update(spec=on(sharding.mesh, spec).spec)
+
+
+def _narrowed(array: Array) -> Array:
+    """Return a NumPy array in a dtype that JAX has, or raise if that would change a value."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+    if dtype != array.dtype:
+        try:
+            check_lossless(array, dtype.name)
+        except DataLossError as error:
+            raise DataLossError(f"{error} {_X64_FIX}") from None
+    # Our own copy: device_put may alias its argument, or read it after returning.
+    return np.array(array, dtype=dtype, order="C")
+
+
+@cache
+def _replicator(mesh: Any) -> Any:
+    return jax.jit(lambda array: array, out_shardings=on(mesh))
+
+
+@jax.jit
+def _outliers(array: Array) -> Array:
+    if jnp.iscomplexobj(array):
+        return jnp.concatenate([_outliers(array.real), _outliers(array.imag) * 1j])
+    kinds = [array]
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        kinds += [
+            jnp.where(keep, array, 0) for keep in (jnp.isfinite(array), jnp.trunc(array) != array)
+        ]
+        # A maximum over several devices may skip NaN.
+        kinds.append(jnp.where(jnp.isnan(array).any(), jnp.nan, 0).astype(array.dtype))
+    return jnp.stack([pick(x) for x in kinds for pick in (jnp.min, jnp.max)])
+
+
+class JaxArrays(Backend):
+    """The half of the JAX backend that describes arrays."""
+
+    mutable = False
+
+    def __init__(self) -> None:
+        super().__init__("jax", jnp)
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, (jax.Array, jax.core.Tracer))
+
+    def is_concrete(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer)
+
+    def address(self, array: Array, storage: bool) -> int:
+        return int(array.unsafe_buffer_pointer())
+
+    def is_device(self, value: object) -> bool:
+        return isinstance(value, jax.Device)
+
+    def device(self, name: str) -> Any:
+        platform, _, number = name.partition(":")
+        try:
+            return jax.local_devices(backend=platform)[int(number or 0)]
+        except (RuntimeError, IndexError, ValueError) as error:
+            known = [self.device_name(device) for device in jax.local_devices()]
+            raise BackendError(
+                f"The jax backend has no device {name!r}. Use one of {known}."
+            ) from error
+
+    def device_name(self, device: Any) -> str:
+        if not isinstance(device, jax.Device):  # A sharded array's device is its sharding.
+            return str(device)
+        platform = "cuda" if device.platform == "gpu" else device.platform
+        number = jax.local_devices(backend=device.platform).index(device)
+        return "cpu" if (platform, number) == ("cpu", 0) else f"{platform}:{number}"
+
+    def device_of(self, array: Array) -> Any:
+        # An array that is not committed to its device must leave what is made for it free too.
+        if not self.is_concrete(array) or not array.committed:
+            return None
+        return array.device if isinstance(array.device, jax.Device) else None
+
+    def to_device(self, arrays: list[Array], device: Any, non_blocking: bool | None) -> list[Array]:
+        away = [x for x in arrays if self.device_of(x) != device]
+        arrived = iter(jax.device_put(away, device))  # One call, whose transfers JAX batches.
+        moved = [x if self.device_of(x) == device else next(arrived) for x in arrays]
+        if non_blocking is False:
+            self.wait_for(moved)
+        return moved
+
+    def wait_for(self, arrays: list[Array]) -> None:
+        jax.block_until_ready([x for x in arrays if self.is_concrete(x)])  # type: ignore[no-untyped-call]
+
+    def is_sharding(self, value: object) -> bool:
+        return isinstance(value, jax.sharding.Sharding)
+
+    def is_sharded(self, array: Array) -> bool:
+        return self.is_concrete(array) and array.sharding.num_devices > 1
+
+    def shard(self, array: Array, sharding: Any, ndim: int | None) -> Array:
+        fitted = _fitted(sharding, array.shape, ndim)
+        if self.is_concrete(array):
+            return jax.device_put(array, fitted)
+        if getattr(getattr(fitted, "mesh", None), "explicit_axes", ()):
+            return jax.sharding.reshard(array, fitted)  # type: ignore[no-untyped-call]
+        return jax.lax.with_sharding_constraint(array, fitted)  # type: ignore[no-untyped-call]
+
+    def shard_blocks(
+        self,
+        read: Callable[[tuple[slice, ...]], Array],
+        shape: tuple[int, ...],
+        sharding: Any,
+        ndim: int | None,
+    ) -> Array:
+        fitted = _fitted(sharding, shape, ndim)
+        blocks: dict[str, Array] = {}  # Devices that hold the same block share one read.
+        pieces = []
+        with jax.ensure_compile_time_eval():
+            for device, block in fitted.addressable_devices_indices_map(shape).items():
+                first = blocks.get(str(block))
+                pieces.append(
+                    jax.device_put(_narrowed(read(block)) if first is None else first, device)
+                )
+                blocks.setdefault(str(block), pieces[-1])
+            return jax.make_array_from_single_device_arrays(shape, fitted, pieces)
+
+    def outliers(self, array: Array) -> Array:
+        return _outliers(array) if array.size and self.is_sharded(array) else array
+
+    def as_index(self, array: Array) -> Array:
+        # An index is checked on the host, so every process needs all of it.
+        is_whole = mesh_of(array) is None or array.is_fully_addressable or array.is_fully_replicated
+        return array if is_whole else _replicator(mesh_of(array))(array)
+
+    def dtype(self, name: str) -> Any:
+        dtype = get_backend("numpy").dtype(name)
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise BackendError(f"JAX has no {name} as it is configured. {_X64_FIX}")
+        return dtype
+
+    def dtype_name(self, dtype: Any) -> str | None:
+        if isinstance(dtype, type(jnp.float32)):
+            dtype = dtype.dtype
+        return get_backend("numpy").dtype_name(dtype)
+
+    def from_python(self, value: Any, device: Any = None) -> Array:
+        return self.from_numpy(numbers_to_numpy(value), device)
+
+    def from_numpy(self, array: Array, device: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise BackendError(
+                "A JAX array cannot share memory that something else may write. Use copy=None."
+            )
+        return jax.device_put(_narrowed(array), device)
+
+    def to_numpy(self, array: Array, copy: bool | None = None) -> Array:
+        if not self.is_concrete(array):
+            raise BackendError(
+                "A traced array cannot leave JAX. Give the container backend='jax', or do this "
+                "outside the transform."
+            )
+        if is_key(array):
+            raise BackendError("PRNG keys exist only in JAX. Convert jax.random.key_data of them.")
+        if not (array.is_fully_addressable or array.is_fully_replicated):
+            raise BackendError(
+                "Other processes hold parts of this array. Replicate it first, on all of them: "
+                "td.to(NamedSharding(mesh, PartitionSpec()))."
+            )
+        devices = array.devices()
+        if copy is False and (len(devices) > 1 or next(iter(devices)).platform != "cpu"):
+            raise BackendError("Reading this array on the host needs a copy. Use copy=None.")
+        return np.array(array) if copy else np.asarray(array)
+
+    def worker_settings(self) -> Any:
+        names = ("jax_enable_x64", "jax_platforms", "jax_default_matmul_precision")
+        return {name: getattr(jax.config, name) for name in names}
+
+    def prepare_worker(self, seed: int, threads: int, settings: Any) -> None:
+        # Otherwise each worker asks for most of the GPU's memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        for name, value in (settings or {}).items():
+            jax.config.update(name, value)  # type: ignore[no-untyped-call]
+
+    def is_plain_memory(self, array: Array) -> bool:
+        if not self.is_concrete(array) or is_key(array) or array.weak_type or array.committed:
+            return False
+        return bool(array.device.platform == "cpu")
+
+    def from_dlpack(self, array: Array, copy: bool) -> Array:
+        source = get_backend(array)
+        if getattr(array, "requires_grad", False):
+            source.to_numpy(array)  # Raises with the way to drop the gradient.
+        dtype = get_backend("numpy").dtype(source.dtype_name(array.dtype) or "")
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            device = self.device(source.device_name(source.device_of(array)))
+            return self.from_numpy(source.to_numpy(array), device)
+        # JAX takes only compact layouts, and must own the memory: a flat copy gives both.
+        (flat,) = source.copy(source.reshape([array], array.ndim, (-1,)))
+        return jnp.from_dlpack(flat).reshape(array.shape)
+
+    def detach(self, arrays: list[Array]) -> list[Array]:
+        return [x if self.is_concrete(x) else jax.lax.stop_gradient(x) for x in arrays]
+
+    def nonzero(self, mask: Array) -> tuple[Array, ...]:
+        raise BackendError(
+            "A traced mask selects an unknown number of rows. Use td.where(mask, other), "
+            "or index outside the JAX transform."
+        )

@@ -1,0 +1,56 @@
+"""Moving elements without compiling, for shapes that may not come again.
+
+A compilation costs as much as dozens of calls on the host. On the CPU, where the host has the
+arrays anyway, an operation therefore runs in NumPy until its shapes have recurred. Only those
+that move elements qualify, because their results are the same either way.
+"""
+
+import os
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from tensordict.backend import get_backend
+from tensordict_jax._arrays import Array, is_key
+from tensordict_jax._fused import has_one_device
+
+_PATIENCE = int(os.environ.get("TENSORDICT_JAX_COMPILE_AFTER", "4"))
+_MOST_BYTES = 1 << 24  # Beyond it, the second copy costs more than compiling.
+_MOST_FORMS = 4096
+_CALLS: dict[Hashable, int] = {}
+
+
+def is_rare(form: Hashable) -> bool:
+    """Count a call of some form, and tell whether it is still too soon to compile for that."""
+    count = _CALLS.get(form, 0)
+    if count >= _PATIENCE or not has_one_device():
+        return False
+    if len(_CALLS) >= _MOST_FORMS:
+        _CALLS.clear()
+    _CALLS[form] = count + 1
+    return True
+
+
+def _is_plain(x: Array) -> bool:
+    if isinstance(x, jax.core.Tracer) or is_key(x) or x.weak_type:
+        return False
+    return isinstance(x.sharding, jax.sharding.SingleDeviceSharding)
+
+
+def on_host(name: str, items: list[Any], *args: Any, share: float = 1) -> list[Array] | None:
+    """Run NumPy's primitive on arrays or on groups of them, or return None if JAX has to.
+
+    `share` is the size of the results, as a part of the size of the arrays.
+    """
+    groups = [item if isinstance(item, list) else [item] for item in items]
+    if not all(_is_plain(x) and x.dtype == group[0].dtype for group in groups for x in group):
+        return None
+    if share * sum(x.nbytes for group in groups for x in group) > _MOST_BYTES:
+        return None
+    hosts = jax.tree.map(np.asarray, items)
+    # Copies, because device_put may alias its argument.
+    results = [np.array(x, order="C") for x in getattr(get_backend("numpy"), name)(hosts, *args)]
+    devices = [next((x.device for x in group if x.committed), None) for group in groups]
+    return jax.device_put(results, devices)  # type: ignore[no-any-return]

@@ -1,0 +1,201 @@
+"""NumPy as a backend."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from tensordict.backend import BackendError, Index, MemoryMap, numbers_to_numpy, overlaps_itself
+from tensordict_numpy._like import Array, NumpyLikeBackend
+
+
+def _root(array: Array) -> Any:
+    """Return the array that owns the memory, or None if something else does."""
+    base = array.base
+    if base is None:
+        return array
+    return _root(base) if isinstance(base, np.ndarray) else None
+
+
+@lru_cache(256)
+def _opaque(size: int) -> Any:
+    return np.dtype(f"V{size}")
+
+
+def _full(shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
+    """Make a constant array. A large one is aligned, so that JAX can take it without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 1 << 22:
+        return np.full(shape, value, dtype)
+    memory = np.empty(size + 64, np.uint8)
+    array = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    array.fill(value)
+    return array
+
+
+class NumpyBackend(NumpyLikeBackend):
+    """The backend of NumPy arrays, and of host data on its way to any other."""
+
+    array_types = (np.ndarray, np.memmap)
+    maps_memory = True
+
+    def __init__(self) -> None:
+        super().__init__("numpy", np, np)
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, (np.ndarray, np.generic))
+
+    def is_device(self, value: object) -> bool:
+        return False
+
+    def device(self, name: str) -> Any:
+        if name not in ("cpu", "cpu:0"):
+            raise BackendError(
+                f"The numpy backend has no device {name!r}. Use 'cpu', or another backend."
+            )
+        return "cpu"
+
+    def device_name(self, device: Any) -> str:
+        return "cpu"
+
+    def device_of(self, array: Array) -> Any:
+        return "cpu"
+
+    def counterpart(self, device: str) -> str:
+        return "cupy" if device.startswith("cuda") else self.name
+
+    def to_device(self, arrays: list[Array], device: Any, non_blocking: bool | None) -> list[Array]:
+        return arrays
+
+    def from_python(self, value: Any, device: Any = None) -> Array:
+        return numbers_to_numpy(value)
+
+    def from_numpy(self, array: Array, device: Any = None, copy: bool | None = None) -> Array:
+        return array.copy() if copy else array
+
+    def to_numpy(self, array: Array, copy: bool | None = None) -> Array:
+        return np.array(array) if copy else np.asarray(array)
+
+    def draw_seed(self, generator: Any) -> int | None:
+        if isinstance(generator, np.random.Generator):
+            return int(generator.integers(2**32))
+        if generator is None or isinstance(generator, np.random.RandomState):
+            return int((generator or np.random).randint(2**32, dtype=np.int64))
+        return None
+
+    def prepare_worker(self, seed: int, threads: int, settings: Any) -> None:
+        np.random.seed([seed, 1])  # With the same seed, torch and Python draw the same bits.
+
+    def from_memory(self, host: Array, dtype: str) -> Array:
+        array, mapping = super().from_memory(host, dtype), MemoryMap.behind(host)
+        if mapping is not None and mapping.path is not None:
+            array = array.view(np.memmap)
+            array._mmap, array.filename, array.offset = mapping, mapping.path, 0
+            array.mode = "r+" if mapping.is_shared else "c"
+        return array
+
+    def is_plain_memory(self, array: Array) -> bool:
+        return type(array) in (np.ndarray, np.memmap) and array.dtype.isnative
+
+    def compact(self, array: Array) -> Array:
+        return np.asarray(array) if type(array) is np.memmap else array
+
+    def reshaper(self, ndim: int, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+        return lambda x: x.reshape(shape + x.shape[ndim:])
+
+    def indexer(self, index: Index, like: Array) -> Callable[[Array], Array] | None:
+        if index.order is not None:
+            return None
+        if not index.arrays:
+            return itemgetter(index.basic + (...,))
+        rows, at = index.arrays[0], index.at
+        if index.basic or len(index.arrays) > 1 or not rows.ndim:
+            return None
+        return lambda x: (
+            x.take(rows, at) if x.flags.c_contiguous else self.take([x], at, (rows,))[0]
+        )
+
+    def unbind(self, arrays: list[Array], dim: int) -> list[Any]:
+        if dim or min([x.ndim for x in arrays]) < 2:  # Iterating over a vector gives scalars.
+            return super().unbind(arrays, dim)
+        return arrays  # Each is the sequence of its rows.
+
+    def check_writable(self, arrays: list[Array]) -> None:
+        for x in arrays:
+            flags = x.flags
+            if (
+                not flags.carray
+                and x.size
+                and (not flags.writeable or (not flags.forc and overlaps_itself(x)))
+            ):
+                raise BackendError(
+                    "The array is read-only, as the result of expand is. Write into a clone()."
+                )
+
+    def try_write(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
+        if index.basic or index.at or index.order is not None or len(index.arrays) != 1:
+            return super().try_write(arrays, index, values)
+        for x in arrays:
+            if not x.flags.carray:
+                return super().try_write(arrays, index, values)
+        (rows,) = index.arrays
+        for x, value in zip(arrays, self.independent(arrays, values)):
+            if x.ndim == 2 == value.ndim and value.size and value.flags.c_contiguous:
+                row = _opaque(value.nbytes // len(rows))  # As one item, it takes half the time.
+                x.view(row).put(rows, value.view(row))
+            else:
+                x[rows] = value
+        return True
+
+    def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
+        # Comparing owners takes one pass, where comparing bounds takes one for each value.
+        owners = {id(x if x.base is None else _root(x)) for x in arrays}
+        sources = {
+            id(x if x.base is None else _root(x)) for x in values if isinstance(x, np.ndarray)
+        }
+        if id(None) in owners or id(None) in sources:
+            return super().independent(arrays, values)
+        if owners.isdisjoint(sources):
+            return values
+        return [value.copy() if isinstance(value, np.ndarray) else value for value in values]
+
+    def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
+        # np.stack reshapes every member in Python first.
+        return [np.array(group) for group in groups] if dim == 0 else super().stack(groups, dim)
+
+    def identity(self, array: Array) -> Any:
+        return array.ctypes.data, array.shape, array.strides, array.dtype
+
+    def may_overlap(self, arrays: list[Array]) -> bool:
+        owners = {id(_root(x)) for x in arrays}
+        return len(arrays) > 1 and (len(owners) < len(arrays) or id(None) in owners)
+
+    def full(self, like: list[Array], shapes: list[Any], values: list[Any]) -> list[Array]:
+        return [_full(shape, value, x.dtype) for x, shape, value in zip(like, shapes, values)]
+
+    def pad_rows(self, rows: Array, valid: Array, value: Any) -> Array:
+        padded = np.full(valid.shape + rows.shape[1:], value, rows.dtype)
+        padded[valid] = rows
+        return padded
+
+    def reduce_rows(self, name: str, array: Array, counts: Array) -> Array:
+        if name == "sum" and array.itemsize < 4 and array.dtype.kind not in "biu":
+            # In 16 bits, a sum stops growing after a few thousand terms.
+            return self.reduce_rows(name, array.astype(np.float32), counts).astype(array.dtype)
+        dtype = array[:0].sum(0).dtype if name == "sum" else array.dtype
+        result = np.zeros((len(counts), *array.shape[1:]), dtype)
+        starts = (np.cumsum(counts) - counts)[counts > 0]  # reduceat has no empty runs.
+        result[counts > 0] = (np.add if name == "sum" else np.maximum).reduceat(
+            array, starts, 0, dtype
+        )
+        return result
+
+    def elementwise(self, name: str, *operands: Any) -> list[Array]:
+        # Arithmetic on 0-d arrays gives scalars, which cannot be written.
+        return list(map(np.asanyarray, super().elementwise(name, *operands)))
+
+    def combiner(self, name: str, like: Array) -> Callable[[Array, Array], Array]:
+        return self.function(name)

@@ -1,0 +1,74 @@
+"""Making containers known to torch's pytrees, its `DataLoader` and its safe unpickler."""
+
+from typing import Any
+
+import torch
+from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
+from torch.fx import _pytree as fx_pytree
+from torch.utils import _pytree as torch_pytree
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, pytree, stack
+from tensordict_torch._arrays import is_transformed
+
+
+def _flatten(container: Any) -> tuple[list[Any], pytree.Structure]:
+    if isinstance(container, LazyStackedTensorDict) and _is_entering_a_transform(container):
+        # Stacked inside `torch.func.grad`, the tensors would be wrapped by it twice.
+        with temporarily_pop_interpreter_stack():
+            return pytree.flatten(container)
+    children, structure = pytree.flatten(container)
+    if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
+        # A strict export needs the structure as a constant, which no subclass of tuple in it is.
+        structure = pytree.Structure(*structure[:-1], tuple(structure[-1]))
+    return children, structure
+
+
+def _is_entering_a_transform(stack: LazyStackedTensorDict) -> bool:
+    """Tell whether one of `torch.func`'s transforms runs that has wrapped none of the tensors."""
+    if torch.compiler.is_compiling() or not is_transformed():
+        return False
+    functorch = torch._C._functorch
+    tensors = [x for x in torch_pytree.tree_leaves(stack.tensordicts) if torch.is_tensor(x)]
+    return functorch.current_level() not in [functorch.maybe_get_level(x) for x in tensors]
+
+
+def _flatten_with_keys(container: Any) -> tuple[list[tuple[Any, Any]], pytree.Structure]:
+    children, structure = _flatten(container)
+    keys: list[Any] = [torch_pytree.MappingKey(key) for key in structure.keys]
+    return list(zip(keys, children)), structure
+
+
+def _flatten_as(container: Any, spec: Any) -> list[Any]:
+    """Flatten the input of an exported program, which must have the keys it was exported with."""
+    children, structure = pytree.flatten(container)
+    if structure != spec.context:
+        raise ValueError(f"The program was exported for {spec.context}, and got {structure}.")
+    return children
+
+
+def _register(cls: type) -> None:
+    def unflatten(children: Any, structure: pytree.Structure) -> Any:
+        return pytree.unflatten(cls, structure, children)
+
+    torch_pytree.register_pytree_node(
+        cls,
+        _flatten,
+        unflatten,
+        serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
+        flatten_with_keys_fn=_flatten_with_keys,
+    )
+    fx_pytree.register_pytree_flatten_spec(cls, _flatten_as)
+
+
+def _collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    # A container that is the data set has given its rows already batched.
+    return batch if isinstance(batch, TensorDictBase) else stack(batch)
+
+
+def integrate() -> None:
+    """Register every container class, now and later."""
+    pytree.for_each_container_class(_register)
+    default_collate_fn_map[TensorDictBase] = _collate
+    rebuild, _ = TensorDict().__reduce__()
+    torch.serialization.add_safe_globals([rebuild])

@@ -1,0 +1,239 @@
+"""Tensors that view a file or shared memory."""
+
+import math
+import operator
+import os
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self, TypeVar
+
+import torch
+
+from tensordict import TensorDict
+from tensordict.backend import MemoryMap
+
+Tensor = torch.Tensor
+T = TypeVar("T", bound=Tensor)
+
+
+class MemoryMappedTensor(Tensor):
+    """A tensor that views a file, or shared memory if it has no `filename`.
+
+    Its slices are too, and other results are plain tensors. `multiprocessing` sends it without
+    its data, and any other pickle holds the values.
+
+    Example:
+        >>> buffer = MemoryMappedTensor.zeros(3, 2, filename=f"{tempfile.mkdtemp()}/x.memmap")
+        >>> buffer[1] = 5
+        >>> MemoryMappedTensor.from_filename(buffer.filename, torch.float32, (3, 2)).sum()
+        tensor(10.)
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @property
+    def filename(self) -> str:
+        """The absolute path of the file."""
+        mapping = _mapping_of(self)
+        if mapping is None or mapping.path is None:
+            raise RuntimeError("The tensor has no file. Make it with filename=.")
+        return mapping.path
+
+    @classmethod
+    def _over(cls, mapping: MemoryMap | None, shape: torch.Size, dtype: torch.dtype) -> Self:
+        if mapping is None:
+            return torch.empty(shape, dtype=dtype).as_subclass(cls)
+        return torch.from_numpy(mapping.bytes()).view(dtype).view(shape).as_subclass(cls)
+
+    @classmethod
+    def from_filename(
+        cls,
+        filename: Any,
+        dtype: torch.dtype,
+        shape: Any,
+        index: Any = None,
+        mode: str | None = None,
+    ) -> Self:
+        """Map a file of raw elements, and apply `index`. `mode` is as in `load_memmap`."""
+        shape = _shape_of((shape,))
+        size = shape.numel() * dtype.itemsize
+        mapping = MemoryMap.open(os.path.realpath(filename), size, mode) if size else None
+        tensor = cls._over(mapping, shape, dtype)
+        return tensor if index is None else tensor[index]  # type: ignore[return-value]
+
+    @classmethod
+    def zeros(
+        cls,
+        *size: Any,
+        shape: Any = None,
+        dtype: torch.dtype | None = None,
+        device: Any = None,
+        filename: Any = None,
+        existsok: bool = False,
+    ) -> Self:
+        """Allocate zeros in a new file, or without `filename` in shared memory.
+
+        With `existsok`, an old file is replaced, and tensors that view it keep their data.
+        """
+        return cls._allocated(size or (shape,), dtype, device, filename, existsok, None)
+
+    empty = zeros
+
+    @classmethod
+    def _allocated(
+        cls, size: Any, dtype: Any, device: Any, filename: Any, existsok: bool, value: Any
+    ) -> Self:
+        if device is not None and torch.device(device).type != "cpu":
+            raise RuntimeError(f"A mapped tensor is on the CPU, not on {device}. Drop device.")
+        shape, dtype = _shape_of(size), dtype or torch.get_default_dtype()
+        nbytes = math.prod(shape) * dtype.itemsize
+        if filename is None:
+            return _filled(
+                cls._over(MemoryMap.anonymous(nbytes) if nbytes else None, shape, dtype), value
+            )
+        path = os.path.realpath(filename)
+        if not existsok and os.path.exists(path):
+            raise RuntimeError(f"The file {path} already exists. Pass existsok=True.")
+        temporary = f"{path}.{os.urandom(8).hex()}.tmp"
+        try:
+            with open(temporary, "xb") as file:
+                file.truncate(nbytes)
+                _filled(cls.from_filename(temporary, dtype, shape), value)
+                if os.path.exists(path):  # The new data must be safe before the old goes.
+                    os.fsync(file.fileno())
+            os.replace(temporary, path)
+        except BaseException:
+            if os.path.exists(temporary):
+                os.unlink(temporary)
+            raise
+        return cls.from_filename(path, dtype, shape)
+
+    @classmethod
+    def full(
+        cls,
+        *size: Any,
+        fill_value: Any,
+        shape: Any = None,
+        dtype: torch.dtype | None = None,
+        device: Any = None,
+        filename: Any = None,
+        existsok: bool = False,
+    ) -> Self:
+        """Like `zeros`, with `fill_value` in every element."""
+        return cls._allocated(size or (shape,), dtype, device, filename, existsok, fill_value)
+
+    @classmethod
+    def ones(cls, *size: Any, **options: Any) -> Self:
+        """Like `zeros`, with ones."""
+        return cls.full(*size, fill_value=1, **options)
+
+    @classmethod
+    def zeros_like(cls, input: Tensor, *, filename: Any = None) -> Self:
+        """Like `zeros`, with the shape and dtype of `input`."""
+        return cls.zeros(input.shape, dtype=input.dtype, filename=filename)
+
+    empty_like = zeros_like
+
+    @classmethod
+    def full_like(cls, input: Tensor, fill_value: Any, *, filename: Any = None) -> Self:
+        """Like `full`, with the shape and dtype of `input`."""
+        return cls.full(input.shape, fill_value=fill_value, dtype=input.dtype, filename=filename)
+
+    @classmethod
+    def ones_like(cls, input: Tensor, *, filename: Any = None) -> Self:
+        """Like `ones`, with the shape and dtype of `input`."""
+        return cls.full_like(input, 1, filename=filename)
+
+    @classmethod
+    def from_tensor(
+        cls,
+        input: Tensor,
+        *,
+        filename: Any = None,
+        existsok: bool = False,
+        copy_existing: bool = False,
+        copy_data: bool = True,
+        shape: Any = None,
+    ) -> Self:
+        """Copy a tensor to a file or to shared memory, unless it is there already.
+
+        Args:
+            input: The tensor.
+            filename: As in `zeros`.
+            existsok: As in `zeros`.
+            copy_existing: Permit copying a tensor that has another file.
+            copy_data: False gives zeros.
+            shape: Broadcast the tensor to this shape.
+        """
+        if not isinstance(input, Tensor) or input.is_nested:
+            raise TypeError("Expected a dense tensor. Store any other in a TensorDict.")
+        if input.requires_grad:
+            raise RuntimeError("A mapped tensor cannot carry a gradient. Call detach() first.")
+        mapping = _mapping_of(input)
+        if isinstance(input, cls) and mapping is not None:
+            wanted = filename and os.path.realpath(filename)
+            if wanted == mapping.path and mapping.is_shared and shape is None and copy_data:
+                return input
+            if wanted and mapping.path not in (None, wanted) and not copy_existing:
+                raise RuntimeError(f"The tensor is in {mapping.path}. Pass copy_existing=True.")
+        size = (input.shape if shape is None else shape,)
+        return cls._allocated(
+            size, input.dtype, None, filename, existsok, input if copy_data else None
+        )
+
+    @classmethod
+    def from_storage(
+        cls, storage: Any, *, shape: Any = None, dtype: torch.dtype | None = None, index: Any = None
+    ) -> Self:
+        """View a storage that is mapped from a file, by default as a vector of int64."""
+        mapping = MemoryMap.containing(storage.data_ptr())
+        filename, dtype = storage.filename or (mapping and mapping.path), dtype or torch.int64
+        if not filename or (mapping is not None and mapping.address != storage.data_ptr()):
+            raise RuntimeError("The storage is not a whole file. Copy it with from_tensor.")
+        shape = (storage.nbytes() // dtype.itemsize,) if shape is None else shape
+        return cls.from_filename(filename, dtype, shape, index)
+
+    # A plain view would be moved, with all of its storage, when it is sent to another process.
+
+    def _kept(self, result: Tensor) -> Tensor:
+        is_view = not torch.compiler.is_compiling() and result._is_view()
+        return result.as_subclass(MemoryMappedTensor) if is_view else result
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self._kept(Tensor.__getitem__(self, index))
+
+    def unbind(self, dim: int = 0) -> tuple[Tensor, ...]:
+        return tuple(map(self._kept, Tensor.unbind(self, dim)))
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+        return tuple(map(self._kept, Tensor.chunk(self, chunks, dim)))
+
+    def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+        return tuple(map(self._kept, Tensor.split(self, split_size, dim)))  # type: ignore[no-untyped-call]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+
+def _mapping_of(tensor: Tensor) -> MemoryMap | None:
+    return MemoryMap.containing(tensor.data_ptr()) if tensor.is_cpu and tensor.numel() else None
+
+
+def _shape_of(size: tuple[Any, ...]) -> torch.Size:
+    sizes = size[0] if len(size) == 1 and not isinstance(size[0], int) else size
+    if sizes is None or getattr(sizes, "ndim", 1) != 1:
+        raise TypeError("Give a shape. For a nested tensor, use TensorDict.make_memmap.")
+    return torch.Size([int(n) for n in sizes])
+
+
+def _filled(tensor: T, value: Any) -> T:
+    if isinstance(value, Tensor):
+        tensor.copy_(value)
+    elif value is not None:
+        tensor.fill_(value)
+    return tensor
+
+
+ForkingPickler.register(MemoryMappedTensor, lambda x: (operator.getitem, (TensorDict(x=x), "x")))

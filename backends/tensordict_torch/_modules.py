@@ -1,0 +1,206 @@
+"""Reading the tensors of a module, and swapping others in."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensordict import TensorDict, TensorDictBase, stack
+from tensordict.backend import get_backend
+from tensordict_torch._mapped import MemoryMappedTensor
+
+Path = tuple[str, ...]
+Slot = tuple[nn.Module, str]
+
+
+def _tensors(module: nn.Module, filter_empty: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+        if tensor is not None:
+            found[name] = tensor
+    for name, child in module._modules.items():
+        inner = None if child is None else _tensors(child, filter_empty)
+        if inner or (inner is not None and not filter_empty):
+            found[name] = inner
+    return found
+
+
+def _submodules(module: nn.Module) -> dict[str, Any]:
+    return {name: _submodules(m) for name, m in module._modules.items() if m is not None}
+
+
+def read_module(module: nn.Module, use_state_dict: bool, filter_empty: bool) -> TensorDict:
+    """Return the parameters and buffers of a module. See `TensorDict.from_module`."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"Expected a torch.nn.Module, got {type(module).__name__}.")
+    if not use_state_dict:
+        return TensorDict(_tensors(module, filter_empty))
+    entries = TensorDict(None if filter_empty else _submodules(module))
+    for name, value in module.state_dict().items():
+        key = tuple(name.split("."))
+        if isinstance(value, Tensor):
+            entries.set(key, value)
+        else:
+            entries.set_non_tensor(key, value)
+    return entries
+
+
+def stack_modules(
+    modules: Sequence[nn.Module], use_state_dict: bool, expand_identical: bool
+) -> TensorDict:
+    """Stack the tensors of several modules. See `tensordict.from_modules`."""
+    members = [read_module(module, use_state_dict, True) for module in modules]
+    stacked = stack([member.detach() for member in members])
+    made: dict[Any, Tensor] = {}
+    for key, tensor in stacked.items(True, True):
+        first = members[0][key]
+        # Not `id`: a state dict gives each name of a tied weight a tensor of its own.
+        sources = tuple([get_backend("torch").identity(member[key]) for member in members])
+        if sources not in made:
+            if expand_identical and len(set(sources)) == 1:
+                tensor = first.expand(tensor.shape)
+            elif isinstance(first, nn.Parameter):
+                tensor = nn.Parameter(tensor, first.requires_grad)
+            made[sources] = tensor
+        stacked[key] = made[sources]
+    return stacked
+
+
+def _locate(module: nn.Module, path: Path) -> Slot:
+    owner: Any = module
+    for depth, name in enumerate(path):
+        if depth == len(path) - 1:
+            if name in owner._parameters or name in owner._buffers:
+                break
+            if isinstance(owner.__dict__.get(name), Tensor):
+                break
+        elif owner._modules.get(name) is not None:
+            owner = owner._modules[name]
+            continue
+        raise KeyError(
+            f"The module has no {'.'.join(path[: depth + 1])}, for entry {path!r}. "
+            "Use the keys that from_module gives."
+        )
+    return owner, path[-1]
+
+
+def _home(owner: nn.Module, name: str) -> dict[str, Any]:
+    """Return the dict in which a module keeps a tensor."""
+    if name in owner._parameters:
+        return owner._parameters
+    return owner._buffers if name in owner._buffers else owner.__dict__
+
+
+def _hooked(entries: TensorDictBase, module: nn.Module) -> list[tuple[Path, Any]]:
+    """Return the entries after the module's `load_state_dict` pre-hooks have seen them."""
+    state = entries.flatten_keys().to_dict()
+    for prefix, member in module.named_modules(remove_duplicate=False):
+        for hook in member._load_state_dict_pre_hooks.values():
+            hook(state, prefix + "." if prefix else "", {}, True, [], [], [])
+    return [(tuple(name.split(".")), value) for name, value in state.items()]
+
+
+def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]]) -> Tensor:
+    """Return what stands in for the parameter `old`. `made` keeps the tied ones tied."""
+    if isinstance(new, nn.Parameter) or not isinstance(old, nn.Parameter):
+        return new
+    if new.requires_grad or not get_backend("torch").is_concrete(new):
+        return new  # A new leaf would cut it off from autograd, or from the transform.
+    for source, replaced, parameter in made:
+        if source is new or (replaced is old and source.shape == new.shape and source.equal(new)):
+            return parameter
+    differentiable = new.is_floating_point() or new.is_complex()
+    # A mapped tensor is copied, or training would write into the checkpoint.
+    data = new.clone() if isinstance(new, MemoryMappedTensor) else new
+    made.append((new, old, nn.Parameter(data, old.requires_grad and differentiable)))
+    return made[-1][2]
+
+
+def _aliases(module: nn.Module, changes: list[tuple[Slot, Any, Tensor]]) -> list[Any]:
+    """Return changes for the names, not given themselves, under which a replaced tensor is tied."""
+    given = [slot for slot, _, _ in changes]
+    left_out = [
+        ((owner, name), tensor)
+        for owner in module.modules()
+        for name, tensor in [*owner._parameters.items(), *owner._buffers.items()]
+        if tensor is not None
+    ]
+    if len(left_out) <= len(given) and torch.compiler.is_compiling():
+        return []
+    taken = {(id(owner), name) for owner, name in given}
+    replacements = {id(old): new for _, old, new in changes}
+    return [
+        ((owner, name), tensor, replacements[id(tensor)])
+        for (owner, name), tensor in left_out
+        if (id(owner), name) not in taken and id(tensor) in replacements
+    ]
+
+
+def swap_into(
+    entries: TensorDictBase,
+    module: nn.Module,
+    *,
+    inplace: bool,
+    use_state_dict: bool,
+    non_blocking: bool,
+    preserve_module_state: bool,
+) -> tuple[TensorDict, Callable[[Any], object]]:
+    """Put `entries` into a module. See `TensorDict.to_module`.
+
+    Returns:
+        The tensors that it held, and a function of those that puts them back.
+    """
+    if inplace and use_state_dict:
+        raise RuntimeError("inplace=True cannot go with use_state_dict=True. Drop one of them.")
+    if use_state_dict:
+        items = _hooked(entries, module)
+    else:
+        items = [((k,) if isinstance(k, str) else k, v) for k, v in entries.items(True, True)]
+    changes: list[tuple[Slot, Any, Tensor]] = []
+    held = {}
+    for path, new in items:
+        owner, name = _locate(module, path)
+        if not isinstance(new, Tensor):
+            raise TypeError(f"Entry {path!r} is not a torch tensor. Use to_backend('torch').")
+        old = _home(owner, name)[name]
+        changes.append(((owner, name), old, new))
+        if old is not None:
+            held[path] = old
+    swap = TensorDict(held)
+    if inplace:
+        targets, saved = swap.data, swap.data.clone()
+        with torch.no_grad():
+            targets.update_(dict(items), non_blocking=non_blocking)
+        return saved, lambda _: targets.update_(saved)
+    return swap, _replace(module, changes, preserve_module_state)
+
+
+def _replace(
+    module: nn.Module, changes: list[tuple[Slot, Any, Tensor]], preserve: bool
+) -> Callable[[Any], None]:
+    made: list[tuple[Tensor, Any, Tensor]] = []
+    if preserve:
+        changes = [(slot, old, _as_parameter(new, old, made)) for slot, old, new in changes]
+    changes = changes + _aliases(module, changes)
+    undo = []
+    for (owner, name), _, new in changes:
+        home = target = _home(owner, name)
+        if home is owner._parameters and not preserve and not isinstance(new, nn.Parameter):
+            target = owner.__dict__
+        elif home is owner.__dict__ and isinstance(new, nn.Parameter):
+            target = owner._parameters
+        undo.append((home, target, name, home[name], list(home)))
+        if target is not home:
+            del home[name]
+        target[name] = new
+
+    def restore(_: Any) -> None:
+        for home, target, name, old, order in reversed(undo):
+            home[name] = old
+            if target is not home:
+                del target[name]
+                # An optimizer finds its state by the order of the parameters.
+                home.update({key: home.pop(key) for key in order if key in home})
+
+    return restore

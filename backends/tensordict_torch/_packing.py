@@ -1,0 +1,87 @@
+"""Torch's primitives for tensors of many different shapes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensordict_torch import _nested
+from tensordict_torch._arrays import SIGNED, Tensor, TorchArrays
+
+Shape = tuple[int, ...]
+
+
+class TorchPacking(TorchArrays):
+    """The part of the torch backend that packs, cuts and pads."""
+
+    def cut(
+        self, array: Tensor, keys: list[tuple[Any, ...]], heads: list[Shape] | None = None
+    ) -> list[Tensor]:
+        pieces = [array[key] for key in keys]
+        return (
+            pieces
+            if heads is None
+            else [torch.unflatten(x, 0, head) for x, head in zip(pieces, heads)]
+        )
+
+    def pad_rows(self, rows: Tensor, valid: Any, value: Any) -> Tensor:
+        padded = rows.new_full((valid.size, *rows.shape[1:]), value)
+        places = torch.from_numpy(np.flatnonzero(valid)).to(rows.device)
+        signed = SIGNED.get(rows.dtype)
+        if signed is None:
+            padded = padded.index_copy_(0, places, rows)
+        else:
+            padded.view(signed).index_copy_(0, places, rows.view(signed))
+        return padded.view(*valid.shape, *rows.shape[1:])
+
+    def pad_stack(
+        self,
+        arrays: list[Tensor],
+        dim: int,
+        lengths: list[int],
+        length: int,
+        value: Any,
+        left: bool,
+    ) -> Tensor:
+        if not torch.compiler.is_compiling():
+            padded: Tensor = super().pad_stack(arrays, dim, lengths, length, value, left)
+            return padded.contiguous()
+        # Sample by sample, which keeps the lengths symbolic.
+        # A tensor for the gap would make the compiler ask whether that is 0 or 1 long.
+        rows, steps = [], torch.arange(length, device=arrays[0].device)
+        for x, own in zip(arrays, lengths):
+            filler = x.new_full((*x.shape[:dim], 1, *x.shape[dim + 1 :]), value)
+            places = (steps - (length - own) + 1).clamp(min=0) if left else steps.clamp(max=own)
+            rows.append(
+                torch.cat([filler, x] if left else [x, filler], dim).index_select(dim, places)
+            )
+        return torch.stack(rows)
+
+    def length_mask(
+        self, like: Tensor, lengths: list[int], dim: int, shape: Shape, left: bool
+    ) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return super().length_mask(like, lengths, dim, shape, left)  # type: ignore[no-any-return]
+        steps = torch.arange(shape[dim], device=like.device)
+        valid = torch.stack([steps >= shape[dim] - n if left else steps < n for n in lengths])
+        spread = [size if d in (0, dim) else 1 for d, size in enumerate(shape)]
+        return valid.view(spread).expand(shape).contiguous()
+
+    def reduce_rows(self, name: str, array: Tensor, counts: Any) -> Tensor:
+        rows = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(array.device)
+        shape = (len(counts), *array.shape[1:])
+        if name == "max":
+            places = rows.view(-1, *[1] * (array.ndim - 1)).expand(array.shape)
+            # A start that equals the maximum would take a share of the gradient.
+            start = array.new_full(shape, torch.nan if array.is_floating_point() else 0)
+            return start.scatter_reduce(0, places, array, "amax", include_self=False)
+        # As in torch's own sum, narrow dtypes add up in wider ones.
+        dtype = array[:0].sum(0).dtype
+        wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
+        return array.new_zeros(shape, dtype=wide).index_add(0, rows, array.to(wide)).to(dtype)
+
+    def from_nested(self, value: Any) -> tuple[Tensor, Any, Shape, str]:
+        return _nested.from_nested(value)
+
+    def to_nested(self, values: Tensor, sizes: Any, dims: Shape, layout: str) -> Any:
+        return _nested.to_nested(values, sizes, dims, layout)

@@ -1,0 +1,192 @@
+"""A container that is also a module."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tensordict import TensorDict, TensorDictBase
+from tensordict.base import ExternalTensorDict
+
+
+class _Registered(MutableMapping[str, Any]):
+    """The entries of a `TensorDictParams`, kept where torch looks for a module's tensors.
+
+    Whatever swaps those, such as `functional_call` or `Module.to`, thus changes the entries too.
+    """
+
+    def __init__(self, module: nn.Module, convert: Callable[[Any], Any]) -> None:
+        self._parameters: dict[str, Any] = module._parameters
+        self._buffers: dict[str, Any] = module._buffers
+        self._modules: dict[str, Any] = module._modules
+        self._others: dict[str, Any] = {}
+        self._order: dict[str, None] = {}
+        self.convert = convert
+
+    def _home(self, key: str) -> dict[str, Any]:
+        for home in (self._parameters, self._buffers, self._modules):
+            if key in home:
+                return home
+        return self._others
+
+    def __getitem__(self, key: str) -> Any:
+        return self._home(key)[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        value = self.convert(value)
+        home = self._others
+        if isinstance(value, Tensor):
+            home = self._parameters if isinstance(value, nn.Parameter) else self._buffers
+        elif isinstance(value, nn.Module):
+            home = self._modules
+        if self._home(key) is not home:
+            self._home(key).pop(key, None)
+        home[key], self._order[key] = value, None
+
+    def __delitem__(self, key: str) -> None:
+        del self._home(key)[key], self._order[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._order)
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+
+class _Converter:
+    """Makes parameters of tensors and modules of containers. One tensor gives one parameter."""
+
+    def __init__(self, no_convert: bool) -> None:
+        self.no_convert = no_convert
+        self._made = WeakIdKeyDictionary()
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, TensorDictBase) and not isinstance(value, TensorDictParams):
+            nested = TensorDictParams.__new__(TensorDictParams)
+            nested._adopt(value, self)
+            return nested
+        if (
+            self.no_convert
+            or not isinstance(value, Tensor)
+            or isinstance(value, (nn.Parameter, nn.Buffer))
+            or not value.is_floating_point()
+        ):
+            return value
+        if value not in self._made:
+            self._made[value] = nn.Parameter(value.detach())
+        return self._made[value]
+
+
+class TensorDictParams(ExternalTensorDict, nn.Module):  # type: ignore[misc]
+    """A container whose tensors are the parameters and buffers of a module.
+
+    Hold it in a module, and `parameters()`, `state_dict()` and `to()` of that module see its
+    entries. It shares the tensors of its source, but not the structure. `clone`, `copy` and `to`
+    give a `TensorDictParams`, and other operations a `TensorDict`.
+
+    Args:
+        parameters: A container or a dict.
+        no_convert: Register plain tensors as buffers. By default the floating-point ones become
+            parameters, now and when set later.
+        lock: Lock the result.
+        **kwargs: The entries, instead of `parameters`.
+    """
+
+    def __init__(
+        self,
+        parameters: TensorDictBase | Mapping[Any, Any] | None = None,
+        *,
+        no_convert: bool = False,
+        lock: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs or not isinstance(parameters, TensorDictBase):
+            parameters = TensorDict(parameters, **kwargs)
+        if isinstance(parameters, TensorDictParams):
+            parameters = TensorDictBase.copy(parameters)
+        self._adopt(parameters.densify().to_backend("torch"), _Converter(no_convert))
+        self.is_locked = lock
+
+    def _adopt(self, source: TensorDictBase, convert: _Converter) -> None:
+        nn.Module.__init__(self)
+        self.no_convert = convert.no_convert
+        ExternalTensorDict.__init__(self, _Registered(self, convert), source)
+
+    def __hash__(self) -> int:
+        return id(self)  # Torch keeps modules in sets.
+
+    def _like(self, source: TensorDictBase) -> Self:
+        """Wrap new entries, keeping the buffers buffers."""
+        result = TensorDictParams.__new__(type(self))
+        convert = _Converter(no_convert=True)
+        result._adopt(source, convert)
+        convert.no_convert = self.no_convert
+        for module in result.modules():
+            module.no_convert = self.no_convert  # type: ignore[assignment]
+        return result
+
+    def _converted(self, changed: TensorDictBase) -> Self:
+        """Wrap `changed`, a version of these entries, with the same parameters and ties."""
+        made: dict[int, Tensor] = {}
+
+        def register(new: Any, old: Any) -> Any:
+            if not isinstance(old, Tensor) or new is old:
+                return new
+            if id(old) not in made:
+                new = new.detach()
+                if isinstance(old, nn.Parameter):
+                    differentiable = new.is_floating_point() or new.is_complex()
+                    new = nn.Parameter(new, old.requires_grad and differentiable)
+                made[id(old)] = new
+            return made[id(old)]
+
+        return self._like(changed.apply(register, self, filter_empty=False))
+
+    def clone(self, recurse: bool = True) -> Self:
+        """Return a copy, with new parameters if `recurse`. Tied ones stay tied."""
+        return self._converted(super().clone(recurse))
+
+    def copy(self) -> Self:
+        return self.clone(recurse=False)
+
+    __copy__ = copy
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Return new parameters on another device or in another dtype. See `TensorDict.to`."""
+        moved = super().to(*args, **kwargs)
+        return self if moved is self else self._converted(moved)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Through the memo, so that a tie with a parameter of an enclosing module survives.
+        copied = TensorDictBase.clone(self).apply(
+            lambda _, old: copy.deepcopy(old, memo), self, filter_empty=False
+        )
+        result = memo[id(self)] = self._like(copied)
+        result.is_locked = self.is_locked
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (TensorDictBase.copy(self), self.no_convert, self.is_locked)
+
+    # A write sets the values of parameters, and is no step of a computation.
+    __setitem__ = torch.no_grad()(TensorDictBase.__setitem__)
+    set_at_ = torch.no_grad()(TensorDictBase.set_at_)
+    update = torch.no_grad()(TensorDictBase.update)
+    update_ = torch.no_grad()(TensorDictBase.update_)
+    update_at_ = torch.no_grad()(TensorDictBase.update_at_)
+    zero_ = torch.no_grad()(TensorDictBase.zero_)
+
+    state_dict = nn.Module.state_dict  # type: ignore[assignment]
+    load_state_dict = nn.Module.load_state_dict  # type: ignore[assignment]
+
+
+def _restore(entries: TensorDictBase, no_convert: bool, locked: bool) -> TensorDictParams:
+    result = TensorDictParams(no_convert=no_convert)._like(entries)
+    result.is_locked = locked
+    return result
+
+
+torch.serialization.add_safe_globals([_restore])

@@ -1,0 +1,153 @@
+"""The container that most programs use."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._core.edit import Edit
+from tensordict._core.node import Node, Public
+from tensordict._core.plain import adopted
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._keys import MAX_DEPTH
+from tensordict._plan.dims import to_names, to_shape
+from tensordict.backend._devices import to_device
+from tensordict.backend._registry import get_backend
+
+
+class TensorDict(TensorDictBase):
+    """A nested dict of arrays that share leading batch dimensions, and behaves like one array.
+
+    Args:
+        source: The entries. Keys are strings or tuples of strings. See `set` for the values.
+        batch_size: The shape that every entry starts with. It is empty unless given, or set
+            from the data with `auto_batch_size_`.
+        device: Move every entry to this device, now and when set later.
+        names: A name or None for each batch dimension.
+        non_blocking: How entries move to `device`. See `to`.
+        lock: Lock the result. See `lock_`.
+        backend: Convert every entry to this backend, now and when set later. Without it, arrays
+            stay as given, and numbers and NumPy arrays follow the other arrays.
+        **kwargs: The entries, instead of `source`.
+
+    Example:
+        >>> td = TensorDict(obs=np.zeros((3, 4)), next={"done": [0, 0, 1]}, batch_size=[3])
+        >>> td[1:]["next", "done"]
+        array([0, 1])
+    """
+
+    def __init__(
+        self,
+        source: Mapping[Any, Any] | TensorDictBase | None = None,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = None,
+        names: Iterable[str | None] | None = None,
+        non_blocking: bool | None = None,
+        lock: bool = False,
+        *,
+        backend: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        entries: Any = source
+        if source is None:
+            entries = kwargs
+        elif kwargs:
+            raise ValueError(
+                f"Give the entries as source or as keywords, not both. Move {list(kwargs)} into "
+                "the source, or check their spelling."
+            )
+        elif type(source) is not dict:
+            if isinstance(source, Node):
+                entries = source._dense_if_lazy()._shallow()._data
+            elif not isinstance(source, Mapping):
+                raise ValueError(f"source must be a mapping, got {type(source).__name__}.")
+        self._data = {}
+        self._shape = to_shape(batch_size)
+        if names is not None:
+            self._names = to_names(names, self._shape)
+        if backend is not None:
+            self._backend = get_backend(backend)
+        if device is not None:
+            self._device = to_device(device)
+        if type(entries) is not dict or adopted(self, entries) is None:
+            Edit(self, entries, non_blocking).fill(self, entries, ())
+        if self._device is not None:
+            self._device.on(self._home())  # Refuse an unknown device even if nothing has moved.
+        if lock:
+            self._lock()
+
+    @classmethod
+    def from_dict(
+        cls,
+        input_dict: Mapping[Any, Any] | TensorDictBase,
+        *,
+        auto_batch_size: bool | None = None,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = None,
+        batch_dims: int | None = None,
+        names: Iterable[str | None] | None = None,
+        backend: str | None = None,
+    ) -> Self:
+        """Build a container from nested dicts, such as those of `to_dict`.
+
+        With a batch size that is not empty, a Python number is stored as non-tensor data.
+
+        Args:
+            input_dict: The entries.
+            auto_batch_size: Take the batch size from the data, unless `batch_size` is given.
+            batch_size: As in the constructor.
+            device: As in the constructor.
+            batch_dims: Take at most this many batch dimensions from the data.
+            names: As in the constructor.
+            backend: As in the constructor.
+
+        Example:
+            >>> TensorDict.from_dict({"x": np.zeros((3, 4))}, batch_dims=1).batch_size
+            (3,)
+        """
+        if batch_size is not None and batch_dims is not None:
+            raise ValueError("Give batch_size or batch_dims, not both.")
+        if batch_dims is not None and auto_batch_size is False:
+            raise ValueError("batch_dims needs the batch size from the data. Drop auto_batch_size.")
+        shape = to_shape(batch_size)
+        source = _numbers_as_objects(input_dict) if shape else input_dict
+        result = cls(source, shape, device, backend=backend)
+        if batch_size is None and (auto_batch_size or batch_dims is not None):
+            result.auto_batch_size_(batch_dims)
+        if names is not None:
+            result.names = names
+        return result
+
+
+def _numbers_as_objects(value: Any, depth: int = 0) -> Any:
+    if type(value) in (bool, int, float):
+        return NonTensor.constant(value, ())
+    if isinstance(value, Node) or not isinstance(value, Mapping) or depth > MAX_DEPTH:
+        return value
+    return {key: _numbers_as_objects(inner, depth + 1) for key, inner in value.items()}
+
+
+def from_dict(d: Mapping[Any, Any] | TensorDictBase, **options: Any) -> TensorDict:
+    """The same as `TensorDict.from_dict`."""
+    return TensorDict.from_dict(d, **options)
+
+
+def make_tensordict(
+    input_dict: Mapping[Any, Any] | None = None,
+    batch_size: Iterable[int] | int | None = None,
+    device: Any = None,
+    auto_batch_size: bool | None = None,
+    **kwargs: Any,
+) -> TensorDict:
+    """Like `from_dict`, with further entries as keywords. `input_dict` wins on a shared key."""
+    entries = {**kwargs, **({} if input_dict is None else input_dict)}
+    return from_dict(entries, batch_size=batch_size, device=device, auto_batch_size=auto_batch_size)
+
+
+from_any = TensorDict.from_any
+from_namedtuple = TensorDict.from_namedtuple
+from_struct_array = TensorDict.from_struct_array
+from_tuple = TensorDict.from_tuple
+fromkeys = TensorDict.fromkeys
+
+
+Public.dense = TensorDict

@@ -1,0 +1,32 @@
+"""Containers whose entries live somewhere else."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._containers.dense import TensorDict
+from tensordict._typing import Names, Shape
+
+
+class ExternalTensorDict(TensorDictBase):
+    """A base class for containers that keep their entries in a mapping of their own.
+
+    The mapping sees every entry that is set or removed, and may store something equivalent in
+    its place. Its values are arrays, containers, and other objects that it must keep as they
+    are. Operations that return a new container return a `TensorDict`.
+
+    Args:
+        entries: An empty mapping.
+        source: Gives the first entries, the batch size, the names and the device.
+    """
+
+    def __init__(self, entries: MutableMapping[str, Any], source: TensorDictBase) -> None:
+        self._shape, self._names = source._shape, source._names
+        self._device, self._backend = source._device, source._backend
+        self._data = entries  # type: ignore[assignment]
+        entries.update(source._data)
+
+    def _derive(
+        self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
+    ) -> Any:
+        return super()._derive(data, shape, names, cls or TensorDict)

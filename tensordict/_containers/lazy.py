@@ -1,0 +1,260 @@
+"""Stacks that keep their members apart."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._containers.dense import TensorDict
+from tensordict._core.edit import Edit
+from tensordict._core.join import can_stack, join
+from tensordict._core.lazy import LazyNode
+from tensordict._core.node import Node, Public
+from tensordict._core.routes import check_even, uneven_index
+from tensordict._core.transform import transform
+from tensordict._core.write import Writer
+from tensordict._errors import BadKeyError, EntryError, KeyMismatchError, ShapeError
+from tensordict._keys import as_path, to_path
+from tensordict._ops.combine import stack, to_members
+from tensordict._ops.output import write_out
+from tensordict._plan.dims import to_dim, to_int, to_names, to_shape
+from tensordict._typing import MISSING, NestedKey
+from tensordict.backend._devices import to_device
+from tensordict.backend._registry import find_backend
+
+
+class LazyStackedTensorDict(LazyNode, TensorDictBase):
+    """Containers that act as their stack, although they may differ in keys and shapes.
+
+    Indexing the stack dimension gives the members themselves, and writes reach them. Its keys are
+    those that all the members have. Reading one stacks a new array, so a write into that array
+    goes nowhere; if the shapes differ, read it with the options of `get`. A batch dimension in
+    which the members differ has size -1, and each member reads an index into it for itself.
+
+    Args:
+        *tensordicts: The members.
+        stack_dim: Where the new dimension goes.
+        batch_size: For a stack without members, the batch size that they will have.
+        device: The device that the members must have.
+        names: The names of all the batch dimensions.
+        stack_dim_name: The name of the new one.
+        strict_shape: Raise if the members differ in batch size.
+
+    Example:
+        >>> td = LazyStackedTensorDict(TensorDict(x=np.ones(1)), TensorDict(x=np.ones(2)))
+        >>> td.get("x", as_padded_tensor=True).tolist()
+        [[1.0, 0.0], [1.0, 1.0]]
+    """
+
+    def __init__(
+        self,
+        *tensordicts: TensorDictBase,
+        stack_dim: int = 0,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = None,
+        names: Iterable[str | None] | None = None,
+        stack_dim_name: str | None = None,
+        strict_shape: bool = False,
+    ) -> None:
+        self._device = to_device(device)
+        if tensordicts:
+            members: list[Node] = list(to_members(tensordicts, "A lazy stack"))
+            self._hold_checked(members, to_dim(stack_dim, members[0]._shape, 1))
+            if batch_size is not None and to_shape(batch_size) != self._shape:
+                raise ShapeError(
+                    f"The members give batch size {list(self._shape)}. Leave batch_size out."
+                )
+        else:
+            inner = to_shape(batch_size)
+            self._stack_dim = dim = to_dim(stack_dim, inner, 1)
+            self._shape = (*inner[:dim], 0, *inner[dim:])
+        if strict_shape and -1 in self._shape:
+            raise ShapeError(
+                f"The members differ in batch size: {list(self._shape)}. Pass strict_shape=False."
+            )
+        if names is not None:
+            self.names = to_names(names, self._shape)
+        if stack_dim_name is not None:
+            self._stack_name = stack_dim_name
+            to_names(self.names, self._shape)
+
+    def _hold_checked(self, members: list[Node], dim: int) -> None:
+        expected = self._device or members[0]._device
+        for place, member in enumerate(members):
+            if member._is_non_tensor:
+                raise TypeError(f"Member {place} cannot be in a lazy stack. Use a TensorDict.")
+            own = member._device
+            if own is not expected and (own and own.name) != (expected and expected.name):
+                raise ValueError(
+                    f"Member {place} has device {member._device and member._device.name}, and the "
+                    f"stack {expected and expected.name}. Move it with to()."
+                )
+        self._hold(members, dim)
+
+    @property
+    def tensordicts(self) -> list[Any]:
+        """The members, in a new list."""
+        return list(self._members)
+
+    @property
+    def stack_dim(self) -> int:
+        """The batch dimension along which the members lie."""
+        return self._stack_dim
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether the stack is locked, or all of its members are."""
+        members: list[Any] = self._members
+        return self._locked or (bool(members) and all(member.is_locked for member in members))
+
+    @is_locked.setter
+    def is_locked(self, value: bool) -> None:
+        if value:
+            self._lock()
+        else:
+            self._unlock()
+
+    @classmethod
+    def lazy_stack(cls, items: Iterable[Any], dim: int = 0, **options: Any) -> Any:  # type: ignore[override]
+        return lazy_stack(items, dim, **options)
+
+    @classmethod
+    def maybe_dense_stack(cls, items: Iterable[Any], dim: int = 0, **options: Any) -> Any:  # type: ignore[override]
+        return maybe_dense_stack(items, dim, **options)
+
+    @classmethod
+    def from_dict(
+        cls,
+        input_dict: Any,
+        *,
+        stack_dim: int = 0,
+        stack_dim_name: str | None = None,
+        names: Iterable[str | None] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Stack `TensorDict.from_dict` of each dict of a list, or of the keys "0", "1", ...."""
+        if isinstance(input_dict, Mapping):
+            if set(input_dict) != set(map(str, range(len(input_dict)))):
+                raise BadKeyError("The keys must be '0', '1' and so on. Pass a list of dicts.")
+            input_dict = [input_dict[str(place)] for place in range(len(input_dict))]
+        members = [TensorDict.from_dict(each, **options) for each in input_dict]
+        return cls(*members, stack_dim=stack_dim, stack_dim_name=stack_dim_name, names=names)
+
+    def __getitem__(self, index: Any) -> Any:
+        if -1 in self._shape and as_path(index) is None:
+            return transform(self, uneven_index(self, index))
+        return super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if -1 not in self._shape or as_path(index) is not None:
+            super().__setitem__(index, value)
+            return
+        with Edit(self, value) as edit:
+            writer = Writer(self, uneven_index(self, index), edit)
+            writer.write(self, writer.spread(value), ())
+            writer.commit()
+
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        """Return the members, or the views along another batch dimension that they agree on."""
+        check_even(self._shape, to_dim(dim, self._shape))
+        return super().unbind(dim)
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        """See `TensorDict.backward`. One number in each member is not one element."""
+        TensorDict.backward(self._dense(), *args, **kwargs)
+
+    def get_nestedtensor(
+        self, key: NestedKey, default: Any = MISSING, *, layout: Any = None
+    ) -> Any:
+        """The same as `get(key, as_nested_tensor=True)`, but a missing key needs a default."""
+        if default is MISSING:
+            self._holder(to_path(key))
+        return self.get(key, default, as_nested_tensor=True, layout=layout)
+
+    def insert(self, index: int, tensordict: TensorDictBase) -> None:
+        """Add a member before position `index`, as `list.insert` does."""
+        self._add(to_int(index, "index"), [tensordict])
+
+    def append(self, tensordict: TensorDictBase) -> None:
+        """Add a member at the end."""
+        self._add(len(self._members), [tensordict])
+
+    def extend(self, tensordict: Iterable[TensorDictBase]) -> None:
+        """Add members at the end."""
+        self._add(len(self._members), list(tensordict))
+
+    def _add(self, index: int, new: list[Any]) -> None:
+        self._check_unlocked(())
+        dim, held = self._stack_dim, self._members
+        inner = self._shape[:dim] + self._shape[dim + 1 :]
+        for place, member in enumerate(to_members(new, "A lazy stack") if new else (), index):
+            if any(node is self for _, node in member._tree()):
+                raise TypeError(f"Member {place} would hold the lazy stack itself. Add a copy().")
+            shape = member._shape
+            fits = len(shape) == len(inner) and all(b in (a, -1) for a, b in zip(shape, inner))
+            if not fits and (held or inner):
+                raise ShapeError(
+                    f"The members have batch size {list(inner)}, and the new one {list(shape)}. "
+                    "Give it theirs, or build a new lazy stack."
+                )
+        if new:
+            self._hold_checked([*held[:index], *new, *held[index:]], dim)
+
+
+def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options: Any) -> Any:
+    """Stack containers without copying them. See `LazyStackedTensorDict` for the options.
+
+    Arrays and non-tensor data have no lazy form, and are really stacked. For arrays, the options
+    are those of `get`, such as `as_padded_tensor`.
+    """
+    items = list(input)
+    if items and out is None and all(find_backend(item) is not None for item in items):
+        rows = [TensorDict(item=item, batch_size=item.shape) for item in items]
+        if options:
+            rows = [TensorDict(item=item, batch_size=item.shape[:dim]) for item in items]
+            return LazyStackedTensorDict(*rows, stack_dim=dim).get("item", **options)
+        return stack(rows, dim)["item"]
+    if not items or not isinstance(items[0], Node) or items[0]._is_non_tensor:
+        return stack(to_members(items, "lazy_stack"), dim, out=out)
+    return write_out(LazyStackedTensorDict(*items, stack_dim=dim, **options), out)
+
+
+def maybe_dense_stack(
+    input: Iterable[Any], dim: int = 0, *, out: Any = None, strict: bool = False
+) -> Any:
+    """Stack containers densely if their keys and shapes allow it, and otherwise lazily.
+
+    If only nested containers differ, only those are stacked lazily. With `strict`, `out` must
+    have exactly the keys of the result.
+    """
+    members = to_members(input, "maybe_dense_stack")
+    result = _stacked(members, to_dim(dim, members[0]._shape, 1))
+    for key in set(result.keys(True)) ^ set(out.keys(True)) if strict and out is not None else ():
+        raise KeyMismatchError(f"Only one of out and the result has {key!r}. Pass strict=False.")
+    return write_out(result, out)
+
+
+def _stacked(members: list[Any], dim: int) -> Any:
+    if any(member._members is None for member in members):
+        dense = [m._dense() if can_stack(m._members or ()) else m for m in members]
+        if can_stack(dense):
+            members = dense
+    first = members[0]
+    if all(
+        member._members is None and member._data.keys() == first._data.keys() for member in members
+    ):
+        nested = [
+            key for key in first._data if all(isinstance(m._data[key], Node) for m in members)
+        ]
+        try:
+            result = join([member.exclude(*nested) for member in members], dim, stack=True)
+        except (ShapeError, KeyMismatchError, EntryError):
+            return LazyStackedTensorDict(*members, stack_dim=dim)
+        inner = {key: _stacked([member._data[key] for member in members], dim) for key in nested}
+        result._data = {
+            key: inner[key] if key in inner else result._data[key] for key in first._data
+        }
+        return result
+    return LazyStackedTensorDict(*members, stack_dim=dim)
+
+
+Public.lazy = LazyStackedTensorDict

@@ -1,0 +1,288 @@
+"""Turning users' values into entries and storing them, all or nothing."""
+
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from tensordict._core.join import join
+from tensordict._core.lists import numeric_shape
+from tensordict._core.node import Node, Public
+from tensordict._core.pieces import cut
+from tensordict._core.placement import Placer, goes_as_given, is_host, is_numeric
+from tensordict._core.resize import misfit, refitted
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import is_native
+from tensordict._errors import KeyTakenError, ShapeError
+from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key, show, through_leaf, to_path, too_deep
+from tensordict._plan.dims import resized
+from tensordict._typing import MISSING, Names, Path
+from tensordict.backend._registry import backend_of, find_backend
+
+
+class Edit:
+    """Changes to a container's structure, which are undone if the `with` block raises.
+
+    Args:
+        root: The container that the user called.
+        source: Everything that is about to be stored, so that host data can follow its arrays.
+        non_blocking: How arrays move to the container's device.
+    """
+
+    __slots__ = ("_bound", "_renamed", "ignore_lock", "placer")
+
+    def __init__(self, root: Node, source: Any, non_blocking: bool | None = None) -> None:
+        self.placer = Placer(root, source, non_blocking)
+        self.ignore_lock = False
+        self._bound: list[tuple[Node, str, Any, Any]] = []
+        self._renamed: list[tuple[Node, Names | None]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            return
+        for node, key, old, token in reversed(self._bound):
+            if old is MISSING:
+                node._unbind(key)
+            else:
+                node._data[key] = old
+            if node._links is not None and token is not None:
+                node._links[key] = token
+        for node, names in reversed(self._renamed):
+            node._names = names
+
+    def set(self, node: Node, path: Path, value: Any, prefix: Path = ()) -> None:
+        """Store `value` at `path` below `node`, which is at `prefix` in the root."""
+        node, path, prefix = self.descend(node, path, prefix)
+        if not self.ignore_lock and len(path) == 1:
+            node._check_unlocked(prefix + path)
+        if node._members is not None:
+            for member, piece in self.for_members(node, value, prefix + path):
+                self.set(member, path, piece, prefix)
+            return
+        self.bind(node, path[-1], self.entry(node, value, prefix + path))
+        if node._locked:
+            node._lock()
+
+    def descend(self, node: Node, path: Path, prefix: Path) -> tuple[Node, Path, Path]:
+        """Follow `path` to its last part or to a lazy stack, and create containers on the way.
+
+        Returns:
+            That container, the rest of the path, and the path to the container from the root.
+        """
+        while len(path) > 1 and node._members is None:
+            if path[0] not in node._data:
+                self.set(node, path[:1], {}, prefix)
+            node, prefix, path = node._data[path[0]], (*prefix, path[0]), path[1:]
+            if not isinstance(node, Node):
+                raise through_leaf(prefix, prefix + path)
+        return node, path, prefix
+
+    def for_members(
+        self, node: Node, value: Any, path: Path, fills: bool = False
+    ) -> list[tuple[Node, Any]]:
+        """Pair each member of a lazy stack with its piece of a value for the whole stack."""
+        if not node._members:
+            raise ShapeError(f"An empty lazy stack cannot hold {show(path)}. Append to it first.")
+        pieces = cut(self.entry, node, value, node._shape, (node._stack_dim,), path, fills)
+        return list(zip(node._members, pieces))
+
+    def bind(self, node: Node, key: str, entry: Any) -> None:
+        """Store a finished entry."""
+        token = None if node._links is None else node._links.get(key)
+        old = node._data.get(key, MISSING)
+        node._bind(key, entry)
+        self._bound.append((node, key, old, token))
+
+    def move(self, holder: Node, old: Path, new: Path) -> None:
+        """Move the entry at `old` in the root, which `holder` holds, to `new`."""
+        entry = holder._data[old[-1]]
+        inside = new[: len(old)] == old
+        if inside:
+            self.set(holder, old[-1:], {}, old[:-1])
+        # The entry is no host data any more, whatever backend the container's others have.
+        self.placer.keep_backends()
+        self.set(self.placer.root, new, entry)
+        if not inside:
+            holder._unbind(old[-1])
+
+    def fill(self, node: Node, source: Mapping[Any, Any], prefix: Path, kind: Any = None) -> None:
+        """Store every item of `source` in a container that nobody else has seen yet.
+
+        `kind` is a class of arrays that the container is known to store as given.
+        """
+        data, shape, ndim = node._data, node._shape, len(node._shape)
+        fitting = None  # The last shape that did: comparing is quicker than slicing.
+        for key, value in source.items():
+            if type(key) is not str or key in data:
+                self._merge(node, to_path(key), value, prefix)
+                continue
+            if type(value) is kind and (
+                value.dtype.kind in "biufc"
+                if kind is np.ndarray
+                else not getattr(value, "is_nested", False)
+            ):
+                own = value.shape
+                if own == fitting or own[:ndim] == shape:
+                    data[key], fitting = value, own
+                    continue
+            if type(value) is dict:
+                data[key] = self._nested(node, value, (*prefix, key), kind)
+            elif self._keeps_type(node, value):
+                data[key], kind = value, type(value)
+            else:
+                data[key] = self.entry(node, value, (*prefix, key))
+
+    def _nested(self, node: Node, source: Mapping[Any, Any], path: Path, kind: Any = None) -> Node:
+        child = node._derive({}, node._shape, node._names, Public.dense)
+        child._level = self._check_level(node._level + 1, path)
+        self.fill(child, source, path, kind)
+        return child
+
+    def _keeps_type(self, node: Node, value: Any) -> bool:
+        """Tell whether `value` is an array that fits, of a type that `node` stores as given."""
+        if type(value) is np.ndarray:
+            fits = value.shape[: len(node._shape)] == node._shape and is_numeric(value)
+            return fits and self.placer.keeps_numpy(node)
+        return goes_as_given(node, value)
+
+    def _merge(self, node: Node, path: Path, value: Any, prefix: Path) -> None:
+        """Store a value without dropping what other spellings of its key have stored."""
+        existing = node._find(path)
+        if existing is None:
+            self.set(node, path, value, prefix)
+        elif isinstance(existing, Node) and isinstance(value, Mapping):
+            for key, inner in value.items():
+                self._merge(existing, to_path(key), inner, prefix + path)
+        else:
+            raise given_twice(prefix + path)
+
+    def entry(self, node: Node, value: Any, path: Path) -> Any:
+        """Return what `node` stores for a user's value."""
+        if isinstance(value, Entry):
+            value = value._stored()
+        elif isinstance(value, Mapping):
+            return self._nested(node, value, path)
+        else:
+            try:
+                value = self._read(node, value)
+            except ENTRY_FAULTS as error:
+                raise at_key(error, path) from error
+        if isinstance(value, Node):
+            return self._adopt(node, value, path)
+        if isinstance(value, Entry):
+            fitted = value._fitted(node._shape)
+            if fitted is None:
+                raise misfit(path, value._shape, node._shape)
+            return self.placer.entry(node, fitted, path)
+        if value.shape[: len(node._shape)] != node._shape:
+            raise misfit(path, value.shape, node._shape)
+        return self.placer.array(node, value, path)
+
+    def _read(self, node: Node, value: Any) -> Any:
+        """Return an array or an entry for a value that is not a mapping."""
+        if numeric_shape(value) is not None:
+            return self.placer.numbers(node, value)
+        if is_native(value):
+            return read_nested(value)
+        if is_host(value):
+            return read_numpy(value)
+        if find_backend(value) is not None:
+            return value
+        if not isinstance(value, (list, tuple)):
+            return NonTensor.constant(value, node._shape)
+        if value and all(_is_stackable(item, value[0]) for item in value):
+            rows = [node._derive({}, node._shape[1:], None, Public.dense) for _ in value]
+            for row, item in zip(rows, value):
+                row._data["item"] = self.entry(row, item, ())
+            return join(rows, 0, stack=True)._data["item"]
+        if isinstance(value, tuple):
+            return NonTensor.constant(value, node._shape)
+        return NonTensor.column(list(value), (len(value),))
+
+    def _check_level(self, level: int, path: Path) -> int:
+        if level > MAX_DEPTH or len(path) > MAX_DEPTH:
+            raise too_deep(path)
+        return level
+
+    def _adopt(self, node: Node, child: Node, path: Path) -> Node:
+        """Return `child` for nesting in `node`: itself if it fits as it is, or else a copy."""
+        for inner, member in child._tree(path):
+            if member is node or member is self.placer.root:
+                raise ShapeError(
+                    f"Cannot set {show(path)}: the container would contain itself. "
+                    "Store a copy() or a clone() instead."
+                )
+            self._check_level(node._level + 1 + len(inner) - len(path), inner)
+        if child._shape[: len(node._shape)] != node._shape:
+            child = refitted(child, node._shape, path)
+        child = self.placer.entry(node, child, path)
+        if node._names is not None or child._names is not None:
+            self._share_names(node, child, path)
+        for inner, member in child._tree():
+            if member._level <= node._level + len(inner):
+                member._level = node._level + len(inner) + 1
+        return child
+
+    def _share_names(self, node: Node, child: Node, path: Path) -> None:
+        """Give the dimensions that a container and its new child share the same names."""
+        ndim = len(node._shape)
+        own, other = resized(node._names, ndim), resized(child._names, len(child._shape))
+        shared = tuple([b if a is None else a for a, b in zip(own, other)])
+        named = [name for name in shared + other[ndim:] if name is not None]
+        clash = any(b is not None and a != b for a, b in zip(shared, other))
+        if clash or len(set(named)) != len(named):
+            raise ShapeError(
+                f"The names {list(other)} of {show(path)} conflict with the container's "
+                f"{list(own)}. Rename the dimensions of one of them."
+            )
+        for target, old, new in ((node, own, shared), (child, other, shared + other[ndim:])):
+            if old != new:
+                self._renamed += [(member, member._names) for _, member in target._tree()]
+                target._rename(new)
+
+
+def given_twice(path: Path, fix: str = "Rename one of them.") -> Exception:
+    """Build the error for two values that claim one key."""
+    return KeyTakenError(
+        f"Two values would be stored as {show(path)}, and one would be lost. {fix}"
+    )
+
+
+def _is_stackable(item: Any, first: Any) -> bool:
+    if isinstance(item, Node):
+        return isinstance(first, Node)
+    is_array = all(find_backend(x) is not None and not is_native(x) for x in (item, first))
+    return is_array and is_numeric(item) and item.shape == first.shape
+
+
+def read_nested(value: Any) -> Any:
+    """Return the entry for a framework's own nested tensor."""
+    values, sizes, dims, layout = backend_of(value).from_nested(value)
+    return Public.nested._of(Parts(values, sizes, dims), (len(sizes),), layout)
+
+
+def read_numpy(value: Any) -> Any:
+    """Return a NumPy array of numbers, or a non-tensor entry for any other dtype."""
+    if type(value) is not np.ndarray:
+        if type(value).__module__.startswith("numpy.ma"):
+            raise TypeError(
+                "A masked array would lose its mask. Store array.filled() and array.mask apart."
+            )
+        if not isinstance(value, np.memmap):
+            value = np.asarray(value)
+    if is_numeric(value):
+        return value
+    # tolist() would turn dates into integers.
+    items = value.ravel().tolist() if value.dtype.kind in "OSUT" else list(value.ravel().copy())
+    return NonTensor.column(items, value.shape) if value.ndim else NonTensor.constant(items[0], ())

@@ -1,0 +1,288 @@
+"""The node of a lazy stack: a list of containers that acts as their stack."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from tensordict._core.dispatch import copied
+from tensordict._core.join import join
+from tensordict._core.node import Node, Public
+from tensordict._core.routes import route
+from tensordict._core.transform import transform, unbind
+from tensordict._entries.base import Entry
+from tensordict._entries.rows import is_traced
+from tensordict._entries.stacked import Stacked
+from tensordict._errors import ShapeError
+from tensordict._plan.dims import compact, numel, resized
+from tensordict._plan.index import Index, select
+from tensordict._plan.shape import Plan, expand
+from tensordict._typing import Array, Names, Path, Shape
+from tensordict.backend._registry import backend_of
+
+
+def stacked_shape(members: list[Node], dim: int) -> Shape:
+    """Return the batch size of a stack, with -1 where the members differ."""
+    first = shape = members[0]._shape
+    for place, member in enumerate(members):
+        own = member._shape
+        if own != first:
+            if len(own) != len(first) or own[:dim] != first[:dim]:
+                raise ShapeError(
+                    f"Member 0 has batch size {list(first)} and member {place} has {list(own)}. "
+                    "They may differ only in sizes that come after the stack dimension."
+                )
+            shape = tuple([a if a == b else -1 for a, b in zip(shape, own)])
+    return (*shape[:dim], len(members), *shape[dim:])
+
+
+class Columns(Mapping[str, Any]):
+    """The keys that all the members have. A nested container is a lazy stack again."""
+
+    def __init__(self, node: "LazyNode") -> None:
+        self._node = node
+        self._datas = [member._data for member in node._members]
+
+    def __contains__(self, key: object) -> bool:
+        return bool(self._datas) and all(key in data for data in self._datas)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        node, entries = self._node, [data[key] for data in self._datas]
+        if all(isinstance(entry, Node) for entry in entries):
+            return node._restacked(entries)
+
+        def stack() -> Any:
+            rows = [
+                m._derive({key: e}, m._shape, None, Public.dense)
+                for m, e in zip(node._members, entries)
+            ]
+            return _joined(rows, node._stack_dim)._data[key]
+
+        return Stacked(entries, node._stack_dim, stack)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([key for data in self._datas[:1] for key in data if key in self])
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+def _joined(members: list[Node], dim: int) -> Any:
+    """Stack containers densely, over the batch dimensions that they share."""
+    for member in members:
+        member._data = {
+            k: v._stored() if type(v) is Stacked else v for k, v in member._data.items()
+        }
+    try:
+        return join(members, dim, stack=True)
+    except ShapeError as error:
+        raise ShapeError(
+            f"{error} On a lazy stack, get() has as_list, as_padded_tensor and as_nested_tensor."
+        ) from None
+
+
+class LazyNode(Node):
+    """A container whose entries live in its members.
+
+    `_data` is a read-only view for finding and listing keys. What changes entries goes to the
+    members instead, and what needs whole arrays works on `_dense()`.
+
+    Attributes:
+        _twin: The dense equal that a transform made this stack from, until members are needed.
+    """
+
+    _held: list[Node] | None = None
+    _twin: Node | None = None
+    _stack_name: str | None = None
+
+    @classmethod
+    def _of(cls, members: list[Node], dim: int, name: str | None = None) -> Self:
+        is_typed = cls._is_record or members[0]._is_record
+        node: Self = object.__new__(Public.stack_class(members) if is_typed else cls)
+        node._hold(members, dim)
+        node._stack_name = name
+        return node
+
+    def _hold(self, members: list[Node], dim: int) -> None:
+        self._shape = stacked_shape(members, dim)
+        if self._is_record or members[0]._is_record:
+            cls = Public.stack_class(members)
+            if cls is not type(self):  # torch.compile cannot follow the assignment.
+                self.__class__ = cls
+        self._held, self._twin, self._stack_dim = members, None, dim
+        self._device, self._backend = members[0]._device, members[0]._backend
+
+    @property
+    def _members(self) -> list[Node]:  # type: ignore[override]
+        if self._held is None:
+            if self._is_abstract():
+                return []
+            self._held = [] if self._twin is None else unbind(self._twin, self._stack_dim)
+            self._twin = None
+        return self._held
+
+    @property
+    def _data(self) -> Any:  # type: ignore[override]
+        return self._dense()._data if self._is_abstract() else Columns(self)
+
+    def _is_abstract(self) -> bool:
+        """Tell whether a transform put placeholders for the arrays, which cannot be taken apart."""
+        twin = self._twin
+        return twin is not None and twin._has_arrays() and not twin._backends()
+
+    @property
+    def _names(self) -> Names | None:
+        if self._twin is not None:
+            return self._twin._names
+        members, dim = self._members, self._stack_dim
+        own = members[0]._names if members else None
+        if own is None and self._stack_name is None:
+            return None
+        inner = resized(own, len(self._shape) - 1)
+        return (*inner[:dim], self._stack_name, *inner[dim:])
+
+    @_names.setter
+    def _names(self, names: Names | None) -> None:
+        self._stack_name = resized(names, len(self._shape))[self._stack_dim]
+
+    def _rename(self, names: Names | None, ndim: int | None = None) -> None:
+        full = list(resized(self._names, len(self._shape)))
+        ndim = len(full) if ndim is None else ndim
+        full[:ndim] = resized(names, ndim)
+        self._stack_name = full.pop(self._stack_dim)
+        for member in self._members:
+            member._rename(compact(full))
+
+    def _derive(
+        self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
+    ) -> Any:
+        return super()._derive(data, shape, names, cls or Public.dense)
+
+    def _restacked(self, members: list[Any]) -> Self:
+        if members:
+            return self._of(members, self._stack_dim, self._stack_name)
+        empty = object.__new__(type(self))
+        empty._shape, empty._stack_dim, empty._stack_name = (
+            self._shape,
+            self._stack_dim,
+            self._stack_name,
+        )
+        return empty
+
+    def _dense(self) -> Any:
+        if self._twin is not None:
+            return self._twin
+        if not self._members:
+            return self._derive({}, self._shape, self._names)
+        dense = _joined([member._dense()._shallow() for member in self._members], self._stack_dim)
+        dense._rename(self._names)
+        return dense
+
+    def _children(self) -> list[tuple[Path, Node]]:
+        return [((), member) for member in self._members]
+
+    def _arrays(self, found: list[Array]) -> list[Array]:
+        for member in self._members:
+            member._arrays(found)
+        return found
+
+    def _models(self, found: list[Array]) -> list[Array]:
+        for member in self._members:
+            member._models(found)
+        return found
+
+    def _has_arrays(self) -> bool:
+        return any(
+            node._has_arrays()
+            for node in ([self._twin] if self._twin is not None else self._members)
+        )
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
+        return self._restacked([member._mapped(arrays, share) for member in self._members])
+
+    def _shallow(self) -> Self:
+        return self._restacked([member._shallow() for member in self._members])
+
+    def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, Entry, str]]:
+        for member in () if batched else self._members:
+            yield from member._locate(path, batched)
+
+    def _batched(self, found: list[Array]) -> list[Array]:
+        return found
+
+    def _spread(self, operand: Array, found: list[Array]) -> None:
+        dim, backend = self._stack_dim, backend_of(operand)
+        for place, member in enumerate(self._members):
+            piece = operand
+            if operand.ndim > dim:
+                index = select(tuple(operand.shape), dim, place if operand.shape[dim] > 1 else 0)
+                (piece,) = backend.index([operand], index)
+            member._spread(piece, found)
+
+    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
+        if isinstance(plan, Index) and is_traced(plan):
+            return transform(self._dense(), plan)
+        shape = plan._shape_for(self._shape)
+        names = None if self._names is None else plan._names_for(self._names)
+        if 0 in shape and (0 in self._shape or not route(self, plan).pieces):
+            return self._emptied(plan, shape, names)
+        pieces, dims, shape = route(self, plan)
+        members = [member if each is None else transform(member, each) for member, each in pieces]
+        for dim in reversed(dims):
+            size, at = shape[dim], dim if len(dims) == 1 else 0
+            name = resized(names, len(shape))[dim]
+            members = [
+                self._of(members[i : i + size], at, name) for i in range(0, len(members), size)
+            ]
+        result = members[0]
+        if names is not None and result._names != names:
+            result = result._shallow()
+            result._rename(names)
+        return result
+
+    def _emptied(self, plan: Plan, shape: Shape, names: Names | None) -> Any:
+        """Return a result that has no elements. It is dense, so that it can keep the keys."""
+        if not self._members:
+            return self._derive({}, shape, names)
+        one = self._restacked(self._members[:1])._dense()
+        sizes = tuple([a if b < 0 else b for a, b in zip(one._shape, self._shape)])
+        full = transform(one, expand(one._shape, sizes))
+        plan.shape = tuple(
+            [sizes[s] if n < 0 and s is not None else n for n, s in zip(plan.shape, plan.sources)]
+        )
+        # A copy, because a broadcast cannot be written.
+        return copied(transform(full, plan))
+
+    def _check_unlocked(self, path: Path, nested: bool = False) -> None:
+        super()._check_unlocked(path, nested)
+        for member in () if nested else self._members:
+            member._check_unlocked(path)
+
+    def _unbind(self, key: str) -> None:
+        for member in self._members:
+            if key in member._data:  # It may be in the stack twice.
+                member._unbind(key)
+
+    def _become(self, other: Node) -> Self:
+        self._check_unlocked((), nested=True)
+        members, dim = other._members, other._stack_dim
+        if members is None:
+            dim = min(self._stack_dim, len(other._shape) - 1)
+            members = unbind(other, dim)
+        if dim == self._stack_dim and len(members) == len(self._members):
+            members = [
+                own._become(new) if own is not new and own._is_like(new) else new
+                for own, new in zip(self._members, members)
+            ]
+        if members:
+            self._hold(members, dim)
+        self._rename(other._names)
+        self._location = other._location
+        return self
+
+
+def element_count(node: Node) -> int:
+    """Return the number of elements of a batch, also where its members differ in size."""
+    if -1 not in node._shape:
+        return numel(node._shape)
+    return sum(element_count(member) for member in node._members or ())

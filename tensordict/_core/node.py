@@ -1,0 +1,356 @@
+"""The state of a container: entries, batch size, names, placement and lock."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
+
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk, loaded
+from tensordict._entries.ragged import Ragged, as_native
+from tensordict._entries.stacked import Stacked
+from tensordict._errors import BackendError, EntryError, LockedError, ShapeError
+from tensordict._keys import at_key, missing_key, show, through_leaf
+from tensordict._plan.dims import compact, resized
+from tensordict._plan.shape import Plan
+from tensordict._typing import Array, Names, Path, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._default import fallback_backend
+from tensordict.backend._devices import Device
+from tensordict.backend._registry import BY_TYPE, find_backend
+from tensordict.backend._transfer import with_rank
+
+_new = object.__new__
+
+
+class Public:
+    """The public classes that the core creates. They are defined, and filled in, above it."""
+
+    dense: ClassVar[type["Node"]]
+    lazy: ClassVar[Any]
+    persistent: ClassVar[Any]
+    nested: ClassVar[Any]
+    attrs: ClassVar[Any]
+    from_dataclass: ClassVar[Any]
+    stack_class: ClassVar[Any]
+    non_tensor: ClassVar[Callable[[NonTensor, "Node"], Any]]
+
+
+class Node(Entry):
+    """A container without its methods.
+
+    Most attributes keep their class-level default, so that making a node is cheap.
+
+    Attributes:
+        _dense_class: For a lazy stack of typed records, their class.
+        _on_exit: What a `with` block on this container calls with it at the end.
+        _names: The dimension names, or None if no dimension has one.
+        _device: Where entries are moved to.
+        _backend: What entries are converted to.
+        _lockers: The locked containers that hold this one.
+        _level: How deep this container was put into another.
+        _origin: The parent to write back to. See `views`.
+        _links: Which entries still count as the same memory as a view's or a parent's.
+        _location: The store or the shared memory that the entries were put in.
+        _structure: What `pytree.unflatten` made this container from.
+        _has_batch: False if it made it from placeholders that have no shape.
+        _members: The containers that a lazy stack is made of. None for any other container.
+        _stack_dim: The batch dimension along which those lie.
+    """
+
+    _is_non_tensor: ClassVar[bool] = False
+    _is_record: ClassVar[bool] = False
+    _dense_class: ClassVar[Any] = None
+    _on_exit: Callable[[Any], object] | None = None
+
+    _names: Names | None = None
+    _device: Device | None = None
+    _backend: Backend | None = None
+    _locked = False
+    _lockers: tuple["weakref.ref[Node]", ...] = ()
+    _level = 0
+    _origin: Any = None
+    _links: dict[str, object] | None = None
+    _location: Any = None
+    _structure: Any = None
+    _has_batch = True
+    _members: list["Node"] | None = None
+    _stack_dim = 0
+
+    def _derive(
+        self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
+    ) -> Self:
+        """Make an unlocked container with this one's class and placement, checking nothing."""
+        node: Self = _new(cls or type(self))
+        node._data = data
+        node._shape = shape
+        if names is not None:
+            node._names = names
+        if self._device is not None:
+            node._device = self._device
+        if self._backend is not None:
+            node._backend = self._backend
+        return node
+
+    def _child(self) -> "Node":
+        """Make an empty container to nest in this one."""
+        return self._derive({}, self._shape, self._names, Public.dense)
+
+    def _shallow(self) -> Self:
+        data = {k: v._shallow() if isinstance(v, Entry) else v for k, v in self._data.items()}
+        return self._derive(data, self._shape, self._names)
+
+    def _restacked(self, members: list[Any]) -> Self:
+        """Make a lazy stack like this one, which must be one, of other members."""
+        raise NotImplementedError
+
+    def _dense(self) -> Self:
+        """Return the container with its lazy stacks really stacked, and nothing left on disk."""
+        if self._is_dense():
+            return self
+        data = {k: v._dense() if isinstance(v, Node) else loaded(v) for k, v in self._data.items()}
+        return self._derive(data, self._shape, self._names)
+
+    def _dense_if_lazy(self) -> Self:
+        """Return `_dense()` of a lazy stack, and any other container as it is."""
+        return self if self._members is None else self._dense()
+
+    def _is_dense(self) -> bool:
+        if self._members is not None:
+            return False
+        for value in self._data.values():
+            if type(value) in BY_TYPE:
+                continue
+            if isinstance(value, OnDisk) or (isinstance(value, Node) and not value._is_dense()):
+                return False
+        return True
+
+    def _is_like(self, other: "Node") -> bool:
+        """Tell whether both containers are lazy stacks, or neither is."""
+        return (self._members is None) == (other._members is None)
+
+    def _spread(self, operand: Array, found: list[Array]) -> None:
+        for key, value in self._data.items():
+            if not isinstance(value, Entry):
+                found.append(
+                    with_rank(operand, operand.ndim, value.ndim) if operand.ndim else operand
+                )
+                continue
+            try:
+                value._spread(operand, found)
+            except EntryError as error:
+                raise at_key(error, (key,)) from None
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
+        data = {}
+        for key, value in self._data.items():
+            is_array = type(value) in BY_TYPE or not isinstance(value, Entry)
+            data[key] = next(arrays) if is_array else value._mapped(arrays, share)
+        return self._derive(data, self._shape, self._names)
+
+    def _batched(self, found: list[Array]) -> list[Array]:
+        for key, value in self._data.items():
+            if type(value) in BY_TYPE or not isinstance(value, Entry):
+                found.append(value)
+            else:
+                self._check_child((key,), value)
+                value._batched(found)
+        return found
+
+    def _check_child(self, path: Path, child: Entry) -> None:
+        """Raise if a nested container, which knows no parent, has left our batch size."""
+        if child._shape[: len(self._shape)] != self._shape and getattr(child, "_has_batch", True):
+            raise ShapeError(
+                f"The batch size of the nested {show(path)} was changed to {list(child._shape)}, "
+                f"which does not start with its container's {list(self._shape)}. "
+                "Change the batch size of the outer container instead."
+            )
+
+    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
+        data = {}
+        try:
+            for key, value in self._data.items():
+                if type(value) in BY_TYPE or not isinstance(value, Entry):
+                    data[key] = next(arrays)
+                else:
+                    data[key] = value._planned(arrays, plan)
+        except (EntryError, BackendError) as error:
+            raise at_key(error, (key,)) from None
+        names = None if self._names is None else plan._names_for(self._names)
+        return self._derive(data, plan._shape_for(self._shape), names)
+
+    def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, Entry, str]]:
+        for key, value in self._data.items():
+            if isinstance(value, Entry):
+                yield from value._locate((*path, key), batched)
+            else:
+                yield (*path, key), self, key
+
+    def _children(self) -> list[tuple[Path, "Node"]]:
+        """Return the containers that this one holds, each with the path from here to it."""
+        return [((key,), value) for key, value in self._data.items() if isinstance(value, Node)]
+
+    def _tree(self, path: Path = ()) -> Iterator[tuple[Path, "Node"]]:
+        """Yield this container and all those in it, parents first."""
+        yield path, self
+        for step, child in self._children():
+            yield from child._tree(path + step)
+
+    # Looking up.
+
+    def _find(self, path: Path) -> Any:
+        """Return the stored entry at `path`, or None if there is none."""
+        entry: Any = self
+        for key in path:
+            if not isinstance(entry, Node):
+                return None
+            entry = entry._data.get(key)
+        return entry
+
+    def _holder(self, path: Path, fix: str = "") -> "Node":
+        """Return the container that holds the entry at `path`, or raise if it is missing."""
+        node = entry = self
+        for depth, key in enumerate(path):
+            if not isinstance(entry, Node):
+                raise through_leaf(path[:depth], path)
+            node = entry
+            if key not in node._data:
+                raise missing_key(path[: depth + 1], node._data, fix)
+            entry = node._data[key]
+        return node
+
+    def _exposed(self, entry: Any) -> Any:
+        """Return a stored entry as `get` gives it."""
+        if type(entry) is Stacked:
+            entry = entry._stored()
+        if isinstance(entry, OnDisk):
+            entry = entry._loaded()
+            if isinstance(entry, Ragged):
+                entry._store.is_fetched = True
+        if type(entry) is NonTensor:
+            return Public.non_tensor(entry, self)
+        return as_native(entry) if isinstance(entry, Ragged) and entry._native else entry
+
+    def _class_of(self, entry: Any) -> type:
+        """Return the class of `_exposed(entry)`, without stacking any array."""
+        while type(entry) is Stacked and type(entry.entries[0]) is not NonTensor:
+            entry = entry.entries[0]
+        if isinstance(entry, OnDisk):
+            return type(entry.source if isinstance(entry.source, Ragged) else entry._models([])[0])
+        return type(self._exposed(entry))
+
+    def _unset(self) -> list[str]:
+        """Return the fields of a typed record that are None, and so have no entry."""
+        return []
+
+    def _backends(self) -> list[Backend]:
+        """Return the backends of the arrays, in order of appearance."""
+        found: list[Backend] = []
+        last = None
+        for array in self._models([]):
+            if type(array) is not last:
+                last, backend = type(array), find_backend(array)
+                if backend is not None and backend not in found:
+                    found.append(backend)
+        return found
+
+    def _held_backends(self) -> list[Backend]:
+        """Return the backends of the arrays, or the pinned one while there are none."""
+        return self._backends() or ([] if self._backend is None else [self._backend])
+
+    def _home(self) -> Backend:
+        """Return the backend that Python numbers take in this container."""
+        if self._backend is not None:
+            return self._backend
+        backends, device = self._backends(), self._device
+        if len(backends) == 1:
+            return backends[0]
+        backend = fallback_backend(numbers=True)
+        return backend if device is None else device.backend or device.host_for(backend)
+
+    # Changing.
+
+    def _bind(self, key: str, entry: Any) -> None:
+        """Add or replace an entry, checking nothing."""
+        self._data[key] = entry
+        if self._links is not None:
+            self._links.pop(key, None)
+
+    def _unbind(self, key: str) -> None:
+        """Remove an entry, checking nothing."""
+        entry = self._data.pop(key)
+        if self._links is not None:
+            self._links.pop(key, None)
+        if isinstance(entry, Node):
+            for path, node in entry._tree():
+                node._level = len(path)
+
+    def _become(self, other: "Node") -> Self:
+        """Take over the state of a container derived from this one, keeping nested identities."""
+        self._check_unlocked((), nested=True)
+        other = other._dense_if_lazy()
+        for key in [key for key in self._data if key not in other._data]:
+            self._unbind(key)
+        for key, entry in other._data.items():
+            current = self._data.get(key)
+            if isinstance(current, Node) and isinstance(entry, Node) and current._is_like(entry):
+                current._become(entry)
+            elif current is not entry:
+                self._bind(key, entry)
+        self._shape, self._names = other._shape, other._names
+        self._device, self._backend = other._device, other._backend
+        if self._location is not other._location:
+            self._location = other._location
+        return self
+
+    def _rename(self, names: Names | None, ndim: int | None = None) -> None:
+        """Name the first `ndim` dimensions, by default all, here and in the nested containers."""
+        ndim = len(self._shape) if ndim is None else ndim
+        lead, own = resized(names, ndim), resized(self._names, len(self._shape))[ndim:]
+        self._names = compact([*lead, *[None if name in lead else name for name in own]])
+        for _, child in self._children():
+            child._rename(names, ndim)
+
+    # Locking.
+
+    def _check_unlocked(self, path: Path, nested: bool = False) -> None:
+        """Raise if this container, which holds or is at `path`, or any in it is locked."""
+        if self._locked:
+            raise LockedError(
+                f"Cannot modify locked TensorDict: {show(path)} cannot be added, removed or "
+                "replaced. Write into existing entries with set_(), or call unlock_() first."
+            )
+        if nested:
+            for inner, node in self._tree(path):
+                node._check_unlocked(inner)
+
+    def _lock(self) -> Self:
+        self._locked = True
+        for _, child in self._children():
+            others = [ref for ref in child._lockers if ref() is not None and ref() is not self]
+            child._lockers = (*others, weakref.ref(self))
+            child._lock()
+        return self
+
+    def _unlock(self) -> None:
+        tree = list(self._tree())
+        for path, node in tree:
+            for ref in node._lockers:
+                holder = ref()
+                if (
+                    holder is not None
+                    and holder._locked
+                    and any(child is node for _, child in holder._children())
+                    and not any(holder is member for _, member in tree)
+                ):
+                    raise LockedError(
+                        f"Cannot unlock {show(path)}, which is part of another locked container. "
+                        "Unlock that one first, or work on a copy()."
+                    )
+        for _, node in tree:
+            node._locked = False
+            if node._location is not None:
+                node._location = None  # Its keys may now part from the store's.
+
+    def _locked_like(self, source: "Node") -> Self:
+        return self._lock() if source._locked else self

@@ -1,0 +1,246 @@
+"""Matching a container's arrays with an operand, by key and by batch dimension."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensordict._core.dispatch import paths_of, run
+from tensordict._core.edit import Edit
+from tensordict._core.join import kind_name, mixed_backends
+from tensordict._core.lists import numeric_shape
+from tensordict._core.node import Node
+from tensordict._core.pieces import cut
+from tensordict._core.placement import is_numeric
+from tensordict._core.transform import transform
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import loaded
+from tensordict._entries.ragged import Ragged, is_native
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
+from tensordict._keys import show
+from tensordict._plan.dims import broadcast_shapes
+from tensordict._plan.shape import expand
+from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._registry import backend_of, find_backend, host_backend
+from tensordict.backend._transfer import convert, with_rank
+
+N = TypeVar("N", bound=Node)
+Column = list[Array] | Scalar
+Objects = tuple[Node, Path, Any, Any]
+"""A container, the path of an entry in it, that entry, and its match in another container."""
+
+
+def to_operand(node: Node, value: Any) -> Any:
+    """Return a number, an array or a container for `value`, or None if it is none of them."""
+    if isinstance(value, (Node, *SCALAR_TYPES)) and not isinstance(value, np.generic):
+        return value
+    if isinstance(value, (np.number, np.bool_)):
+        return value.item()
+    if isinstance(value, UnbatchedTensor):
+        return value
+    if isinstance(value, Ragged) or is_native(value):
+        return None
+    if isinstance(value, Mapping):
+        return Edit(node, None).entry(node, value, ())
+    if find_backend(value) is not None:
+        return value if is_numeric(value) else None
+    return None if numeric_shape(value) is None else node._home().from_python(value)
+
+
+def broadcast_with(node: N, shape: Shape) -> N:
+    """Return `node` with the batch size that it and `shape` broadcast to."""
+    joint = broadcast_shapes(node._shape, shape)
+    if joint is None:
+        raise ShapeError(
+            f"Batch size {list(node._shape)} does not broadcast with the operand's "
+            f"{list(shape)}. An operand spans the batch dimensions; use apply for the others."
+        )
+    return node if joint == node._shape else transform(node, expand(node._shape, joint))
+
+
+def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]:
+    """Return `operand` once for each array. Host data takes their backend and devices."""
+    source = backend_of(operand)
+    if source is backend:
+        return [operand] * len(arrays)
+    if source is not host_backend():
+        raise BackendError(
+            f"The operand is a {source.name} array and the entry a {backend.name} array. "
+            "Convert one of them, for example with to_backend."
+        )
+    copies: list[tuple[Any, Array]] = []
+    found = []
+    for array in arrays:
+        device = backend.device_of(array)
+        if not copies or copies[-1][0] != device:
+            copies.append((device, convert(operand, backend, device)))
+        found.append(copies[-1][1])
+    return found
+
+
+def _each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) -> list[Array]:
+    return [beside(backend, [array], operand)[0] for array, operand in zip(arrays, operands)]
+
+
+def over_batch(node: Node, arrays: list[Array], operand: Array, batched: bool) -> list[Array]:
+    """Return an array of the batch dimensions, shaped to broadcast against each of `arrays`."""
+    if batched:
+        column = run(beside, paths_of(node, batched), arrays, operand)
+        return [with_rank(o, o.ndim, x.ndim) if o.ndim else o for o, x in zip(column, arrays)]
+    column = []
+    node._spread(operand, column)
+    return run(_each_beside, paths_of(node), arrays, column)
+
+
+class Pairs:
+    """The arrays of two containers, in the order of the first, with ranks made equal.
+
+    Args:
+        first: A container.
+        second: Another.
+        batched: Take only the arrays that have the batch dimensions.
+        strict: Require the keys that lead to no array to match as well.
+
+    Attributes:
+        objects: The non-tensor entries that both hold, and with `batched` the nested tensors.
+    """
+
+    def __init__(
+        self, first: Node, second: Node, batched: bool = False, strict: bool = False
+    ) -> None:
+        self.first: list[Array] = []
+        self.second: list[Array] = []
+        self.objects: list[Objects] = []
+        self._strict = strict
+        self._batched = batched
+        self._match(first, second, ())
+
+    def _match(self, first: Node, second: Node, path: Path) -> None:
+        if first._members is not None:
+            dims = (first._stack_dim,)
+            pieces = cut(Edit(first, None).entry, first, second, first._shape, dims, path)
+            for member, piece in zip(first._members, pieces):
+                self._match(member, piece, path)
+            return
+        second = second._dense_if_lazy()
+        ours, theirs = first._data, second._data
+        ndim = min(len(first._shape), len(second._shape))
+        if ours.keys() != theirs.keys():
+            for key in sorted(ours.keys() ^ theirs.keys()):
+                entry = ours[key] if key in ours else theirs[key]
+                if self._strict or not isinstance(entry, Entry) or entry._has_arrays():
+                    raise key_mismatch((*path, key), key in ours)
+        for key, a in ours.items():
+            b: Any = theirs.get(key)
+            if type(a) is type(b) and not isinstance(a, Entry) and a.ndim == b.ndim:
+                self.first.append(a)
+                self.second.append(b)
+            elif b is not None:
+                self._match_entries(first, loaded(a), loaded(b), ndim, (*path, key))
+
+    def _match_entries(self, holder: Node, a: Any, b: Any, ndim: int, path: Path) -> None:
+        if isinstance(a, Node) and isinstance(b, Node):
+            self._match(a, b, path)
+        elif isinstance(a, Ragged) and not isinstance(b, Entry) and not self._batched:
+            self._match_entries(holder, a._parts().values, a._repeated(b, path), 1, path)
+        elif kind_name(a) != kind_name(b):
+            raise EntryError(
+                f"The containers disagree on {show(path)}: it is {kind_name(a)} in the first and "
+                f"{kind_name(b)} in the second. Store the same kind in both."
+            )
+        elif type(a) is NonTensor or (isinstance(a, Ragged) and self._batched):
+            self.objects.append((holder, path, a, b))
+        elif isinstance(a, Ragged):
+            self._match_entries(holder, *_matching_values(a, b, path), 1, path)
+        elif isinstance(a, UnbatchedTensor):
+            if not self._batched:
+                self._match_entries(holder, a.data, b.data, 0, path)
+        elif backend_of(a) is not backend_of(b):
+            raise mixed_backends(path, [a, b])
+        else:
+            self.first.append(with_rank(a, ndim, b.ndim))
+            self.second.append(with_rank(b, ndim, a.ndim))
+
+
+def _matching_values(first: Ragged, second: Ragged, path: Path) -> tuple[Array, Array]:
+    """Return the buffers of two nested tensors, whose parts must have the same lengths."""
+    a, b = first._parts(), second._parts()
+    head = max(a.head, b.head)
+    if not np.array_equal(a.sizes[:, :head], b.sizes[:, :head]):
+        raise ShapeError(
+            f"The parts of {show(path)} have different shapes in the two operands. "
+            "Give them the same, or pad both."
+        )
+    if a.head == b.head:
+        return a.values, b.values
+    if not a.has_sizes_of(b):
+        raise ShapeError(f"The parts of {show(path)} differ in shape. Give them the same shapes.")
+    (values,) = backend_of(b.values).reshape([b.values], b.values.ndim, tuple(a.values.shape))
+    return a.values, values
+
+
+def replace_objects(
+    node: Node, result: Node, objects: list[Objects], make: Callable[..., Any]
+) -> None:
+    """Store `make(holder, path, first, second)` for each of `objects` in a copy of `node`."""
+    if objects:
+        pending = list(zip([own for _, own in node._tree()], [new for _, new in result._tree()]))
+        for source, path, first, second in objects:
+            for own, holder in pending:
+                if own is source:
+                    holder._data[path[-1]] = make(holder, path, first, second)
+
+
+def key_mismatch(path: Path, in_first: bool) -> KeyMismatchError:
+    """Build the error for an entry that only one of two operands has."""
+    return KeyMismatchError(
+        f"Only the {'first' if in_first else 'second'} container has {show(path)}. "
+        "Give both the same keys, or select the shared ones."
+    )
+
+
+def columns(
+    node: N, operand: Any, strict: bool = False
+) -> tuple[N, list[Array], Column, list[Objects]]:
+    """Line up a container and the result of `to_operand`.
+
+    Returns:
+        The container after broadcasting, its arrays, the operand for each of them, and the
+        non-tensor entries that both sides hold.
+    """
+    if isinstance(operand, Node):
+        if operand._shape != node._shape:
+            node = broadcast_with(node, operand._shape)
+            operand = broadcast_with(operand, node._shape)
+        pairs = Pairs(node, operand, strict=strict)
+        return node, pairs.first, pairs.second, pairs.objects
+    if isinstance(operand, SCALAR_TYPES):
+        return node, node._arrays([]), operand, []
+    if isinstance(operand, UnbatchedTensor):
+        arrays = node._arrays([])
+        return node, arrays, run(beside, paths_of(node), arrays, operand.data), []
+    if operand.ndim:
+        node = broadcast_with(node, tuple(operand.shape))
+        operand = with_rank(operand, 0, len(node._shape))
+    arrays = node._arrays([])
+    return node, arrays, over_batch(node, arrays, operand, batched=False), []
+
+
+def completed(first: Node, second: Node, make: Callable[[Any, Path], Any], path: Path = ()) -> None:
+    """Give each of two scratch containers `make(entry, path)` for the keys only the other has.
+
+    If `make` returns None, the entry is dropped instead.
+    """
+    for ours, theirs in ((first._data, second._data), (second._data, first._data)):
+        for key in [key for key in ours if key not in theirs]:
+            entry = make(ours[key], (*path, key))
+            if entry is None:
+                del ours[key]
+            else:
+                theirs[key] = entry
+    for key, entry in first._data.items():
+        if isinstance(entry, Node) and isinstance(second._data[key], Node):
+            completed(entry, second._data[key], make, (*path, key))

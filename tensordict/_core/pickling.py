@@ -1,0 +1,168 @@
+"""The pickled form of a container: one function, applied to built-in values and arrays.
+
+`torch.load(weights_only=True)` accepts nothing more. Stored pickles depend on this form and on
+the names `tensordict._rebuild` and `tensordict._from_memory`, so a change needs a new `VERSION`
+and must keep reading the old.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensordict._core.node import Node, Public
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import loaded
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._typing import Array
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._devices import Device
+from tensordict.backend._memory import carrier
+from tensordict.backend._registry import backend_of, find_backend, get_backend, host_backend
+
+VERSION = 1
+
+
+_RAW: "weakref.WeakValueDictionary[int, Call]" = weakref.WeakValueDictionary()
+
+
+class Call:
+    """Unpickles as the result of a call."""
+
+    kept: Any = None
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._form = (function, args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._form
+
+
+def _from_memory(host: Array, dtype: str, backend: str) -> Array:
+    return get_backend(backend).from_memory(host, dtype)
+
+
+_from_memory.__module__ = "tensordict"
+
+
+def as_memory(backend: Backend, array: Array) -> Any:
+    """Pickle an array as NumPy does, which is faster and can go out of band, if nothing is lost."""
+    is_plain = backend.is_plain_memory(array) and backend.is_contiguous(array)
+    if backend is host_backend() or not is_plain or getattr(array, "__dict__", None):
+        return backend.compact(array)
+    call = _RAW.get(id(array))  # One object for each array, so that it unpickles as one.
+    if call is None:
+        dtype = dtype_of(array)
+        host = backend.to_memory(array).view(carrier(dtype))
+        call = _RAW[id(array)] = Call(_from_memory, host, dtype, backend.name)
+        call.kept = array
+    return call
+
+
+def _compact(backend: Backend, array: Array) -> Any:
+    return backend.compact(array)
+
+
+def encode(entry: Any, form: Callable[[Backend, Array], Any] = _compact) -> Any:
+    """Return the pickled form of an entry, with `form` of each array."""
+    entry = loaded(entry)
+    if isinstance(entry, UnbatchedTensor):
+        return ("unbatched", encode(entry.data, form))
+    if isinstance(entry, Ragged):
+        parts = entry._parts()
+        return (
+            "ragged",
+            encode(parts.values, form),
+            parts.sizes.ravel().tolist(),
+            parts.dims,
+            entry._shape,
+            entry._native,
+        )
+    if type(entry) is not NonTensor:
+        backend = find_backend(entry)
+        return entry if backend is None else form(backend, entry)
+    if entry._store.items is None or not entry._shape:
+        return ("constant", entry.first(), entry._shape, entry.role)
+    return ("column", entry.flat(), entry._shape)
+
+
+def _decode(value: Any, shape: tuple[int, ...]) -> Any:
+    if type(value) is not tuple:
+        return value
+    kind, *fields = value
+    if kind == "unbatched":
+        return UnbatchedTensor(fields[0], shape)
+    if kind == "ragged":
+        values, sizes, dims, own, native = fields
+        table = np.array(sizes, np.int64).reshape(-1, len(dims))
+        return Public.nested._of(Parts(values, table, dims), own, native)
+    return NonTensor.constant(*fields) if kind == "constant" else NonTensor.column(*fields)
+
+
+def pickles_as_usual(node: Node) -> bool:
+    """Tell whether the class of a container has no `__reduce__` of its own."""
+    return type(node).__reduce__ is Public.dense.__reduce__
+
+
+def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any]:
+    """Return the argument for `_rebuild`."""
+    device, members = node._device, node._members
+    return {
+        "version": VERSION,
+        "class": None
+        if type(node) in (Public.dense, Public.lazy) or node._is_non_tensor or node._dense_class
+        else type(node),
+        "only": "data" if node._is_non_tensor else None,  # Stands for this one of its entries.
+        "entries": {k: encode(v) for k, v in node._data.items()} if members is None else {},
+        "stack": None if members is None else (list(members), node._stack_dim),
+        "batch_size": node._shape,
+        "names": node._names,
+        "device": device and (device.name, device.backend and device.backend.name),
+        "backend": node._backend and node._backend.name,
+        "locked": node._locked,
+    }
+
+
+def _after_loading(device: Device, node: Node) -> Device:
+    """Return the device that the arrays are on: a loader may have mapped them to another."""
+    for array in node._models([])[:1]:
+        backend = backend_of(array)
+        native = backend.device_of(array)
+        name = device.name if native is None else backend.device_name(native)
+        if name.partition(":")[0] != device.name.partition(":")[0]:
+            return Device(name, backend, native)
+    return device
+
+
+def _rebuild(state: dict[str, Any]) -> Any:
+    if state["version"] > VERSION:
+        raise RuntimeError(
+            f"This container was pickled in format {state['version']}, and this release reads "
+            f"formats up to {VERSION}. Upgrade tensordict-xp."
+        )
+    node: Any = object.__new__(state["class"] or (Public.lazy if state["stack"] else Public.dense))
+    node._shape = state["batch_size"]
+    if state["stack"]:
+        node._held, node._stack_dim = state["stack"]
+        if node._held and node._held[0]._is_record:
+            node.__class__ = Public.stack_class(node._held)
+    else:
+        node._data = {key: _decode(value, node._shape) for key, value in state["entries"].items()}
+    node._names = state["names"]
+    if state["backend"] is not None:
+        node._backend = get_backend(state["backend"])
+    if state["device"] is not None:
+        name, owner = state["device"]
+        backend = None if owner is None else get_backend(owner)
+        node._device = _after_loading(Device(name, backend), node)
+    if state["only"] is not None:
+        entry = node._data[state["only"]]
+        return entry if isinstance(entry, Ragged) else node._exposed(entry)
+    return node._lock() if state["locked"] else node
+
+
+_rebuild.__module__ = "tensordict"

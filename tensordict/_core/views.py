@@ -1,0 +1,172 @@
+"""Views of arrays that have none.
+
+A container taken by a basic index writes through to its parent. Most arrays do that by sharing
+memory. For the others (immutable arrays, or torch's reversed slices) the view remembers how it
+was taken, and a write is replayed on every ancestor that is still alive.
+
+An entry of a view and the same entry of its parent hold one token in their `_links`, which stands
+for the memory that they would share. Replacing either entry drops its token.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensordict._core.dispatch import dispatch
+from tensordict._core.node import Node
+from tensordict._entries.rows import Rows
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._plan.index import Index, whole
+from tensordict.backend._registry import BY_TYPE
+
+Slot = tuple[Any, str]
+"""A holder and the key of an entry in it."""
+
+
+class _Token:
+    __slots__ = ()
+
+
+class Origin:
+    """How a view was taken."""
+
+    __slots__ = ("above", "held", "index", "parent")
+
+    def __init__(self, parent: Node, index: Index, hold: bool) -> None:
+        self.parent = weakref.ref(parent)
+        self.held = parent if hold else None
+        self.index = index
+        self.above: Origin | None = parent._origin
+
+
+def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bool) -> None:
+    """Make each of `views`, which is `parent` at one of `indices`, write back to `parent`.
+
+    `hold` keeps the parent alive. That is needed if its memory may be another container's too,
+    and otherwise would only make a row keep a whole buffer from being freed.
+    """
+    if parent._members is not None:  # Its members link themselves when they are indexed.
+        for view, index in zip(views, indices):
+            for member, same in zip(parent._members, view._members or ()):
+                if not index.basic and same is not member:
+                    link(member, [same], [whole(member._shape)], hold)
+        return
+    if parent._links is None:
+        parent._links = {}
+    links = parent._links
+    for key, entry in parent._data.items():
+        if key in links and type(entry) in BY_TYPE:
+            continue
+        if isinstance(entry, Node):
+            link(entry, [view._data[key] for view in views], indices, hold)
+            continue
+        if isinstance(entry, Rows) and entry._is_shared:  # Its views reach the store themselves.
+            continue
+        for data in [view._data for view in views]:
+            if isinstance(data[key], Rows):  # Their items are shared only where the arrays are.
+                data[key] = data[key].copy()
+            # No index applies to an unbatched array, so one slot serves both.
+            if isinstance(entry, UnbatchedTensor) and data[key].data is entry.data:
+                data[key]._data = entry._data
+        if key not in links and not isinstance(entry, UnbatchedTensor):
+            links[key] = _Token()
+    for view, index in zip(views, indices):
+        view._links = links.copy()
+        view._origin = Origin(parent, index, hold)
+
+
+def _route(holder: Any, key: str) -> list[tuple[Node | None, Index]]:
+    """Return the ancestors of an entry with the index taken from each, the furthest first.
+
+    An ancestor that is gone, or no longer has the entry, is None. The first never is.
+    """
+    origin = holder._origin
+    token = None if origin is None else holder._links.get(key)
+    route: list[tuple[Node | None, Index]] = []
+    while token is not None and origin is not None:
+        parent = origin.parent()
+        linked = parent is not None and parent._links.get(key) is token
+        route.append((parent if linked else None, origin.index))
+        origin = origin.above
+    while route and route[-1][0] is None:
+        route.pop()
+    return route[::-1]
+
+
+def _on_arrays(
+    entries: list[Any], call: Callable[..., Any], other: Any, *columns: Any
+) -> list[Any]:
+    """Dispatch `call` on the arrays among `entries`, and call `other` on each of the rest."""
+    places = [place for place, entry in enumerate(entries) if not isinstance(entry, Rows)]
+    if len(places) == len(entries):
+        return dispatch(call, entries, *columns)
+    rows = [[column[place] for place in places] for column in (entries, *columns)]
+    results = iter(dispatch(call, *rows))
+    return [
+        other(*row) if isinstance(row[0], Rows) else next(results) for row in zip(entries, *columns)
+    ]
+
+
+def read(entries: list[Any], index: Index) -> list[Any]:
+    """Index arrays, and take copies of the same elements of other entries."""
+
+    def read_rows(entry: Rows) -> Any:
+        result = entry._planned(iter(()), index)
+        return result.copy() if isinstance(result, Rows) else result
+
+    return _on_arrays(entries, index._run, read_rows)
+
+
+def write(
+    entries: list[Any], index: Index, values: list[Any], in_place: bool, **options: bool
+) -> list[Any]:
+    """Write into arrays and other entries. The latter are copied first unless `in_place`."""
+
+    def write_rows(entry: Rows, value: Any) -> Rows:
+        entry = entry if in_place or entry._is_shared else entry.copy()
+        entry._write(index, value)
+        return entry
+
+    return _on_arrays(
+        entries,
+        lambda backend, arrays, new: backend.write(arrays, index, new, **options),
+        write_rows,
+        values,
+    )
+
+
+def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place: bool) -> None:
+    """Replace the entries at `slots` by `change(entries)`, here and in their ancestors."""
+    entries = [holder._data[key] for holder, key in slots]
+    groups: dict[tuple[Index, ...], list[tuple[int, list[Node | None]]]] = {}
+    for place, (holder, key) in enumerate(slots):
+        route = holder._origin and _route(holder, key)
+        if route:
+            steps = tuple([index for _, index in route])
+            groups.setdefault(steps, []).append((place, [node for node, _ in route]))
+
+    # The ancestors may have been written since the view was taken, so start from their values.
+    levels: dict[tuple[Index, ...], list[list[Any]]] = {}
+    for steps, members in groups.items():
+        level = [nodes[0]._data[slots[place][1]] for place, nodes in members]  # type: ignore[union-attr]
+        levels[steps] = []
+        for index in steps:
+            levels[steps].append(level)
+            level = read(level, index)
+        for (place, _), entry in zip(members, level):
+            entries[place] = entry
+
+    changed = change(entries)
+    if changed is entries and not groups:
+        return
+    rebound = list(zip(slots, changed))
+    for steps, members in groups.items():
+        level = [changed[place] for place, _ in members]
+        for depth in reversed(range(len(steps))):
+            level = write(levels[steps][depth], steps[depth], level, in_place)
+            for (place, nodes), entry in zip(members, level):
+                if nodes[depth] is not None:
+                    rebound.append(((nodes[depth], slots[place][1]), entry))
+    for (holder, key), entry in rebound:
+        if holder._data[key] is not entry:
+            holder._data[key] = entry

@@ -1,0 +1,228 @@
+"""Python objects as entries: one value for the batch, or one for each element."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from tensordict._entries.rows import Rows, check_concrete
+from tensordict._entries.values import cloned, nest, same, unnest
+from tensordict._errors import EntryError
+from tensordict._plan.dims import numel
+from tensordict._plan.index import Index
+from tensordict._plan.shape import Broadcast, Plan, Reshape, Unsqueeze
+from tensordict._plan.strides import Layout, packed, positions
+from tensordict._typing import Array, Shape
+
+# What an entry of equal values is to users: NonTensorData, NonTensorStack or MetaData.
+DATA, STACK, META = "data", "stack", "meta"
+
+_VARYING = "Non-tensor values that differ from row to row"
+_NO_ARRAYS: dict[str, Any] = {}
+
+
+class Store:
+    """`size` objects: `items`, or `value` repeated while `items` is None."""
+
+    __slots__ = ("items", "size", "value")
+
+    is_shared = False
+
+    def __init__(self, size: int, value: Any, items: list[Any] | None) -> None:
+        self.size = size
+        self.value = value
+        self.items = items
+
+
+class NonTensor(Rows):
+    """A Python object for each element of the batch."""
+
+    __slots__ = ("_store", "role")
+
+    _data = _NO_ARRAYS
+
+    def __init__(self, store: Store, layout: Layout, role: str) -> None:
+        self._store = store
+        self._layout = layout
+        self.role = role
+        self._shape = layout.shape
+
+    @classmethod
+    def constant(cls, value: Any, shape: Shape, role: str = DATA) -> Self:
+        """Make an entry with one value in every element."""
+        return cls(Store(numel(shape), value, None), packed(shape), role)
+
+    @classmethod
+    def column(cls, items: list[Any], shape: Shape) -> Self:
+        """Make an entry that takes over a flat list, in row-major order."""
+        return cls(Store(len(items), None, items), packed(shape), STACK)
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._store.is_shared
+
+    @property
+    def is_single(self) -> bool:
+        """Whether users see one value, as opposed to a list."""
+        return not self._shape or (self.role != STACK and self._store.items is None)
+
+    def flat(self) -> list[Any]:
+        """Return the objects in row-major order, in a new list."""
+        items, layout = self._store.items, self._layout
+        if items is None:
+            return [self._store.value] * numel(self._shape)
+        if layout.is_packed():
+            return items[layout.offset : layout.offset + numel(self._shape)]
+        return [items[place] for place in positions(layout.offset, layout.steps())]
+
+    def first(self) -> Any:
+        """Return the first object."""
+        store = self._store
+        if store.items is None or 0 in self._shape:
+            return store.value
+        return store.items[self._layout.offset]
+
+    def tolist(self) -> Any:
+        """Return the objects as nested lists, or the one object of an empty shape."""
+        return nest(self.flat(), self._shape) if self._shape else self.first()
+
+    def content(self) -> Any:
+        """Return the single value, or else nested lists."""
+        return self.first() if self.is_single else self.tolist()
+
+    def is_uniform(self) -> bool:
+        """Tell whether one value stands for all the elements."""
+        if self._store.items is None:
+            return True
+        items = self.flat()
+        return all(same(item, items[0]) for item in items)
+
+    def copy(self) -> Self:
+        if self._store.items is not None and self._shape:
+            return self.column(self.flat(), self._shape)
+        return self.constant(self.first(), self._shape, self.role)
+
+    def clone_objects(self) -> None:
+        """Replace the objects in the store by deep copies."""
+        store = self._store
+        if store.items is None:
+            (store.value,) = cloned([store.value])
+        else:
+            store.items = cloned(store.items)
+
+    def _holds(self, value: "NonTensor") -> bool:
+        """Tell, without a look at single elements, that writing `value` would change nothing."""
+        mine, other = self._store, value._store
+        return mine.items is None and other.items is None and same(mine.value, other.value)
+
+    def _check_write(self, index: Index, value: "NonTensor") -> None:
+        if not self._holds(value):
+            check_concrete(index, _VARYING)
+            store: Any = self._store
+            if store.is_shared:
+                store.check_write(self, index, value)
+
+    def _write(self, index: Index, value: "NonTensor") -> None:
+        store: Any = self._store
+        if self._holds(value):
+            return
+        if store.is_shared:
+            store.write(self, index, value)
+            return
+        covered = not index.arrays and numel(value._shape) == store.size
+        if covered and store.items is None and value.is_single:
+            store.value = value.first()
+            return
+        places = self.places(index)
+        if places:
+            items = store.items = [store.value] * store.size if store.items is None else store.items
+            for place, item in zip(places, value.flat()):
+                items[place] = item
+
+    def places(self, index: Index) -> list[int]:
+        """Return the positions in the store that `index` selects."""
+        layout = self._layout.index(index.basic)
+        if not index.arrays:
+            return positions(layout.offset, layout.steps())
+        check_concrete(index, _VARYING)
+        if index.order is not None:
+            layout = layout.permute(index.order)
+        at, stop = index.at, index.at + len(index.arrays)
+        moves = sum(array * stride for array, stride in zip(index.arrays, layout.strides[at:]))
+        before = Layout(layout.shape[:at], layout.strides[:at], 0).steps()
+        after = Layout(layout.shape[stop:], layout.strides[stop:], 0).steps()
+        return positions(layout.offset, [*before, np.ravel(moves).tolist(), *after])
+
+    def folded(self, ndim: int) -> Self:
+        """Return the entry with its dimensions from `ndim` on turned into lists."""
+        if len(self._shape) == ndim:
+            return self
+        outer = self._shape[:ndim]
+        return self.column(nest(self.flat(), (numel(outer), *self._shape[ndim:])), outer)
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
+        return self if share else self.copy()
+
+    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
+        shape, items, role = plan._shape_for(self._shape), self._store.items, self.role
+        if (
+            role == DATA
+            and isinstance(plan, (Unsqueeze, Broadcast))
+            and len(plan.shape) > plan.ndim
+        ):
+            role = STACK
+        layout = self._layout.planned(plan)
+        if layout is not None:
+            return self._view(layout, role)
+        if isinstance(plan, Index):
+            if items is not None:
+                return self.column([items[place] for place in self.places(plan)], shape)
+        elif isinstance(plan, Reshape):
+            if items is not None:
+                return self.column(self.flat(), shape)
+        elif isinstance(plan, Broadcast) and items is not None:
+            lead = len(shape) - len(self._shape)
+            strides = [0 if n == 1 else s for n, s in zip(self._shape, self._layout.strides)]
+            layout = Layout(shape, (0,) * lead + tuple(strides), self._layout.offset)
+            return self._view(layout, role).copy()
+        elif shape == self._shape:
+            return self.copy()
+        elif not self.is_uniform():
+            raise EntryError(
+                "Non-tensor values that differ from row to row cannot be reduced. "
+                "Drop them first with exclude or filter_non_tensor_data."
+            )
+        return self.constant(self.first(), shape, role)
+
+    def _view(self, layout: Layout, role: str) -> Self:
+        # One element of a stack is a single value from here on.
+        return type(self)(self._store, layout, DATA if role == STACK and not layout.shape else role)
+
+    def _fitted(self, shape: Shape) -> Self | None:
+        if self._shape == shape:
+            return self
+        if self.is_single:
+            return self.constant(self.first(), shape, self.role)
+        ndim = len(self._shape)
+        if self._shape[: len(shape)] != shape[:ndim]:
+            return None
+        if ndim > len(shape):
+            return self
+        items = unnest(self.flat(), shape[ndim:])
+        return None if items is None else self.column(items, shape)
+
+    def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
+        own = self._shape
+        size = len(members) if stack else sum(member._shape[dim] for member in members)
+        shape = own[:dim] + (size,) + own[dim if stack else dim + 1 :]
+        if all(m._store.items is None and same(m._store.value, self._store.value) for m in members):
+            kept = all(m.role == self.role for m in members) and (self.role == META or not stack)
+            return self.constant(self._store.value, shape, self.role if kept else STACK)
+        if not own:
+            return self.column([member.first() for member in members], shape)
+        parts = [(member.flat(), numel(member._shape[dim:])) for member in members]
+        items: list[Any] = []
+        for block in range(numel(own[:dim])):
+            for part, width in parts:
+                items += part[block * width : (block + 1) * width]
+        return self.column(items, shape)

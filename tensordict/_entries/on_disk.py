@@ -1,0 +1,254 @@
+"""Entries that stay in a store, because their backend's arrays cannot view it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, cast
+
+import numpy as np
+
+from tensordict._entries.base import Entry
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.rows import Rows, check_concrete
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.values import equal
+from tensordict._errors import BackendError
+from tensordict._plan.index import Index, whole
+from tensordict._plan.shape import Plan, Reshape, View
+from tensordict._typing import Array, Path, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import cast_like
+from tensordict.backend._registry import host_backend
+from tensordict.backend._transfer import with_rank
+
+_WHAT = "An entry on disk"
+_MODELS: dict[Any, Array] = {}
+
+
+class OnDisk(Rows):
+    """An array that is indexed where it is stored, and converted afterwards.
+
+    Views of it stay on disk, and writes go there. Any other operation works on `_loaded()`.
+
+    Attributes:
+        source: What holds the data. For this class it is a mapped NumPy array.
+        backend: The backend that users get the data on.
+        device: The device object that they get it on, or None for the default one.
+    """
+
+    __slots__ = ("backend", "device", "source")
+
+    def __init__(self, source: Any, backend: Backend, device: Any = None) -> None:
+        self.source = source
+        self.backend = backend
+        self.device = device
+        self._shape = self._source_shape()
+
+    # What a kind of source overrides.
+
+    def _source_shape(self) -> Shape:
+        return tuple(self.source.shape)
+
+    def like(self) -> Array:
+        """Return a NumPy array without elements, of the dtype that is stored."""
+        return self.source.reshape(-1)[:0] if not self._shape else self.source[:0]
+
+    def read(self, index: Index) -> Any:
+        """Return the elements at a concrete index, on the host."""
+        return host_backend().index([self.source], index)[0]
+
+    def view(self, plan: Plan) -> "OnDisk | None":
+        """Return the result of a plan as an entry on disk, or None if it has to be read."""
+        if isinstance(plan, Reshape) and not isinstance(plan, View):
+            try:
+                return self.view(View(plan.ndim, plan.shape, plan.sources))
+            except BackendError:
+                return None
+        return OnDisk(plan._run(host_backend(), [self.source])[0], self.backend, self.device)
+
+    def _check_write(self, index: Index, value: Any) -> None:
+        check_concrete(index, _WHAT)
+        host_backend().check_writable([self.source])
+
+    def _write(self, index: Index, value: Any) -> None:
+        """Write a number, or a NumPy array of the stored dtype that broadcasts to the selection."""
+        host_backend().write([self.source], index, [value])
+
+    # The rest follows from those.
+
+    @property
+    def _is_shared(self) -> bool:
+        return True
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the array, with -1 for a ragged dimension."""
+        return tuple(self.source.shape)
+
+    def _converted(self, host: Any) -> Any:
+        return self.backend.from_numpy(host, self.device, True)
+
+    def _loaded(self) -> Any:
+        return self._converted(self.read(whole(())))
+
+    @property
+    def _data(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"array": self._loaded()}
+
+    def _has_arrays(self) -> bool:
+        return True
+
+    def _models(self, found: list[Array]) -> list[Array]:
+        like = self.like()
+        key = (self.backend, self.device if self.device is None else repr(self.device), like.dtype)
+        if key not in _MODELS:
+            try:
+                _MODELS[key] = self.backend.from_numpy(np.zeros(0, like.dtype), self.device, True)
+            except BackendError:  # It lacks the dtype, which matters once the entry is read.
+                _MODELS[key] = self.backend.from_numpy(np.zeros(0, bool), self.device, True)
+        found.append(_MODELS[key])
+        return found
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Any:
+        array = next(arrays)
+        return self if share and array.dtype == self._models([])[0].dtype else array
+
+    def _spread(self, operand: Array, found: list[Array]) -> None:
+        ndim = len(self._shape) if operand.ndim else 0
+        found.append(with_rank(operand, operand.ndim, ndim))
+
+    def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, Entry, str]]:
+        if not batched:
+            yield path, self, "array"
+
+    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
+        if isinstance(plan, Index):
+            check_concrete(plan, _WHAT)
+        view = None if isinstance(plan, Index) and plan.arrays else self.view(plan)
+        if view is not None:
+            return view
+        if isinstance(plan, Index):
+            return self._converted(self.read(plan))
+        return plan._run(self.backend, [self._loaded()])[0]
+
+    def _fitted(self, shape: Shape) -> Self | None:
+        return self if self._shape[: len(shape)] == shape else None
+
+
+class PartsOnDisk(OnDisk):
+    """A nested tensor on disk. Its source is one whose buffer is a mapped NumPy array."""
+
+    __slots__ = ()
+
+    source: Ragged
+
+    def _source_shape(self) -> Shape:
+        return self.source._shape
+
+    def like(self) -> Array:
+        return self.source._store.parts.values[:0]
+
+    def read(self, index: Index) -> Any:
+        return self.source._planned(iter(()), index)
+
+    def view(self, plan: Plan) -> OnDisk | None:
+        result = self.source._planned(iter(()), plan)
+        kind = PartsOnDisk if isinstance(result, Ragged) else OnDisk
+        return kind(result, self.backend, self.device)
+
+    def _check_write(self, index: Index, value: Any) -> None:
+        self.source._check_write(index, value)
+
+    def _write(self, index: Index, value: Any) -> None:
+        self.source._write(index, value)
+
+    def _converted(self, host: Any) -> Any:
+        if not isinstance(host, Ragged):
+            return super()._converted(host)
+        return host._mapped(iter([super()._converted(host._parts().values)]), False)
+
+    @property
+    def _data(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"array": self._loaded()._store.parts.values}
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Any:
+        values = super()._mapped(arrays, share)
+        return self if values is self else self.source._mapped(iter([values]), False)
+
+    def _spread(self, operand: Array, found: list[Array]) -> None:
+        self.source._spread(operand, found)
+
+
+class _Through(Mapping[str, Any]):
+    """The slot of an unbatched array on disk: each look reads it, and rebinding it writes it."""
+
+    def __init__(self, entry: OnDisk) -> None:
+        self.entry = entry
+
+    def __getitem__(self, key: str) -> Array:
+        return self.entry._loaded()
+
+    def __setitem__(self, key: str, array: Array) -> None:
+        if not equal(array, self[key]):  # The backend may have narrowed what it read.
+            self.entry._write(whole(()), cast_like(array, self.entry.like()))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["data"])
+
+    def __len__(self) -> int:
+        return 1
+
+
+class UnbatchedOnDisk(UnbatchedTensor):
+    """An unbatched array on disk. Every container that has it writes to the same place.
+
+    It is for backends whose arrays are immutable: only their writes rebind the slot.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, entry: OnDisk, shape: Shape) -> Self:
+        """Make one for a container of batch size `shape`."""
+        made = object.__new__(cls)
+        made._data, made._shape = cast(dict[str, Any], _Through(entry)), shape
+        return made
+
+    @property
+    def stored(self) -> OnDisk:
+        """The array, unread."""
+        return cast(_Through, self._data).entry
+
+    def _models(self, found: list[Array]) -> list[Array]:
+        return self.stored._models(found)
+
+    @classmethod
+    def _holding(cls, data: dict[str, Any], shape: Shape) -> Any:
+        return UnbatchedTensor._holding(dict(data), shape)
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
+        result = super()._mapped(arrays, share)
+        return self if share and result.dtype == self.stored._models([])[0].dtype else result
+
+    def _shallow(self) -> Self:
+        return self
+
+    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
+        if isinstance(plan, Index) and plan.arrays:
+            return super()._planned(arrays, plan)  # The rows beside it are copies.
+        return self._fitted(plan._shape_for(self._shape))
+
+    def _fitted(self, shape: Shape) -> Self:
+        return self.of(self.stored, shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnbatchedTensor, (self.data, self._shape)
+
+
+def loaded(entry: Any) -> Any:
+    """Return an entry, read into memory if it is on disk."""
+    return entry._loaded() if isinstance(entry, OnDisk) else entry
+
+
+def ragged_in(entry: Any) -> Ragged | None:
+    """Return the nested tensor that an entry is or keeps on disk, or None for any other."""
+    source = entry.source if isinstance(entry, OnDisk) else entry
+    return source if isinstance(source, Ragged) else None

@@ -1,0 +1,172 @@
+"""Arrays of different shapes, packed back to back into one."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensordict._errors import ShapeError
+from tensordict._plan.dims import common_sizes, numel
+from tensordict._typing import Array, Scalar, Shape
+from tensordict.backend._registry import backend_of
+
+
+def spans(starts: Array, counts: Array) -> Array:
+    """Return the positions of runs of `counts` elements from `starts`, one run after another."""
+    ends = np.cumsum(counts)
+    return np.repeat(starts - (ends - counts), counts) + np.arange(ends[-1] if len(ends) else 0)
+
+
+class Parts:
+    """A buffer, and the shape of each part in it. Neither attribute is changed once set.
+
+    The dimensions after the last ragged one are the buffer's own, so parts of shape
+    `(length, 8)` make a buffer of shape `(total length, 8)`.
+
+    Attributes:
+        values: The buffer.
+        sizes: A NumPy table with a row for each part, and a column for each of its dimensions.
+        dims: The size of each dimension of the parts, or -1 for a ragged one.
+        head: The number of dimensions up to and including the last ragged one.
+        offsets: The row of the buffer at which each part starts, and then the end.
+    """
+
+    __slots__ = ("dims", "head", "offsets", "sizes", "values")
+
+    def __init__(self, values: Array, sizes: Array, dims: Shape, offsets: Array = None) -> None:
+        self.values = values
+        self.sizes = sizes
+        self.dims = dims
+        self.head = head_of(dims)
+        if offsets is None:
+            offsets = np.zeros(len(sizes) + 1, np.int64)
+            np.cumsum(sizes[:, : self.head].prod(1), out=offsets[1:])
+        self.offsets = offsets
+
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[Array]) -> "Parts":
+        """Copy arrays of one backend, dtype and rank into a buffer."""
+        shapes = [tuple(array.shape) for array in arrays]
+        for place, shape in enumerate(shapes):
+            if not shape:
+                raise ShapeError(f"Part {place} has no dimensions. Give each part at least one.")
+            if len(shape) != len(shapes[0]):
+                raise ShapeError(
+                    f"Part 0 has shape {list(shapes[0])} and part {place} has {list(shape)}. "
+                    "Give all the parts the same number of dimensions."
+                )
+        sizes = np.array(shapes, np.int64)
+        dims = ragged_dims(sizes)
+        return cls(backend_of(arrays[0]).pack(list(arrays), head_of(dims)), sizes, dims)
+
+    @classmethod
+    def of_dense(cls, array: Array, ndim: int) -> "Parts":
+        """Take the elements of the first `ndim` dimensions as parts, without a copy if possible."""
+        shape = tuple(array.shape)
+        sizes = np.tile(np.array(shape[ndim:], np.int64), (numel(shape[:ndim]), 1))
+        (values,) = backend_of(array).reshape([array], ndim + 1, (numel(shape[: ndim + 1]),))
+        return cls(values, sizes, (-1, *shape[ndim + 1 :]))
+
+    @classmethod
+    def joined(cls, members: Sequence["Parts"]) -> "Parts":
+        """Return the parts of all the members, which must have one rank, in a new buffer."""
+        ranks = sorted({len(member.dims) for member in members})
+        if len(ranks) > 1:
+            raise ShapeError(f"Parts of {ranks} dimensions cannot mix. Give them all the same.")
+        dims = common_sizes([member.dims for member in members])
+        values = [member.with_dims(dims).values for member in members]
+        (buffer,) = backend_of(values[0]).concat([values], 0)
+        return cls(buffer, np.concatenate([member.sizes for member in members]), dims)
+
+    def with_values(self, values: Array) -> "Parts":
+        """Return parts of the same lengths in another buffer, whose rows may differ in shape."""
+        tail = tuple(values.shape[1:])
+        sizes, dims = self.sizes, self.dims[: self.head] + tail
+        if dims != self.dims:
+            rest = np.broadcast_to(np.array(tail, np.int64), (len(sizes), len(tail)))
+            sizes = np.concatenate([sizes[:, : self.head], rest], 1)
+        return Parts(values, sizes, dims, self.offsets)
+
+    def with_dims(self, dims: Shape) -> "Parts":
+        """Return the same parts with more of their dimensions counted as ragged."""
+        if dims == self.dims:
+            return self
+        merged = 1 + head_of(dims) - self.head
+        rows = (numel(tuple(self.values.shape[:merged])),)
+        return Parts(
+            backend_of(self.values).reshape([self.values], merged, rows)[0], self.sizes, dims
+        )
+
+    def counts(self) -> Array:
+        """Return how many rows of the buffer each part has."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def run(self, start: int, stop: int) -> "Parts":
+        """Return consecutive parts, as a view of the buffer."""
+        if stop - start == len(self.sizes):
+            return self
+        offsets = self.offsets[start : stop + 1]
+        key = (slice(int(offsets[0]), int(offsets[-1])),)
+        (values,) = backend_of(self.values).cut(self.values, [key])
+        return Parts(values, self.sizes[start:stop], self.dims, offsets - offsets[0])
+
+    def rows_of(self, ids: Array) -> Array:
+        """Return the rows of the buffer that hold some parts."""
+        starts = self.offsets[ids]
+        return spans(starts, self.offsets[ids + 1] - starts)
+
+    def take(self, ids: Array) -> "Parts":
+        """Copy some parts, given by a NumPy vector, into a new buffer."""
+        values = backend_of(self.values).take_rows(self.values, self.rows_of(ids))
+        return Parts(values, self.sizes[ids], self.dims)
+
+    def arrays(self) -> list[Array]:
+        """Return each part, as a view of the buffer."""
+        backend, bounds = backend_of(self.values), self.offsets.tolist()
+        keys = [(slice(start, stop),) for start, stop in pairwise(bounds)]
+        heads = None if self.head == 1 else [tuple(s) for s in self.sizes[:, : self.head].tolist()]
+        return backend.cut(self.values, keys, heads)
+
+    def largest(self) -> Shape:
+        """Return the smallest shape that every part fits in."""
+        longest = self.sizes.max(0, initial=0).tolist()
+        return tuple([top if size < 0 else size for top, size in zip(longest, self.dims)])
+
+    def mask(self, shape: Shape, left: bool = False) -> Array:
+        """Return, for each part, which positions of a block of `shape` it fills."""
+        valid = np.ones((len(self.sizes), *shape), bool)
+        for dim, size in enumerate(shape):
+            steps = np.arange(size)[::-1] if left else np.arange(size)
+            inside = steps < self.sizes[:, dim, None]
+            valid &= inside.reshape(len(inside), *(1,) * dim, size, *(1,) * (len(shape) - dim - 1))
+        return valid
+
+    def padded(self, shape: Shape, value: Scalar, left: bool = False) -> Array:
+        """Return a new dense array with each part in a block of `shape`."""
+        grown = tuple([n if n == size else -1 for n, size in zip(self.dims, shape)])
+        parts = self.with_dims(grown)
+        valid = parts.mask(shape[: parts.head], left)
+        return backend_of(self.values).pad_rows(parts.values, valid, value)
+
+    def has_sizes_of(self, other: Any) -> bool:
+        """Tell whether two sets of parts have the same shapes."""
+        return self.sizes is other.sizes or np.array_equal(self.sizes, other.sizes)
+
+
+def ragged_dims(sizes: Array) -> Shape:
+    """Return the `dims` for a table of shapes. If they are all equal, the first is ragged."""
+    differs = (sizes != sizes[:1]).any(0)
+    differs[0] |= not differs.any()
+    return tuple(np.where(differs, -1, sizes.max(0, initial=0)).tolist())
+
+
+def head_of(dims: Shape) -> int:
+    """Return the number of dimensions up to and including the last ragged one."""
+    return len(dims) - dims[::-1].index(-1)
+
+
+def buffer_shape(sizes: Array, dims: Shape) -> Shape:
+    """Return the shape of the buffer that holds parts of these `sizes` and `dims`."""
+    head = head_of(dims)
+    return (int(sizes[:, :head].prod(1).sum()), *dims[head:])

@@ -1,0 +1,227 @@
+"""An array of any shape for each element of the batch."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from tensordict._entries.base import Entry
+from tensordict._entries.parts import Parts
+from tensordict._entries.rows import Rows, check_concrete
+from tensordict._errors import EntryError, ShapeError
+from tensordict._keys import show
+from tensordict._plan.dims import numel
+from tensordict._plan.index import Index, pick_rows, whole
+from tensordict._plan.shape import Plan, Recompute
+from tensordict._plan.strides import Layout, packed
+from tensordict._typing import Array, Path, Shape
+from tensordict.backend._registry import backend_of, host_backend
+from tensordict.backend._transfer import with_rank
+
+_WHAT = "A nested tensor"
+
+
+class Store:
+    """The parts that an entry and its views share.
+
+    A write may replace them, unless `is_shared` says that they lie in a file or shared memory.
+    `is_fetched` marks the copy that users get of an entry on disk, where a write would be lost.
+    """
+
+    __slots__ = ("is_fetched", "is_shared", "parts")
+
+    def __init__(self, parts: Parts, is_shared: bool = False) -> None:
+        self.parts = parts
+        self.is_shared = is_shared
+        self.is_fetched = False
+
+
+class Ragged(Rows):
+    """A strided view of packed parts. `NestedTensor` adds the public methods.
+
+    Attributes:
+        _native: The framework's own layout that users gave this entry in, and get it back in.
+    """
+
+    __slots__ = ("_native", "_store")
+
+    _store: Store
+    _native: str | None
+
+    @classmethod
+    def _over(cls, store: Store, layout: Layout, native: str | None) -> Self:
+        entry = object.__new__(cls)
+        entry._store, entry._layout, entry._native, entry._shape = (
+            store,
+            layout,
+            native,
+            layout.shape,
+        )
+        return entry
+
+    @classmethod
+    def _of(cls, parts: Parts, shape: Shape, native: str | None = None) -> Self:
+        """Make an entry that takes over `parts`, in row-major order."""
+        return cls._over(Store(parts), packed(shape), native)
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._store.is_shared
+
+    def _like(self, parts: Parts, shape: Shape | None = None) -> Self:
+        return self._of(parts, self._shape if shape is None else shape, self._native)
+
+    def _ids(self) -> Array:
+        """Return the position in the store of each element."""
+        layout = self._layout
+        ids = np.full(layout.shape, layout.offset, np.int64)
+        for dim, (size, stride) in enumerate(zip(layout.shape, layout.strides)):
+            ids += (np.arange(size) * stride).reshape(size, *(1,) * (ids.ndim - dim - 1))
+        return ids
+
+    def _parts(self) -> Parts:
+        """Return the parts in row-major order: a view if they are consecutive, else a copy."""
+        layout, count = self._layout, numel(self._shape)
+        if not count or layout.is_packed():
+            start = layout.offset if count else 0
+            return self._store.parts.run(start, start + count)
+        return self._store.parts.take(self._ids().ravel())
+
+    def _selected_ids(self, index: Index) -> Array:
+        return index._run(host_backend(), [self._ids()])[0].ravel()
+
+    def _selection(self, index: Index) -> Parts:
+        """Return a copy of the parts at a concrete index."""
+        return self._store.parts.take(self._selected_ids(index))
+
+    @property
+    def _data(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"values": self._parts().values}
+
+    def _has_arrays(self) -> bool:
+        return True
+
+    def _models(self, found: list[Array]) -> list[Array]:
+        found.append(self._store.parts.values)
+        return found
+
+    def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
+        values, parts = next(arrays), self._store.parts
+        if values is parts.values and share:
+            return self
+        if numel(self._shape) != len(parts.sizes) or not self._layout.is_packed():
+            parts = Parts(values, parts.sizes[self._ids().ravel()], parts.dims)
+        return self._like(parts.with_values(values))
+
+    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
+        if isinstance(plan, Recompute):
+            return plan.for_ragged(self)
+        layout = self._layout.planned(plan)
+        if layout is not None:
+            result = self._over(self._store, layout, self._native)
+        else:
+            if isinstance(plan, Index):
+                check_concrete(plan, _WHAT)
+            (ids,) = plan._run(host_backend(), [self._ids()])
+            result = self._like(self._store.parts.take(ids.ravel()), ids.shape)
+        return result if result._shape else result._parts().arrays()[0]
+
+    def _fitted(self, shape: Shape) -> Self | None:
+        return self if self._shape[: len(shape)] == shape else None
+
+    def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
+        ids, start = [], 0
+        for member in members:
+            ids.append(np.arange(start, start + numel(member._shape)).reshape(member._shape))
+            start += numel(member._shape)
+        order = np.stack(ids, dim) if stack else np.concatenate(ids, dim)
+        parts = Parts.joined([member._parts() for member in members])
+        return self._like(parts.take(order.ravel()) if dim else parts, order.shape)
+
+    def _repeated(self, operand: Array, path: Path) -> Array:
+        """Return a dense array with a value for each part, repeated for each row of the buffer."""
+        parts, backend, ndim = self._parts(), backend_of(operand), len(self._shape)
+        if operand.ndim - ndim >= parts.values.ndim:
+            raise ShapeError(
+                f"An array of shape {list(operand.shape)} reaches into a ragged dimension of "
+                f"{show(path)}. Make it a nested tensor of the same lengths."
+            )
+        each = backend.broadcast([with_rank(operand, operand.ndim, ndim)], ndim, self._shape)
+        (flat,) = backend.reshape(each, ndim, (len(parts.sizes),))
+        return backend.take_rows(flat, np.repeat(np.arange(len(parts.sizes)), parts.counts()))
+
+    def _spread(self, operand: Array, found: list[Array]) -> None:
+        if operand.ndim:
+            operand = with_rank(self._repeated(operand, ()), 1, self._store.parts.values.ndim)
+        found.append(operand)
+
+    def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, Entry, str]]:
+        if not batched:
+            yield path, self, "values"
+
+    def copy(self) -> Self:
+        parts = self._parts()
+        backend = backend_of(parts.values)
+        if backend.mutable:
+            parts = parts.with_values(backend.copy([parts.values])[0])
+        return self._like(parts)
+
+    def _check_write(self, index: Index, value: "Ragged") -> None:
+        check_concrete(index, _WHAT)
+        if self._store.is_fetched:
+            raise EntryError(
+                "It was read from disk, and a write would not go back there. "
+                "Write through its container, or into a copy()."
+            )
+        parts, new = self._store.parts, value._store.parts
+        if len(parts.dims) != len(new.dims):
+            raise ShapeError(
+                f"Its parts have {len(parts.dims)} dimensions, and the value's have "
+                f"{len(new.dims)}. Reshape the value, or replace the entry with set()."
+            )
+        backend_of(parts.values).check_writable([parts.values])
+        if self._is_shared and value is not self:
+            sizes = parts.sizes[self._selected_ids(index)]
+            if not np.array_equal(sizes, new.sizes[value._ids().ravel()]):
+                raise ShapeError(
+                    "Its parts lie in a file or shared memory, where they cannot change shape. "
+                    "Write parts of the same shapes, or write into a clone() and save that."
+                )
+
+    def _write(self, index: Index, value: Any) -> None:
+        """Write parts of our dtype: into the buffer if their shapes stay, else into a new one."""
+        new = value._parts() if isinstance(value, Ragged) else Parts.of_dense(value, 0)
+        old = self._store.parts
+        ids = self._selected_ids(index)
+        order = np.arange(len(old.sizes))
+        order[ids] = np.arange(len(ids)) + len(order)
+        winners = order[order >= len(order)] - len(order)
+        if len(winners) < len(ids):  # The last value of a repeated row wins.
+            ids, new = ids[winners], new.take(winners)
+            order[ids] = np.arange(len(ids)) + len(order)
+        if not np.array_equal(old.sizes[ids], new.sizes):
+            self._store.parts = Parts.joined([old, new]).take(order)
+            return
+        backend, rows = backend_of(old.values), old.rows_of(ids)
+        (values,) = backend.reshape(
+            [new.values], new.values.ndim, (len(rows), *old.values.shape[1:])
+        )
+        everything = len(ids) == len(order) and bool((ids[1:] > ids[:-1]).all())
+        plan = whole(()) if everything else pick_rows((old.values.shape[0],), rows)
+        self._store.parts = old.with_values(backend.write([old.values], plan, [values])[0])
+
+
+def is_native(value: Any) -> bool:
+    """Tell whether a value is a framework's own nested tensor."""
+    return getattr(value, "is_nested", False) is True and not isinstance(value, Entry)
+
+
+def as_native(entry: Ragged) -> Any:
+    """Return an entry in the framework's layout that it came in, if that can hold it."""
+    if len(entry._shape) != 1 or entry._native is None:
+        return entry
+    parts = entry._parts()
+    native = backend_of(parts.values).to_nested(
+        parts.values, parts.sizes, parts.dims, entry._native
+    )
+    return entry if native is None else native

@@ -1,0 +1,71 @@
+"""Helpers for the Python objects that non-tensor entries hold."""
+
+import copy
+from typing import Any
+
+from tensordict._keys import MAX_DEPTH
+from tensordict._plan.dims import numel
+from tensordict._typing import Shape
+from tensordict.backend._registry import find_backend
+from tensordict.backend._transfer import peek
+
+_ATOMS = frozenset([str, bytes, int, float, bool, complex, type(None)])
+
+
+def same(first: Any, second: Any) -> bool:
+    """Tell whether one value can stand for the other. 1, True and 1.0 cannot."""
+    if first is second:
+        return True
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, (list, tuple)):
+        return len(first) == len(second) and all(same(a, b) for a, b in zip(first, second))
+    if isinstance(first, dict):
+        return same(list(first.items()), list(second.items()))
+    return equal(first, second)
+
+
+def equal(first: Any, second: Any) -> bool:
+    """Compare with `==`, and arrays by shape and values."""
+    if find_backend(first) is not None and find_backend(second) is not None:
+        a, b = peek(first), peek(second)
+        if a is None or b is None:
+            return first is second
+        return a.shape == b.shape and bool((a == b).all())
+    try:
+        return bool(first == second)
+    except (ValueError, RuntimeError, TypeError):  # The comparison has no single truth value.
+        return first is second
+
+
+def cloned(items: list[Any]) -> list[Any]:
+    """Return deep copies of `items`."""
+    return [item if type(item) in _ATOMS else copy.deepcopy(item) for item in items]
+
+
+def nest(items: list[Any], shape: Shape) -> list[Any]:
+    """Group a flat list into `numel(shape[:1])` nested lists."""
+    for dim in range(len(shape) - 1, 0, -1):
+        size = shape[dim]
+        items = [items[row * size : (row + 1) * size] for row in range(numel(shape[:dim]))]
+    return items
+
+
+def unnest(items: list[Any], sizes: Shape) -> list[Any] | None:
+    """Flatten items that are nested lists of `sizes`, or return None if they are not."""
+    for size in sizes:
+        if not all(isinstance(item, list) and len(item) == size for item in items):
+            return None
+        items = [inner for item in items for inner in item]
+    return items
+
+
+def list_shape(items: list[Any]) -> Shape:
+    """Return the longest `sizes` for which `unnest` succeeds."""
+    sizes: Shape = ()
+    while items and isinstance(items[0], list) and len(sizes) < MAX_DEPTH:
+        inner = unnest(items, (len(items[0]),))
+        if inner is None:
+            break
+        sizes, items = (*sizes, len(items[0])), inner
+    return sizes

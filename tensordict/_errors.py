@@ -1,0 +1,99 @@
+"""Exceptions.
+
+Callers catch the built-in bases. A class has several where PyTorch's tensordict, its
+documentation and the array libraries disagree about the type of one kind of mistake.
+"""
+
+from dataclasses import FrozenInstanceError
+
+
+class BadKeyError(KeyError):
+    """A key is malformed, missing or already taken."""
+
+    _sought: tuple[tuple[str, ...], list[str]] | None = None
+    """The path of a missing key, and the keys that are beside where it would be."""
+
+    def __str__(self) -> str:
+        # KeyError shows the repr of its argument, which garbles a sentence.
+        return f"{self.args[0]}{self._suggestion()}"
+
+    def _suggestion(self) -> str:
+        """Name the nearest key. The search waits until now, because most errors are only caught."""
+        if self._sought is None:
+            return ""
+        from difflib import get_close_matches
+
+        path, keys = self._sought
+        folded = {key.casefold(): key for key in keys}
+        for match in get_close_matches(path[-1].casefold(), folded, n=1):
+            nearest = (*path[:-1], folded[match]) if len(path) > 1 else folded[match]
+            return f" Did you mean {nearest!r}?"
+        return ""
+
+
+class KeyThroughLeafError(BadKeyError, ValueError):
+    """A nested key continues past an entry that is not a container."""
+
+
+class KeyTakenError(BadKeyError, ValueError):
+    """Two values claim one key."""
+
+
+class KeyMismatchError(BadKeyError, RuntimeError):
+    """Containers that must have the same keys do not."""
+
+
+class ShapeError(RuntimeError, ValueError):
+    """A shape does not fit the batch size or another shape."""
+
+
+class DimError(IndexError, ValueError, RuntimeError):
+    """A dimension does not exist."""
+
+
+class BadIndexError(IndexError, RuntimeError):
+    """An index is malformed or out of range."""
+
+
+class LockedError(RuntimeError):
+    """The structure of a locked container would change."""
+
+
+class BackendError(RuntimeError, TypeError, ValueError):
+    """A backend is missing, is mixed with another, or cannot do what was asked."""
+
+
+class EntryError(RuntimeError, TypeError, ValueError):
+    """An operation does not apply to one of the entries."""
+
+
+class DataLossError(OverflowError, RuntimeError, ValueError):
+    """A conversion would change a value."""
+
+
+class FieldError(AttributeError, RuntimeError, TypeError, ValueError):
+    """A typed record has no such field, or lacks one that it needs."""
+
+
+class FrozenError(FrozenInstanceError, RuntimeError):
+    """A field of a frozen record would be assigned."""
+
+
+class WorkerError(RuntimeError):
+    """A worker of `map` died, or could not report what happened."""
+
+
+class StoreError(OSError, RuntimeError, ValueError):
+    """A store is damaged, or is not one that can be read."""
+
+
+class MissingFileError(StoreError, FileNotFoundError):
+    """A store, or one of its files, is not there."""
+
+
+class FileInTheWayError(StoreError, FileExistsError):
+    """A save would overwrite a file that it may not."""
+
+
+class NewerFormatError(StoreError):
+    """A later release wrote the file."""

@@ -1,0 +1,218 @@
+"""Containers in transit: a list of arrays, and a description of everything else."""
+
+import io
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+from tensordict._core.node import Node, Public
+from tensordict._core.pickling import _rebuild, encode, pickles_as_usual, state_of
+from tensordict._core.write import Writer
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import loaded, ragged_in
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import EntryError
+from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._plan.index import whole
+from tensordict._plan.strides import packed
+from tensordict._typing import Array
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._registry import backend_of, get_backend
+from tensordict.backend._transfer import convert
+
+Place = tuple[Any, ...]
+"""A key path that also has the number of each member of a lazy stack that it passes."""
+
+Layout = dict[Place, tuple[str, str, tuple[int, ...]]]
+"""The kind, the dtype and the shape of what is at each place."""
+
+ARRAY, NESTED, OBJECTS = "an array", "a nested tensor", "non-tensor data"
+
+
+def slots(node: Node, place: Place = ()) -> Iterator[tuple[Place, Node, Any]]:
+    """Yield the place, the holder and the stored form of each leaf."""
+    if node._members is not None:
+        for number, member in enumerate(node._members):
+            yield from slots(member, (*place, number))
+        return
+    for key, entry in node._data.items():
+        if isinstance(entry, Node):
+            yield from slots(entry, (*place, key))
+        else:
+            yield (*place, key), node, entry
+
+
+def _described(entry: Any) -> tuple[str, str, tuple[int, ...]]:
+    if not isinstance(entry, Entry):
+        return ARRAY, dtype_of(entry), tuple(entry.shape)
+    if isinstance(entry, NonTensor):
+        return OBJECTS, "", entry._shape
+    if isinstance(entry, UnbatchedTensor):
+        return "an unbatched array", *_described(entry.data)[1:]
+    dtype, ragged = dtype_of(entry._models([])[0]), ragged_in(entry)
+    if ragged is None:
+        return ARRAY, dtype, entry._shape
+    return NESTED, dtype, (*ragged._shape, *(-1,) * len(ragged._store.parts.dims))
+
+
+def layout_of(node: Node) -> Layout:
+    """Return what must be equal for one container to take the values of another."""
+    layout = {place: _described(entry) for place, _, entry in slots(node)}
+    for number, (_, inner) in enumerate(node._tree()):
+        if inner._members is not None and inner._stack_dim:
+            layout[("stack", number)] = (f"a stack along dimension {inner._stack_dim}", "", ())
+    return layout
+
+
+def check_layout(own: dict[Place, Any], other: dict[Place, Any], who: str) -> None:
+    """Raise, naming the first entry that differs, unless two layouts are equal."""
+    if own == other:
+        return
+
+    def text(found: Any) -> str:
+        if found is None:
+            return "missing"
+        kind, dtype, shape = found[:3]
+        return f"{kind} {dtype}{list(shape)}"
+
+    place = next(place for place in [*own, *other] if own.get(place) != other.get(place))
+    mine, theirs = text(own.get(place)), text(other.get(place))
+    raise EntryError(
+        f"{place[0] if len(place) == 1 else place!r} is {mine} here, and "
+        f"{'has parts of other shapes' if mine == theirs else theirs} on {who}. Nothing was "
+        "written. Give both containers the same keys, shapes and dtypes, or use a method that "
+        "returns a new container, such as from_remote_init."
+    )
+
+
+def _path(place: Place) -> tuple[str, ...]:
+    return tuple([key for key in place if isinstance(key, str)])
+
+
+def _converted(array: Array, backend: Backend, place: Place) -> Array:
+    try:
+        source = backend_of(array)
+        if source is not backend:
+            return convert(source.detach([array])[0], backend)
+        if getattr(array, "is_sparse", False) or getattr(array, "is_meta", False):
+            raise EntryError("Only dense arrays that hold values can be sent. Exclude the entry.")
+    except ENTRY_FAULTS as error:
+        raise at_key(error, _path(place)) from error
+    return array
+
+
+class Values:
+    """The leaves of a container, to be written into another that has the same layout.
+
+    Attributes:
+        layout: See `layout_of`.
+        arrays: The array of each leaf that has one, on the backend of the transport.
+        places: The place of each of those.
+        extras: For each leaf that is more than an array, the rest.
+        are_own: Whether `arrays` is all that there is, and is the container's own memory.
+    """
+
+    def __init__(self, node: Node, backend: Backend, with_objects: bool = True) -> None:
+        self.node, self.layout, self.are_own = node, layout_of(node), True
+        self.arrays: list[Array] = []
+        self.places: list[Place] = []
+        self.extras: dict[Place, Any] = {}
+        for place, _, stored in slots(node):
+            entry = stored.data if isinstance(stored, UnbatchedTensor) else stored
+            if isinstance(entry, NonTensor):
+                if with_objects:
+                    self.extras[place] = encode(entry)
+                else:
+                    del self.layout[place]
+                continue
+            array = loaded(entry)
+            if isinstance(array, Ragged):
+                parts = array._parts()
+                array, self.extras[place] = parts.values, (parts.sizes, parts.dims)
+            self.arrays.append(_converted(array, backend, place))
+            self.places.append(place)
+            self.are_own = self.are_own and self.arrays[-1] is entry
+
+
+def write(node: Node, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
+    """Write what `Values` took from a container of the same layout: all of it, or nothing."""
+    groups: dict[Place, tuple[Node, dict[str, Any]]] = {}
+    for place, holder, entry in slots(node):
+        value, extra = values.get(place), extras.get(place)
+        if isinstance(entry, NonTensor):
+            if extra is None:
+                continue
+            value = getattr(NonTensor, extra[0])(*extra[1:])
+        elif extra is not None:
+            source: Any = ragged_in(entry)
+            store = type(source._store)(Parts(value, *extra))
+            value = source._over(store, packed(source._shape), None)
+        groups.setdefault(place[:-1], (holder, {}))[1][place[-1]] = value
+    # Index no dimension, so that one writer serves containers of any batch size.
+    writer = Writer(node, whole(()))
+    for place, (holder, entries) in groups.items():
+        writer.rows(holder, entries, _path(place))
+    writer.commit()
+
+
+class _Slot:
+    """Stands for an array that travels apart."""
+
+    def __init__(self, array: Array, place: Place) -> None:
+        self.array, self.place = array, place
+
+
+def _array(number: int, backend: str) -> Array:
+    raise pickle.UnpicklingError("This pickle needs the arrays that were sent with it.")
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, backend: Backend) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.backend = backend
+        self.arrays: list[Array] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _Slot:
+            self.arrays.append(_converted(value.array, self.backend, value.place))
+            return _array, (len(self.arrays) - 1, backend_of(value.array).name)
+        if not isinstance(value, Node) or value._is_non_tensor:
+            return NotImplemented
+        if not pickles_as_usual(value):  # Its class is tied to a file or a module.
+            value = value._derive(dict(value._data), value._shape, value._names, Public.dense)
+        keys = iter(value._data)
+
+        def encoded(entry: Any) -> Any:
+            place = (next(keys),)
+            return encode(entry, lambda _, array: _Slot(array, place))
+
+        state = state_of(value, encoded)
+        if state["device"] is not None:  # Each process has a device of its own.
+            state["device"] = (state["device"][0].partition(":")[0], state["device"][1])
+        return _rebuild, (state | {"locked": False},)
+
+
+def taken_apart(node: Node, backend: Backend) -> tuple[list[Array], bytes]:
+    """Return the arrays of a container, on the transport's backend, and the rest as a pickle."""
+    file = io.BytesIO()
+    pickler = _Pickler(file, backend)
+    pickler.dump(node)
+    return pickler.arrays, file.getvalue()
+
+
+def put_together(arrays: list[Array], rest: bytes) -> Any:
+    """Undo `taken_apart`. The arrays go back to the backends that they came from."""
+
+    def array(number: int, backend: str) -> Array:
+        return convert(arrays[number], get_backend(backend))
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            is_slot = (module, name) == (__name__, _array.__name__)
+            return array if is_slot else super().find_class(module, name)
+
+    return Unpickler(io.BytesIO(rest)).load()

@@ -1,0 +1,91 @@
+"""Saving a container to HDF5 or zarr, and opening one there."""
+
+import os
+from typing import Any
+
+from tensordict._core.node import Node
+from tensordict._core.resize import auto_resize, resize
+from tensordict._errors import FileInTheWayError, ShapeError, StoreError
+from tensordict._io.persistent.files import File, is_path
+from tensordict._io.persistent.groups import Group
+from tensordict._io.persistent.hdf5_file import H5File
+from tensordict._io.persistent.write import level_of, write_entries
+from tensordict._io.persistent.zarr_file import ZarrFile
+from tensordict._io.target import Target
+from tensordict._plan.dims import to_shape
+
+_FILES: dict[str, type[File]] = {kind.kind: kind for kind in (H5File, ZarrFile)}
+_MODES = ("r", "r+", "a", "w", "w-", "x")
+
+
+def save(node: Node, kind: str, source: Any, options: dict[str, Any], allow_pickle: Any) -> Any:
+    """Write a container, and return it opened for writing."""
+    with _FILES[kind].created(source, options, level_of(node._shape, node._names)) as file:
+        write_entries(file, file.root, node, ())
+    file = _FILES[kind].open(source, True, options)
+    file.allow_pickle = allow_pickle is not False
+    target = Target(None, None, as_saved=True)
+    target.device, target.pinned = node._device, node._backend
+    return container(file, file.root, target)
+
+
+def open_file(
+    kind: str, source: Any, mode: str, options: dict[str, Any], allow_pickle: Any
+) -> File:
+    """Open a file, or create one, in one of h5py's modes."""
+    if mode not in _MODES:
+        raise ValueError(f"mode must be one of {list(_MODES)}, got {mode!r}.")
+    cls, is_new = _FILES[kind], mode == "w"
+    if mode in ("a", "w-", "x"):
+        is_new = not os.path.exists(source) if is_path(source) else cls.is_empty(source)
+        if mode != "a" and not is_new:
+            raise FileInTheWayError(f"{source} already exists. Use mode='w' to replace it.")
+    if is_new:
+        with cls.created(source, options, {}):
+            pass
+    file = cls.open(source, mode != "r", options)
+    file.allow_pickle = is_new if allow_pickle is None else allow_pickle
+    return file
+
+
+def around(group: Any, options: dict[str, Any], allow_pickle: bool) -> File:
+    """Return the file for a group that the user has opened."""
+    file: File
+    if hasattr(group, "store"):
+        file = ZarrFile(group, None, not group.read_only, options)
+    else:
+        file = H5File(group, None, group.file.mode != "r", options)
+    file.allow_pickle = allow_pickle
+    return file
+
+
+def container(
+    file: File,
+    group: Any,
+    target: Target,
+    batch_size: Any = None,
+    auto: bool = False,
+    batch_dims: int | None = None,
+    as_stack: bool = False,
+    infers: bool = True,
+    node: Any = None,
+) -> Any:
+    """Return the container of a group. Its batch size is the given, stored or longest one."""
+    writable, file.writable = file.writable, False  # Opening changes nothing.
+    entries = Group(file, group, target, ())
+    node = entries.node(node)
+    try:
+        if batch_size is not None:
+            resize(node, to_shape(batch_size))
+        elif auto or batch_dims is not None or (infers and entries.stored is None):
+            auto_resize(node, batch_dims, False)
+        for path, inner in node._tree():
+            resize(inner, inner._shape, path)
+            if as_stack:
+                inner._data.split_rows(inner._shape)
+    except ShapeError as error:
+        if batch_size is not None:
+            raise
+        raise StoreError(f"{file} contradicts its own batch size. {error}") from None
+    file.writable = writable
+    return node

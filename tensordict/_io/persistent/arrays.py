@@ -1,0 +1,209 @@
+"""Arrays in HDF5 and zarr as entries, which take any index and read only what it selects."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.rows import check_concrete
+from tensordict._io.persistent.files import File
+from tensordict._plan.dims import numel
+from tensordict._plan.index import Index
+from tensordict._plan.shape import Plan
+from tensordict._plan.strides import Layout, packed
+from tensordict._typing import Array, Shape
+from tensordict.backend._base import Backend
+
+_MAX_LIST = 1024  # The time that HDF5 takes grows faster than the length of a list of rows.
+_MAX_WRITE = 16 << 20
+
+
+def _as_index(positions: Array) -> Any:
+    """Return increasing positions as a slice, if they are evenly spaced."""
+    steps = np.diff(positions)
+    if steps.size and (steps != steps[0]).any():
+        return positions
+    return slice(int(positions[0]), int(positions[-1]) + 1, int(steps[0]) if steps.size else 1)
+
+
+def _boxes(coordinates: list[Array], dim: int = 0) -> Iterator[tuple[tuple[Any, ...], Shape]]:
+    """Cover points, which are distinct and in order, with indices that the libraries take.
+
+    Yields:
+        Slices and at most one list, and the shape that they select.
+    """
+    axes = [np.unique(axis) for axis in coordinates]
+    items, shape = tuple([_as_index(axis) for axis in axes]), tuple(map(len, axes))
+    lists = [len(item) for item in items if not isinstance(item, slice)]
+    count = len(coordinates[0])
+    if numel(shape) == count and len(lists) <= 1 and sum(lists) <= _MAX_LIST:
+        yield items, shape
+        return
+    while shape[dim] == 1:
+        dim += 1
+    starts = np.searchsorted(coordinates[dim], axes[dim])
+    is_only_long = numel(shape) == count and len(lists) == 1 and shape[dim] > _MAX_LIST
+    for start, stop in pairwise([*starts[:: _MAX_LIST if is_only_long else 1], count]):
+        yield from _boxes([axis[start:stop] for axis in coordinates], dim)
+
+
+class Handle:
+    """One array of a file.
+
+    Attributes:
+        array: The library's object.
+        dtype: The NumPy dtype that its elements are read in.
+    """
+
+    kept: Any = None
+
+    def __init__(self, file: File, array: Any) -> None:
+        self.file, self.array, self.name = file, array, array.name
+        self.shape: Shape = tuple(array.shape)
+        dtype = array.dtype
+        self.dtype = dtype.newbyteorder("=") if dtype.byteorder in "<>" else dtype
+
+    def read(self, items: tuple[Any, ...]) -> Array:
+        """Return the elements at an index that the library takes."""
+        with self.file.reading(self.name):
+            found = self.file.selector(self.array)[items] if items else self.array[...]
+            return np.asarray(found, self.dtype)
+
+    def write(self, items: tuple[Any, ...], value: Array) -> None:
+        """Write the elements at such an index."""
+        if items:
+            self.file.selector(self.array)[items] = value
+        else:
+            self.array[...] = value
+
+
+class Window:
+    """A strided view of the first `depth` dimensions of an array. The others stay whole."""
+
+    def __init__(self, handle: Handle, layout: Layout | None = None, depth: int = 0) -> None:
+        self.handle, self.layout, self.depth = handle, layout or packed(()), depth
+        self.shape = self.layout.shape + handle.shape[depth:]
+
+    def _spanning(self, ndim: int) -> "Window":
+        """Return the same view with at least `ndim` dimensions in its layout."""
+        old = self.layout
+        more = self.shape[len(old.shape) : ndim]
+        strides = tuple([stride * numel(more) for stride in old.strides]) + packed(more).strides
+        layout = Layout(old.shape + more, strides, old.offset * numel(more))
+        return Window(self.handle, layout, self.depth + len(more))
+
+    def _sliced(self, index: Index) -> "Window":
+        window = self._spanning(len([item for item in index.basic if item is not None]))
+        return Window(self.handle, window.layout.index(index.basic), window.depth)
+
+    def planned(self, plan: Plan) -> "Window | None":
+        """Return the view that a plan gives, or None if it needs a copy."""
+        if isinstance(plan, Index):
+            return None if plan.arrays else self._sliced(plan)
+        window = self._spanning(plan.ndim)
+        layout = window.layout.planned(plan)
+        return None if layout is None else Window(self.handle, layout, window.depth)
+
+    def _rows(self) -> range | None:
+        """Return the rows of the array that the view is all of, in order, if there are such."""
+        if not self.depth:
+            return range(self.handle.shape[0])
+        layout, width = self.layout, numel(self.handle.shape[1 : self.depth])
+        count = numel(layout.shape)
+        if not layout.is_packed() or layout.offset % width or count % width:
+            return None
+        return range(layout.offset // width, (layout.offset + count) // width)
+
+    def _points(self, index: Index) -> tuple[Array, Shape]:
+        """Return the positions that the arrays of `index` select, and the shape they are in."""
+        at, stop = index.at, index.at + len(index.arrays)
+        least = 0 if self.depth else len(self.layout.shape) + 1
+        window = self._spanning(max(stop, len(index.order or ()), least))
+        layout = window.layout.permute(index.order or ())
+        moves: list[Any] = [
+            np.arange(size) * stride for size, stride in zip(layout.shape[:at], layout.strides)
+        ]
+        moves += [sum(a * s for a, s in zip(index.arrays, layout.strides[at:]))]
+        moves += [np.arange(n) * s for n, s in zip(layout.shape[stop:], layout.strides[stop:])]
+        points = np.array(layout.offset)
+        for move in moves:
+            points = np.add.outer(points, move)
+        return points.ravel(), self.handle.shape[: window.depth]
+
+    def read(self, index: Index) -> Array:
+        """Return the elements at a concrete index."""
+        handle, shape, window = self.handle, index._shape_for(self.shape), self._sliced(index)
+        if 0 in shape:
+            return np.empty(shape, handle.dtype)
+        if not handle.shape:
+            return np.broadcast_to(handle.read(()), shape).copy()
+        rows = None if index.arrays else window._rows()
+        if rows is not None:
+            return handle.read((slice(rows.start, rows.stop),)).reshape(shape)
+        points, lead = window._points(index)
+        distinct, inverse = np.unique(points, return_inverse=True)
+        blocks = [
+            handle.read(items).reshape(numel(box), *handle.shape[len(lead) :])
+            for items, box in _boxes(list(np.unravel_index(distinct, lead)))
+        ]
+        return np.concatenate(blocks)[inverse].reshape(shape)
+
+    def write(self, index: Index, value: Array) -> None:
+        """Write an array that broadcasts to the selection. Of repeated rows, the last one stays."""
+        handle, shape, window = self.handle, index._shape_for(self.shape), self._sliced(index)
+        if 0 in shape:
+            return
+        value = np.broadcast_to(value, shape)
+        rows = None if index.arrays or not handle.shape else window._rows()
+        if not handle.shape:
+            handle.write((), value.reshape(-1)[-1:].reshape(()))
+        elif rows is not None:
+            value = value.reshape(len(rows), *handle.shape[1:])
+            step = max(_MAX_WRITE // value[:1].nbytes, 1)
+            for at in range(0, len(rows), step):
+                block = np.array(value[at : at + step])
+                handle.write((slice(rows[at], rows[at] + len(block)),), block)
+        else:
+            points, lead = window._points(index)
+            distinct, last = np.unique(points[::-1], return_index=True)
+            tail, at = handle.shape[len(lead) :], 0
+            value = value.reshape(len(points), *tail)[::-1][last]
+            for items, box in _boxes(list(np.unravel_index(distinct, lead))):
+                handle.write(items, value[at : at + numel(box)].reshape(box + tail))
+                at += numel(box)
+        handle.file.flush()
+
+
+class Dataset(OnDisk):
+    """An array of numbers. `like` has their dtype, which the file may hold as plain bits."""
+
+    __slots__ = ("_like",)
+
+    source: Window
+
+    def __init__(self, source: Window, like: Array, backend: Backend, device: Any) -> None:
+        super().__init__(source, backend, device)
+        self._like = like
+
+    def like(self) -> Array:
+        return self._like
+
+    def read(self, index: Index) -> Any:
+        return self.source.read(index).view(self._like.dtype)
+
+    def _converted(self, host: Any) -> Any:
+        return self.backend.from_numpy(host, self.device, None)  # Nobody else has this array.
+
+    def view(self, plan: Plan) -> OnDisk | None:
+        window = self.source.planned(plan)
+        return None if window is None else Dataset(window, self._like, self.backend, self.device)
+
+    def _check_write(self, index: Index, value: Any) -> None:
+        check_concrete(index, "An entry on disk")
+        self.source.handle.file.check(write=True)
+
+    def _write(self, index: Index, value: Any) -> None:
+        self.source.handle.file.check(write=True)
+        self.source.write(index, np.asarray(value, self._like.dtype).view(self.source.handle.dtype))

@@ -1,0 +1,133 @@
+"""Stores of zarr."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tensordict._errors import FileInTheWayError, StoreError
+from tensordict._io.optional import require
+from tensordict._io.persistent.files import File
+from tensordict._io.replace import replacing_directory
+from tensordict._io.store.names import folded
+from tensordict._plan.dims import numel
+from tensordict._typing import Shape
+
+_CHUNK = 1 << 20
+_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+
+
+class ZarrFile(File):
+    """A zarr store."""
+
+    kind = "zarr"
+
+    def __init__(
+        self, root: Any, path: str | None, writable: bool, options: dict[str, Any]
+    ) -> None:
+        super().__init__(root, path, writable, options)
+        self._status = None
+        if path is not None and os.name == "posix":
+            descriptor = os.open(path, os.O_RDONLY)  # So that no later directory gets its inode.
+            self._status = os.fstat(descriptor)
+            weakref.finalize(self, os.close, descriptor)
+
+    @classmethod
+    def library(cls) -> Any:
+        return require("zarr", "zarr")
+
+    @staticmethod
+    def _root(library: Any, source: Any, mode: str) -> Any:
+        return library.open_group(source, mode=mode, use_consolidated=False)
+
+    @classmethod
+    def _new_root(cls, library: Any, source: Any, attributes: dict[str, Any]) -> Any:
+        return library.create_group(source, overwrite=True, attributes=attributes)
+
+    @classmethod
+    def _replacing(cls, path: Any) -> Any:
+        for name in os.listdir(path) if os.path.exists(path) else ():
+            is_member = any(os.path.isfile(os.path.join(path, name, own)) for own in _ZARR_FILES)
+            is_store = any(os.path.isfile(os.path.join(path, own)) for own in _ZARR_FILES)
+            if not (is_store and is_member) and name not in (*_ZARR_FILES, ".DS_Store"):
+                raise FileInTheWayError(
+                    f"{path} holds {name!r}, which is no part of a zarr store and would be lost. "
+                    "Move it, or choose another path."
+                )
+        return replacing_directory(path)
+
+    def check(self, write: bool = False) -> None:
+        super().check(write)
+        # Zarr opens a file for each read, and takes one that is missing for zeros.
+        if self._status is not None and self.path is not None:
+            with suppress(OSError):
+                if os.path.samestat(os.stat(self.path), self._status):
+                    return
+            raise StoreError(f"{self} has been replaced or removed. Open it again.")
+
+    def folded(self, name: str) -> str:
+        return folded(name)
+
+    def close(self) -> None:
+        if not self.is_closed:
+            self.root.store.close()
+        super().close()
+
+    def members(self, group: Any) -> list[tuple[str, Any]]:
+        return sorted(group.members(), key=lambda member: member[0])
+
+    def create(
+        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, plain: bool = False
+    ) -> Any:
+        options = {"compressors": None, **({} if plain else self.options)}
+        lead = options.get("chunks")
+        if lead is None:  # Whole rows, so that reading a few does not read them all.
+            lead, width = [], 256 if dtype is str else np.dtype(dtype).itemsize
+            for dim in range(len(shape)):
+                rows = _CHUNK // max(numel(shape[dim + 1 :]) * width, 1)
+                lead.append(min(shape[dim], rows))
+        if not isinstance(lead, str):
+            lead = (lead,) if isinstance(lead, int) else tuple(lead)
+            options["chunks"] = tuple([max(n, 1) for n in lead[: len(shape)] + shape[len(lead) :]])
+        return group.create_array(name, shape=shape, dtype=dtype, attributes=attributes, **options)
+
+    def create_group(self, group: Any, name: str, attributes: dict[str, Any]) -> Any:
+        return group.create_group(name, attributes=attributes)
+
+    def rename(self, group: Any, old: str, new: str) -> bool:
+        if self.path is not None:
+            os.rename(*[os.path.join(self.path, group.path, name) for name in (old, new)])
+        return self.path is not None
+
+    def remove(self, group: Any, name: str, handles: list[Any]) -> None:
+        if self.path is None or not os.access(os.path.dirname(self.path), os.W_OK):
+            for handle in handles:
+                handle.array = np.asarray(handle.array[...])
+            del group[name]
+            return
+        inner = f"{group.path}/{name}".lstrip("/")
+        aside = _Aside(os.path.dirname(self.path))
+        shutil.move(f"{self.path}/{inner}", f"{aside.path}/item")
+        for handle in handles:
+            place = f"{aside.path}/item{handle.array.path.removeprefix(inner)}"
+            handle.array, handle.kept = self.library().open_array(place, mode="r+"), aside
+
+    def selector(self, array: Any) -> Any:
+        return getattr(array, "oindex", array)
+
+
+class _Aside:
+    """A directory for arrays that have left their store, which lasts while they are in use."""
+
+    def __init__(self, parent: str) -> None:
+        self.path = tempfile.mkdtemp(".tmp", ".tensordict-removed-", parent)
+        weakref.finalize(self, self._clear, self.path, os.getpid())
+
+    @staticmethod
+    def _clear(path: str, owner: int) -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(path, ignore_errors=True)

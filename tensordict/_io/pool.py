@@ -1,0 +1,207 @@
+"""The default executor of `map`, and waiting on any executor without hanging.
+
+The standard library's pools do not say which task a dead worker had, cannot stop a running one,
+and wait for ever if a worker is killed while it sends a result. Here each thread of a thread
+pool talks to one process, over a pipe of its own.
+"""
+
+import multiprocessing
+import multiprocessing.connection
+import pickle
+import queue
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from tensordict._errors import WorkerError
+
+_POLL = 0.1
+"""Seconds between two looks at whether workers are alive."""
+
+
+def _death(code: int | None) -> str:
+    if code is not None and code < 0:
+        hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
+        return f"A worker was killed by signal {-code}{hint}."
+    return f"A worker exited with status {code}."
+
+
+def _serve(pipe: Any) -> None:
+    """Run tasks until the caller sends an empty one, or is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller gets it too, and ends us.
+    parent: Any = multiprocessing.parent_process()
+    pipe.send(None)
+    while pipe in multiprocessing.connection.wait([pipe, parent.sentinel]):
+        try:
+            data = pipe.recv_bytes()
+        except EOFError:
+            return
+        if not data:
+            return
+        try:
+            reply = ForkingPickler.dumps((pickle.loads(data)(), None))
+        except Exception:
+            reply = ForkingPickler.dumps((None, traceback.format_exc()))
+        pipe.send_bytes(reply)
+
+
+class _Worker:
+    def __init__(self, context: Any) -> None:
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        with theirs:
+            self.process.start()
+        self.is_ready, self.is_busy, self.done = False, False, 0
+
+    def _receive(self) -> Any:
+        # A child of the worker may keep the pipe open after the worker has died.
+        while not self.pipe.poll(_POLL):
+            if not self.process.is_alive() and not self.pipe.poll():
+                raise EOFError
+        return self.pipe.recv()
+
+    def run(self, data: Any) -> Any:
+        self.is_busy = True
+        try:
+            if not self.is_ready:
+                self._receive()
+                self.is_ready = True
+            self.pipe.send_bytes(data)
+            result, failure = self._receive()
+        except (EOFError, OSError):
+            self.process.join(5)
+            message = _death(self.process.exitcode)
+            if not self.is_ready:
+                message += (
+                    " It had not finished starting. Workers import the main script, so put the "
+                    "call of map under `if __name__ == '__main__':`."
+                )
+            raise WorkerError(message) from None
+        self.is_busy, self.done = False, self.done + 1
+        if failure is not None:
+            raise WorkerError(
+                "A worker could not unpickle the function or pickle its result. Define functions "
+                f"and classes at the top level of a module, or pass a thread executor.\n{failure}"
+            )
+        return result
+
+    def end(self) -> None:
+        if self.is_ready and not self.is_busy:
+            with suppress(OSError):
+                self.pipe.send_bytes(b"")
+            self.process.join(5)  # It has output to flush, and stores to mark as written.
+        self.process.kill()
+        self.process.join()
+
+
+class LocalPool:
+    """Worker processes on this machine.
+
+    Args:
+        size: How many.
+        method: The start method of `multiprocessing`.
+        lifetime: The number of tasks after which a worker is replaced, or None for never.
+    """
+
+    def __init__(self, size: int, method: str, lifetime: int | None) -> None:
+        self._context, self._lifetime = multiprocessing.get_context(method), lifetime
+        self._threads = ThreadPoolExecutor(size, "tensordict-map")
+        self._lock, self._is_closed = threading.Lock(), False
+        self._workers: set[_Worker] = set()
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        try:
+            for _ in range(size):  # Before there are threads, which a fork would not survive.
+                self._idle.put(self._started())
+        except BaseException:
+            self.close()
+            raise
+
+    def _started(self, old: _Worker | None = None) -> _Worker:
+        with self._lock:
+            if self._is_closed:
+                raise WorkerError("The pool is closed.")
+            if old is not None:
+                old.end()
+                old.pipe.close()
+                self._workers.remove(old)
+            worker = _Worker(self._context)
+            self._workers.add(worker)
+        return worker
+
+    def _run(self, task: Callable[[], Any]) -> Any:
+        try:
+            data = ForkingPickler.dumps(task)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            error.add_note(
+                "The function and the chunk must pickle. Define the function at the top level "
+                "of a module, or pass executor=ThreadPoolExecutor()."
+            )
+            raise
+        worker = self._idle.get()
+        try:
+            if worker.done == self._lifetime:
+                worker = self._started(worker)
+            return worker.run(data)
+        finally:
+            self._idle.put(worker)
+
+    def submit(self, task: Callable[[], Any]) -> "Future[Any]":
+        """Run a task on the next idle worker."""
+        return self._threads.submit(self._run, task)
+
+    def close(self) -> None:
+        """End the workers, even in the middle of a task."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            self._is_closed = True
+        for worker in self._workers:
+            worker.end()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.pipe.close()
+
+
+class Borrowed:
+    """A user's `concurrent.futures.Executor` or `multiprocessing.Pool`."""
+
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
+        self._watched = {process for process in self._processes() if process.exitcode is None}
+
+    @property
+    def size(self) -> int | None:
+        """The number of workers, if it is one of the standard library's."""
+        size = getattr(self._runner, "_max_workers", getattr(self._runner, "_processes", None))
+        return size if isinstance(size, int) else None
+
+    def _processes(self) -> list[Any]:
+        # The standard library has no public way to learn that a worker has died.
+        found = getattr(self._runner, "_pool", None) or getattr(self._runner, "_processes", None)
+        found = list(found.values()) if isinstance(found, dict) else found
+        return [p for p in found if hasattr(p, "exitcode")] if isinstance(found, list) else []
+
+    def submit(self, task: Callable[[], Any]) -> "Future[Any]":
+        """Hand over a task."""
+        if isinstance(self._runner, Executor):
+            return self._runner.submit(task)
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+        self._runner.apply_async(task, (), {}, future.set_result, future.set_exception)
+        return future
+
+    def wait(self, future: "Future[Any]") -> None:
+        """Wait for a task, or raise `BrokenExecutor` if a worker dies unnoticed by its pool."""
+        retires = getattr(self._runner, "_maxtasksperchild", True) is not None
+        while not future.done():
+            self._watched.update(self._processes())
+            is_done = bool(wait([future], _POLL).done)
+            for process in () if is_done else list(self._watched):
+                if process.exitcode == 0 and retires:
+                    self._watched.remove(process)
+                elif process.exitcode is not None:
+                    raise BrokenExecutor(_death(process.exitcode))

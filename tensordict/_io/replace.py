@@ -1,0 +1,123 @@
+"""Replacing one file, or one directory, atomically."""
+
+import ctypes
+import errno
+import hashlib
+import os
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tensordict._io.disk import claimed, sync, sync_folder
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a temporary path to write, whose file takes the place of `path` if the block succeeds.
+
+    The path has the name of `path` and does not exist yet. Close the file within the block. It
+    is synced before it is renamed, and takes the permissions of the file that it replaces. A
+    symlink is followed. A pipe or a device cannot be replaced, and is yielded as it is.
+    """
+    given = Path(path)
+    if given.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "Expected the path of a file", str(given))
+    if given.exists() and not given.is_file():
+        yield given
+        return
+    target = Path(os.path.realpath(given))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "Create the folder first", str(target.parent))
+    # A rename would get around a file's write protection.
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only", str(given))
+    with _workspace(target) as folder:
+        temporary = folder / given.name
+        yield temporary
+        with open(temporary, "r+b") as file:
+            _take_permissions(temporary, target)
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    sync_folder(target.parent)
+
+
+@contextmanager
+def replacing_directory(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Like `replacing`, for a directory and all that is in it.
+
+    Where the system cannot exchange two directories, `path` is missing for a moment.
+    """
+    target = Path(os.path.realpath(path))
+    if Path.cwd().is_relative_to(target) or os.path.ismount(target):
+        raise OSError(
+            errno.EBUSY, "A directory in use cannot be replaced. Use one in it", str(path)
+        )
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "The directory is read-only", str(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _workspace(target) as folder:
+        new, old = folder / "new", folder / "old"
+        yield new
+        _take_permissions(new, target)
+        for inner in [*new.rglob("*"), new] if os.name == "posix" else ():
+            sync(inner)
+        if not _exchanged(new, target):
+            with suppress(FileNotFoundError):
+                os.rename(target, old)
+            try:
+                os.rename(new, target)
+            except BaseException:
+                with suppress(OSError):
+                    os.rename(old, target)
+                raise
+        sync_folder(target.parent)
+
+
+def _exchanged(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, or return False."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+    return rename is not None and not rename(here, bytes(first), here, bytes(second), exchange)
+
+
+@contextmanager
+def _workspace(target: Path) -> Iterator[Path]:
+    """Yield a private folder beside `target`, locked for as long as its writer lives.
+
+    The lock is on a folder because libraries such as HDF5 lock the file that they write.
+    """
+    prefix = f".tensordict-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
+    with suppress(OSError):
+        for name in os.listdir(target.parent):
+            if name.startswith(prefix) and name.endswith(".tmp"):
+                with claimed(target.parent / name, wait=False) as abandoned:
+                    if abandoned:
+                        shutil.rmtree(target.parent / name, ignore_errors=True)
+    while True:
+        folder = target.parent / f"{prefix}{secrets.token_hex(8)}.tmp"
+        folder.mkdir(mode=0o700)
+        with claimed(folder, wait=True):
+            if not folder.exists():  # Another writer cleared it before we had the lock.
+                continue
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+            return
+
+
+def _take_permissions(new: Path, old: Path) -> None:
+    try:
+        status = old.stat()
+    except FileNotFoundError:
+        return
+    if sys.platform != "win32":
+        for owner in (status.st_uid, -1):  # Only root may give a file away.
+            with suppress(OSError):
+                os.chown(new, owner, status.st_gid)
+                break
+    os.chmod(new, stat.S_IMODE(status.st_mode))

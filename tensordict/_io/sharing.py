@@ -1,0 +1,189 @@
+"""Shared memory, which has no name and so cannot be left behind."""
+
+import importlib
+import os
+import pickle
+import struct
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.reduction import DupFd
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensordict._core.node import Node
+from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.on_disk import UnbatchedOnDisk, ragged_in
+from tensordict._entries.shared import SharedStore
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import EntryError
+from tensordict._io.location import Location
+from tensordict._io.raw import Raw
+from tensordict._io.relocate import Block, relocated
+from tensordict._io.store.live import FileStore
+from tensordict._keys import at_key
+from tensordict._plan.strides import packed
+from tensordict._typing import Path
+from tensordict.backend._mapping import MemoryMap, unnamed_file
+
+if sys.platform != "win32":
+    import fcntl
+
+N = TypeVar("N", bound=Node)
+
+# Passing a descriptor would import these in a queue's thread. `handles` says why it must not.
+for _module in ("hmac", "multiprocessing.connection", "multiprocessing.resource_sharer"):
+    importlib.import_module(_module)
+
+_HEADER = struct.Struct("<Q")
+_THREADS = threading.RLock()
+"""A record lock keeps other processes out, but not this one's threads."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_THREADS.acquire, after_in_parent=_THREADS.release, after_in_child=_THREADS.release
+    )
+
+
+class Board:
+    """The non-tensor values of one container, in a file that has a version and then a pickle."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor, self._close = descriptor, os.close
+        self._version, self._is_locked = 0, False
+        self._stores: list[Store] = []
+
+    def __del__(self) -> None:
+        self._close(self.descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (DupFd(self.descriptor),)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep everyone else out."""
+        with _THREADS:
+            if self._is_locked:
+                yield
+                return
+            fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
+                fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
+
+    def stores(self) -> list[Store]:
+        """Return the values as they are now."""
+        if os.pread(self.descriptor, _HEADER.size, 0) != _HEADER.pack(self._version):
+            with self.locked():
+                data = os.pread(self.descriptor, os.fstat(self.descriptor).st_size, 0)
+            self._stores = pickle.loads(memoryview(data)[_HEADER.size :])
+            (self._version,) = _HEADER.unpack_from(data)
+        return self._stores
+
+    def publish(self, stores: list[Store]) -> None:
+        """Replace the values, while `locked`."""
+        data, at = _HEADER.pack(self._version + 1) + pickle.dumps(stores), 0
+        while at < len(data):
+            at += os.pwrite(self.descriptor, memoryview(data)[at:], at)
+        self._stores, self._version = stores, self._version + 1
+
+
+def _received(handle: Any) -> Board:
+    return Board(handle.detach())
+
+
+class BoardStore(SharedStore):
+    """One entry's values on a board."""
+
+    __slots__ = ("board", "place")
+
+    def __init__(self, board: Board, place: int) -> None:
+        self.board, self.place = board, place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoardStore, (self.board, self.place)
+
+    def current(self) -> Store:
+        return self.board.stores()[self.place]
+
+    def locked(self) -> Any:
+        return self.board.locked()
+
+    def check(self, new: Store, value: NonTensor) -> None:
+        if new.items is not None and self.current().items is None:
+            raise EntryError(
+                "It was shared as one value for the whole batch, so its rows cannot differ. "
+                "Make it a NonTensorStack before sharing."
+            )
+        _check_picklable(value)
+
+    def publish(self, new: Store) -> None:
+        stores = list(self.board.stores())
+        stores[self.place] = new
+        self.board.publish(stores)
+
+
+def _check_picklable(entry: NonTensor) -> None:
+    try:
+        pickle.dumps(entry.copy()._store)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise EntryError(f"Its value cannot be pickled ({error}), so cannot be shared.") from error
+
+
+def _is_shared(entry: Any) -> bool:
+    """Tell whether other processes can already be given an entry to write to."""
+    if isinstance(entry, NonTensor):
+        return entry._store.is_live if isinstance(entry._store, FileStore) else entry._is_shared
+    if isinstance(entry, UnbatchedTensor):
+        entry = entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data
+    ragged = ragged_in(entry)
+    mapping = Raw.of(entry if ragged is None else ragged._store.parts.values).mapping()
+    if mapping is None or not mapping.is_shared:
+        return False
+    return mapping.path is None or mapping.is_at(mapping.path)
+
+
+def in_shared_memory(
+    node: N, location: Location, zeros: bool = False, native: bool = False, keep: bool = False
+) -> N:
+    """Return a container in one new block of shared memory.
+
+    Args:
+        node: The container.
+        location: What the result remembers.
+        zeros: Leave the arrays' values behind.
+        native: Let a framework that has its own shared memory move its arrays there instead.
+        keep: Leave the entries that are in a store or in shared memory where they are.
+    """
+    stores: list[Store] = []
+    boards: list[Board] = []
+
+    def share(entry: NonTensor, path: Path) -> NonTensor:
+        if keep and _is_shared(entry):
+            return entry
+        own = entry.copy()
+        if not location.follows:
+            return own
+        try:
+            _check_picklable(own)
+        except EntryError as error:
+            raise at_key(error, path) from error
+        if not own.is_single and own._store.items is None and native:
+            own = NonTensor.column(own.flat(), own._shape)
+        boards[:] = boards or [Board(unnamed_file())]
+        stores.append(own._store)
+        return NonTensor(BoardStore(boards[0], len(stores) - 1), packed(own._shape), own.role)
+
+    block = Block(node, native, stays=lambda entry: keep and _is_shared(entry))
+    memory = MemoryMap.anonymous(block.size).bytes() if block.size else np.zeros(0, np.uint8)
+    if not zeros:
+        block.copy_to(memory)
+    result = relocated(node, block, memory, share, location)
+    for board in boards:
+        board.publish(stores)
+    return result

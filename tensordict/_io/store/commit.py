@@ -1,0 +1,167 @@
+"""Changing many files of a directory at once.
+
+A directory cannot be swapped whole: it may hold other files, or be a mount point. So new files
+are written to a staging directory inside it, with a journal of what to move and remove. Renaming
+that directory is the commit. From then on readers look there first, and whoever writes next
+finishes the moves if this process does not.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from tensordict._errors import FileInTheWayError
+from tensordict._io.disk import claimed, sync, sync_folder
+from tensordict._io.store.directory import locked, read_journal
+from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING
+
+
+def _folders(names: Iterable[str]) -> list[str]:
+    """Return the directories that lead to some files, each after its parent."""
+    found: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in found:
+            found.add(name)
+    return sorted(found)
+
+
+def _sync_folders(root: str, names: Iterable[str]) -> None:
+    for folder in ["", *_folders(names)]:
+        sync_folder(os.path.join(root, folder))
+
+
+def _remove_tree(path: str) -> None:
+    for folder, folders, names in os.walk(path, topdown=False):
+        for name in names + [name for name in folders if os.path.islink(f"{folder}/{name}")]:
+            os.unlink(f"{folder}/{name}")
+        os.rmdir(folder)
+
+
+def _links(root: str, names: Iterable[str]) -> list[str]:
+    """Return the directories on the way to some files that are symlinks, and so lead outside."""
+    return [folder for folder in _folders(names) if os.path.islink(f"{root}/{folder}")]
+
+
+def finish(root: str, durable: bool = True) -> None:
+    """Carry out a commit that has been made, if there is one. The caller holds the lock."""
+    committed = f"{root}/{COMMITTED}"
+    if not os.path.isdir(committed):
+        return
+    moved, removed = read_journal(root)
+    staged = _links(committed, moved)
+    pending = [name for name in moved if os.path.isfile(f"{committed}/{name}") and not staged]
+    if META in pending:
+        # First to go and last to come, so that a reader that knows no journal sees no mix.
+        pending.sort(key=lambda name: name == META)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{root}/{META}")
+    for link in _links(root, moved + removed):
+        with suppress(FileNotFoundError, NotADirectoryError):  # It lay behind another link.
+            os.unlink(f"{root}/{link}")
+    for name in removed:
+        if os.path.islink(f"{root}/{name}") or os.path.isfile(f"{root}/{name}"):
+            os.unlink(f"{root}/{name}")
+    for folder in reversed(_folders(removed)):
+        with suppress(OSError):  # It holds other files.
+            os.rmdir(f"{root}/{folder}")
+    for folder in _folders(pending):
+        os.makedirs(f"{root}/{folder}", exist_ok=True)
+    for name in pending:
+        os.replace(f"{committed}/{name}", f"{root}/{name}")
+    if durable:
+        _sync_folders(root, moved)
+    _remove_tree(committed)
+
+
+def _clear_abandoned(root: str) -> None:
+    """Remove the staging directories of writers that were killed. A live one locks its own."""
+    for name in os.listdir(root):
+        if name.startswith(STAGING):
+            with suppress(OSError), claimed(f"{root}/{name}", wait=False) as abandoned:
+                if abandoned:
+                    _remove_tree(f"{root}/{name}")
+
+
+class Staging:
+    """A directory of new files. Make it while holding the store's lock.
+
+    Attributes:
+        path: The directory.
+        durable: Whether files are synced, so that the commit also survives a power failure.
+    """
+
+    def __init__(self, root: str, durable: bool) -> None:
+        finish(root)
+        _clear_abandoned(root)
+        self.root, self.durable = root, durable
+        self.path = f"{root}/{STAGING}{os.urandom(8).hex()}"
+        os.mkdir(self.path)
+
+    def prepare(self, names: Iterable[str]) -> None:
+        """Create the directories for some files."""
+        for folder in _folders(names):
+            os.makedirs(f"{self.path}/{folder}", exist_ok=True)
+
+    def ignores_case(self) -> bool:
+        """Tell whether the file system takes names that differ in case for one."""
+        return os.path.exists(f"{self.root}/{os.path.basename(self.path).upper()}")
+
+    def check_unlinked(self, names: Iterable[str]) -> None:
+        """Raise if a symlink leads to one of some files. A commit would drop the link."""
+        for link in _links(self.root, names):
+            raise FileInTheWayError(
+                f"{self.root}/{link} is a symlink, so changing it would reach outside the store. "
+                "Save the store again first."
+            )
+
+    def commit(self, names: Collection[str], owned: Collection[str], removed: list[str]) -> None:
+        """Move the staged `names` in and remove others. The caller holds the store's lock.
+
+        Args:
+            names: The files that have been written.
+            owned: The files of the store as it is. Any other is never replaced.
+            removed: Those of them that go.
+        """
+        finish(self.root)
+        self._check_room(names, set(owned))
+        with open(f"{self.path}/{JOURNAL}", "x") as file:
+            file.write(json.dumps({"move": list(names), "remove": removed}))
+        durable = self.durable and bool(owned)  # Otherwise there is nothing to lose.
+        if durable:
+            for name in [*names, JOURNAL]:
+                sync(f"{self.path}/{name}")
+            _sync_folders(self.path, names)
+        os.rename(self.path, f"{self.root}/{COMMITTED}")
+        if durable:
+            _sync_folders(self.root, ())
+        finish(self.root, durable)
+
+    def _check_room(self, names: Collection[str], owned: set[str]) -> None:
+        root, ours = self.root, set(_folders(owned))
+        taken = [name for name in names if name not in owned and os.path.lexists(f"{root}/{name}")]
+        for folder in _folders(names):
+            path = f"{root}/{folder}"
+            is_free = os.path.isdir(path) and not os.path.islink(path)
+            if not is_free and folder not in owned and folder not in ours and os.path.lexists(path):
+                taken.append(folder)
+        for name in taken:
+            inside = [f"{at}/{n}" for at, _, found in os.walk(f"{root}/{name}") for n in found]
+            if name not in ours or not all(path[len(root) + 1 :] in owned for path in inside):
+                raise FileInTheWayError(
+                    f"Saving would overwrite {root}/{name}, which is not part of a store that can "
+                    "be read. Move or remove it, or save to another directory."
+                )
+
+
+@contextmanager
+def staging(root: str, durable: bool, is_locked: bool = False) -> Iterator[Staging]:
+    """Yield a staging directory, which is removed unless it has been committed."""
+    with ExitStack() as cleanup:
+        with ExitStack() as setup:
+            if not is_locked:
+                setup.enter_context(locked(root, exclusive=True))
+            stage = Staging(root, durable)
+            cleanup.callback(_remove_tree, stage.path)
+            cleanup.enter_context(locked(stage.path, exclusive=True))
+        yield stage

@@ -1,0 +1,88 @@
+"""Between the two forms of a store: a directory and an archive."""
+
+import os
+from typing import Any
+
+from tensordict._core.node import Node
+from tensordict._errors import FileInTheWayError, StoreError
+from tensordict._io.location import MAPPED, Location
+from tensordict._io.raw import Raw
+from tensordict._io.store import archive
+from tensordict._io.store.build import Builder
+from tensordict._io.store.commit import staging
+from tensordict._io.store.directory import Directory, Files, locked
+from tensordict._io.store.encode import Encoder
+from tensordict._io.store.load import check_whole, opened
+from tensordict._io.store.names import META
+from tensordict._io.store.read import Reader
+from tensordict._io.store.save import Options, check_copies, directory, replace_store
+from tensordict._io.store.write import Content, write_files
+from tensordict._io.target import Target
+
+
+def save_archive(node: Node, path: str, options: Options, compression: Any) -> Any:
+    """Save a container as one file, and return a copy of it that is mapped from there."""
+    root = os.path.realpath(path)
+    method, encoder = archive.method_of(compression), Encoder(options.zeros, options.escapes)
+    if not options.existsok and os.path.exists(root):
+        raise FileInTheWayError(f"{path} already exists. Pass existsok=True.")
+    encoder.node(node)
+    if not options.copy_existing:
+        check_copies(encoder.files, root)
+    os.makedirs(os.path.dirname(root), exist_ok=True)
+    with archive.write_archive(root, encoder.files, method, None, options.progress) as file:
+        files = archive.Archive(root, file, "r+" if options.zeros else "r")
+        target = Target.like(node)
+        location = Location(MAPPED, root) if options.zeros else None
+        builder = Builder(files, target, location, encoder.has_pickle, encoder.classes)
+        reader = Reader(files)
+        item = reader.item()
+        files.expand(list(reader.names), options.threads)
+        return builder.result(item)
+
+
+def _contents(files: Files) -> dict[str, Content]:
+    """Return the files of a store that is whole, its metadata last."""
+    reader = Reader(files)
+    reader.item()
+    return {
+        name: Raw.of(files.map(name, files.size(name)))
+        if name.endswith(".memmap")
+        else files.read(name, None)
+        for name in sorted(reader.names, key=lambda name: name == META)
+    }
+
+
+def pack(prefix: Any, path: Any, compression: Any, level: int | None) -> None:
+    """Write the store in a directory as an archive."""
+    method, root = archive.method_of(compression), os.path.realpath(prefix)
+    if os.path.realpath(path).startswith(f"{root}/"):
+        raise StoreError(f"{path} lies inside the store. Put the archive beside it.")
+    with opened(prefix) as files:
+        check_whole(files)  # The archive's own checksums would vouch for the damage.
+        contents = _contents(files)
+    archive.write_archive(path, contents, method, level, False).close()
+
+
+def unpack(path: Any, prefix: Any) -> None:
+    """Write the store in an archive to a directory, in place of any store there."""
+    with opened(path) as files:
+        if isinstance(files, Directory):
+            raise StoreError(f"{path} is a directory, not an archive. Load it as it is.")
+        check_whole(files)
+        contents = _contents(files)
+    with directory(prefix) as root, staging(root, durable=True) as stage:
+        write_files(stage, contents)
+        with locked(root, exclusive=True):
+            replace_store(stage, list(contents), True, [])
+
+
+def is_archive(path: Any) -> bool:
+    """Tell whether a path is a zip file with a store's metadata at its top."""
+    if not os.path.isfile(path):
+        return False
+    try:
+        with opened(path) as files:
+            return files.has(META)
+    except StoreError:
+        return False

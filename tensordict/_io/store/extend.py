@@ -1,0 +1,75 @@
+"""Adding one entry to a store in a directory, and leaving the others as they are."""
+
+import os
+from typing import Any
+
+from tensordict._core.node import Node
+from tensordict._errors import KeyMismatchError, StoreError
+from tensordict._io.location import Location
+from tensordict._io.store.build import Builder
+from tensordict._io.store.commit import staging
+from tensordict._io.store.directory import Directory, locked, mark_written
+from tensordict._io.store.encode import Encoder
+from tensordict._io.store.index import Level
+from tensordict._io.store.names import META, folded, joined
+from tensordict._io.store.read import Reader
+from tensordict._io.store.write import write_files
+from tensordict._io.target import Target
+from tensordict._keys import show
+from tensordict._typing import Path
+
+
+def add_entry(
+    holder: Node,
+    path: Path,
+    entry: Any,
+    encoder: Encoder,
+    adopted: str | None = None,
+    existsok: bool = False,
+) -> Any:
+    """Store `entry` under the last part of `path`, and return what `holder` should hold for it.
+
+    Args:
+        holder: A container that is mapped in a directory.
+        path: The key of the entry, for messages.
+        entry: An entry that fits `holder`.
+        encoder: Lays it out.
+        adopted: A file that already has the values, and must be the one that the entry takes.
+        existsok: Replace a file that has the entry's name, and that no entry uses.
+    """
+    location: Location = holder._location
+    root, folder, key = location.root or "", location.folder, path[-1]
+    with locked(root, exclusive=True), staging(root, durable=True, is_locked=True) as stage:
+        reader = Reader(Directory(root))
+        level = reader.item(folder)
+        if not isinstance(level, Level) or level.shape != holder._shape:
+            raise StoreError(f"The store at {root} has changed. Call memmap_refresh_() first.")
+        if key in level.entries:
+            raise KeyMismatchError(f"The store already has {show(path)}. Call memmap_refresh_().")
+        taken: dict[str, set[str]] = {}
+        for name in reader.names:
+            first = name[len(folder) + bool(folder) :].partition("/")[0]
+            taken.setdefault(folded(first), set()).add(first)
+        encoder.ignores_case = stage.ignores_case
+        encoder.entry(level.meta, taken, folder, path, entry, len(path))
+        spare = list(encoder.files) if existsok else []
+        if adopted is not None:
+            names = [
+                name for name in encoder.files if f"{root}/{name}" == os.path.realpath(adopted)
+            ]
+            if not names or os.path.getsize(adopted) < encoder.files[names[0]].nbytes:  # type: ignore[union-attr]
+                raise StoreError(
+                    f"{adopted} is not the file for {show(path)}, or is too short. "
+                    "Copy it in with make_memmap_from_tensor."
+                )
+            del encoder.files[names[0]]
+        encoder.put_json(folder, level.meta, path)
+        stage.check_unlinked([joined(folder, META)])
+        write_files(stage, encoder.files)
+        mark_written(root)
+        stage.commit(list(encoder.files), [*reader.names, *spare], [])
+        files = Directory(root, "r+")
+        added: Any = Reader(files).item(folder, only=(key,))
+        target = Target.like(holder)
+        builder = Builder(files, target, location, location.allow_pickle, encoder.classes)
+        return builder.entry(added.entries[key], path)

@@ -1,0 +1,115 @@
+"""Opening a store, whether it is a directory or an archive."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tensordict._errors import MissingFileError, StoreError
+from tensordict._io.location import LOADED, Location
+from tensordict._io.records import class_name
+from tensordict._io.store import archive
+from tensordict._io.store.build import Builder
+from tensordict._io.store.checksums import is_snapshot, mismatches, recorded
+from tensordict._io.store.directory import Directory, Files, locked, mark_written
+from tensordict._io.store.index import Item, Level, Objects, Stack, walk
+from tensordict._io.store.names import META
+from tensordict._io.store.read import Reader
+from tensordict._io.target import Target
+from tensordict._keys import to_key
+from tensordict._typing import Path
+
+
+@contextmanager
+def opened(path: Any, mode: str | None = "r") -> Iterator[Files]:
+    """Yield the files of a store, which no save replaces until the block ends."""
+    if mode not in (None, "r", "r+"):
+        raise ValueError(f"mode must be 'r', 'r+' or None, got {mode!r}.")
+    root = os.path.realpath(path)
+    if os.path.isfile(root):
+        with archive.open_archive(root, mode or "r") as zipped:
+            yield zipped
+        return
+    if not os.path.isdir(root):
+        raise MissingFileError(f"There is no store at {path}. Check the path.")
+    with locked(root, exclusive=False):
+        files = Directory(root, mode)
+        if not files.has(META):
+            raise MissingFileError(f"{path} has no {META}, so it holds no store. Check the path.")
+        files.is_snapshot = is_snapshot(files)
+        yield files
+
+
+def check_sums(files: Any) -> tuple[list[StoreError], list[str]] | None:
+    """Return the damaged files' errors and the files being written, or None without checksums."""
+    if not isinstance(files, Directory):
+        return files.mismatches()  # type: ignore[no-any-return]
+    return mismatches(files, recorded(files)) if files.is_snapshot else None
+
+
+def check_whole(files: Files) -> None:
+    """Raise for the first file that fails its checksum, if the store has any."""
+    for error in (check_sums(files) or ([], []))[0]:
+        raise error
+
+
+def _descend(item: Item, subpath: Path, path: Any) -> Level | Stack | Objects:
+    for key in subpath:
+        if isinstance(item, Stack) and key.isdecimal() and int(key) < len(item.members):
+            item = item.members[int(key)]
+        elif isinstance(item, Level) and isinstance(item.entries.get(key), Level | Stack | Objects):
+            item = item.entries[key]
+        else:
+            raise StoreError(
+                f"{path} has no container at {to_key(subpath)!r}. "
+                "List its keys with: python -m tensordict show PATH"
+            )
+    return item  # type: ignore[return-value]
+
+
+def load(
+    path: Any,
+    target: Target,
+    *,
+    mode: str | None = None,
+    folder: str = "",
+    subpath: Path = (),
+    escapes: bool = True,
+    allow_pickle: bool = False,
+    verify: bool = False,
+    records: bool | type = True,
+    threads: int = 0,
+    kind: str = LOADED,
+) -> Any:
+    """Open a store, or the container in one of its folders. See `TensorDict.load_memmap`.
+
+    `records` may be the class to give the result.
+    """
+    with opened(path, mode) as files:
+        reader = Reader(
+            files, escapes=escapes, will_map=isinstance(files, Directory) and not verify
+        )
+        item = _descend(reader.item(folder, only=subpath), subpath, path)
+        if verify:
+            check_whole(files)
+        classes = {}
+        for inner, level in () if records is True else walk(item):
+            if isinstance(level, Level) and not records:
+                level.record = None
+            elif isinstance(level, Level) and isinstance(records, type) and not inner:
+                level.record = class_name(records)
+                classes[level.record] = records
+        root, location = files.root, None
+        if isinstance(files, Directory):
+            writable = mode == "r+" or (mode is None and os.access(files.path(META), os.W_OK))
+            files.mode = files.mode if writable else "r"
+        else:
+            writable = mode == "r+"
+            files.expand(list(reader.names), threads)  # type: ignore[attr-defined]
+        if (writable or isinstance(files, Directory)) and target.stays_on_host():
+            kind = kind if writable else LOADED
+            location = Location(kind, root, "", True, allow_pickle, writable, bool(records))
+        result = Builder(files, target, location, allow_pickle, classes).result(item)
+        if mode == "r+" and isinstance(files, Directory):
+            mark_written(root)
+        return result

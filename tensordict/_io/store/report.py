@@ -1,0 +1,92 @@
+"""Describing and checking a store without loading it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensordict._errors import StoreError
+from tensordict._io.store.directory import Files
+from tensordict._io.store.index import ArrayFile, Item, Level, Objects, PartsFile, Stack, walk
+from tensordict._io.store.load import check_sums, opened
+from tensordict._io.store.names import META, joined
+from tensordict._io.store.read import Reader
+from tensordict._io.store.values import decoded
+
+_MOST_MEMBERS = 5
+
+
+def _size(files: Files, item: Item) -> int:
+    total = 0
+    for _, inner in walk(item):
+        if isinstance(inner, ArrayFile):
+            total += inner.nbytes
+        elif isinstance(inner, PartsFile):
+            total += inner.table.nbytes + inner.values.nbytes
+        elif isinstance(inner, Objects):
+            total += files.size(inner.pickle or joined(inner.folder, META))
+    return total
+
+
+def _readable(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.3g} {unit}"
+
+
+def _printable(text: str) -> str:
+    return text if text and text.isprintable() and text == text.strip() else repr(text)
+
+
+def _kind(item: Item) -> str:
+    if isinstance(item, ArrayFile):
+        return f"{'unbatched ' * item.is_unbatched}{item.dtype}{list(item.shape)}"
+    if isinstance(item, PartsFile):
+        return f"nested {item.values.dtype}{[*item.shape, *item.dims]}"
+    if isinstance(item, Objects):
+        what = f"objects{list(item.shape or ())}" if item.is_column else "one object"
+        return f"pickled {what}" if item.pickle else what
+    if isinstance(item, Stack):
+        return f"lazy stack{list(item.shape)} along {item.dim}"
+    names = f" names={list(item.names)}" if item.names else ""
+    return f"{_printable(item.record or 'TensorDict')}{list(item.shape)}{names}"
+
+
+def _rows(files: Files, label: str, item: Item, depth: int) -> Iterator[tuple[str, str, str]]:
+    yield "  " * depth + label, _kind(item), _readable(_size(files, item))
+    if isinstance(item, Level):
+        for key, inner in item.entries.items():
+            yield from _rows(files, _printable(key), inner, depth + 1)
+    elif isinstance(item, Stack):
+        for place, member in enumerate(item.members[:_MOST_MEMBERS]):
+            yield from _rows(files, f"[{place}]", member, depth + 1)
+        if len(item.members) > _MOST_MEMBERS:
+            yield "  " * (depth + 1) + "...", f"{len(item.members) - _MOST_MEMBERS} more", ""
+
+
+def describe(path: Any) -> str:
+    """Return a store's tree, with shapes, dtypes and sizes."""
+    with opened(path) as files:
+        rows = list(_rows(files, ".", Reader(files).item(), 0))
+    left, middle = (min(max(len(row[column]) for row in rows), 50) for column in (0, 1))
+    return "\n".join(f"{a:<{left}}  {b:<{middle}}  {c:>8}".rstrip() for a, b, c in rows)
+
+
+def verify(path: Any) -> tuple[list[str], str]:
+    """Return what is wrong with a store, and how far it could be checked."""
+    with opened(path) as files:
+        reader = Reader(files, tolerant=True)
+        for _, item in walk(reader.item()):
+            if isinstance(item, Objects) and item.pickle is None:
+                try:
+                    decoded(files, item, allow_pickle=False)
+                except StoreError as error:
+                    reader.problems.append(error)
+        sums = check_sums(files)
+    errors, busy = sums or ([], [])
+    extent = "structure, sizes and checksums"
+    if sums is None:
+        extent = "structure and sizes (it has no checksums, or has been written in place)"
+    elif busy:
+        extent += f", except for {busy}, which changed and which a process has mapped for writing"
+    return list(dict.fromkeys(map(str, [*reader.problems, *errors]))), extent

@@ -1,0 +1,123 @@
+"""Saving a container to a directory, whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from tensordict._core.node import Node
+from tensordict._errors import FileInTheWayError, NewerFormatError, StoreError
+from tensordict._io.location import MAPPED, Location
+from tensordict._io.raw import Raw
+from tensordict._io.store.build import Builder
+from tensordict._io.store.checksums import is_snapshot, manifest, recorded
+from tensordict._io.store.commit import Staging, finish, staging
+from tensordict._io.store.directory import Directory, locked
+from tensordict._io.store.encode import Encoder
+from tensordict._io.store.kept import Kept
+from tensordict._io.store.names import CHECKSUMS, META, WRITTEN
+from tensordict._io.store.read import Reader
+from tensordict._io.store.write import Content, size_of, write_files
+from tensordict._io.target import Target
+
+
+class Options(NamedTuple):
+    """How to save. See `TensorDict.memmap`."""
+
+    snapshot: bool = False
+    zeros: bool = False
+    copy_existing: bool = True
+    existsok: bool = True
+    escapes: bool = True
+    durable: bool = True
+    follows: bool = True
+    threads: int = 0
+    progress: bool = False
+
+
+def owned_files(root: str) -> list[str]:
+    """Return the files of the store in a directory, as far as a damaged one still tells."""
+    files = Directory(root)
+    reader, listed = Reader(files, tolerant=True), []
+    with suppress(StoreError):
+        reader.item()
+    with suppress(StoreError):
+        # They name what damaged metadata cannot, but never the files of a newer format.
+        listed = [name for name in recorded(files) if name != META or _is_garbled(files)]
+    return [n for n in dict.fromkeys([*reader.names, *listed, CHECKSUMS, WRITTEN]) if files.has(n)]
+
+
+def _is_garbled(files: Directory) -> bool:
+    try:
+        Reader(files, tolerant=True).item()
+    except StoreError as error:
+        return not isinstance(error, NewerFormatError)
+    return False
+
+
+def check_copies(files: dict[str, Content], root: str) -> None:
+    """Raise if an array is mapped from a file that is not in the store at `root`."""
+    for name, content in files.items():
+        mapping = content.mapping() if isinstance(content, Raw) else None
+        if mapping and mapping.path and not f"{mapping.path}/".startswith(f"{root}/"):
+            raise StoreError(
+                f"{name} would be a copy of {mapping.path}. Pass copy_existing=True to allow that."
+            )
+
+
+@contextmanager
+def directory(path: str) -> Iterator[str]:
+    """Yield the real path of a directory, which is created, and removed again on an error."""
+    root = os.path.realpath(path)
+    is_new = not os.path.isdir(root)
+    if is_new and os.path.exists(root):
+        raise NotADirectoryError(f"{path} is a file. Save to a directory, or pass archive=True.")
+    os.makedirs(root, exist_ok=True)
+    try:
+        yield root
+    except BaseException:
+        if is_new:
+            with suppress(OSError):
+                os.rmdir(root)
+        raise
+
+
+def replace_store(stage: Staging, names: list[str], existsok: bool, ours: list[str]) -> None:
+    """Commit the staged files in place of the whole store. The caller holds the lock."""
+    finish(stage.root)
+    owned = owned_files(stage.root)
+    if owned and not existsok:
+        raise FileInTheWayError(f"{stage.root} already holds a store. Pass existsok=True.")
+    kept = set(names)
+    stage.commit(names, [*owned, *ours], [name for name in owned if name not in kept])
+
+
+def save_directory(node: Node, path: str, options: Options) -> Any:
+    """Save a container, and return a copy of it that is mapped from the files."""
+    with directory(path) as root, staging(root, options.durable) as stage:
+        encoder = Encoder(options.zeros, options.escapes, stage.ignores_case)
+        encoder.node(node)
+        if not options.copy_existing:
+            check_copies(encoder.files, root)
+        kept = Kept(stage, encoder, node._shape)
+        # Whoever writes to a store without checksums would not say so, and would seem damage.
+        snapshot = options.snapshot and (not kept or is_snapshot(Directory(root)))
+        files = kept.others
+        crcs = write_files(stage, files, snapshot, options.threads, options.progress)
+        crcs |= kept.checksums() if snapshot else {}
+        with locked(root, exclusive=True):
+            finish(root)
+            values = kept.values()
+            crcs |= write_files(stage, values, snapshot)
+            files = {**kept.arrays, **values, **files}
+            if snapshot:
+                sums = {name: [size_of(files[name]), crc] for name, crc in crcs.items()}
+                files[CHECKSUMS] = manifest(sums)
+                write_files(stage, {CHECKSUMS: files[CHECKSUMS]})
+            replace_store(stage, list(files), options.existsok, kept.mapped)
+            saved = Directory(root, "r+")
+            saved.is_snapshot = snapshot
+            location = Location(MAPPED, root, "", options.follows, encoder.has_pickle)
+            target = Target.like(node)
+            builder = Builder(saved, target, location, encoder.has_pickle, encoder.classes)
+            return builder.result(Reader(saved).item())._lock()

@@ -1,0 +1,123 @@
+"""A non-tensor entry as the files of its directory in a store."""
+
+import json
+import pickle
+from collections import OrderedDict
+from typing import Any
+
+from tensordict._entries.non_tensor import META as METADATA
+from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.values import list_shape, nest, unnest
+from tensordict._errors import StoreError
+from tensordict._io.serialize import is_json, pickled, with_tuples
+from tensordict._io.store.directory import MAX_METADATA, RESTORE, Files, parsed
+from tensordict._io.store.index import Objects
+from tensordict._io.store.names import FORMAT, META, OURS, VERSION, joined
+from tensordict._plan.dims import numel
+from tensordict._typing import Shape
+
+FILES = ("%values.json", "pickle.pkl", "other.pickle", "json_types.json")
+"""The files that an entry may have beside its metadata."""
+
+_CLASSES = {"dict": dict, "list": list, "tuple": tuple, "OrderedDict": OrderedDict}
+
+
+def needs_pickle(value: Any) -> bool:
+    """Tell whether storing a value takes a pickle that loading would have to run."""
+    return not is_json(value, (), []) and not any(value is cls for cls in _CLASSES.values())
+
+
+def kind_of_objects(entry: NonTensor) -> str:
+    """Return the name of the class that an entry is stored as."""
+    if entry._store.items is not None and entry._shape and 0 not in entry._shape:
+        return "NonTensorStack"
+    return "MetaData" if entry.role == METADATA else "NonTensorData"
+
+
+def encoded(entry: NonTensor, token: str | None) -> dict[str, bytes]:
+    """Return the files of an entry, its metadata last. `token` tells one save from another."""
+    kind = kind_of_objects(entry)
+    is_column = kind == "NonTensorStack"
+    data = nest(entry.flat(), entry._shape) if is_column else entry.first()
+    ours: dict[str, Any] = {"version": VERSION, "id": token, "shape": entry._shape}
+    meta: dict[str, Any] = {"_type": f"<class 'tensordict.tensorclass.{kind}'>"}
+    if is_column:
+        meta |= {"_format_version": FORMAT, "_class": f"tensordict:{kind}", "stack_dim": 0}
+        meta |= {"device": None, OURS: ours}
+    else:
+        ours["role"] = entry.role
+        meta |= {"_metadata": {OURS: ours}, "_is_non_tensor": True}
+    tuples: list[Any] = []
+    if not is_json(data, (), tuples):
+        files = _pickle_files(data, is_column)
+        return {**files, META: _text({**meta, "data": "pickle.pkl"} if is_column else meta)}
+    ours["tuples"] = tuples
+    text = _text({**meta, "data": data})
+    if len(text) <= MAX_METADATA:
+        return {META: text}
+    ours |= {"tuples": [], "apart": True}
+    return {"%values.json": _text({"data": data, "tuples": tuples}), META: _text(meta)}
+
+
+def _text(value: Any) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _digest(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
+
+
+def _pickle_files(data: Any, is_column: bool) -> dict[str, bytes]:
+    payload = pickled(data if is_column else {"data": data})
+    files = {"pickle.pkl" if is_column else "other.pickle": payload}
+    for name, cls in _CLASSES.items():
+        if data is cls:
+            about = {"types": {"data": name}, "pickle_sha256": _digest(payload)}
+            files["json_types.json"] = _text(about)
+    return files
+
+
+def _unpickled(files: Files, item: Objects, name: str, allow_pickle: bool) -> Any:
+    types = joined(item.folder, "json_types.json")
+    if files.has(types):
+        about = parsed(files, types)
+        named = about.get("types")
+        cls = _CLASSES.get(str(named.get("data"))) if isinstance(named, dict) else None
+        if cls is not None and about.get("pickle_sha256") == _digest(files.read(name, None)):
+            return cls
+    if not allow_pickle:
+        raise StoreError(
+            f"{files.where(name)} is a pickle, and loading one can run any code. "
+            "If you trust the store, pass allow_pickle=True."
+        )
+    try:
+        data = pickle.loads(files.read(name, None))
+        return data if item.is_column else data["data"]
+    except Exception as error:
+        raise StoreError(f"{files.where(name)} cannot be unpickled: {error!r}") from error
+
+
+def decoded(files: Files, item: Objects, allow_pickle: bool) -> tuple[Store, Shape]:
+    """Return the values of an entry, and its shape."""
+    where = files.where(joined(item.folder, META))
+    if item.pickle is not None:
+        data = _unpickled(files, item, item.pickle, allow_pickle)
+    else:
+        holder = {"data": item.meta.get("data"), "tuples": item.ours.get("tuples", [])}
+        if item.ours.get("apart"):
+            holder = parsed(files, joined(item.folder, "%values.json"), None)
+        try:
+            data = with_tuples(holder["data"], holder["tuples"])
+        except (LookupError, TypeError):
+            raise StoreError(f"{where} lists tuples that it lacks. {RESTORE}") from None
+    if not item.is_column:
+        shape = item.shape or ()
+        return Store(numel(shape), data, None), shape
+    # A column in a container without batch dimensions has as many as its lists show.
+    shape = item.shape or list_shape([data])
+    items = unnest([data], shape)
+    if items is None or not shape:
+        raise StoreError(f"{where} lacks a value for each row of {list(shape)}. {RESTORE}")
+    return Store(len(items), None, items), shape

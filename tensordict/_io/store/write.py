@@ -1,0 +1,75 @@
+"""Writing the files that an `Encoder` has collected."""
+
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tensordict._errors import BackendError
+from tensordict._io.optional import require
+from tensordict._io.raw import Raw
+from tensordict._io.store.commit import Staging
+from tensordict._threads import in_threads
+
+Content = bytes | Raw
+
+
+def size_of(content: Content) -> int:
+    """Return the number of bytes of a file."""
+    return len(content) if isinstance(content, bytes) else content.nbytes
+
+
+def chunks_of(content: Content, name: str) -> Iterator[Any]:
+    """Yield the bytes of the file `name`, a part at a time."""
+    try:
+        yield from [content] if isinstance(content, bytes) else content.chunks()
+    except BackendError as error:
+        raise BackendError(f"Cannot write {name}: {error}") from error
+
+
+@contextmanager
+def progress_bar(show: bool, files: Iterable[Content]) -> Iterator[Callable[[int], object]]:
+    """Yield a function to call with each number of bytes that has been written."""
+    if not show:
+        yield lambda count: None
+        return
+    total = sum(map(size_of, files))
+    with require("tqdm.auto", "progress").tqdm(total=total, unit="B", unit_scale=True) as bar:
+        yield bar.update
+
+
+def backdate(path: str) -> None:
+    """Age a new file by a moment: within one tick of the clock, a write would not show."""
+    with suppress(OSError):
+        os.utime(path, (time.time(), time.time() - 2))
+
+
+def write_files(
+    stage: Staging,
+    files: Mapping[str, Content],
+    checksums: bool = False,
+    threads: int = 0,
+    progress: bool = False,
+) -> dict[str, int]:
+    """Write files to a staging directory, and return their CRC-32s if `checksums` is set."""
+    stage.prepare(files)
+
+    def write(name: str) -> int:
+        content, crc, path = files[name], 0, f"{stage.path}/{name}"
+        with open(path, "xb") as file:
+            if isinstance(content, Raw) and content.array is None and not checksums:
+                file.truncate(content.nbytes)  # Takes no room until it is written.
+                advance(content.nbytes)
+                return 0
+            for chunk in chunks_of(content, name):
+                file.write(chunk)
+                crc = zlib.crc32(chunk, crc) if checksums else 0
+                advance(len(chunk))
+        if checksums and isinstance(content, Raw):
+            backdate(path)
+        return crc
+
+    with progress_bar(progress, files.values()) as advance:
+        return dict(zip(files, in_threads(threads, write, files)))

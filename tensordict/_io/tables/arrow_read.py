@@ -1,0 +1,231 @@
+"""Tables from Arrow and Parquet. `arrow_write` describes the metadata."""
+
+import json
+import os
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensordict._core.node import Node
+from tensordict._entries.non_tensor import DATA, META, NonTensor
+from tensordict._entries.ragged import Ragged
+from tensordict._io.tables.arrow_write import KEY, VERSION, Note, arrow
+from tensordict._io.tables.nulls import Nulls
+from tensordict._io.tables.table import assembled, objects_of
+from tensordict._io.tables.values import JAGGED, ragged_of
+from tensordict._keys import MAX_DEPTH, to_key, too_deep
+from tensordict._plan.dims import compact, numel, to_names, to_shape
+from tensordict._typing import Array, Names, Path, Shape
+from tensordict.backend._registry import host_backend
+
+
+def read_parquet(path: Any, columns: list[str] | None, options: dict[str, Any]) -> Any:
+    """Return a `pyarrow.Table`."""
+    pa = arrow()
+    if isinstance(path, (str, os.PathLike)) and "://" not in str(path):
+        path = os.path.expanduser(path)
+    try:
+        return arrow("pyarrow.parquet").read_table(path, columns=columns, **options)
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def as_arrow(source: Any) -> Any:
+    """Return anything that `pyarrow.table` takes as a `pyarrow.Table`."""
+    pa = arrow()
+    if isinstance(source, pa.RecordBatch):
+        return pa.Table.from_batches([source])
+    return source if isinstance(source, pa.Table) else pa.table(source)
+
+
+def batch_of(table: Any) -> tuple[Shape, Names | None]:
+    """Return the batch size and names that the rows of a `pyarrow.Table` stand for."""
+    note = _note(table.schema, "the table")
+    if note and note.get("version") != VERSION:
+        raise ValueError(
+            f"The table has format version {note.get('version')!r}, and this release reads "
+            f"version {VERSION}. Upgrade tensordict-xp."
+        )
+    shape = to_shape(note.get("batch_size", table.num_rows))
+    # Metadata outlives a slice or a filter, and Parquet keeps no rows without columns.
+    if numel(shape) != table.num_rows and table.num_columns and len(shape) != 1:
+        return (table.num_rows,), None
+    names = to_names(note["names"], shape) if note.get("names") else None
+    return (table.num_rows,) if len(shape) == 1 and table.num_columns else shape, names
+
+
+def from_arrow(table: Any, nulls: Nulls, copy: bool | None) -> Node:
+    """Return the columns of a `pyarrow.Table`."""
+    columns = [
+        ((field.name,), read_column(column, (field.name,), nulls, copy, field))
+        for field, column in zip(table.schema, table.columns)
+    ]
+    return assembled(columns, numel(batch_of(table)[0]))
+
+
+def _note(holder: Any, what: str) -> Note:
+    try:
+        note = json.loads((getattr(holder, "metadata", None) or {}).get(KEY, "{}"))
+    except (ValueError, RecursionError):
+        note = None
+    if not isinstance(note, dict):
+        raise ValueError(f"The {KEY.decode()!r} metadata of {what} is damaged. Remove it.")
+    return note
+
+
+def read_column(array: Any, path: Path, nulls: Nulls, copy: bool | None, field: Any = None) -> Any:
+    """Return the entry for an Arrow array."""
+    pa, note = arrow(), _note(field, f"the column {to_key(path)!r}")
+    if len(path) > MAX_DEPTH:
+        raise too_deep(path)
+    if isinstance(array, pa.ChunkedArray) and array.num_chunks <= 1:
+        array = array.chunk(0) if array.num_chunks else pa.nulls(0, array.type)
+    elif isinstance(array, pa.ChunkedArray) and array.type not in (pa.string(), pa.binary()):
+        array = array.combine_chunks()  # Those two may overflow their offsets, and need no joining.
+    rows, kind, inner = len(array), note.get("kind"), tuple(note.get("inner", ()))
+    if kind == "empty":
+        return np.zeros((rows, *note["shape"]), host_backend().dtype(note["dtype"]))
+    if kind == "container" or (kind is None and pa.types.is_struct(array.type)):
+        children = zip(array.type, array.flatten()) if pa.types.is_struct(array.type) else ()
+        columns = [
+            ((f.name,), read_column(x, (*path, f.name), nulls, copy, f)) for f, x in children
+        ]
+        node = assembled(columns, rows)
+        if inner:
+            _deepen(node, (rows, *inner), note.get("names") or [None] * len(inner), path)
+        return node
+    array = array.flatten() if inner else array
+    if kind == "objects":
+        entry = _own_objects(array, note)
+    else:
+        entry = _numeric(array, path, nulls, copy, note)
+        if entry is None:
+            entry = nulls.objects(path, array.to_pylist(), _has_nulls(array))
+    if not inner and "single" not in note:
+        return entry
+    shape = (rows, *inner)
+    if len(array) != numel(shape):
+        raise _contradiction(path)
+    if isinstance(entry, Ragged):
+        return entry._like(entry._parts(), shape)
+    if note.get("single") in (DATA, META) and len(array) and entry.is_uniform():
+        return NonTensor.constant(entry.first(), shape, note["single"])
+    return NonTensor.column(entry.flat(), shape)
+
+
+def _contradiction(path: Path) -> ValueError:
+    return ValueError(
+        f"The column {to_key(path)!r} contradicts its {KEY.decode()!r} metadata. "
+        "Remove the metadata of its field."
+    )
+
+
+def _deepen(node: Node, shape: Shape, names: list[Any], path: Path) -> None:
+    """Give a nested container the batch dimensions that it has beyond the rows."""
+    for entry in node._data.values():
+        if (entry.shape if isinstance(entry, np.ndarray) else entry._shape)[: len(shape)] != shape:
+            raise _contradiction(path)
+    node._shape, node._names = shape, compact([None, *names])
+
+
+def _own_objects(array: Any, note: Note) -> NonTensor:
+    """Read what was a non-tensor entry, in which None is a value like any other."""
+    if "dtype" in note:
+        return objects_of(list(array.to_numpy(zero_copy_only=False).astype(note["dtype"])))
+    items = array.to_pylist()
+    if note.get("encoding") == "json":
+        items = [None if item is None else json.loads(item) for item in items]
+    return objects_of(items)
+
+
+def _is_list(kind: Any) -> bool:
+    types = arrow().types
+    views = types.is_list_view(kind) or types.is_large_list_view(kind)
+    return bool(types.is_list(kind) or types.is_large_list(kind) or views)
+
+
+def _has_nulls(array: Any) -> bool:
+    types = arrow().types
+    if array.null_count:
+        return True
+    if types.is_struct(array.type):
+        return any(map(_has_nulls, array.flatten()))
+    is_list = _is_list(array.type) or types.is_fixed_size_list(array.type)
+    return is_list and _has_nulls(array.flatten())
+
+
+def _valid(array: Any) -> Array:
+    return array.is_valid().to_numpy(zero_copy_only=False)
+
+
+def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note) -> Any:
+    """Return an array or a nested tensor, or None for a column of anything but numbers."""
+    lists, sizes = array, None
+    if note.get("kind") == "ragged" and arrow().types.is_struct(array.type):
+        lists, shapes = array.flatten()
+        sizes = np.array(shapes.flatten()).reshape(len(array), len(note["dims"]))
+    is_list = _is_list(lists.type)
+    found = _block(lists.flatten() if is_list else lists, copy)
+    if found is None:
+        return None
+    values, present = found
+    if "dtype" in note:
+        dtype = host_backend().dtype(note["dtype"])
+        if dtype.kind == "c":
+            pairs = values.reshape(-1, 2) if values.ndim == 1 else values
+            present = None if present is None else present.reshape(pairs.shape).all(-1)
+            values = np.ascontiguousarray(pairs, np.finfo(dtype).dtype).view(dtype)[..., 0]
+        else:
+            values = values.astype(dtype)
+    if not is_list:
+        return nulls.dense(path, values, present, array.to_pylist)
+    if sizes is None:
+        dims = (-1, *values.shape[1:])
+        sizes = np.tile(np.array(dims, np.int64), (len(array), 1))
+        sizes[:, 0] = lists.value_lengths().fill_null(0).to_numpy()
+    else:
+        dims = tuple(note["dims"])
+        if (sizes < 0).any() or sizes.prod(1).sum() != values.size:
+            raise _contradiction(path)
+    wrap = partial(ragged_of, sizes=sizes, dims=dims, native=note.get("layout", JAGGED))
+    return nulls.ragged(path, values, present, _valid(array), wrap, array.to_pylist)
+
+
+def _block(array: Any, copy: bool | None) -> tuple[Array, Array] | None:
+    """Return numbers of one shape and, if some are null, where they are not. Else None."""
+    pa, kind = arrow(), array.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        found = _block(array.storage, copy)
+        if found is None:
+            return None
+        order = [0, *[dim + 1 for dim in kind.permutation or range(len(kind.shape))]]
+        values, present = (
+            None if x is None else x.reshape(len(array), *kind.shape).transpose(order)
+            for x in found
+        )
+        return values, present
+    if pa.types.is_fixed_size_list(kind):
+        size = kind.list_size
+        found = _block(array.values.slice(array.offset * size, len(array) * size), copy)
+        if found is None:
+            return None
+        shape = (len(array), size, *found[0].shape[1:])
+        present = None if found[1] is None else found[1].reshape(shape)
+        if array.null_count:
+            present = np.ones(shape, bool) if present is None else present
+            present[~_valid(array)] = False
+        return found[0].reshape(shape), present
+    if pa.types.is_boolean(kind):
+        values = array.fill_null(False).to_numpy(zero_copy_only=False)
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        letter = "f" if pa.types.is_floating(kind) else str(kind)[0]
+        dtype = np.dtype(f"{letter}{kind.byte_width}")
+        if not len(array):
+            return np.zeros(0, dtype), None
+        values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+        if copy or (copy is None and not values.flags.writeable):
+            values = values.copy()
+    else:
+        return None
+    return values, _valid(array) if array.null_count else None

@@ -1,0 +1,95 @@
+"""Opening the files of tables: paths or file objects, compression and text encodings."""
+
+import codecs
+import importlib
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from tensordict._io.replace import replacing
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive, such as an .xlsx workbook. Save or unpack it as text",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook. Save it as CSV",
+    b"PAR1\x15": "a Parquet file. Use from_parquet",
+    b"\x1f\x8b": "compressed with gzip. Give it the suffix .gz",
+}
+
+
+def name_of(source: Any) -> str:
+    """Name a path or a file object in a message."""
+    if isinstance(source, (str, os.PathLike)):
+        return str(source)
+    return str(getattr(source, "name", "the file"))
+
+
+def _compression(path: Any) -> Any:
+    module = _COMPRESSIONS.get(Path(path).suffix.lower())
+    return None if module is None else importlib.import_module(module)
+
+
+def read_text(source: Any, encoding: str | None) -> str:
+    """Return the text of a file: in `encoding`, else as its byte-order mark says, else UTF-8."""
+    name = name_of(source)
+    if hasattr(source, "read"):
+        data = source.read()
+    else:
+        data = Path(source).expanduser().read_bytes()
+        if (compression := _compression(source)) is not None:
+            try:
+                data = compression.decompress(data)
+            except Exception as error:  # Each of the modules has its own classes.
+                raise ValueError(f"Cannot decompress {name}: {error}") from error
+    if isinstance(data, str):
+        return data.removeprefix("\ufeff")
+    for start, what in _OTHER_FORMATS.items():
+        if data.startswith(start):
+            raise ValueError(f"{name} is {what}.")
+    if encoding is None:
+        encoding = next((code for mark, code in _MARKS.items() if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:4]:
+        guess = "utf-16-be" if data[0] == 0 else "utf-16-le"
+        raise ValueError(f"{name} starts as UTF-16 does. Pass encoding={guess!r}, or its own.")
+    try:
+        return str(data, encoding or "utf-8").removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"Line {line} of {name} is not valid {error.encoding}. Pass the file's encoding, "
+            "such as encoding='cp1252' for a spreadsheet saved on Western Windows."
+        ) from None
+
+
+@contextmanager
+def writing(target: Any) -> Iterator[Any]:
+    """Yield a file object as it is, or a binary file that replaces a path atomically."""
+    if hasattr(target, "write"):
+        yield target
+        return
+    with replacing(Path(target).expanduser()) as temporary, open(temporary, "wb") as file:
+        yield file
+
+
+def write_text(target: Any, pieces: Iterable[str], encoding: str) -> None:
+    """Write text, compressed if the suffix of a path says so."""
+    if isinstance(target, io.TextIOBase) or hasattr(target, "encoding"):
+        target.writelines(pieces)
+        return
+    compression = None if hasattr(target, "write") else _compression(target)
+    with (
+        writing(target) as file,
+        nullcontext(file) if compression is None else compression.open(file, "wb") as sink,
+    ):
+        for chunk in codecs.iterencode(pieces, encoding):
+            sink.write(chunk)

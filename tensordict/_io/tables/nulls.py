@@ -1,0 +1,96 @@
+"""What becomes of missing values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensordict._io.tables.table import objects_of
+from tensordict._keys import to_key, to_path
+from tensordict._typing import Array, NestedKey, Path
+
+_MODES = ("keep", "raise", "fill", "mask")
+EXACT = 2**53
+"""The size up to which float64 holds every integer."""
+
+
+class Nulls:
+    """Applies one `nulls=` option to the columns of a table.
+
+    Attributes:
+        masks: For each column that needs one, an entry that is True where there is a value.
+    """
+
+    def __init__(self, mode: str, mask_key: NestedKey | None = None) -> None:
+        if mode not in _MODES:
+            raise ValueError(f"nulls must be one of {list(_MODES)}, got {mode!r}.")
+        if mask_key is not None and mode != "mask":
+            raise ValueError(f"mask_key needs nulls='mask', got nulls={mode!r}.")
+        self.mode = mode
+        self.mask_key = to_path("_mask" if mask_key is None else mask_key)
+        self.masks: dict[Path, Any] = {}
+
+    def objects(self, path: Path, items: list[Any], inside: bool = False) -> Any:
+        """Return the entry for Python objects. `inside` says that some of them hold nulls."""
+        if self.mode in ("raise", "mask"):
+            rows = np.array([item is not None for item in items], bool)
+            if not rows.all():
+                self._note(path, rows)
+            elif inside and self.mode == "raise":
+                raise self._refusal(path, "inside its values")
+        return objects_of(items)
+
+    def dense(self, path: Path, values: Array, present: Array, as_objects: Any) -> Any:
+        """Return the entry for an array with a row for each of the table's. See `numbers`."""
+        if present is None or present.all():
+            return values
+        each = present.reshape(len(present), -1)
+        rows = each.all(1)
+        mask = rows if (rows == each.any(1)).all() else present
+        return self.numbers(path, values, present, mask, as_objects)
+
+    def ragged(
+        self,
+        path: Path,
+        values: Array,
+        present: Array,
+        rows: Array,
+        wrap: Callable[[Array], Any],
+        as_objects: Callable[[], list[Any]],
+    ) -> Any:
+        """Return the entry that `wrap` makes of a buffer. `rows` is False for a null row."""
+        if not rows.all() and self.mode == "keep":
+            return objects_of(as_objects())
+        if present is None or present.all():
+            if not rows.all():
+                self._note(path, rows)
+            return wrap(values)
+        result = self.numbers(path, values, present, wrap(present), as_objects)
+        return wrap(result) if isinstance(result, np.ndarray) else result
+
+    def numbers(self, path: Path, values: Array, present: Array, mask: Any, as_objects: Any) -> Any:
+        """Fill `values` where `present` is False, or take `as_objects()` if that would hide it."""
+        self._note(path, mask)
+        kind = values.dtype.kind
+        if self.mode == "keep" and kind in "biu":
+            known = values[present]
+            if kind == "b" or max(int(known.max(initial=0)), -int(known.min(initial=0))) > EXACT:
+                return objects_of(as_objects())
+            values = values.astype(np.float64)
+        filled = values.copy()
+        filled[~present] = 0 if filled.dtype.kind in "biu" else np.nan
+        return filled
+
+    def _note(self, path: Path, mask: Any) -> None:
+        if self.mode == "raise":
+            by_row = isinstance(mask, np.ndarray)
+            where = f"first in row {np.argwhere(~mask)[0, 0]}" if by_row else "inside its lists"
+            raise self._refusal(path, where)
+        if self.mode == "mask":
+            self.masks[path] = mask
+
+    def _refusal(self, path: Path, where: str) -> ValueError:
+        return ValueError(
+            f"The column {to_key(path)!r} has null values, {where}. Pass nulls='keep' for NaN or "
+            "None, nulls='fill' to fill them, or nulls='mask' to fill them and get a mask."
+        )

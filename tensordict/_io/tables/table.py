@@ -1,0 +1,89 @@
+"""Tables, and the two ways to name their columns: nested keys, or keys joined by a separator."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensordict._core.node import Node, Public
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._errors import EntryError
+from tensordict._keys import MAX_DEPTH, show, to_key, too_deep
+from tensordict._typing import Array, Path
+
+
+def table_of(columns: dict[str, Any], rows: int) -> Node:
+    """Make a table of entries, checking nothing."""
+    table = object.__new__(Public.dense)
+    table._data, table._shape = columns, (rows,)
+    return table
+
+
+def objects_of(items: list[Any]) -> NonTensor:
+    """Make a column of Python objects."""
+    return NonTensor.column(items, (len(items),))
+
+
+def widened(array: Array) -> Array:
+    """Return an array in a dtype of NumPy's own and in native byte order, with the same values."""
+    if array.dtype.type.__module__.startswith("ml_dtypes"):
+        return array.astype(np.float32 if "float" in array.dtype.name else np.int8)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def leaves(table: Node, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each entry that is not a container."""
+    for key, entry in table._data.items():
+        if isinstance(entry, Node):
+            yield from leaves(entry, (*path, key))
+        else:
+            yield (*path, key), entry
+
+
+def assembled(columns: Iterable[tuple[Path, Any]], rows: int) -> Node:
+    """Make a table with each column at its key. Columns that need the same key raise."""
+    table = table_of({}, rows)
+    for path, entry in columns:
+        if len(path) > MAX_DEPTH:
+            raise too_deep(path)
+        node = table
+        for depth, key in enumerate(path, 1):
+            last = depth == len(path)
+            if key in node._data and (last or not isinstance(node._data[key], Node)):
+                raise ValueError(
+                    f"Two columns need the key {to_key(path[:depth])!r}. Rename one of them."
+                )
+            node = node._data.setdefault(key, entry if last else table_of({}, rows))
+    return table
+
+
+def split(path: Path, separator: str | None) -> Path:
+    """Return the key of a column, whose name may spell a nested key."""
+    return path if separator is None else (*path[0].split(_checked(separator)), *path[1:])
+
+
+def joined(table: Node, separator: str | None) -> dict[str, Any]:
+    """Return the entries by column name."""
+    if separator is None:
+        for key, entry in table._data.items():
+            if isinstance(entry, Node):
+                raise EntryError(
+                    f"This format has no nested columns, and {show((key,))} is a container. "
+                    "Pass separator='.' to join the keys."
+                )
+        return dict(table._data)
+    paths: dict[str, Path] = {}
+    for path, _ in leaves(table):
+        name = _checked(separator).join(path)
+        if paths.setdefault(name, path) != path:
+            raise EntryError(
+                f"Both {show(paths[name])} and {show(path)} would become the column {name!r}. "
+                "Rename one, or choose another separator."
+            )
+    return {name: table._find(path) for name, path in paths.items()}
+
+
+def _checked(separator: str) -> str:
+    if not isinstance(separator, str) or not separator:
+        raise ValueError(f"separator must be a string that is not empty, got {separator!r}.")
+    return separator

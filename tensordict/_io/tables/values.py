@@ -1,0 +1,172 @@
+"""Columns from and to lists of Python values, in which None is a missing value."""
+
+import datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensordict._core.node import Node, Public
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.parts import Parts, buffer_shape
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.values import list_shape, nest, unnest
+from tensordict._errors import EntryError
+from tensordict._io.tables.nulls import EXACT, Nulls
+from tensordict._io.tables.table import table_of, widened
+from tensordict._keys import MAX_DEPTH, show, too_deep
+from tensordict._typing import Array, Path, Shape
+
+JAGGED = "jagged"
+"""The layout in which a framework with nested tensors of its own gets a list column."""
+
+_NONE = type(None)
+_MOST_DIMS = 32
+
+
+def column_of(items: list[Any], path: Path, nulls: Nulls, dtype: Any = None) -> Any:
+    """Return the entry that holds these values unchanged. Numbers take `dtype`, if it is given."""
+    if len(path) > MAX_DEPTH:
+        raise too_deep(path)
+    kinds = set(map(type, items)) - {_NONE}
+    entry = None
+    if kinds == {dict}:
+        keys = dict.fromkeys(key for item in items for key in item or ())
+        if all(isinstance(key, str) for key in keys):
+            columns = {
+                key: column_of([(item or {}).get(key) for item in items], (*path, key), nulls)
+                for key in keys
+            }
+            entry = table_of(columns, len(items))
+    elif kinds and kinds <= {list, np.ndarray}:
+        entry = _arrays(items, path, nulls)
+    elif (found := _numbers(items, dtype)) is not None:
+        entry = nulls.dense(path, *found, items.copy)
+    return nulls.objects(path, items) if entry is None else entry
+
+
+def _numbers(items: list[Any], dtype: Any = None) -> tuple[Array, Array] | None:
+    """Return the values and where there are any, or None if no dtype holds them all."""
+    kinds = set(map(type, items))
+    present = None
+    if _NONE in kinds:
+        kinds.remove(_NONE)
+        present = np.array([item is not None for item in items])
+        items = [0 if item is None else item for item in items]
+    if dtype is None and any(issubclass(kind, (np.number, np.bool_)) for kind in kinds):
+        if np.timedelta64 in kinds:
+            return None
+        if len(kinds) == 1:
+            (dtype,) = kinds
+        else:
+            kinds = {type(np.ones((), k).item()) if issubclass(k, np.number) else k for k in kinds}
+            kinds = {bool if kind is np.bool_ else kind for kind in kinds}
+            items = [item.item() if isinstance(item, np.number) else item for item in items]
+    if dtype is not None:
+        pass
+    elif kinds == {bool}:
+        dtype = bool
+    elif kinds == {int}:
+        low, high = min(items), max(items)
+        if low < -(2**63) or high >= 2 ** (64 if low >= 0 else 63):
+            return None
+        dtype = np.int64 if high < 2**63 else np.uint64
+    elif kinds <= {int, float}:
+        if int in kinds and any(type(item) is int and abs(item) > EXACT for item in items):
+            return None
+        dtype = np.float64
+    else:
+        return None
+    return np.array(items, dtype), present
+
+
+def _arrays(items: list[Any], path: Path, nulls: Nulls) -> Any:
+    """Return an array for rows of one shape, a nested tensor for others, or None for neither."""
+    given = [item for item in items if item is not None]
+    shapes: list[Shape] = []
+    if all(type(x) is np.ndarray and x.dtype == given[0].dtype for x in given) and (
+        given[0].dtype.kind in "biufc"
+    ):
+        shapes = [item.shape for item in given]
+        values, present = np.concatenate([item.ravel() for item in given]), None
+    else:
+        flat: list[Any] = []
+        for item in given:
+            if type(item) is np.ndarray:
+                if not item.ndim or item.dtype.kind not in "biufO":
+                    return None
+                item = item.tolist()
+            shapes.append(list_shape([item]))
+            flat += unnest([item], shapes[-1]) or []
+        if (found := _numbers(flat)) is None:
+            return None
+        values, present = found
+        # An empty list does not show the dimensions that follow its own.
+        model = max(shapes, key=len)
+        shapes = [shape + model[len(shape) :] if 0 in shape else shape for shape in shapes]
+    if len(set(map(len, shapes))) > 1 or not 0 < len(shapes[0]) < _MOST_DIMS:
+        return None
+    rows, sizes = np.array([item is not None for item in items]), np.array(shapes, np.int64)
+    dims = tuple(np.where((sizes != sizes[0]).any(0), -1, sizes[0]).tolist())
+    if -1 not in dims and rows.all():
+        shape = (len(items), *dims)
+        present = None if present is None else present.reshape(shape)
+        return nulls.dense(path, values.reshape(shape), present, items.copy)
+    if not rows.all():
+        dims = (-1, *dims[1:])
+        every = np.tile(sizes[0], (len(items), 1))
+        every[:, 0] = 0
+        every[rows] = sizes
+        sizes = every
+    wrap = partial(ragged_of, sizes=sizes, dims=dims)
+    return nulls.ragged(path, values, present, rows, wrap, items.copy)
+
+
+def ragged_of(values: Array, sizes: Array, dims: Shape, native: str | None = JAGGED) -> Any:
+    """Make a column of parts from their elements in order, and the shape of each."""
+    buffer = values.reshape(buffer_shape(sizes, dims))
+    return Public.nested._of(Parts(buffer, sizes, dims), (len(sizes),), native)
+
+
+def rows_of(entry: Any) -> Any:
+    """Return what each row of a leaf holds: a list, or an array whose first dimension is rows."""
+    if type(entry) is NonTensor:
+        return entry.tolist()
+    if isinstance(entry, Ragged):
+        parts = entry._parts()
+        return nest(parts.with_values(widened(parts.values)).arrays(), entry._shape)
+    return widened(entry)
+
+
+def plain_rows(entry: Any, path: Path) -> list[Any]:
+    """Return each row in the terms of JSON, with dates in ISO format."""
+    if isinstance(entry, Node):
+        columns = [plain_rows(inner, (*path, key)) for key, inner in entry._data.items()]
+        rows = zip(*columns) if columns else [()] * entry._shape[0]
+        return [dict(zip(entry._data, row)) for row in rows]
+    return _plain(rows_of(entry), path, 0)  # type: ignore[no-any-return]
+
+
+def _plain(value: Any, path: Path, depth: int) -> Any:
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    if depth > MAX_DEPTH:
+        raise too_deep(path)
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufU":
+        return value.tolist()
+    if isinstance(value, (list, tuple)):
+        return [_plain(item, path, depth + 1) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item, path, depth + 1) for key, item in value.items()}
+    if is_date(value):
+        return str(value) if isinstance(value, np.datetime64) else value.isoformat()
+    what = f"{value.dtype} values" if hasattr(value, "dtype") else f"{value!r:.60}"
+    raise EntryError(
+        f"A text format cannot hold {what}, in {show(path)}. It takes real numbers, strings, "
+        "dates, None, and lists of those or dicts with string keys. Convert or exclude the entry."
+    )
+
+
+def is_date(value: Any) -> bool:
+    """Tell whether a value is a date or a time."""
+    return isinstance(value, (datetime.date, datetime.time, np.datetime64))

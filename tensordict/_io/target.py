@@ -1,0 +1,110 @@
+"""Making entries of loaded bytes, on the backend and the device that they are meant for."""
+
+from typing import Any
+
+from tensordict._core.node import Node, Public
+from tensordict._entries.on_disk import OnDisk, PartsOnDisk, UnbatchedOnDisk
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import Store
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._plan.strides import packed
+from tensordict._typing import Array, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._default import fallback_backend, get_default_backend
+from tensordict.backend._devices import Device, to_device
+from tensordict.backend._registry import get_backend, host_backend, imported_backends
+
+
+class Target:
+    """Where loaded data goes.
+
+    Args:
+        backend: The user's `backend=`.
+        device: The user's `device=`.
+        as_saved: Give each entry the backend that it was saved from, whatever the default.
+        non_blocking: How arrays move to the device.
+    """
+
+    def __init__(
+        self, backend: str | None, device: Any, as_saved: bool = False, non_blocking: bool = False
+    ) -> None:
+        self.device, self._non_blocking = to_device(device), non_blocking
+        self.pinned = None if backend is None else get_backend(backend)
+        self.chosen = self.pinned or (self.device and self.device.backend)
+        if self.chosen is None and not as_saved and get_default_backend() is not None:
+            self.chosen = fallback_backend(numbers=False)
+        # Only these: a name in a file must never make us import anything.
+        self._imported = {known.name: known for known in imported_backends()}
+        self._used: set[Backend] = set()
+
+    @classmethod
+    def like(cls, node: Node) -> "Target":
+        """Return the target for a container's own copy: its device too, unless it is mapped."""
+        is_mapped = any(backend.maps_memory for backend in node._held_backends())
+        target = cls(None, None if is_mapped else node._device, as_saved=True)
+        target.pinned, target.chosen = node._backend, None
+        return target
+
+    def backend_for(self, saved: str) -> Backend:
+        """Return the backend of an entry that was saved from the one named `saved`."""
+        backend = self.chosen or self._imported.get(saved) or host_backend()
+        backend = backend if self.device is None else self.device.host_for(backend)
+        self._used.add(backend)
+        return backend
+
+    def stays_on_host(self) -> bool:
+        """Tell whether entries can go on viewing the store, as opposed to being copied now."""
+        if self.device is None or self.device.name.partition(":")[0] == "cpu":
+            return True
+        return not self.device.host_for(self.chosen or fallback_backend(numbers=True)).maps_memory
+
+    def _native(self, backend: Backend) -> Any:
+        return None if self.device is None else self.device.on(backend)
+
+    def in_memory(self, host: Array, dtype: str, saved: str) -> Array:
+        """Return an array for the bits in `host`, which it shares if the backend can."""
+        return self._on(self.backend_for(saved), host, dtype)
+
+    def _on(self, backend: Backend, host: Array, dtype: str) -> Array:
+        array, native = backend.from_memory(host, dtype), self._native(backend)
+        return (
+            array if native is None else backend.to_device([array], native, self._non_blocking)[0]
+        )
+
+    def array(self, host: Array, dtype: str, saved: str) -> Any:
+        """Return an entry that views `host`: an array, or one that is converted when read."""
+        backend = self.backend_for(saved)
+        if backend.maps_memory:
+            return self._on(backend, host, dtype)
+        return OnDisk(host_backend().from_memory(host, dtype), backend, self._native(backend))
+
+    def unbatched(self, host: Array, dtype: str, saved: str, shape: Shape) -> UnbatchedTensor:
+        """Like `array`, for an unbatched entry of a container of batch size `shape`."""
+        backend = self.backend_for(saved)
+        if backend.maps_memory or backend.mutable:
+            return UnbatchedTensor(self.in_memory(host, dtype, saved), shape)
+        return UnbatchedOnDisk.of(self.array(host, dtype, saved), shape)
+
+    def parts(self, parts: Parts, shape: Shape, native: str | None, is_shared: bool) -> Any:
+        """Return a nested tensor around `parts`, whose buffer is a result of `array`."""
+        values = parts.values
+        if isinstance(values, OnDisk):
+            parts = Parts(values.source, parts.sizes, parts.dims)
+        entry = Public.nested._over(Store(parts, is_shared), packed(shape), native)
+        if isinstance(values, OnDisk):
+            return PartsOnDisk(entry, values.backend, values.device)
+        return entry
+
+    def node(self, data: dict[str, Any], shape: Shape, names: Any, cls: Any = None) -> Any:
+        """Make a container of loaded entries, checking nothing."""
+        node: Node = object.__new__(cls or Public.dense)
+        node._data, node._shape, node._names = data, shape, names
+        return node
+
+    def settle(self, root: Node) -> None:
+        """Give a finished container its device and its pinned backend."""
+        on_host = all(backend.maps_memory for backend in self._used)
+        device = self.device or (Device("cpu") if on_host and self._used else None)
+        pinned = self.pinned if device is None else self.pinned and device.host_for(self.pinned)
+        for path, node in root._tree():
+            node._device, node._backend, node._level = device, pinned, len(path)

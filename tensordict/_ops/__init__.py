@@ -1,0 +1,1 @@
+"""The methods of containers, by topic. Each class is one part of `TensorDictBase`."""

@@ -1,0 +1,227 @@
+"""Calling a user's function on every entry."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tensordict._core.edit import Edit
+from tensordict._core.node import Node
+from tensordict._core.plain import can_replace, gathered, refill
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._keys import missing_key, to_key
+from tensordict._ops.mapping import IsLeaf
+from tensordict._plan.dims import to_names, to_shape
+from tensordict._typing import MISSING, Names, Path, Shape
+from tensordict.backend._devices import to_device
+from tensordict.backend._registry import BY_TYPE, find_backend
+
+
+class _Application:
+    """One call of `apply`. `key_of` makes the key that `fn` takes first, if it takes one."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        key_of: Callable[[Path], Any] | None,
+        *,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = MISSING,
+        names: Any = MISSING,
+        inplace: bool = False,
+        default: Any = MISSING,
+        filter_empty: bool | None = None,
+        propagate_lock: bool = False,
+        call_on_nested: bool = False,
+        is_leaf: IsLeaf | None = None,
+        out: Any = None,
+    ) -> None:
+        if inplace and not (batch_size is out is None and device is names is MISSING):
+            raise ValueError("inplace=True cannot go with batch_size, device, names or out.")
+        self.fn = fn
+        self.key_of = key_of
+        self.shape = None if batch_size is None else to_shape(batch_size)
+        self.device = device if device is MISSING else to_device(device)
+        self.names = names
+        self.inplace = inplace
+        self.default = default
+        self.filter_empty = filter_empty
+        self.propagate_lock = propagate_lock
+        self.call_on_nested = call_on_nested
+        self.is_leaf = is_leaf
+        self.out = out
+        self.unchecked: list[tuple[Node, Path, Any]] = []
+
+    def run(self, node: Any, others: tuple[Any, ...]) -> Any:
+        result = self._visit(node, others, ())
+        if result is not None and self.unchecked:
+            self._check(node, result)
+        if self.inplace:
+            return node if result is None else node.update_(result)
+        if result is None:
+            return self.out
+        if self.names is not MISSING:
+            result._rename(to_names(self.names, result._shape))
+        if self.out is not None:
+            return self.out.update(result)
+        return result._locked_like(node) if self.propagate_lock else result
+
+    def _check(self, source: Node, result: Node) -> None:
+        """Turn the results that are not plain arrays of the right shape into entries."""
+        values = {str(place): value for place, (_, _, value) in enumerate(self.unchecked)}
+        if not result._backends() and not any(find_backend(v) for v in values.values()):
+            values["source"] = source  # Numbers follow the arrays that they were computed from.
+        edit = Edit(result, values)
+        for holder, path, value in self.unchecked:
+            holder._data[path[-1]] = edit.entry(holder, value, path)
+
+    def _operand(self, other: Any, path: Path) -> Any:
+        key = path[-1]
+        if isinstance(other, Mapping) and key in other:
+            return other.get(key)
+        if self.default is MISSING:
+            present = other.keys() if hasattr(other, "keys") else ()
+            raise missing_key(path, present, "Add it to the other container, or pass default.")
+        return MISSING
+
+    def _visit(self, node: Node, others: tuple[Any, ...], prefix: Path) -> Any:
+        if node._members is not None:
+            if self.shape is None:
+                return self._visit_members(node, others, prefix)
+            node = node._dense()
+        shape: Shape = node._shape if self.shape is None else self.shape
+        names: Names | None = node._names if self.shape is None else None
+        data: dict[str, Any] = {}
+        result = node._derive(data, shape, names)
+        if self.device is not MISSING:
+            result._device = self.device
+        ndim = len(shape)
+        as_given = result._device is None and result._backend is None
+        for key, entry in node._data.items():
+            if self.is_leaf is None and (type(entry) in BY_TYPE or not isinstance(entry, Entry)):
+                value = self._call((*prefix, key), entry, others)
+                if (
+                    as_given
+                    and type(value) is type(entry)
+                    and (
+                        value.dtype.kind in "biufc"
+                        if isinstance(value, np.ndarray)
+                        else not getattr(value, "is_nested", False)
+                    )
+                    and value.shape[:ndim] == shape
+                ):
+                    data[key] = value
+                    continue
+            elif self._is_called(node, entry):
+                value = self._call((*prefix, key), node._exposed(entry), others)
+                if isinstance(entry, UnbatchedTensor) and find_backend(value) is not None:
+                    value = UnbatchedTensor(value)
+            elif isinstance(entry, Node):
+                path = (*prefix, key)
+                inner = others and tuple([self._operand(other, path) for other in others])
+                value = self._visit(entry, inner, path)
+                if value is not None:
+                    data[key] = value
+                continue
+            else:
+                value = (
+                    None if self.inplace else entry.copy() if type(entry) is NonTensor else entry
+                )
+            if value is not None:
+                data[key] = None
+                self.unchecked.append((result, (*prefix, key), value))
+        if data or self.filter_empty is False:
+            return result
+        return None if self.filter_empty or node._data else result
+
+    def _visit_members(self, node: Node, others: tuple[Any, ...], prefix: Path) -> Any:
+        members, edit = node._members or [], Edit(node, None)
+        columns = [
+            [other] * len(members)
+            if other is MISSING
+            else [p for _, p in edit.for_members(node, other, prefix)]
+            for other in others
+        ]
+        results = [
+            self._visit(member, tuple(row), prefix) for member, *row in zip(members, *columns)
+        ]
+        if members and all(result is None for result in results):
+            return None
+        blanks = [member._derive({}, member._shape, member._names) for member in members]
+        return node._restacked([b if r is None else r for r, b in zip(results, blanks)])
+
+    def _is_called(self, node: Node, entry: Any) -> bool:
+        if isinstance(entry, UnbatchedTensor) and self.shape is not None:
+            return False
+        if self.call_on_nested:
+            return True
+        if self.is_leaf is not None:
+            return self.is_leaf(node._class_of(entry))
+        return isinstance(entry, (UnbatchedTensor, Ragged, OnDisk))
+
+    def _call(self, path: Path, entry: Any, others: tuple[Any, ...]) -> Any:
+        operands = [self._operand(other, path) for other in others] if others else ()
+        if others and self.default is not MISSING:
+            operands = [self.default if operand is MISSING else operand for operand in operands]
+        if self.key_of is None:
+            return self.fn(entry, *operands)
+        return self.fn(self.key_of(path), entry, *operands)
+
+
+class ApplyOps(Node):
+    """Mapping a function over the entries."""
+
+    def apply(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
+        """Return a container of `fn(array, *matching entries of others)` for every array.
+
+        An entry for which `fn` returns None is left out, and if nothing remains the result is
+        None. Non-tensor data is kept as it is.
+
+        Args:
+            fn: The function.
+            *others: Containers that are matched by key.
+            **options: The keywords below.
+
+        Keyword Args:
+            batch_size: The batch size of the result, if `fn` changes it.
+            device: The device of the result. None gives it none.
+            names: The dimension names of the result.
+            inplace: Write the results into the entries, and return `self`.
+            default: Passed to `fn` for an entry that one of `others` lacks.
+            filter_empty: True drops all empty nested containers and False keeps them. By
+                default only those that `fn` emptied are dropped.
+            propagate_lock: Lock the result if this container is locked.
+            call_on_nested: Call `fn` on the top-level entries, whatever they are.
+            is_leaf: Call `fn` on the entries whose class passes.
+            out: A container to set the results in.
+
+        Example:
+            >>> td = TensorDict(x=np.array([1.0, 4.0]), batch_size=[2])
+            >>> td.apply(lambda x, y: np.sqrt(x) + y, td)["x"]
+            array([2., 6.])
+        """
+        arrays: list[Any] = []
+        copy = None if others or options else gathered(self, arrays)
+        if copy is None:
+            return _Application(fn, None, **options).run(self, others)
+        results = [fn(array) for array in arrays]
+        rest = iter(results)
+        if can_replace(copy, arrays, results):
+            return refill(copy, rest, type(arrays[0]))
+        return _Application(lambda _: next(rest), None).run(copy, ())
+
+    def apply_(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Self:
+        """The same as `apply` with `inplace=True`."""
+        self.apply(fn, *others, inplace=True, **options)
+        return self
+
+    def named_apply(
+        self, fn: Callable[..., Any], *others: Any, nested_keys: bool = False, **options: Any
+    ) -> Any:
+        """Like `apply`, but `fn` first takes the key: its last part, or all with `nested_keys`."""
+        key_of = to_key if nested_keys else (lambda path: path[-1])
+        return _Application(fn, key_of, **options).run(self, others)

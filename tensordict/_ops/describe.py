@@ -1,0 +1,151 @@
+"""Questions about a container that need no look at the values."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tensordict import _io
+from tensordict._core.node import Node, Public
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.stacked import Stacked
+from tensordict._keys import to_path
+from tensordict._plan.dims import common_sizes, numel
+from tensordict._typing import Array, NestedKey, Shape
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import FLOAT, itemsize, kind_of
+from tensordict.backend._registry import backend_of, host_backend
+
+_ATTRIBUTES = ("device", "dtype", "shape")
+
+
+def _shape_of(entry: Any) -> Shape:
+    if type(entry) is not Stacked:
+        return tuple(entry._shape if isinstance(entry, (Node, NonTensor)) else entry.shape)
+    shapes = [_shape_of(inner) for inner in entry.entries]
+    if len({len(shape) for shape in shapes}) > 1:
+        entry._stored()  # Raises, with the key.
+    shape = common_sizes(shapes)
+    return (*shape[: entry.dim], len(shapes), *shape[entry.dim :])
+
+
+def _attribute(array: Any, name: str) -> Any:
+    return backend_of(array).current_device(array) if name == "device" else getattr(array, name)
+
+
+def _addresses(node: Node, storage: bool) -> dict[str, Any]:
+    if node._members is not None:
+        return {str(place): _addresses(m, storage) for place, m in enumerate(node._members)}
+    found: dict[str, Any] = {}
+    for key, entry in node._data.items():
+        if isinstance(entry, Node):
+            found[key] = _addresses(entry, storage)
+        elif type(entry) is not NonTensor:
+            (array,) = node._derive({key: entry}, (), None, Public.dense)._arrays([])
+            found[key] = np.array(backend_of(array).address(array, storage), np.int64)
+    return found
+
+
+class DescribeOps(Node):
+    """Sizes, places and layouts."""
+
+    def _counted(self, duplicates: bool) -> list[tuple[Array, int]]:
+        """Return each array, or a model of one that is on disk, and its number of elements."""
+        found = []
+        for _, holder, key in self._locate((), batched=False):
+            if isinstance(holder, OnDisk):
+                found.append(
+                    (id(holder), holder._models([])[0], numel(_io.raw.Raw.of(holder).shape))
+                )
+            else:
+                array = holder._data[key]
+                found.append((id(array), array, numel(tuple(array.shape))))
+        return [row[1:] for row in (found if duplicates else {r[0]: r for r in found}.values())]
+
+    def param_count(self, *, count_duplicates: bool = True) -> int:
+        """Return the number of elements of all the arrays. One may be under several keys."""
+        return sum([count for _, count in self._counted(count_duplicates)])
+
+    def bytes(self, *, count_duplicates: bool = True) -> int:
+        """Return the size of the elements of all the arrays and their gradients."""
+        arrays = self._counted(count_duplicates)
+        arrays += [(grad, n) for x, n in arrays if (grad := backend_of(x).grad(x)) is not None]
+        return sum(
+            [n * (getattr(x.dtype, "itemsize", 0) or itemsize(dtype_of(x))) for x, n in arrays]
+        )
+
+    @property
+    def depth(self) -> int:
+        """How many containers deep the deepest leaf is. One at the top has depth 0."""
+        holders = [
+            path
+            for path, node in self._tree()
+            if any(not isinstance(entry, Node) for entry in node._data.values())
+        ]
+        return max([len(path) for path in holders], default=0)
+
+    def get_item_shape(self, key: NestedKey) -> Shape:
+        """Return the shape of an entry, with -1 where the members of a lazy stack differ."""
+        path = to_path(key)
+        return self._home().size_type(_shape_of(self._holder(path)._data[path[-1]]))
+
+    def is_non_tensor(self, key: NestedKey) -> bool:
+        """Tell whether the entry at `key` is non-tensor data."""
+        path = to_path(key)
+        cls = self._holder(path)._class_of(self._find(path))
+        return issubclass(cls, Node) and cls._is_non_tensor
+
+    def is_floating_point(self) -> bool:
+        """Tell whether every array has a real floating-point dtype."""
+        return all(kind_of(dtype_of(array)) == FLOAT for array in self._models([]))
+
+    def is_contiguous(self) -> bool:
+        """Tell whether `contiguous` would copy nothing."""
+        is_dense = all(node._members is None for _, node in self._tree())
+        return is_dense and all(backend_of(x).is_contiguous(x) for x in self._arrays([]))
+
+    def _is_on(self, kind: str) -> bool:
+        return self._device is not None and self._device.name.partition(":")[0] == kind
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether `device` is the CPU. A container without a device is on none."""
+        return self._is_on("cpu")
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether `device` is a CUDA device."""
+        return self._is_on("cuda")
+
+    @property
+    def is_meta(self) -> bool:
+        """Whether `device` is torch's meta device."""
+        return self._is_on("meta")
+
+    def data_ptr(self, *, storage: bool = False) -> Any:
+        """Return a container of the address of each array, or of the memory that it views.
+
+        The members of a lazy stack have the keys "0", "1" and so on. The addresses are NumPy
+        integers, unless the arrays are mutable and of one backend.
+        """
+        backend = self._home() if self._home().mutable else host_backend()
+        dense: Any = Public.dense
+        return dense(_addresses(self, storage), backend=backend.name)
+
+    def attrs(self, *, fields: Iterable[str] = _ATTRIBUTES) -> Any:
+        """Return a container with a `TensorAttrs` for each array. `to` takes it.
+
+        Args:
+            fields: Which of "device", "dtype" and "shape" to record.
+        """
+        wanted = [fields] if isinstance(fields, str) else list(fields)
+        if not set(wanted) <= set(_ATTRIBUTES):
+            raise ValueError(f"fields must be among {_ATTRIBUTES}, got {wanted}.")
+        dense: Any = Public.dense
+        return dense(
+            {
+                path: Public.attrs(**{f"tgt_{n}": _attribute(holder._data[key], n) for n in wanted})
+                for path, holder, key in self._dense()._locate((), batched=False)
+            }
+        )

@@ -1,0 +1,124 @@
+"""The text form of a container."""
+
+import reprlib
+from typing import Any
+
+from tensordict._core.node import Node
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk, UnbatchedOnDisk
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.stacked import Stacked
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._options import PRINT_OPTIONS
+from tensordict._plan.dims import numel
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import itemsize
+from tensordict.backend._registry import find_backend
+
+_WIDTH = 95
+_MOST_ENTRIES = 50
+
+_brief = reprlib.Repr()
+_brief.maxlist = 3
+_brief.maxstring = _brief.maxother = 30
+
+
+def _leaf(entry: Any, mixed: bool) -> str:
+    if type(entry) is NonTensor:
+        if entry._is_shared:
+            return f"objects{list(entry._shape)} stored"
+        return _brief.repr(entry.content())
+    if type(entry) is Stacked:
+        forms = list(
+            dict.fromkeys([_leaf(inner, mixed) for inner in entry.entries[:_MOST_ENTRIES]])
+        )
+        return f"each {' | '.join(forms[:3])}{' | ...' * (len(forms) > 3)}"
+    if isinstance(entry, OnDisk):
+        if isinstance(entry.source, Ragged):
+            return f"{_leaf(entry.source, mixed)} on disk"
+        return f"{dtype_of(entry.like())}{list(entry.shape)} on disk"
+    if isinstance(entry, Ragged):
+        parts = entry._store.parts
+        return f"nested {dtype_of(parts.values)}{[*entry._shape, *parts.dims]}"
+    if isinstance(entry, Node):
+        return "{...}"
+    if isinstance(entry, UnbatchedTensor):
+        array = entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data
+        return f"unbatched {_leaf(array, mixed)}"
+    backend = find_backend(entry)
+    if backend is None:  # A framework's transform may put anything in the place of an array.
+        return _brief.repr(entry)
+    shown, dtype = PRINT_OPTIONS, backend.dtype_name(entry.dtype) or str(entry.dtype)
+    text: str = (
+        f"{backend.name} " * mixed
+        + dtype * shown["show_dtype"]
+        + str(list(entry.shape)) * shown["show_shape"]
+    )
+    if shown["show_field_device"] and backend.is_concrete(entry):
+        text += f" on {backend.device_name(backend.current_device(entry))}"
+    if shown["show_grad"]:
+        text += f" requires_grad={backend.requires_grad(entry)}"
+    if shown["show_is_contiguous"]:
+        text += f" is_contiguous={backend.is_contiguous(entry)}"
+    if shown["show_storage_size"]:
+        text += f" {numel(tuple(entry.shape)) * itemsize(dtype)} bytes"
+    return text
+
+
+def visible_keys(node: Node) -> list[str]:
+    """Return the keys that users see, with the fields of a record that are None."""
+    hidden = node._schema.hidden if node._is_record else ()  # type: ignore[attr-defined]
+    return [key for key in [*node._data, *node._unset()] if key not in hidden]
+
+
+def listed(node: Node) -> list[tuple[str, Any]]:
+    """Return the keys to show, in order, each with its stored entry."""
+    keys, order = visible_keys(node), PRINT_OPTIONS["sort_keys"]
+    if order != "insertion":
+        keys.sort(key=order if callable(order) else None)
+    return [(key, node._data.get(key)) for key in keys[:_MOST_ENTRIES]]
+
+
+def _fields(node: Node, mixed: bool, indent: int, used: int) -> str:
+    """Describe the entries, on one line if they fit after the `used` columns."""
+    parts = []
+    for key, entry in listed(node):
+        if isinstance(entry, Node):
+            size = "" if entry._shape == node._shape else str(list(entry._shape))
+            text = size + _fields(entry, mixed, indent + 4, indent + 4 + len(key + size))
+        else:
+            text = _leaf(entry, mixed)
+        parts.append(f"{key if key.isidentifier() else repr(key)}: {text}")
+    if len(node._data) > _MOST_ENTRIES:
+        parts.append(f"... {len(node._data) - _MOST_ENTRIES} more")
+    line = ", ".join(parts)
+    if len(line) <= _WIDTH - used and "\n" not in line and (PRINT_OPTIONS["compact"] or not line):
+        return f"{{{line}}}"
+    margin = " " * indent
+    return "{\n" + "".join(f"{margin}    {part},\n" for part in parts) + margin + "}"
+
+
+def settings(node: Node) -> list[str]:
+    """Describe a container apart from its entries, as `name=value` parts."""
+    backends = [backend.name for backend in node._held_backends()]
+    parts = [f"batch_size={list(node._shape)}"] if PRINT_OPTIONS["show_batch_size"] else []
+    if node._names is not None:
+        parts.append(f"names={list(node._names)}")
+    parts.append(f"backend={backends[0] if len(backends) == 1 else None!r}")
+    if node._device is not None and PRINT_OPTIONS["show_device"]:
+        parts.append(f"device={node._device.name!r}")
+    if node._members is not None:
+        parts.append(f"stack_dim={node._stack_dim}")
+        some = sorted({key for m in node._members for key in m._data} - set(node._data))
+        parts += [f"in_some_members={_brief.repr(some)}"] if some else []
+    if node._locked:
+        parts.append("lock=True")
+    return parts
+
+
+class DisplayOps(Node):
+    """The `repr`, which reads no array's values and nothing from a file."""
+
+    def __repr__(self) -> str:
+        head = f"{type(self).__name__}({', '.join(settings(self))}, fields="
+        return f"{head}{_fields(self, len(self._held_backends()) > 1, 0, len(head))})"

@@ -1,0 +1,295 @@
+"""Reading and writing rows."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, Self, TypeVar, overload
+
+import numpy as np
+
+from tensordict._core.commit import write_plain
+from tensordict._core.dispatch import map_arrays
+from tensordict._core.edit import Edit, read_nested
+from tensordict._core.indices import Positions, to_index, to_picker
+from tensordict._core.node import Node, Public
+from tensordict._core.placement import goes_as_given
+from tensordict._core.transform import transform, unbind
+from tensordict._core.views import read
+from tensordict._core.write import Writer
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.ragged import Ragged, is_native
+from tensordict._entries.stacked import Stacked
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import BadIndexError, ShapeError
+from tensordict._keys import as_path, to_path
+from tensordict._ops.linked_list import LinkedList
+from tensordict._ops.mapping import MappingOps
+from tensordict._ops.output import deliver, owned
+from tensordict._plan.dims import to_dim, to_int, to_ints
+from tensordict._plan.index import narrow, plan_index, select
+from tensordict._plan.shape import split_sizes
+from tensordict._typing import MISSING, NestedKey
+from tensordict.backend._registry import BY_TYPE, backend_of
+
+N = TypeVar("N", bound=Node)
+
+
+def write_rows(node: Node, index: Any, value: Any, add: bool = False, donate: bool = False) -> None:
+    """Do `node[index] = value`, or add `value` to those rows."""
+    plan = to_index(node._shape, index)
+    if not (add or donate) and isinstance(value, Node) and write_plain(node, plan, value):
+        return
+    with Edit(node, value) as edit:
+        writer = Writer(node, plan, None if add else edit, add)
+        writer.write(node, writer.spread(value), ())
+        writer.commit(donate=donate)
+
+
+class At(Generic[N]):
+    """The helper behind `td.at[index]`."""
+
+    def __init__(self, node: N, index: Any = MISSING) -> None:
+        self._node = node
+        self._index = index
+
+    def __getitem__(self, index: Any) -> "At[N]":
+        if self._index is not MISSING:
+            raise TypeError("Index `at` once, with a tuple for several dimensions: td.at[i, j].")
+        return At(self._node, index)
+
+    def set(self, value: Any, *, donate: bool = False) -> N:
+        """Return a copy of the container with `value` at the index.
+
+        With `donate=True` there is no copy: the container itself is updated and returned, at a
+        cost that does not grow with its size. On JAX its old arrays are deleted, so nothing else
+        may use them afterwards.
+        """
+        return self._write(value, False, donate)
+
+    def add(self, value: Any, *, donate: bool = False) -> N:
+        """Like `set`, but add `value`, once for each time that the index selects a row."""
+        return self._write(value, True, donate)
+
+    def _write(self, value: Any, add: bool, donate: bool) -> N:
+        if self._index is MISSING:
+            raise TypeError("Say which rows to write: td.at[index].set(value).")
+        node = self._node
+        if not donate:
+            node = map_arrays(node, lambda b, arrays: b.copy(arrays) if b.mutable else arrays)
+        write_rows(node, self._index, value, add, donate)
+        return node
+
+
+class IndexOps(MappingOps):
+    """The methods that select along the batch dimensions."""
+
+    @overload
+    def __getitem__(self, index: str | tuple[str, ...]) -> Any: ...
+    @overload
+    def __getitem__(self, index: int | slice) -> Self: ...
+    @overload
+    def __getitem__(self, index: Any) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
+        """Return the entry at a key, or the container of the rows at an index."""
+        entry: Any
+        if type(index) is str:
+            try:
+                entry = self._data[index]
+            except KeyError:
+                entry = None
+            if type(entry) in BY_TYPE:
+                return entry
+        elif (kind := type(index)) is tuple:
+            entry = self
+            for key in index:
+                if type(key) is not str or (entry is not self and not isinstance(entry, Node)):
+                    break
+                entry = entry._data.get(key)
+            else:
+                if type(entry) in BY_TYPE:
+                    return entry
+        elif kind is int and self._shape:
+            return transform(self, select(self._shape, 0, index))
+        elif kind is slice and self._shape:
+            return transform(self, narrow(self._shape, 0, index))
+        path = as_path(index)
+        if path is None:
+            return transform(self, to_index(self._shape, index))
+        entry = self._find(path)
+        if entry is None:
+            self._holder(path)
+        entry = entry._stored() if type(entry) is Stacked else entry
+        if type(entry) is not NonTensor:
+            return self._exposed(entry) if isinstance(entry, (Ragged, OnDisk)) else entry
+        if entry.is_single:
+            return entry.first()
+        return LinkedList(entry.tolist(), self, path, (), len(entry._shape))
+
+    def __getitems__(self, indices: Any) -> Any:
+        """Return several rows at once. Torch's `DataLoader` calls it."""
+        return self[indices]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Set the entry at a key, or write the rows at an index.
+
+        Rows take a container or a mapping, whose new keys are allocated with zeros in the other
+        rows, or a number or array, which goes into every array.
+        """
+        is_simple = type(index) is str and type(self) is Public.dense and not self._locked
+        if is_simple and goes_as_given(self, value):  # A subclass may have its own `set`.
+            self._bind(index, value)
+        elif as_path(index) is None:
+            write_rows(self, index, value)
+        # `td[key] += 1` has written into the array already, and sets it back.
+        elif not self._locked or value is None or self._find(to_path(index)) is not value:
+            self.set(index, value)
+
+    @property
+    def at(self) -> At[Self]:
+        """Writes that return an updated copy: `td.at[index].set(x)` and `.add(x)`.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros(3), batch_size=[3])
+            >>> td.at[1].set({"x": 5.0})["x"], td["x"]
+            (array([0., 5., 0.]), array([0., 0., 0.]))
+        """
+        return At(self)
+
+    def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
+        """Return `get(key)[index]`, or `default` if the key is missing."""
+        entry = self._find(to_path(key))
+        if isinstance(entry, OnDisk):
+            return self._exposed(entry._planned(iter(()), to_index(entry._shape, index)))
+        entry = self.get(key, None)
+        if entry is None:
+            return default
+        if is_native(entry):
+            entry = read_nested(entry)
+        if isinstance(entry, (Node, Ragged)):
+            return self._exposed(entry[index])  # type: ignore[index]
+        array = entry.data if isinstance(entry, UnbatchedTensor) else entry
+        return read([array], to_index(tuple(array.shape), index))[0]
+
+    def get_non_tensor(self, key: NestedKey, default: Any = MISSING) -> Any:
+        """Return `td[key]`, or `default` if one is given and the key is missing."""
+        path = to_path(key)
+        return default if default is not MISSING and self._find(path) is None else self[path]
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self._shape:
+            raise TypeError(
+                "Cannot iterate over a container without batch dimensions. "
+                "Use keys(), values() or items() for its entries."
+            )
+        return (self[row] for row in range(self._shape[0]))
+
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        """Return a view of each position along a batch dimension."""
+        return tuple(unbind(self, to_dim(dim, self._shape)))
+
+    def split(
+        self, split_size: int | list[int] | tuple[int, ...], dim: int = 0
+    ) -> tuple[Self, ...]:
+        """Return views of consecutive parts, given one size for all or the size of each."""
+        dim = to_dim(dim, self._shape)
+        parts, start = [], 0
+        for size in split_sizes(self._shape[dim], split_size):
+            parts.append(self._sliced(dim, start, start + size))
+            start += size
+        return tuple(parts)
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Self, ...]:
+        """Return views of at most `chunks` parts, all but the last of one size."""
+        length = self._shape[to_dim(dim, self._shape)]
+        if to_int(chunks, "chunks") < 1:
+            raise ShapeError(f"chunks must be positive, got {chunks}.")
+        return self.split(-(-length // chunks) if length else [0] * chunks, dim)
+
+    def narrow(self, dim: int, start: int, length: int) -> Self:
+        """Return a view of `length` positions from `start` on, along a batch dimension."""
+        dim, start, length = (
+            to_dim(dim, self._shape),
+            to_int(start, "start"),
+            to_int(length, "length"),
+        )
+        size = self._shape[dim]
+        first = start + size if start < 0 else start
+        if not 0 <= first <= first + length <= size:
+            raise BadIndexError(
+                f"Dimension {dim} of size {size} has no {length} positions from {start} on."
+            )
+        return self._sliced(dim, first, first + length)
+
+    def _sliced(self, dim: int, start: int, stop: int) -> Self:
+        return transform(self, narrow(self._shape, dim, slice(start, stop)))._locked_like(self)
+
+    def tensor_split(self, indices_or_sections: Any, dim: int = 0) -> tuple[Self, ...]:
+        """Return views of so many nearly equal parts, or of the parts between some indices."""
+        dim, given = to_dim(dim, self._shape), indices_or_sections
+        size, bounds = self._shape[dim], to_ints(given, "indices_or_sections")
+        if not isinstance(given, (list, tuple, range)) and not getattr(given, "ndim", 0):
+            (count,) = bounds
+            if count < 1:
+                raise ShapeError(f"The number of sections must be positive, got {count}.")
+            bounds = tuple([n * (size // count) + min(n, size % count) for n in range(1, count)])
+        return tuple([self._sliced(dim, a, b) for a, b in zip((0, *bounds), (*bounds, size))])
+
+    def gather(self, dim: int, index: Any, out: Any = None, *, inplace: bool = False) -> Self:
+        """Return, for each element of `index`, the element at that position along `dim`.
+
+        Args:
+            dim: A batch dimension.
+            index: Integers, with one dimension for each batch dimension. Its shape is the batch
+                size of the result.
+            out: A container to write the result into.
+            inplace: Replace the entries of this container, and return it.
+
+        Example:
+            >>> td = TensorDict(x=np.array([[1, 2], [3, 4]]), batch_size=[2, 2])
+            >>> td.gather(1, [[1], [0]])["x"].tolist()
+            [[2], [3]]
+        """
+        dim, picker = to_dim(dim, self._shape), to_picker(index)
+        shape = tuple(picker.array.shape)
+        if (
+            not isinstance(picker, Positions)
+            or len(shape) != len(self._shape)
+            or any(d != dim and size > self._shape[d] for d, size in enumerate(shape))
+        ):
+            raise BadIndexError(
+                f"gather needs integers with one dimension for each of batch size "
+                f"{list(self._shape)}, no larger outside dim {dim}. Got shape {list(shape)}."
+            )
+        items = [picker] * len(shape)
+        for other, size in enumerate(shape):
+            if other != dim:
+                xp = np if picker.host is not None else backend_of(picker.array).xp
+                steps = xp.reshape(xp.arange(size), (size,) + (1,) * (len(shape) - other - 1))
+                items[other] = Positions(steps, None if picker.host is None else steps)
+        plan = plan_index(self._shape, items)
+        plan.sources = tuple(range(len(shape)))
+        return deliver(self, owned(transform(self, plan), self), out, inplace)
+
+    def batches(
+        self, size: int, *, shuffle: bool = False, seed: int | None = None, drop_last: bool = False
+    ) -> Iterator[Self]:
+        """Iterate over minibatches along the first batch dimension.
+
+        Args:
+            size: The number of rows in each.
+            shuffle: Visit the rows in random order. Minibatches are then copies, not views.
+            seed: Fixes that order, which is the same on every backend.
+            drop_last: Leave out a last minibatch that is smaller than `size`.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(5), batch_size=[5])
+            >>> [batch["x"].tolist() for batch in td.batches(2)]
+            [[0, 1], [2, 3], [4]]
+        """
+        length = self._shape[to_dim(0, self._shape)]
+        if to_int(size, "size") < 1:
+            raise ShapeError(f"The minibatch size must be positive, got {size}.")
+        starts = range(0, length - length % size if drop_last else length, size)
+        if not shuffle:
+            return (self[start : start + size] for start in starts)
+        order = np.random.default_rng(seed).permutation(length)
+        return (self[order[start : start + size]] for start in starts)

@@ -1,0 +1,288 @@
+"""Opening stores, and adding entries to a container that is mapped in one."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tensordict import _io
+from tensordict._core.edit import Edit
+from tensordict._core.node import Node, Public
+from tensordict._core.sharding import sharding_backend
+from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.parts import Parts, buffer_shape, ragged_dims
+from tensordict._errors import KeyMismatchError, StoreError
+from tensordict._io.location import LOADED, MAPPED
+from tensordict._keys import show, through_leaf, to_path
+from tensordict._ops.saving import PathLike, SaveOps, own_directory, take_over
+from tensordict._plan.dims import to_shape
+from tensordict._typing import NestedKey, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of, to_dtype
+from tensordict.backend._default import fallback_backend
+from tensordict.backend._mapping import MemoryMap
+from tensordict.backend._memory import carrier
+from tensordict.backend._registry import get_backend
+from tensordict.backend._transfer import peek
+
+
+def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
+    """Return an entry of zeros that takes no memory. A table of shapes gives a nested tensor."""
+    name = dtype_of(backend.from_python(0.0)) if dtype is None else to_dtype(dtype)
+    target, sizes = _io.target.Target(backend.name, None), None
+    if getattr(shape, "ndim", 1) == 2:
+        sizes = np.array(peek(shape), np.int64)
+        dims = ragged_dims(sizes)
+        shape = buffer_shape(sizes, dims)
+    shape = to_shape(shape)
+    host = np.ndarray(shape, carrier(name), np.zeros(32, np.uint8), 0, (0,) * len(shape))
+    values = target.array(host, name, backend.name)
+    if sizes is None:
+        return values
+    return target.parts(Parts(values, sizes, dims), (len(sizes),), None, False)
+
+
+class LoadOps(SaveOps):
+    """Loading, and the entries that a mapped container gains."""
+
+    @classmethod
+    def load_memmap(
+        cls,
+        prefix: PathLike,
+        device: Any = None,
+        non_blocking: bool = False,
+        *,
+        backend: str | None = None,
+        mode: str | None = None,
+        out: Any = None,
+        subpath: NestedKey | None = None,
+        allow_pickle: bool | None = False,
+        verify: bool = False,
+        records: bool = True,
+        robust_key: bool | None = True,
+        num_threads: int = 0,
+    ) -> Any:
+        """Open a store without reading its arrays.
+
+        NumPy arrays and torch tensors are mapped from the files. On any other backend an entry is
+        read when it is asked for, and `td[index]` reads only those rows.
+
+        Args:
+            prefix: A directory or an archive.
+            device: Where the data goes. Arrays that cannot be mapped there are read now.
+                With a JAX sharding, each process reads only the rows of its own devices.
+            non_blocking: How they move. See `to`.
+            backend: By default the pinned one, or else the one that the store was saved from if
+                the program has imported it, or else NumPy.
+            mode: With "r+" writes reach the files, and with "r" they stay in this process. The
+                default is "r+" for a directory that may be written, and otherwise "r".
+            out: A container that takes the entries in place of its own, and is returned.
+            subpath: Open only this nested container. In a string, "/" separates keys.
+            allow_pickle: Load pickled values, which can run any code.
+            verify: Read everything now, and raise if a checksum fails.
+            records: False gives a `TensorDict` for each typed record, whose class is not needed.
+            robust_key: False expects keys in file names as they are, not escaped.
+            num_threads: Decompress this many members of an archive at a time.
+        """
+        spreader, sharding = sharding_backend(device), device
+        if spreader is not None:
+            if backend not in (None, spreader.name):
+                raise ValueError(f"A sharding needs backend={spreader.name!r}, got {backend!r}.")
+            device, backend, mode = None, spreader.name, mode or "r"
+        if out is not None:
+            out._check_unlocked((), nested=True)
+            if device is not None and out._device is not None and out.to(device) is not out:
+                raise ValueError(f"out is on {out.device}, not on {device}. Leave device out.")
+            device = out._device if device is None else device
+            backend = backend or (out._backend and out._backend.name)
+        kind: Any = cls if out is None else type(out)
+        keys = tuple(filter(None, subpath.split("/"))) if isinstance(subpath, str) else subpath
+        result = _io.store.load.load(
+            prefix,
+            _io.target.Target(backend, device, non_blocking=non_blocking),
+            mode=mode,
+            subpath=to_path(keys) if keys else (),
+            escapes=robust_key is not False,
+            allow_pickle=bool(allow_pickle),
+            verify=verify,
+            records=(kind._dense_class or kind) if kind._is_record else records,
+            threads=num_threads,
+        )
+        if spreader is not None:
+            result = result.to(sharding, non_blocking=non_blocking)
+        return result if out is None else take_over(out, result, lock=False)
+
+    load = load_memmap
+
+    def load_memmap_(
+        self,
+        prefix: PathLike,
+        robust_key: bool | None = True,
+        *,
+        allow_pickle: bool | None = False,
+        mode: str | None = None,
+    ) -> Self:
+        """Replace the entries by those of a store, on the backend they are on, and return `self`.
+
+        A container that is mapped stays so, and stays locked, if the store can be written.
+        """
+        if not self.is_memmap():
+            self._check_unlocked((), nested=True)
+        escapes = robust_key is not False
+        return self._reopen(
+            prefix, True, mode=mode, escapes=escapes, allow_pickle=bool(allow_pickle)
+        )
+
+    def _reopen(self, path: PathLike, records: bool, **how: Any) -> Self:
+        was_mapped, held = self.is_memmap(), self._held_backends()
+        target = _io.target.Target(None, self._device, as_saved=len(held) > 1)
+        target.pinned, target.chosen = self._backend, held[0] if len(held) == 1 else target.chosen
+        cls = (self._dense_class or type(self)) if self._is_record else records
+        result = _io.store.load.load(
+            path, target, records=cls, kind=MAPPED if was_mapped else LOADED, **how
+        )
+        take_over(self, result, lock=result._is_in(MAPPED))
+        return self
+
+    def memmap_refresh_(self, *, allow_pickle: bool | None = None) -> Self:
+        """Open the container's directory again, to see new entries, rows or saves."""
+        directory, location, was_locked = own_directory(self), self._location, self._locked
+        if directory is None:
+            raise StoreError("The container is not mapped in a directory. Call memmap_(path).")
+        self._reopen(
+            location.root,
+            location.records,
+            folder=directory[len(location.root) + 1 :],
+            mode=None if location.writes else "r",
+            allow_pickle=location.allow_pickle if allow_pickle is None else allow_pickle,
+        )
+        return self._lock() if was_locked else self
+
+    def _gain(self, key: NestedKey, value: Any, zeros: bool, robust_key: Any, **how: Any) -> Any:
+        path, holder, depth = to_path(key), self, 0
+        if self._location is None or self._location.kind not in (MAPPED, LOADED):
+            raise StoreError("The container is not mapped. Call memmap_() first, or use set().")
+        while path[depth] in holder._data and holder._members is None:
+            holder, depth = holder._data[path[depth]], depth + 1
+            if depth == len(path):
+                raise KeyMismatchError(f"{show(path)} exists. Write into it with set_().")
+            if not isinstance(holder, Node):
+                raise through_leaf(path[:depth], path)
+        location = holder._location
+        if (
+            holder._members is not None
+            or location is None
+            or (location.root and not location.directory)
+        ):
+            raise StoreError(f"Only a dense container of a directory can gain {show(path)}.")
+        if not location.writes:
+            raise StoreError("The store is open for reading. Load it with mode='r+' to add to it.")
+        scratch, name = holder._derive({}, holder._shape, holder._names, Public.dense), path[depth]
+        edit = Edit(self, value)
+        edit.set(scratch, path[depth:], value, path[:depth])
+        holder._shallow()._bind(name, scratch._data[name])  # A record may refuse the key.
+        if location.root is None:
+            entry = _io.sharing.in_shared_memory(scratch, location, zeros)._data[name]
+        else:
+            encoder = _io.store.encode.Encoder(zeros, robust_key is not False)
+            entry = _io.store.extend.add_entry(
+                holder, path[: depth + 1], scratch._data[name], encoder, **how
+            )
+        holder._bind(name, entry)
+        if holder._locked:
+            holder._lock()
+        return self._find(path)
+
+    def _if_mapped(self, entry: Any) -> Any:
+        return None if isinstance(entry, OnDisk) else self._exposed(entry)
+
+    def make_memmap(
+        self, key: NestedKey, shape: Any, *, dtype: Any = None, robust_key: bool | None = True
+    ) -> Any:
+        """Add an entry of zeros to a mapped container and its store, although it is locked.
+
+        `shape` starts with the batch size, or is a table of the shapes of a nested tensor's parts.
+
+        Returns:
+            The mapped array, or None on a backend that has none.
+        """
+        return self._if_mapped(
+            self._gain(key, _zeros(self._home(), shape, dtype), True, robust_key)
+        )
+
+    def make_memmap_from_tensor(
+        self,
+        key: NestedKey,
+        tensor: Any,
+        *,
+        copy_data: bool = True,
+        existsok: bool = True,
+        robust_key: bool | None = True,
+    ) -> Any:
+        """Like `make_memmap`, for a copy of an array, or for zeros like it without `copy_data`.
+
+        `existsok=False` refuses to replace a stray file that has the entry's name.
+        """
+        return self._if_mapped(
+            self._gain(key, tensor, not copy_data, robust_key, existsok=existsok)
+        )
+
+    def make_memmap_from_storage(
+        self,
+        key: NestedKey,
+        storage: Any,
+        shape: Any,
+        *,
+        dtype: Any = None,
+        robust_key: bool | None = True,
+    ) -> Any:
+        """Like `make_memmap`, for a torch storage that is already mapped from the entry's file."""
+        mapping = MemoryMap.containing(storage.data_ptr())
+        file = storage.filename or (mapping and mapping.path)
+        if not file or own_directory(self) is None:
+            raise StoreError("The storage has no file in the store. Use make_memmap_from_tensor.")
+        zeros = _zeros(self._home(), shape, dtype)
+        return self._if_mapped(self._gain(key, zeros, True, robust_key, adopted=file))
+
+    @classmethod
+    def from_schema(
+        cls,
+        schema: Mapping[Any, tuple[Iterable[int], Any]],
+        *,
+        batch_size: Iterable[int] | int | None = None,
+        storage: str | None = None,
+        device: Any = None,
+        backend: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Allocate zeros, in a store without first having them in memory.
+
+        Args:
+            schema: For each key, the shape of one element and the dtype.
+            batch_size: The batch size of the result.
+            storage: None for memory, "shared", "memmap", "h5" or "zarr".
+            device: The device, for memory.
+            backend: By default the one that numbers take.
+            **options: Those of `memmap_like`, such as `prefix`, or of `to_h5` or `to_zarr`.
+
+        Example:
+            >>> schema = {"obs": ([4], "float32"), ("next", "done"): ([], "bool")}
+            >>> TensorDict.from_schema(schema, batch_size=[9], backend="numpy")["obs"].shape
+            (9, 4)
+        """
+        owner = fallback_backend(numbers=True) if backend is None else get_backend(backend)
+        batch: Shape = to_shape(batch_size)
+        entries = {k: _zeros(owner, batch + to_shape(own), d) for k, (own, d) in schema.items()}
+        model: Any = _io.target.Target(None, None).node({}, batch, None)
+        model._backend = None if backend is None else owner
+        Edit(model, entries).fill(model, entries, ())
+        if storage in ("memmap", "h5", "zarr") and device is None:
+            store = model.memmap_like if storage == "memmap" else getattr(model, f"to_{storage}")
+            return store(**options)
+        if storage not in (None, "shared") or options:
+            raise ValueError(
+                f"storage={storage!r} does not go with {[*options, *['device'] * bool(device)]}. "
+                "Use None or 'shared' with a device, or 'memmap', 'h5' or 'zarr' with options."
+            )
+        result = model.contiguous().clone().to(device)
+        return result if storage is None else result.share_memory_()

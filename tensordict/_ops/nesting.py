@@ -1,0 +1,96 @@
+"""Nested lists, tuples and dicts as containers, and back."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from tensordict._core.node import Node, Public
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._keys import MAX_DEPTH, too_deep
+from tensordict._typing import Path
+
+_TYPE = "_pytree_type"
+_KEYS = "_pytree_keys"
+
+
+def _as_dicts(tree: Any, path: Path) -> Any:
+    if not isinstance(tree, (list, tuple, dict)):
+        return tree
+    if len(path) > MAX_DEPTH:
+        raise too_deep(path)
+    extra: dict[str, Any] = {_TYPE: type(tree)}
+    keys = list(tree) if isinstance(tree, dict) else getattr(tree, "_fields", None)
+    if keys is None or not all(type(key) is str and key not in (_TYPE, _KEYS) for key in keys):
+        if keys is not None:
+            extra[_KEYS] = tuple(keys)
+        keys = [str(place) for place in range(len(tree))]
+    values = tree.values() if isinstance(tree, dict) else tree
+    return {
+        **{key: _as_dicts(value, (*path, key)) for key, value in zip(keys, values)},
+        **{key: NonTensor.constant(value, ()) for key, value in extra.items()},
+    }
+
+
+def _as_tree(entry: Any) -> Any:
+    if type(entry) is NonTensor:
+        return entry.content()
+    if not isinstance(entry, Node) or _TYPE not in entry._data:
+        return entry
+    data = dict(entry._data)
+    cls = data.pop(_TYPE).first()
+    keys = data.pop(_KEYS).first() if _KEYS in data else None
+    items = {key: _as_tree(value) for key, value in data.items()}
+    if hasattr(cls, "_fields"):
+        return cls(**items)
+    if keys is not None or not issubclass(cls, dict):
+        # By position: a transform may have sorted the keys as text.
+        values = [items[key] for key in sorted(items, key=int)]
+        if keys is None:
+            return cls(values)
+        items = dict(zip(keys, values, strict=True))
+    return cls(None, items) if issubclass(cls, defaultdict) else cls(items)
+
+
+def from_pytree(
+    pytree: Any,
+    *,
+    batch_size: Iterable[int] | int | None = None,
+    auto_batch_size: bool = False,
+    batch_dims: int | None = None,
+) -> Any:
+    """Convert nested lists, tuples, named tuples and dicts to a container that remembers them.
+
+    Each becomes a nested container, with its class in the entry "_pytree_type". The items of a
+    list get the keys "0", "1" and so on. An array or a container is returned as it is.
+
+    Args:
+        pytree: The structure.
+        batch_size: The batch size of the result.
+        auto_batch_size: Take the batch size from the data, unless `batch_size` is given.
+        batch_dims: Take at most this many batch dimensions from the data.
+
+    Example:
+        >>> td = from_pytree({"pair": (np.zeros(3), np.ones(3))}, batch_size=[3])
+        >>> td[0].to_pytree()
+        {'pair': (array(0.), array(1.))}
+    """
+    if not isinstance(pytree, (list, tuple, dict)):
+        return pytree
+    dense: Any = Public.dense
+    options = {"batch_size": batch_size, "batch_dims": batch_dims}
+    return dense.from_dict(
+        _as_dicts(pytree, ()), auto_batch_size=auto_batch_size or None, **options
+    )
+
+
+class NestingOps(Node):
+    """Conversion to and from Python's own nested structures."""
+
+    @classmethod
+    def from_pytree(cls, pytree: Any, **options: Any) -> Any:
+        """The same as `tensordict.from_pytree`."""
+        return from_pytree(pytree, **options)
+
+    def to_pytree(self) -> Any:
+        """Rebuild the structure that `from_pytree` converted. Any other container gives itself."""
+        return _as_tree(self)

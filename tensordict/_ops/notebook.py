@@ -1,0 +1,185 @@
+"""What notebooks ask of a container: an HTML view and key completions. Neither reads any data."""
+
+import math
+from typing import Any, NamedTuple
+
+from tensordict._core.node import Node
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk, UnbatchedOnDisk
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.stacked import Stacked
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._keys import to_key
+from tensordict._ops.display import DisplayOps, listed, settings, visible_keys
+from tensordict._plan.dims import numel
+from tensordict._typing import NestedKey, Path, Shape
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import itemsize
+from tensordict.backend._registry import find_backend
+
+_MOST_ROWS = 200
+_MOST_OPEN = 8
+_MOST_CHARACTERS = 60
+
+_STYLE = """<style>
+.tensordict{font:13px/1.7 ui-monospace,monospace;max-width:62em;text-align:left}
+.tensordict summary{cursor:pointer}
+.tensordict .td-row{display:grid;grid-template-columns:minmax(5em,1fr) 12em 13em 9em 6em;gap:0 1em}
+.tensordict .td-row:hover{background:#8882}
+.tensordict .td-row>span{overflow:hidden;text-overflow:ellipsis;white-space:nowrap}
+.tensordict .td-row>:last-child{text-align:right}
+.tensordict .td-row>:first-child::before{content:"";display:inline-block;width:1.2em}
+.tensordict summary.td-row>:first-child::before{content:"\\25B8"}
+.tensordict [open]>summary.td-row>:first-child::before{content:"\\25BE"}
+.tensordict details details>:not(summary){margin-left:1.2em}
+.tensordict .td-note{opacity:.6}
+.tensordict .td-more{padding-left:1.2em}
+</style>"""
+
+
+class _Facts(NamedTuple):
+    """The cells of an entry's row."""
+
+    shape: Shape
+    dtype: str
+    device: str = ""
+    size: float | None = None
+
+
+def _escaped(text: str) -> str:
+    import html
+
+    return html.escape(text)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 3] + "..."
+
+
+def _some(texts: list[str]) -> str:
+    distinct = list(dict.fromkeys(texts))
+    return " | ".join(distinct[:3] + ["..."] * (len(distinct) > 3))
+
+
+def _of_objects(entry: NonTensor) -> _Facts:
+    if entry._is_shared:
+        return _Facts(entry._shape, "objects", "stored")
+    if 0 in entry._shape:
+        return _Facts(entry._shape, "objects")
+    value = entry.first()
+    # The repr of any other object may read an array that it holds.
+    text = repr(_short(value)) if type(value) is str else type(value).__name__
+    return _Facts(entry._shape, text + ", ..." * (not entry.is_single))
+
+
+def _of_stack(entry: Stacked) -> _Facts:
+    each = [_facts(inner) for inner in entry.entries]
+    sizes = [set(sizes) for sizes in zip(*[facts.shape for facts in each])]
+    shape = [options.pop() if len(options) == 1 else -1 for options in sizes]
+    shape += [-1] * (max([len(facts.shape) for facts in each]) - len(shape))
+    shape.insert(entry.dim, len(each))
+    dtype, device = _some([f.dtype for f in each]), _some([f.device for f in each])
+    return _Facts(tuple(shape), dtype, device, _total(each))
+
+
+def _total(each: list[_Facts]) -> float | None:
+    sizes = [facts.size for facts in each if facts.size is not None]
+    return sum(sizes) if sizes else None
+
+
+def _facts(entry: Any) -> _Facts:
+    if isinstance(entry, Node):
+        inner = entry._data.values() if entry._members is None else entry._members
+        return _Facts(entry._shape, "", "", _total([_facts(value) for value in inner]))
+    if type(entry) is NonTensor:
+        return _of_objects(entry)
+    if type(entry) is Stacked:
+        return _of_stack(entry)
+    if isinstance(entry, UnbatchedTensor):
+        facts = _facts(entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data)
+        return facts._replace(dtype=f"unbatched {facts.dtype}")
+    if isinstance(entry, OnDisk):
+        if isinstance(entry.source, Ragged):
+            return _facts(entry.source)._replace(device="disk")
+        like = entry.like()
+        return _Facts(entry.shape, dtype_of(like), "disk", numel(entry.shape) * like.itemsize)
+    if isinstance(entry, Ragged):
+        parts, ids = entry._store.parts, entry._ids().ravel()
+        buffer, rows = _facts(parts.values), (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
+        size = buffer.size and buffer.size * int(rows) // buffer.shape[0]
+        return _Facts((*entry._shape, *parts.dims), f"nested {buffer.dtype}", buffer.device, size)
+    backend = find_backend(entry)
+    if backend is None:  # None in a record, or what a framework's transform put there.
+        return _Facts((), "None" if entry is None else type(entry).__name__)
+    shape, dtype, device = tuple(entry.shape), dtype_of(entry), "traced"
+    if backend.is_lazy:
+        device = "lazy"
+    elif backend.is_sharded(entry):
+        device = "sharded"
+    elif backend.is_concrete(entry):
+        device = backend.device_name(backend.current_device(entry))
+    size = math.prod(shape) * (getattr(entry.dtype, "itemsize", 0) or itemsize(dtype))
+    return _Facts(shape, dtype, f"{backend.name} {device}", size)
+
+
+def _in_units(size: float | None) -> str:
+    if size is None or size != size:  # A lazy array may have NaN for a size that is not known.
+        return ""
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if size < 1024 or unit == "TiB":
+            break
+        size /= 1024
+    return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+
+
+def _row(tag: str, cells: list[str], style: str = "td-row") -> str:
+    spans = " ".join([f"<span>{_escaped(cell)}</span>" for cell in cells])
+    return f'<{tag} class="{style}">{spans}</{tag}>'
+
+
+def _rows(node: Node, allowed: int) -> str:
+    """Describe the entries in at most `allowed` rows. Nested containers share those left over."""
+    shown, rows = listed(node)[:allowed], []
+    nested = sum([isinstance(entry, Node) for _, entry in shown])
+    for key, entry in shown:
+        facts = _facts(entry)
+        shape = "" if entry is None else str(list(facts.shape))
+        cells = [_short(key), shape, facts.dtype, facts.device, _in_units(facts.size)]
+        if isinstance(entry, Node):
+            count = len(visible_keys(entry))
+            cells[2] = f"{count} key{'s' * (count != 1)}"
+            state = " open" * (count <= _MOST_OPEN and len(shown) <= _MOST_OPEN)
+            inner = _rows(entry, (allowed - len(shown)) // nested)
+            rows.append(f"<details{state}>{_row('summary', cells)}{inner}</details>")
+        else:
+            rows.append(_row("div", cells))
+    more = len(visible_keys(node)) - len(shown)
+    return "".join(rows) + f'<div class="td-note td-more">... {more} more</div>' * (more > 0)
+
+
+def _paths(node: Node, prefix: Path) -> list[Path]:
+    found = []
+    for key in visible_keys(node):
+        entry = node._data.get(key)
+        found.append((*prefix, key))
+        found += _paths(entry, (*prefix, key)) if isinstance(entry, Node) else []
+    return found
+
+
+class NotebookOps(DisplayOps):
+    """The hooks that IPython and Jupyter call."""
+
+    def _repr_html_(self) -> str | None:
+        if self._is_non_tensor:
+            return None  # Its text form shows the values, and it has no keys.
+        details = ", ".join(filter(None, [*settings(self), _in_units(_facts(self).size)]))
+        title = f"<b>{_escaped(type(self).__name__)}</b> {_escaped(details)}"
+        heads = _row("div", ["key", "shape", "dtype", "device", "bytes"], "td-row td-note")
+        # The last two classes keep MathJax from reading a dollar sign in a key as a formula.
+        return (
+            f'{_STYLE}<div class="tensordict tex2jax_ignore mathjax_ignore"><details open>'
+            f"<summary>{title}</summary>{heads}{_rows(self, _MOST_ROWS)}</details></div>"
+        )
+
+    def _ipython_key_completions_(self) -> list[NestedKey]:
+        return [to_key(path) for path in _paths(self, ())]

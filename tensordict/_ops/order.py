@@ -1,0 +1,213 @@
+"""Ordering, grouping and batching rows by the values of an entry."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from tensordict._core.indices import to_index
+from tensordict._core.join import kind_name
+from tensordict._core.node import Node
+from tensordict._core.transform import transform
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import PartsOnDisk, loaded
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.stacked import Stacked
+from tensordict._errors import EntryError, ShapeError
+from tensordict._keys import show, to_path
+from tensordict._plan.dims import numel, to_dim, to_int
+from tensordict._typing import Array, NestedKey, Path
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import COMPLEX, kind_of
+from tensordict.backend._registry import backend_of, find_backend
+from tensordict.backend._transfer import peek
+
+N = TypeVar("N", bound=Node)
+
+
+def _entry(node: Node, key: NestedKey) -> tuple[Any, Path]:
+    path = to_path(key)
+    to_dim(0, node._shape)
+    return node._holder(path)._data[path[-1]], path
+
+
+def _on_host(array: Array, path: Path) -> Array:
+    values = peek(array)
+    if values is None:
+        raise EntryError(f"The values of {show(path)} are traced. Do this outside the transform.")
+    return values if values.dtype.kind in "biufc" else values.astype(np.float64)
+
+
+def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
+    """Return the rank of each row's value among the distinct ones, and the entry.
+
+    A row with several values is compared as a tuple. NaN comes last, and equals NaN.
+    """
+    entry, path = _entry(node, key)
+    entry = entry._stored() if type(entry) is Stacked else loaded(entry)
+    if type(entry) is NonTensor:
+        rows = _row_values(entry)
+        try:
+            rank = {value: place for place, value in enumerate(sorted(set(rows)))}
+        except TypeError as error:
+            raise EntryError(
+                f"The values of {show(path)} cannot be sorted ({error}). Use another key."
+            ) from error
+        return np.array([rank[value] for value in rows], np.int64), entry
+    if isinstance(entry, Entry) or kind_of(dtype_of(entry)) >= COMPLEX:
+        raise EntryError(f"Cannot order by {show(path)}, {kind_name(entry)} without an order.")
+    values = _on_host(entry, path)
+    ranks = np.zeros(len(values), np.int64)
+    for column in values.reshape(len(values), numel(values.shape[1:])).T:
+        distinct, inner = np.unique(column, return_inverse=True)
+        ranks = (
+            np.unique(ranks * len(distinct) + inner, return_inverse=True)[1]
+            if ranks.any()
+            else inner
+        )
+    return ranks, entry
+
+
+def _row_values(entry: NonTensor) -> list[Any]:
+    width, items = numel(entry._shape[1:]), entry.flat()
+    if len(entry._shape) == 1:
+        return items
+    return [tuple(items[row * width : (row + 1) * width]) for row in range(entry._shape[0])]
+
+
+def _rows(node: N, index: Any) -> N:
+    return transform(node, to_index(node._shape, index))
+
+
+def group_by(tensordict: N, key: NestedKey) -> tuple[Any, tuple[N, ...]]:
+    """Split the rows into groups that have the same value at `key`.
+
+    Returns:
+        The distinct values in increasing order, as an array or else a list, and for each the
+        container of its rows, in their original order.
+
+    Example:
+        >>> td = TensorDict(x=np.arange(3), lang=["fr", "en", "fr"], batch_size=[3])
+        >>> values, groups = group_by(td, "lang")
+        >>> values, [group["x"].tolist() for group in groups]
+        (['en', 'fr'], [[1], [0, 2]])
+    """
+    ranks, entry = rank_rows(tensordict, key)
+    order = np.argsort(ranks, kind="stable")
+    bounds = [0, *np.cumsum(np.bincount(ranks)).tolist()]
+    ordered, firsts = _rows(tensordict, order), order[bounds[:-1]]
+    groups = tuple([_rows(ordered, slice(a, b)) for a, b in pairwise(bounds)])
+    if type(entry) is NonTensor:
+        rows = _row_values(entry)
+        return [rows[row] for row in firsts], groups
+    return backend_of(entry).take_rows(entry, firsts), groups
+
+
+def length_batches(
+    lengths: Any,
+    max_tokens: int,
+    *,
+    shuffle: bool = False,
+    seed: int | None = None,
+    pad_to_multiple_of: int = 1,
+) -> list[Array]:
+    """Return the rows of minibatches that hold samples of similar length, as NumPy vectors.
+
+    A minibatch takes as many samples as fit in `max_tokens` once padded. The result can be a
+    `DataLoader`'s `batch_sampler`.
+
+    Args:
+        lengths: The length of each sample.
+        max_tokens: The budget: the most samples times padded length in one minibatch.
+        shuffle: Put the minibatches, and samples of equal padded length, in random order.
+            Otherwise they go from short to long.
+        seed: Fixes that order.
+        pad_to_multiple_of: As it will be given to `pad_sequence`.
+
+    Example:
+        >>> [rows.tolist() for rows in length_batches([2, 8, 3, 1, 7], max_tokens=9)]
+        [[3, 0, 2], [4], [1]]
+    """
+    sizes = np.asarray(_on_host(lengths, ("lengths",)) if find_backend(lengths) else lengths)
+    budget, step = (
+        to_int(max_tokens, "max_tokens"),
+        to_int(pad_to_multiple_of, "pad_to_multiple_of"),
+    )
+    if budget < 1 or step < 1:
+        raise ValueError(
+            f"max_tokens and pad_to_multiple_of must be positive, got {budget} and {step}."
+        )
+    if sizes.ndim != 1 or (sizes.size and (sizes.dtype.kind not in "iu" or sizes.min() < 0)):
+        raise ValueError("The lengths must be one integer for each sample, none of them negative.")
+    sizes = -(-sizes.astype(np.int64) // step) * step
+    if sizes.max(initial=0) > budget:
+        raise ShapeError(
+            f"Sample {sizes.argmax()} takes {sizes.max()} tokens, more than max_tokens={budget}. "
+            "Cut the sample, or raise max_tokens."
+        )
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(sizes)) if shuffle else np.arange(len(sizes))
+    order = order[np.argsort(sizes[order], kind="stable")]
+    batches, start = [], 0
+    for place, size in enumerate(sizes[order].tolist()):
+        if (place + 1 - start) * max(size, 1) > budget:
+            batches.append(order[start:place])
+            start = place
+    batches += [order[start:]] if len(order) else []
+    return [batches[i] for i in random.permutation(len(batches))] if shuffle else batches
+
+
+class OrderOps(Node):
+    """The methods that arrange rows along the first batch dimension."""
+
+    def sort_by(self, key: NestedKey, descending: bool = False) -> Self:
+        """Return the rows in the order of an entry. Rows with equal values keep their order.
+
+        The entry may hold strings. Several values in a row compare as a tuple, and NaN is largest.
+
+        Example:
+            >>> td = TensorDict(n=np.array([2, 1, 2]), tag=list("abc"), batch_size=[3])
+            >>> td.sort_by("n", descending=True)["tag"]
+            LinkedList(['a', 'c', 'b'])
+        """
+        ranks, _ = rank_rows(self, key)
+        return _rows(self, np.argsort(-ranks if descending else ranks, kind="stable"))
+
+    def batches_by_length(self, key: NestedKey, max_tokens: int, **options: Any) -> Iterator[Self]:
+        """Iterate over minibatches of rows of similar length. See `length_batches`.
+
+        Args:
+            key: A nested tensor or an entry of a lazy stack, whose rows have the lengths; or an
+                integer for each row, which is its length.
+            max_tokens: The most rows times padded length in one minibatch.
+            **options: `shuffle`, `seed` and `pad_to_multiple_of`.
+
+        Example:
+            >>> data = lazy_stack([TensorDict(ids=np.ones(n)) for n in (2, 8, 3)])
+            >>> [pad_sequence(batch)["ids"].shape for batch in data.batches_by_length("ids", 8)]
+            [(2, 3), (1, 8)]
+        """
+        entry, path = _entry(self, key)
+        entry = entry.source if isinstance(entry, PartsOnDisk) else loaded(entry)
+        if (
+            type(entry) is Stacked
+            and entry.dim == 0
+            and all(
+                getattr(e, "shape", ()) and not isinstance(e, (Node, Ragged)) for e in entry.entries
+            )
+        ):
+            lengths = [part.shape[0] for part in entry.entries]
+        elif isinstance(entry, Ragged) and len(entry._shape) == 1:
+            parts = entry._store.parts
+            lengths = parts.sizes[entry._ids(), parts.dims.index(-1)]
+        else:
+            lengths = entry._stored() if isinstance(entry, Entry) else entry
+            if isinstance(lengths, Entry) or lengths.ndim != 1:
+                raise EntryError(
+                    f"{show(path)} gives no length for each row. Use another key, or store lists "
+                    "of numbers as nested.nested_tensor(lists)."
+                )
+        batches = length_batches(lengths, max_tokens, **options)
+        return (_rows(self, rows) for rows in batches)

@@ -1,0 +1,237 @@
+"""All the arrays of a container as the columns of one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensordict._core.dispatch import sole_backend
+from tensordict._core.join import kind_name
+from tensordict._core.node import Node, Public
+from tensordict._entries.base import Entry
+from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
+from tensordict._keys import show, to_key, to_path
+from tensordict._plan.dims import numel, to_dim, to_shape
+from tensordict._plan.index import ALL, Index
+from tensordict._typing import Array, NestedKey, Path, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._default import fallback_backend
+from tensordict.backend._devices import Device, to_device
+from tensordict.backend._registry import BY_TYPE, backend_of
+
+
+@dataclass(frozen=True)
+class PackLayout:
+    """Where `pack` put each entry. It is frozen, hashable and picklable, and compares by value.
+
+    `torch.compile` takes it as a constant, and `jax.jit` as a static argument.
+
+    Attributes:
+        keys: The keys of the arrays, in the order of their columns.
+        shapes: The shape of each beyond the batch dimensions.
+        dim: The position of the packed dimension. `pack` counts it from the end.
+        nested: For each nested container its key, its batch size beyond the root's, and its
+            class, or None for a plain container.
+        device: The name of the container's device, if it had one.
+        cls: The class to unpack into, or None for `TensorDict`.
+        offsets: The first column of each array.
+        numel: The number of columns.
+    """
+
+    keys: tuple[NestedKey, ...]
+    shapes: tuple[Shape, ...]
+    dim: int = -1
+    nested: tuple[tuple[NestedKey, Shape, type | None], ...] = ()
+    device: Any = None
+    cls: type | None = None
+    offsets: tuple[int, ...] = field(init=False)
+    numel: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        keys = tuple([to_key(to_path(key)) for key in self.keys])
+        if len(keys) != len(self.shapes) or len(set(keys)) != len(keys):
+            raise ValueError(f"Give one shape for each key, and each key once. Got {list(keys)}.")
+        nested = [(to_path(key), to_shape(extra), cls) for key, extra, cls in self.nested]
+        self._complete(keys, [to_shape(shape) for shape in self.shapes], nested, self.device)
+
+    def _complete(self, keys: Any, shapes: list[Any], nested: list[Any], device: Any) -> None:
+        """Set the fields that have one spelling, and those that follow from them."""
+        size, offsets = fallback_backend(numbers=True).size_type, [0]
+        for shape in shapes:
+            offsets.append(offsets[-1] + numel(shape))
+        place = to_device(device)
+        for name, value in (
+            ("keys", keys),
+            ("shapes", tuple([size(shape) for shape in shapes])),
+            ("nested", tuple([(to_key(path), size(extra), cls) for path, extra, cls in nested])),
+            ("device", place and place.name),
+            ("offsets", tuple(offsets[:-1])),
+            ("numel", offsets[-1]),
+        ):
+            object.__setattr__(self, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain tuples, so that reading it needs no framework.
+        shapes = [tuple(shape) for shape in self.shapes]
+        nested = [(key, tuple(shape), cls) for key, shape, cls in self.nested]
+        return PackLayout, (self.keys, shapes, self.dim, nested, self.device, self.cls)
+
+    def unpack(self, flat: Array) -> Any:
+        """Return the container whose arrays are views of the columns of `flat`.
+
+        `flat` may be of any backend. Its other dimensions become the batch size.
+        """
+        backend, shape = backend_of(flat), tuple(flat.shape)
+        if not -len(shape) <= self.dim < len(shape) or shape[self.dim] != self.numel:
+            raise ShapeError(
+                f"Expected {self.numel} columns along dim {self.dim}, got shape {list(shape)}. "
+                "Pass an array that was packed with this layout."
+            )
+        dim = self.dim % len(shape)
+        batch = shape[:dim] + shape[dim + 1 :]
+        if dim != len(batch):
+            (flat,) = backend.permute([flat], (*range(dim), *range(dim + 1, len(shape)), dim))
+        root: Node = object.__new__(self.cls or Public.dense)
+        root._data, root._shape = {}, batch
+        native = None if self.device is None else backend.device_of(flat)
+        if native is not None:
+            root._device = Device(backend.device_name(native), backend, native)
+        for key, extra, cls in self.nested:
+            path = to_path(key)
+            child = root._derive({}, batch + tuple(extra), None, cls or Public.dense)
+            _holder_for(root, path)._data[path[-1]] = child
+        ndim, lead = len(shape), (ALL,) * len(batch)
+        for key, own, start in zip(self.keys, self.shapes, self.offsets):
+            width = numel(own)
+            columns = (*lead, slice(start, start + width, 1))
+            arrays = backend.index([flat], Index(ndim, (*batch, width), (), columns))
+            if len(own) != 1:
+                arrays = backend.reshape(arrays, ndim, batch + tuple(own))
+            if isinstance(key, str):
+                root._data[key] = arrays[0]
+            else:
+                path = to_path(key)
+                _holder_for(root, path)._data[path[-1]] = arrays[0]
+        return root
+
+
+PackLayout.__module__ = "tensordict"  # Pickles name it by its public path.
+
+
+def _holder_for(root: Node, path: Path) -> Node:
+    node = root
+    for key in path[:-1]:
+        if key not in node._data:
+            node._data[key] = node._child()
+        node = node._data[key]
+    return node
+
+
+def _record_class(node: Node) -> type | None:
+    return type(node) if node._is_record else None
+
+
+def _gather(node: Node, prefix: Path, leaves: dict[Path, Array], nested: dict[Path, Node]) -> None:
+    for key, entry in node._data.items():
+        if type(entry) in BY_TYPE or not isinstance(entry, Entry):
+            leaves[prefix + (key,)] = entry
+        elif isinstance(entry, Node):
+            nested[prefix + (key,)] = entry
+            _gather(entry, prefix + (key,), leaves, nested)
+        else:
+            raise EntryError(
+                f"Cannot pack {show((*prefix, key))}, which is {kind_name(entry)}. "
+                "Drop it first, with exclude or filter_non_tensor_data."
+            )
+
+
+def _layout_of(node: Node, dim: int, leaves: dict[Path, Array], nested: Any) -> PackLayout:
+    paths, ndim = [path for _, path in sorted([(".".join(p), p) for p in leaves])], len(node._shape)
+    layout = object.__new__(PackLayout)  # The constructor would check what is known to be right.
+    object.__setattr__(layout, "dim", dim - ndim - 1)
+    object.__setattr__(layout, "cls", _record_class(node))
+    layout._complete(
+        tuple([to_key(path) for path in paths]),
+        [leaves[path].shape[ndim:] for path in paths],
+        [(p, nested[p]._shape[ndim:], _record_class(nested[p])) for p in sorted(nested)],
+        node._device,
+    )
+    return layout
+
+
+def _check_layout(layout: PackLayout, leaves: dict[Path, Array], ndim: int, dim: int) -> None:
+    paths = [to_path(key) for key in layout.keys]
+    for path in [path for path in [*paths, *leaves] if (path in leaves) != (path in paths)]:
+        raise KeyMismatchError(
+            f"Only the {'container' if path in leaves else 'layout'} has {show(path)}. "
+            "Select the layout's keys, or pack without a layout."
+        )
+    for path, shape in zip(paths, layout.shapes):
+        if tuple(leaves[path].shape[ndim:]) != tuple(shape):
+            raise ShapeError(
+                f"The layout has shape {list(shape)} for {show(path)}, and the container "
+                f"{list(leaves[path].shape[ndim:])}. Reshape it, or pack without a layout."
+            )
+    if layout.dim not in (dim, dim - ndim - 1):
+        raise ShapeError(f"The layout packs along dim {layout.dim}. Pass that as dim.")
+
+
+def _check_alike(leaves: dict[Path, Array]) -> Backend:
+    (first, model), *rest = leaves.items()
+    if sole_backend(list(leaves.values())) is None:
+        raise BackendError("Cannot pack arrays of several backends. Use to_backend first.")
+    backend = backend_of(model)
+    dtype, device = model.dtype, backend.device_of(model)
+    for path, array in rest:
+        if array.dtype != dtype:
+            raise EntryError(
+                f"Cannot pack {show(first)} of {dtype_of(model)} with {show(path)} of "
+                f"{dtype_of(array)}. Cast them to one dtype with to()."
+            )
+        if device is not None and backend.device_of(array) not in (device, None):
+            raise EntryError(f"{show(path)} is on another device than {show(first)}. Use to().")
+    return backend
+
+
+class PackOps(Node):
+    """The method `pack`."""
+
+    def pack(self, dim: int = -1, *, layout: PackLayout | None = None) -> tuple[Array, PackLayout]:
+        """Return the arrays, flattened beyond the batch and side by side, and their layout.
+
+        They must have one backend, dtype and device. The columns are in the order of the sorted
+        keys, and `layout.unpack` reverses it.
+
+        Args:
+            dim: Where the packed dimension goes among the batch dimensions, as for `stack`.
+            layout: Pack in this layout's order. The keys, shapes and `dim` must match it.
+
+        Example:
+            >>> flat, layout = TensorDict(v=np.ones((2, 3)), p=np.zeros(2), batch_size=[2]).pack()
+            >>> flat.shape, layout.keys, layout.unpack(flat[0])["v"]
+            ((2, 4), ('p', 'v'), array([1., 1., 1.]))
+        """
+        node = self._dense()
+        batch, ndim, dim = node._shape, len(node._shape), to_dim(dim, node._shape, 1)
+        leaves: dict[Path, Array] = {}
+        nested: dict[Path, Node] = {}
+        _gather(node, (), leaves, nested)
+        if layout is None:
+            layout = _layout_of(node, dim, leaves, nested)
+        else:
+            _check_layout(layout, leaves, ndim, dim)
+        if not leaves:
+            backend = node._home()
+            empty = backend.from_python(
+                [], None if node._device is None else node._device.on(backend)
+            )
+            return backend.reshape([empty], 1, (*batch[:dim], 0, *batch[dim:]))[0], layout
+        backend = _check_alike(leaves)
+        columns = []
+        for key, shape in zip(layout.keys, layout.shapes):
+            array = leaves[to_path(key)]
+            if len(shape) != 1:
+                (array,) = backend.reshape([array], array.ndim, (*batch, numel(shape)))
+            columns.append(array)
+        if dim != ndim:
+            columns = backend.permute(columns, (*range(dim), ndim, *range(dim, ndim)))
+        return backend.contiguous(backend.concat([columns], dim))[0], layout

@@ -1,0 +1,158 @@
+"""Sharing entries out among containers, and renaming many at once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from tensordict._core.edit import Edit, given_twice
+from tensordict._core.node import Node
+from tensordict._keys import to_path
+from tensordict._ops.mapping import MappingOps, is_leaf_nontensor
+from tensordict._ops.structure import StructureOps
+from tensordict._typing import MISSING, NestedKey, Path
+
+KeySet = Iterable[NestedKey] | Mapping[NestedKey, NestedKey] | Callable[[Path, Any], bool]
+
+
+def _pruned(node: Node, only: list[Path] | None = None, path: Path = ()) -> Any:
+    """Return `node` without its empty containers, or those of them on the way to `only`."""
+    if node._members is not None:
+        return node._restacked([_pruned(member, only, path) for member in node._members])
+    data = {}
+    for key, entry in node._data.items():
+        here = (*path, key)
+        if isinstance(entry, Node) and (only is None or any(p[: len(here)] == here for p in only)):
+            entry = _pruned(entry, only, here)
+            if not entry._data and entry.is_empty():
+                continue
+        data[key] = entry
+    return node._derive(data, node._shape, node._names)
+
+
+def _place(node: Node, entries: list[tuple[Path, Any]]) -> None:
+    """Store entries that came from the same container, under keys that must be free."""
+    with Edit(node, None) as edit:
+        edit.placer.keep_backends()
+        for path, entry in entries:
+            if node._find(path) is not None:
+                raise given_twice(path, "Choose another key, or rename that entry too.")
+            edit.set(node, path, entry._shallow() if isinstance(entry, Node) else entry)
+
+
+class PartitionOps(StructureOps, MappingOps):
+    """The methods that move several entries. Leaves are shared, never copied."""
+
+    def create_nested(self, key: NestedKey) -> Self:
+        """Store an empty container at `key`, and return `self`."""
+        with Edit(self, None) as edit:
+            edit.set(self, to_path(key), {})
+        return self
+
+    def filter_empty_(self) -> Self:
+        """Remove the nested containers that have no leaves, and return `self`."""
+        pruned = _pruned(self)
+        is_same = len(list(pruned._tree())) == len(list(self._tree()))
+        return self if is_same else self._become(pruned)
+
+    def _present(self, keys: Iterable[Any], strict: bool) -> list[Path]:
+        paths = [to_path(key) for key in keys]
+        for path in paths if strict else ():
+            self._holder(path, "Use one of them, or pass strict=False.")
+        return [path for path in paths if self._find(path) is not None]
+
+    def rename_keys(self, mapping: Mapping[Any, NestedKey], *, strict: bool = True) -> Self:
+        """Return a container with the keys of `mapping` renamed all at once, so that swaps work.
+
+        A nested container that this empties is dropped. Replacing an entry is an error.
+
+        Args:
+            mapping: The new key for each old one.
+            strict: Raise if an old key is missing.
+
+        Example:
+            >>> TensorDict(a=np.zeros(1)).rename_keys({"a": ("next", "a")}).to_dict()
+            {'next': {'a': array([0.])}}
+        """
+        sources = self._present(mapping, strict)
+        if self._members is not None:
+            return self._each(lambda member: member.rename_keys(mapping, strict=False))
+        targets = {to_path(old): to_path(new) for old, new in mapping.items()}
+        moved = []
+        for path in sources:
+            entry = self._find(path)
+            inside = [
+                other[len(path) :] for other in sources if other[: len(path)] == path != other
+            ]
+            moved.append(
+                (targets[path], _pruned(entry.exclude(*inside), inside) if inside else entry)
+            )
+        result: Self = _pruned(self.exclude(*sources), sources)
+        _place(result, moved)
+        return result
+
+    def split_keys(
+        self,
+        *key_sets: KeySet,
+        inplace: bool = False,
+        default: Any = MISSING,
+        strict: bool = True,
+        reproduce_struct: bool = False,
+    ) -> tuple[Self, ...]:
+        """Return a container for each set of keys, and a last one with what they leave.
+
+        Args:
+            *key_sets: Each takes from what the earlier ones left. It is a list of keys; a dict,
+                which also renames them; or a function of the key path and the array.
+            inplace: Remove the entries from this container, which is then the last one.
+            default: With `strict=False`, stands in for a missing key, unless it is None.
+            strict: Raise if a key is missing.
+            reproduce_struct: Give every result all the nested containers, even if empty.
+
+        Example:
+            >>> td = TensorDict(a=np.zeros(1), b=np.zeros(1), c=np.zeros(1))
+            >>> [list(part.keys()) for part in td.split_keys(["c"], {"a": "x"})]
+            [['c'], ['x'], ['b']]
+        """
+        rest, parts = self._shallow(), []
+        for keys in key_sets:
+            if callable(keys):
+                keys = [key for key, value in rest.items(True, True) if keys(to_path(key), value)]
+            elif not isinstance(keys, Mapping):
+                keys = [keys] if isinstance(keys, str) else list(keys)
+            paths = rest._present(keys, strict)
+            part = rest.select(*paths)
+            for key in keys if default is not MISSING and default is not None else ():
+                part.setdefault(key, default)
+            parts.append(
+                part.rename_keys(keys, strict=False) if isinstance(keys, Mapping) else part
+            )
+            rest = rest.exclude(*paths)
+        if reproduce_struct:
+            leaves = list(self.keys(True, True, is_leaf_nontensor))
+            outline: Any = self.exclude(*leaves)
+            parts = [outline.copy().update(part) for part in parts]
+            rest = outline.update(rest)
+        else:
+            rest = _pruned(rest)
+        return (*parts, self._become(rest) if inplace else rest)
+
+    def separates(
+        self,
+        *keys: NestedKey,
+        default: Any = MISSING,
+        strict: bool = True,
+        filter_empty: bool = True,
+    ) -> Self:
+        """Remove the entries at `keys`, and return them in a new container.
+
+        Args:
+            *keys: The keys.
+            default: Stands in for a missing key.
+            strict: Raise if a key is missing and there is no `default`.
+            filter_empty: Also remove the nested containers that have no leaves left.
+        """
+        paths = self._present(keys, strict and default is MISSING)
+        taken, rest = self.select(*paths), self.exclude(*paths)
+        for key in keys if default is not MISSING else ():
+            taken.setdefault(key, default)
+        self._become(_pruned(rest) if filter_empty else rest)
+        return taken

@@ -1,0 +1,172 @@
+"""The machinery of reductions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tensordict._core.dispatch import dispatch, paths_of, run, sole_backend
+from tensordict._core.edit import given_twice
+from tensordict._core.node import Node
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import BackendError, DimError, EntryError, ShapeError
+from tensordict._keys import show
+from tensordict._ops.casting import cast
+from tensordict._plan import shape as plans
+from tensordict._plan.dims import numel, to_dim, to_ints
+from tensordict._typing import Array, Path, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of, to_dtype
+from tensordict.backend._dtypes import FLOAT, kind_of
+from tensordict.backend._transfer import with_rank
+
+N = TypeVar("N", bound=Node)
+
+_NEED_FLOATS = ("mean", "nanmean", "norm", "quantile", "softmax", "std", "var")
+_NEED_ELEMENTS = ("argmax", "argmin", "max", "min", "quantile")
+_KEEP_SHAPE = ("argcummax", "argcummin", "cummax", "cummin", "softmax")
+
+
+def batch_dims(node: Node, dim: Any) -> Shape:
+    """Read one batch dimension, or several."""
+    if isinstance(dim, str):
+        raise DimError(f"dim must be integers, 'feature' or None, got {dim!r}.")
+    return tuple([to_dim(d, node._shape) for d in to_ints(dim, "dim")])
+
+
+class Reduction:
+    """One of `Backend.reduction`, ready to apply to a container.
+
+    Args:
+        name: Its name.
+        *args: Its parameters. A tuple as the first adds a leading dimension of that length.
+        keep: Keep the reduced dimensions, with size 1.
+        dtype: The dtype to compute in.
+    """
+
+    def __init__(self, name: str, *args: Any, keep: bool = False, dtype: Any = None) -> None:
+        self.name = name
+        self.args = args
+        self.keep = keep
+        self.dtype = None if dtype is None else to_dtype(dtype)
+        self.lead = (len(args[0]),) if len(args) and isinstance(args[0], tuple) else ()
+
+    def of(self, node: Node, dim: Any, together: Any = None, rename: Any = None) -> Any:
+        """Reduce a container, with the arguments of `sum`."""
+        dim = None if isinstance(dim, (list, tuple)) and not dim else dim
+        if self.keep and isinstance(dim, str):
+            raise TypeError("keepdim applies to batch dimensions. Leave it out with dim='feature'.")
+        if together and rename is not None:
+            raise TypeError("reduce=True gives one array, which has no keys for key_transform.")
+        if self.dtype is not None:
+            node = cast(node, self.dtype)
+        if together:
+            return self._together(node, dim)
+        result = self.per_entry(node, dim)
+        return result if rename is None else _renamed(result, rename, ())
+
+    def on_arrays(self, backend: Backend, arrays: list[Array], dims: list[Shape]) -> list[Array]:
+        """Reduce each array over its item of `dims`."""
+        name, keep = self.name, self.keep
+        for array, axes in zip(arrays, dims):
+            if name in _NEED_FLOATS and kind_of(dtype_of(array)) < FLOAT:
+                raise EntryError(
+                    f"A {name} needs floating-point values, got {dtype_of(array)}. "
+                    "Cast to a dtype such as 'float32', or exclude the entry."
+                )
+            if name in _NEED_ELEMENTS and any(array.shape[axis] == 0 for axis in axes):
+                raise EntryError(f"It has no elements to take the {name} of. Exclude it.")
+        # Some frameworks read "no dimensions" as "all of them", so give those arrays one.
+        arrays = [x if axes else backend.reshape([x], 0, (1,))[0] for x, axes in zip(arrays, dims)]
+        found = backend.reduce(name, arrays, tuple([a or (0,) for a in dims]), keep, *self.args)
+        if keep:
+            ndim = len(self.lead) + 1
+            found = [
+                r if a else backend.reshape([r], ndim, self.lead)[0] for r, a in zip(found, dims)
+            ]
+        return found if self.dtype is None else backend.astype(found, backend.dtype(self.dtype))
+
+    def per_entry(self, node: N, dim: Any, rest: bool = True) -> N:
+        """Reduce each array. No `dim` stands for the batch dimensions, and with `rest` for all."""
+        if node._members is not None and isinstance(dim, str) and not self.lead:
+            return node._restacked([self.per_entry(member, dim) for member in node._members])
+        node = node._dense()
+        arrays, shape = node._batched([]), node._shape
+        plan: plans.Recompute
+        if dim is None and rest:
+            plan = plans.Collapse(len(shape), self.keep and not self.lead)
+            dims = [tuple(range(array.ndim)) for array in arrays]
+        elif isinstance(dim, str) and dim == "feature":
+            plan = plans.reduce(shape, (), self.keep)
+            holders = [holder for _, holder, _ in node._locate((), batched=True)]
+            dims = [tuple(range(len(h._shape), array.ndim)) for h, array in zip(holders, arrays)]
+        else:
+            axes = tuple(range(len(shape))) if dim is None else batch_dims(node, dim)
+            plan = plans.reduce(shape, () if self.name in _KEEP_SHAPE else axes, self.keep)
+            dims = [axes] * len(arrays)
+        if self.lead and dim is not None:
+            plan.shape, plan.sources = self.lead + plan.shape, (None, *plan.sources)
+        plan.for_ragged = lambda entry: self._of_parts(entry, dim if rest else 0)
+        return node._planned(iter(run(self.on_arrays, paths_of(node, True), arrays, dims)), plan)
+
+    def _of_parts(self, entry: Any, dim: Any) -> Array:
+        """Reduce a nested tensor: all of it, or each part."""
+        if dim is None:
+            (values,) = entry._arrays([])
+            flat = Reduction(self.name, *self.args, dtype=self.dtype)
+            (result,) = dispatch(flat.on_arrays, [values], [tuple(range(values.ndim))])
+            return with_rank(result, 0, entry.ndim) if self.keep else result
+        if isinstance(dim, str) and self.name in ("max", "mean", "sum"):
+            return getattr(entry, self.name)()
+        where = "for each of" if isinstance(dim, str) else "across"
+        raise EntryError(
+            f"A nested tensor has no {self.name} {where} its rows. Pad it, or exclude it."
+        )
+
+    def _together(self, node: Node, dim: Any) -> Array:
+        """Reduce all the arrays to one."""
+        if dim is None:
+            places = node._locate((), batched=False)
+            arrays = [h._data[k] for _, h, k in places if not isinstance(h, UnbatchedTensor)]
+        else:
+            node = node._dense()
+            for path, holder, _ in node._locate((), batched=False):
+                if isinstance(holder, Ragged):
+                    raise EntryError(
+                        f"reduce=True with a dim cannot take the nested {show(path)}. Exclude it."
+                    )
+            arrays = node._batched([])
+        backend = sole_backend(arrays)
+        if backend is None:
+            raise BackendError(
+                "reduce=True needs at least one array, and all on one backend. Use to_backend."
+            )
+        if dim is None or (isinstance(dim, str) and dim == "feature"):
+            lead = () if dim is None else node._shape
+            axes: Shape = (len(lead),)
+            arrays = [
+                backend.reshape([x], x.ndim, (*lead, numel(tuple(x.shape)[len(lead) :])))[0]
+                for x in arrays
+            ]
+        else:
+            axes = batch_dims(node, dim)
+            rest = [tuple(x.shape[: axes[0]]) + tuple(x.shape[axes[0] + 1 :]) for x in arrays]
+            if any(shape != rest[0] for shape in rest):
+                raise ShapeError(
+                    "reduce=True along a batch dimension needs entries of one shape. "
+                    "Select such entries, or reduce without dim."
+                )
+        return self.on_arrays(backend, backend.concat([arrays], axes[0]), [axes])[0]
+
+
+def _renamed(node: Any, rename: Callable[[str], str], path: Path) -> Any:
+    if node._members is not None:
+        return node._restacked([_renamed(member, rename, path) for member in node._members])
+    data = {}
+    for key, entry in node._data.items():
+        new = rename(key)
+        if not isinstance(new, str):
+            raise TypeError(f"key_transform must return a string, got {new!r} for {key!r}.")
+        if new in data:
+            raise given_twice((*path, new), "Make key_transform give distinct keys.")
+        data[new] = _renamed(entry, rename, (*path, key)) if isinstance(entry, Node) else entry
+    return node._derive(data, node._shape, node._names)

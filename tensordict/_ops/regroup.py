@@ -1,0 +1,118 @@
+"""Reading an entry whose rows may differ in shape as a list, a padded array or a nested tensor."""
+
+from typing import Any
+
+from tensordict._core.fill import scalar_for, to_scalar
+from tensordict._core.node import Node, Public
+from tensordict._core.ragged import pack_parts
+from tensordict._core.transform import unbind
+from tensordict._entries.base import Entry
+from tensordict._entries.on_disk import loaded
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import Ragged, as_native
+from tensordict._entries.stacked import Stacked
+from tensordict._errors import BackendError, EntryError, ShapeError
+from tensordict._keys import ENTRY_FAULTS, at_key, show
+from tensordict._ops.padding import is_left
+from tensordict._typing import Array, Path, Scalar, Shape
+from tensordict.backend._registry import backend_of
+
+
+def layout_name(layout: Any) -> str | None:
+    """Return "jagged" or "strided" for one of torch's layouts, or None for None."""
+    name = None if layout is None else str(layout).rpartition(".")[2]
+    if name not in (None, "jagged", "strided"):
+        raise BackendError(f"Nested tensors have no layout {layout!r}. Leave layout out.")
+    return name
+
+
+def _arrays_of(entry: Any) -> tuple[list[Array], Shape]:
+    """Return the arrays under stacks of stacks, and the sizes of those stacks."""
+    entry = loaded(entry)
+    if isinstance(entry, Ragged):
+        return entry._parts().arrays(), entry._shape
+    if type(entry) is not Stacked:
+        if isinstance(entry, Entry):
+            raise EntryError("It does not hold arrays. Read it without these options.")
+        return [entry], ()
+    found = [_arrays_of(inner) for inner in entry.entries]
+    if len({shape for _, shape in found}) > 1:
+        raise ShapeError("Its stacks have different lengths. Read it with as_list=True.")
+    return [array for arrays, _ in found for array in arrays], (len(found), *found[0][1])
+
+
+def as_nested(entry: Any, native: str | None = None) -> Any:
+    """Return a stacked, ragged or dense entry as a nested tensor, with the stacks first."""
+    if isinstance(entry, Ragged):
+        return entry if native is None else entry._over(entry._store, entry._layout, native)
+    if not isinstance(entry, Entry):
+        if entry.ndim < 2:
+            raise ShapeError("Its rows have no dimensions. Read it without these options.")
+        return Public.nested._of(Parts.of_dense(entry, 1), (entry.shape[0],), native)
+    arrays, shape = _arrays_of(entry)
+    return Public.nested._of(pack_parts(arrays), shape, native)
+
+
+def padded(
+    entry: Ragged, value: Scalar, left: bool, path: Path, size: Shape | None = None
+) -> Array:
+    """Return a nested tensor as a dense array, with each part in a block of `size`."""
+    parts = entry._parts()
+    number = scalar_for(value, parts.values, path, "Pad with another value.")
+    dense = parts.padded(parts.largest() if size is None else size, number, left)
+    return (
+        dense if len(entry._shape) == 1 else backend_of(dense).reshape([dense], 1, entry._shape)[0]
+    )
+
+
+def _as_list(holder: Node, entry: Any) -> list[Any]:
+    if type(entry) is Stacked:
+        return [
+            _as_list(holder, e) if type(e) is Stacked else holder._exposed(e) for e in entry.entries
+        ]
+    if isinstance(entry, Node) and entry._members is not None:
+        return list(entry._members)
+    shape = entry._shape[:1] if isinstance(entry, Entry) else tuple(entry.shape[:1])
+    if not shape:
+        raise ShapeError("It has no dimensions. Read it without these options.")
+    rows = unbind(holder._derive({"item": entry}, shape, None, Public.dense), 0)
+    return [row._exposed(row._data["item"]) for row in rows]
+
+
+def regrouped(
+    holder: Node,
+    entry: Any,
+    path: Path,
+    *,
+    as_list: bool = False,
+    as_padded_tensor: bool = False,
+    as_nested_tensor: bool = False,
+    padding_value: Any = None,
+    padding_side: str | None = None,
+    layout: Any = None,
+) -> Any:
+    """Return an entry in the form that the keywords of `get` ask for."""
+    if bool(as_list) + bool(as_padded_tensor) + bool(as_nested_tensor) > 1:
+        raise TypeError(f"Read {show(path)} in one form: as a list, padded or nested.")
+    if not as_padded_tensor and (padding_value is not None or padding_side is not None):
+        raise TypeError("padding_value and padding_side go with as_padded_tensor=True.")
+    if not as_nested_tensor and layout is not None:
+        raise TypeError("layout goes with as_nested_tensor=True.")
+    entry, left = loaded(entry), is_left(padding_side or "right")
+    value = to_scalar(0 if padding_value is None else padding_value, "padding_value")
+    try:
+        if as_list:
+            return _as_list(holder, entry)
+        if as_nested_tensor:
+            nested = as_nested(entry, layout_name(layout))
+            native = as_native(nested)
+            if layout is not None and native is nested:
+                raise BackendError("Its backend has no such nested tensor. Leave layout out.")
+            return native
+        if as_padded_tensor and isinstance(entry, Entry):
+            if type(entry) is Stacked and _arrays_of(entry)[0][0].ndim == 0:
+                return entry._stored()
+            return padded(as_nested(entry), value, left, ())
+    except ENTRY_FAULTS as error:
+        raise at_key(error, path) from error
+    return holder._exposed(entry)

@@ -1,0 +1,224 @@
+"""Choosing between two containers by a condition."""
+
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from tensordict._core.dispatch import paths_of, run
+from tensordict._core.edit import Edit
+from tensordict._core.fill import filled, to_scalar
+from tensordict._core.indices import Mask, to_index, to_picker
+from tensordict._core.join import join_entries
+from tensordict._core.node import Node
+from tensordict._core.pairing import (
+    Pairs,
+    beside,
+    completed,
+    over_batch,
+    replace_objects,
+    to_operand,
+)
+from tensordict._core.transform import transform
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import EntryError, ShapeError
+from tensordict._keys import at_key
+from tensordict._ops.creation import full_like
+from tensordict._ops.output import deliver, owned, write_out
+from tensordict._ops.update import UpdateOps
+from tensordict._plan.dims import broadcast_shapes
+from tensordict._plan.index import select
+from tensordict._plan.shape import expand, reduce
+from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of
+from tensordict.backend._registry import backend_of
+from tensordict.backend._transfer import with_rank
+
+N = TypeVar("N", bound=Node)
+
+
+def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
+    for array in arrays if type(other) is int else ():
+        if kind_of(dtype_of(array)) == INTEGER:
+            fit_scalar(other, dtype_of(array))  # Some frameworks would wrap it around.
+    chosen = backend.elementwise("where", masks, arrays, other)
+    for array, result in zip(arrays, chosen):
+        if result.ndim != array.ndim:
+            raise ShapeError(
+                f"Its shape {list(array.shape)} would become {list(result.shape)}. "
+                "Use a condition and an `other` with no more dimensions than the entries."
+            )
+    return chosen
+
+
+def _on_host(mask: Mask) -> Array | None:
+    """Return a condition's values, which computes a lazy one, or None if it is traced."""
+    return to_picker(mask.array).host if mask.host is None else mask.host
+
+
+def _chosen_objects(first: NonTensor, second: NonTensor, mask: Mask, path: Path) -> NonTensor:
+    if first.is_single and second.is_single and first._holds(second):
+        return first.copy()
+    host = _on_host(mask)
+    if host is None:
+        raise at_key(
+            EntryError("Non-tensor values cannot follow a traced condition. Exclude the entry."),
+            path,
+        )
+    ndim = min(len(first._shape), len(second._shape))
+    first, second = first.folded(ndim), second.folded(ndim)
+    backend, shape = backend_of(host), first._shape
+    (picks,) = backend.broadcast([with_rank(host, mask.ndim, ndim)], ndim, shape)
+    items = [a if pick else b for pick, a, b in zip(picks.flat, first.flat(), second.flat())]
+    chosen = NonTensor.column(items, shape)
+    if first.is_single and items and chosen.is_uniform():
+        return NonTensor.constant(items[0], shape)
+    return chosen
+
+
+def _lie_with(arrays: list[Array], other: Array) -> bool:
+    """Tell whether all the arrays have the backend and the device of `other`."""
+    backend = backend_of(other)
+    device = backend.device_of(other)
+    return all(backend_of(x) is backend and backend.device_of(x) == device for x in arrays)
+
+
+def _to_condition(condition: Any, shape: Shape) -> Mask:
+    mask = to_picker(condition, computes=False)
+    own = tuple(mask.array.shape)[: len(shape)]
+    if not isinstance(mask, Mask):
+        raise EntryError("The condition must be boolean. Compare it with something first.")
+    if broadcast_shapes(own, shape[: len(own)]) != shape[: len(own)]:
+        raise ShapeError(
+            f"A condition of shape {list(mask.array.shape)} does not match the leading "
+            f"dimensions of batch size {list(shape)}. Give it their shape."
+        )
+    return mask
+
+
+def _chosen_parts(first: Ragged, second: Ragged, mask: Mask, path: Path) -> Any:
+    host = _on_host(mask)
+    if host is None:
+        raise at_key(EntryError("A nested tensor cannot follow a traced condition."), path)
+    both = join_entries([first, second], len(first._shape), 0, True, path)
+    picks = np.broadcast_to(with_rank(host, mask.ndim, len(first._shape)), first._shape)
+    ids = np.arange(picks.size) + picks.size * ~picks.ravel()
+    return first._like(both._parts().take(ids))
+
+
+def _where_in_members(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
+    members, edit = node._members or [], Edit(node, None)
+    flags = mask.array if mask.host is None else mask.host
+    (flags,) = backend_of(flags).broadcast(
+        [with_rank(flags, flags.ndim, node._stack_dim + 1)],
+        node._stack_dim + 1,
+        node._shape[: node._stack_dim + 1],
+    )
+    plans = [select(tuple(flags.shape), node._stack_dim, place) for place in range(len(members))]
+    masks = [to_picker(backend_of(flags).index([flags], plan)[0], False) for plan in plans]
+    others = [operand] * len(members)
+    if isinstance(operand, Node):
+        others = [piece for _, piece in edit.for_members(node, operand, ())]
+    return node._restacked([_where(*row, pad) for row in zip(members, masks, others)])  # type: ignore[arg-type]
+
+
+def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
+    if node._members is not None and isinstance(operand, (Node, *SCALAR_TYPES)):
+        return _where_in_members(node, mask, operand, pad)
+    node, objects, plan = node._dense(), [], reduce(node._shape, (), keep=True)
+    other = operand.data if isinstance(operand, UnbatchedTensor) else operand
+    if isinstance(other, Node):
+        other = other._dense()
+        if pad is not None:
+            node, other = node._shallow(), other._shallow()
+            completed(node, other, lambda entry, path: filled(entry, 0, (), pad, path))
+        pairs = Pairs(node, other, batched=True, strict=True)
+        arrays, column, objects = pairs.first, pairs.second, pairs.objects
+    else:
+        arrays, column = node._batched([]), other
+        if not isinstance(other, SCALAR_TYPES):
+            column = run(beside, paths_of(node, True), arrays, other)
+    host = None if _lie_with(arrays, mask.array) else _on_host(mask)
+    flags = mask.array if host is None else host
+    masks = over_batch(node, arrays, flags, batched=True)
+
+    def for_ragged(entry: Ragged) -> Ragged:
+        if isinstance(other, Node):
+            return entry
+        (values,), rows = entry._arrays([]), list[Array]()
+        entry._spread(flags, rows)
+        backend = backend_of(values)
+        rest = other if isinstance(other, SCALAR_TYPES) else beside(backend, [values], other)
+        return entry._mapped(
+            iter(_choose(backend, [values], beside(backend, [values], rows[0]), rest)), False
+        )
+
+    def choose(holder: Node, path: Path, first: Any, second: Any) -> Any:
+        chooser = _chosen_parts if isinstance(first, Ragged) else _chosen_objects
+        return chooser(first, second, mask, path)
+
+    plan.for_ragged = for_ragged
+    result = node._planned(iter(run(_choose, paths_of(node, True), arrays, masks, column)), plan)
+    replace_objects(node, result, objects, choose)
+    return result
+
+
+def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:
+    """The function `where`, in which either of the two choices may be the container."""
+    if isinstance(condition, Node):
+        raise TypeError("The condition must be an array over the batch dimensions.")
+    if isinstance(input, WhereOps):
+        return input.where(condition, other, out=out)
+    return other.where(~to_picker(condition, computes=False).array, input, out=out)
+
+
+class WhereOps(UpdateOps):
+    """The methods that take a mask."""
+
+    def where(
+        self,
+        condition: Any,
+        other: Any,
+        *,
+        out: Any = None,
+        pad: float | None = None,
+        update_batch_size: bool = False,
+    ) -> Self:
+        """Return the elements of this container where `condition` holds, else those of `other`.
+
+        Args:
+            condition: A boolean array, of any backend, over the leading batch dimensions.
+            other: A container, which is matched by key, or a number or array for every entry.
+            out: A container to write the result into.
+            pad: Stands in for an entry that only one of the two containers has.
+            update_batch_size: As in `update`, for writing into `out`.
+
+        Example:
+            >>> td = TensorDict(x=np.array([1, 2, 3]), batch_size=[3])
+            >>> td.where(td["x"] > 1, 0)["x"]
+            array([0, 2, 3])
+        """
+        mask, operand = _to_condition(condition, self._shape), to_operand(self, other)
+        if operand is None:
+            raise TypeError(f"other must be a container, an array or a number, got {other!r}.")
+        if isinstance(operand, Node) and operand._shape != self._shape:
+            operand = transform(operand, expand(operand._shape, self._shape))
+        number = None if pad is None else to_scalar(pad, "pad")
+        return write_out(_where(self, mask, operand, number), out, update_batch_size)
+
+    def masked_fill(self, mask: Any, value: Any) -> Self:
+        """Return a copy with a number in every array where `mask`, as for `where`, is true."""
+        return self.where(~_to_condition(mask, self._shape).array, full_like(self, value))
+
+    def masked_fill_(self, mask: Any, value: Any) -> Self:
+        """Do `masked_fill` in place."""
+        arrays: Any = self
+        return self.update_(arrays.filter_non_tensor_data().masked_fill(mask, value))
+
+    def masked_select(self, mask: Any, *, inplace: bool = False) -> Self:
+        """Return `self[mask]`, or with `inplace` make this container that."""
+        selected = transform(self, to_index(self._shape, _to_condition(mask, self._shape).array))
+        return deliver(self, owned(selected, self), inplace=inplace)

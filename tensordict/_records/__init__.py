@@ -1,0 +1,1 @@
+"""Containers whose keys are the declared fields of a class."""

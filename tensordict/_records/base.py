@@ -1,0 +1,139 @@
+"""The one mechanism behind `TensorClass`, `@tensorclass` and `TypedTensorDict`.
+
+A record is an ordinary container. Its class adds a property for each field, which reads the entry
+of that name, and a constructor that takes the fields.
+"""
+
+import inspect
+from typing import Any, ClassVar
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._containers.lazy import LazyStackedTensorDict
+from tensordict._core.node import Node, Public
+from tensordict._records.building import Building, with_options
+from tensordict._records.fields import accessor
+from tensordict._records.schema import Schema
+
+_CASTINGS = ("autocast", "nocast", "tensor_only")
+_FLAGS = (*_CASTINGS, "frozen", "kw_only", "shadow", "skip_post_init_on_rebuild")
+
+
+def configure(cls: Any, flags: dict[str, Any]) -> None:
+    """Apply the options of a class definition."""
+    for name in flags:
+        if name not in (*_FLAGS, "cast_filter"):
+            raise TypeError(f"{name!r} is not an option of a record class. Use one of {_FLAGS}.")
+    castings = [name for name in _CASTINGS if flags.get(name)]
+    if len({*castings, cls._casting} - {None}) > 1:
+        raise TypeError(f"A class can have only one of {_CASTINGS}. Drop the others.")
+    if castings and not cls._is_closed:
+        raise TypeError(f"{castings[0]} is an option of TensorClass. Drop it, or subclass that.")
+    if not flags.get("skip_post_init_on_rebuild", True):
+        raise TypeError("__post_init__ never runs on the result of an operation. Drop the option.")
+    # Only what is given, so that no default hides the option of a second base class.
+    if castings:
+        cls._casting = castings[0]
+    for name in ("frozen", "shadow", "kw_only"):
+        if flags.get(name):
+            setattr(cls, f"_{name}", True)
+    if flags.get("cast_filter") is not None:
+        cls._cast_filter = staticmethod(flags["cast_filter"])
+
+
+def _is_generated(function: Any) -> bool:
+    """Tell whether `dataclasses` wrote a method."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is not None and code.co_qualname.startswith("__create_fn__")
+
+
+def _method(cls: Any, name: str) -> Any:
+    """Return the method that the user wrote for a class or a parent, or else the container's."""
+    ours = getattr(cls._base, name)
+    for owner in cls.__mro__[: cls.__mro__.index(cls._base)]:
+        found = vars(owner).get(name)
+        if found is not None and found is not ours and not _is_generated(found):
+            return found
+    return ours
+
+
+def define(cls: Any) -> None:
+    """Give a class its schema, its accessors and its constructor."""
+    cls._schema = schema = Schema(cls)
+    cls._is_record, cls._lazy_class = True, None
+    # Set on the class itself, where a `@dataclass` on top of it leaves them alone.
+    for name in ("__init__", "__eq__", "__repr__", "__setattr__", "__delattr__", "__hash__"):
+        setattr(cls, name, _method(cls, name))
+    if cls._frozen and cls._is_closed and cls.__hash__ is None:
+        cls.__hash__ = object.__hash__
+    for name in schema.fields:
+        setattr(cls, name, accessor(name))
+    if cls.__init__ is Building.__init__:
+        cls.__signature__ = schema.signature()
+    elif not hasattr(cls.__init__, "takes_options"):
+        cls.__init__, cls.__signature__ = with_options(cls.__init__), None
+
+
+class Record(Building):
+    """A container whose subclasses declare fields.
+
+    Attributes:
+        _base: `TensorClass` or `TypedTensorDict`.
+        _lazy_class: The class of the lazy stacks of these records, once one has been made.
+    """
+
+    _base: ClassVar[Any]
+    _lazy_class: ClassVar[Any] = None
+    _shadow: ClassVar[bool] = False
+
+    def __init_subclass__(cls, _has_fields: bool = True, **flags: Any) -> None:
+        super().__init_subclass__()
+        configure(cls, flags)
+        if _has_fields:
+            define(cls)
+
+    def __class_getitem__(cls, flags: Any) -> Any:
+        names = flags if isinstance(flags, tuple) else (flags,)
+        if not all(isinstance(name, str) for name in names):
+            inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.
+            return cls if inherited is None else inherited(flags)
+        if "kw_only" in names:
+            raise TypeError("kw_only is not inherited. Write kw_only=True in the class statement.")
+        options = {"_has_fields": cls._is_record, **dict.fromkeys(names, True)}
+        return type("_".join([cls.__name__, *names]), (cls,), {}, **options)
+
+
+class _Stack(Node):
+    """The first base of a lazy stack's class.
+
+    A stack takes its class by assignment to `__class__`. That needs the memory layout of `Node`,
+    which a record whose first base is the user's own class does not have.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # For `type(self)(...)` in the user's methods, and for `dataclasses.replace`.
+        return cls._dense_class(*args, **kwargs)
+
+    def __init_subclass__(cls) -> None:
+        # Past the hooks of the user's classes, which may keep a register of their subclasses.
+        hook: Any = TensorDictBase.__init_subclass__
+        hook.__func__(cls)
+
+
+def _stack_class(members: list[Node]) -> type:
+    """Return the class for a lazy stack: a subclass of its members', if they are of one record."""
+    classes = [member._dense_class or type(member) for member in members]
+    cls: Any = classes[0]
+    if not cls._is_record or any(other is not cls for other in classes):
+        return LazyStackedTensorDict
+    if cls._lazy_class is None:
+        scope = {
+            "_dense_class": cls,
+            "__module__": cls.__module__,
+            "__qualname__": f"{cls.__qualname__}._lazy_class",
+        }
+        bases = (_Stack, cls, LazyStackedTensorDict)
+        cls._lazy_class = type(cls.__name__, bases, scope)
+    return cls._lazy_class  # type: ignore[no-any-return]
+
+
+Public.stack_class = _stack_class

@@ -1,0 +1,182 @@
+"""Reading and writing the fields of a record."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._containers.dense import TensorDict
+from tensordict._core.edit import Edit
+from tensordict._core.node import Node
+from tensordict._core.placement import goes_as_given
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._errors import FieldError, FrozenError
+from tensordict._keys import to_path
+from tensordict._ops.indexing import IndexOps
+from tensordict._records.schema import Schema
+from tensordict._records.values import admitted
+from tensordict._typing import Names, NestedKey, Shape
+
+
+def accessor(name: str) -> property:
+    """Return the property for a field. It calls no method that a user's class may have replaced."""
+
+    def read(self: Fields) -> Any:
+        entry = self._data.get(name)
+        if entry is None:
+            return self._missing(name)
+        return IndexOps.__getitem__(self, name) if isinstance(entry, Entry) else entry
+
+    def write(self: Fields, value: Any) -> None:
+        self._check_mutable(name)
+        Fields.set(self, name, value)
+
+    def delete(self: Fields) -> None:
+        self._check_mutable(name)
+        TensorDictBase.del_(self, name)
+
+    return property(read, write, delete, f"The field {name}.")
+
+
+class Fields(TensorDictBase):
+    """A container whose class declares its keys.
+
+    Attributes:
+        _is_closed: Whether only fields can be keys, and None stands for a missing one.
+        _is_starting: Whether the user's own initialisation is running, which may assign.
+    """
+
+    _schema: ClassVar[Schema]
+    _is_closed: ClassVar[bool] = True
+    _casting: ClassVar[str | None] = None
+    _frozen: ClassVar[bool] = False
+    _is_starting = False
+
+    @classmethod
+    def _no_field(cls, name: str) -> FieldError:
+        fix = "convert it with to_tensordict()" if cls._is_closed else "add a key with set()"
+        return FieldError(
+            f"{cls.__name__} has no field {name!r}. Use one of {list(cls._schema.fields)}, "
+            f"or {fix}."
+        )
+
+    def _missing(self, name: str) -> Any:
+        """Return what a field without an entry reads as."""
+        if self._members and any(name in member._data for member in self._members):
+            raise FieldError(f"Only some members have the field {name!r}. Read it from those.")
+        if self._is_closed:
+            return None
+        default = self._schema.declared[name].default
+        if default is dataclasses.MISSING:
+            raise FieldError(f"The field {name!r} of this {type(self).__name__} is not set.")
+        return default
+
+    def _unset(self) -> list[str]:
+        return [name for name in self._schema.fields if self._is_closed and name not in self._data]
+
+    def _drop_nones(self) -> None:
+        """Leave no entry for a field that is None, so that all such records stack."""
+        for name, entry in list(self._data.items()) if self._is_closed else ():
+            if type(entry) is NonTensor and entry.is_single and entry.first() is None:
+                self._unbind(name)
+
+    def _check_mutable(self, name: str) -> None:
+        if self._frozen and (self._locked or self._is_closed) and not self._is_starting:
+            raise FrozenError(
+                f"Cannot assign to field {name!r} of the frozen {type(self).__name__}. "
+                "Make a changed copy with replace()."
+            )
+
+    def _edit(self, source: Any, non_blocking: bool | None) -> Edit:
+        edit = Edit(self, source, non_blocking)
+        if self._casting in ("nocast", "autocast"):
+            edit.placer.keep_numpy()
+        return edit
+
+    def _bind(self, key: str, entry: Any) -> None:
+        if self._is_closed and key not in self._schema.keys:
+            raise self._no_field(key)
+        super()._bind(key, entry)
+
+    def _derive(
+        self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
+    ) -> Self:
+        if cls is None and self._is_closed and not self._schema.keys.issuperset(data):
+            cls = TensorDict
+        return super()._derive(data, shape, names, cls or self._dense_class)
+
+    if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name[0] != "_" and not hasattr(type(self), name):
+                raise self._no_field(name)  # No operation would carry it along.
+            object.__setattr__(self, name, value)
+
+    def set(
+        self, key: NestedKey, item: Any, inplace: bool = False, *, non_blocking: bool = False
+    ) -> Self:
+        path = to_path(key)
+        name = path[0]
+        if len(path) > 1:
+            holder = self._find(path[:-1])
+            if isinstance(holder, Fields):
+                Fields.set(holder, path[-1], item, inplace, non_blocking=non_blocking)
+                return self
+        if (
+            len(path) > 1
+            or name not in self._schema.keys
+            or (inplace and name in self._data)
+            or (self._casting != "autocast" and goes_as_given(self, item))
+        ):
+            return super().set(key, item, inplace, non_blocking=non_blocking)
+        if item is None and self._is_closed:
+            return self if self._lacks(name) else super().del_(name)
+        item = admitted(self, name, item)
+        with self._edit(item, non_blocking) as edit:
+            edit.set(self, path, item)
+        return self
+
+    def _lacks(self, name: str) -> bool:
+        return not any(name in node._data for path, node in self._tree() if not path)
+
+    def update(
+        self,
+        input_dict_or_td: Any = None,
+        clone: bool = False,
+        inplace: bool = False,
+        **options: Any,
+    ) -> Self:
+        source = input_dict_or_td
+        if not inplace:
+            options = self._admitted(options, _UPDATE_OPTIONS)
+            if isinstance(source, Mapping) and not isinstance(source, Node):
+                source = self._admitted(source, ())
+        super().update(source, clone, inplace, **options)
+        for _, node in () if inplace else list(self._tree()):
+            if isinstance(node, Fields) and node._members is None:
+                node._drop_nones()
+        return self
+
+    def _admitted(self, items: Mapping[Any, Any], apart: tuple[str, ...]) -> dict[Any, Any]:
+        """Return the items of an update as the fields take them."""
+        return {
+            key: value if key in apart or self._merges(key, value) else admitted(self, key, value)
+            for key, value in items.items()
+        }
+
+    def _merges(self, key: Any, value: Any) -> bool:
+        """Tell whether an update treats an item as a `TensorDict` does: a dict is nested."""
+        if key not in self._schema.keys:
+            return True
+        if not isinstance(value, Mapping):
+            return False
+        entry = self._data.get(key)
+        if type(entry) is NonTensor and entry.is_single and isinstance(entry.first(), Mapping):
+            return False
+        is_declared = self._schema.holds_dicts(key) or self._schema.container_for(key) is not None
+        return isinstance(entry, Node) or not is_declared
+
+
+_UPDATE_OPTIONS = tuple(inspect.signature(TensorDictBase.update).parameters)

@@ -1,0 +1,1 @@
+"""Feeding functions from a container's keys, and storing what they return."""

@@ -1,0 +1,181 @@
+"""Keyed callables, one after the other."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Self
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._keys import to_path
+from tensordict._routing.keyed import (
+    SKIP,
+    Keyed,
+    check_inplace,
+    destination,
+    dispatch,
+    store,
+    to_keys,
+)
+
+
+def _keys(step: Any, name: str) -> list[Any]:
+    return [key for key in to_keys(list(getattr(step, name, ())), name) if key != SKIP]
+
+
+def _overlaps(key: Any, others: list[Any]) -> bool:
+    """Tell whether one of `others` is `key`, holds it or lies in it."""
+    path = to_path(key)
+    return any(all(a == b for a, b in zip(path, to_path(other))) for other in others)
+
+
+class KeyedSequence(Keyed):
+    """Runs steps on one container, each of which can read what the earlier ones wrote.
+
+    Its `in_keys` are those that no earlier step writes, and its `out_keys` all that are written.
+    It can be indexed, sliced and edited like a list, or by name like a dict.
+
+    Args:
+        *modules: The steps, or one list or dict of them. A step takes and returns a container.
+        partial_tolerant: Skip the steps whose inputs are missing.
+        selected_out_keys: See `select_out_keys`.
+        inplace: Where the out keys go in the end, as in `KeyedFunction`. By default each step
+            decides.
+
+    Example:
+        >>> from tensordict.routing import KeyedFunction, KeyedSequence
+        >>> steps = KeyedSequence(KeyedFunction(np.exp, "x", "y"), KeyedFunction(np.log, "y", "z"))
+        >>> steps.in_keys, steps.out_keys
+        (['x'], ['y', 'z'])
+    """
+
+    def __init__(
+        self,
+        *modules: Any,
+        partial_tolerant: bool = False,
+        selected_out_keys: Any = None,
+        inplace: bool | Literal["empty"] | None = None,
+    ) -> None:
+        check_inplace(inplace, None)
+        self.partial_tolerant = partial_tolerant
+        self.inplace = inplace
+        steps: Any = modules
+        if len(modules) == 1 and isinstance(modules[0], (list, Mapping)):
+            steps = modules[0]
+        self._named = isinstance(steps, Mapping)
+        self._set_steps(list(steps.items() if self._named else enumerate(steps)))
+        if selected_out_keys is not None:
+            self.select_out_keys(*selected_out_keys)
+
+    def _hold(self, steps: list[Any] | dict[str, Any]) -> Any:
+        """Return the list or dict to keep as `module`. A framework may need its own kind."""
+        return steps
+
+    def _items(self) -> list[tuple[Any, Any]]:
+        return list(self.module.items() if self._named else enumerate(self.module))
+
+    def _set_steps(self, items: list[tuple[Any, Any]]) -> None:
+        in_keys: list[Any] = []
+        out_keys: list[Any] = []
+        for name, step in items:
+            if not callable(step):
+                raise TypeError(f"Step {name!r} is not callable: {step!r}. Give a function.")
+            for key in _keys(step, "in_keys"):
+                written = any(to_path(key)[: len(to_path(k))] == to_path(k) for k in out_keys)
+                if not written and key not in in_keys:
+                    in_keys.append(key)
+            written_now = list(dict.fromkeys(_keys(step, "out_keys")))
+            out_keys = [key for key in out_keys if key not in written_now] + written_now
+        selected = None if self._all_out_keys is None else self.out_keys
+        self.module = self._hold(dict(items) if self._named else [step for _, step in items])
+        self.in_keys, self.out_keys, self._all_out_keys = in_keys, out_keys, None
+        if selected is not None:
+            self.select_out_keys(*[key for key in selected if key in out_keys])
+
+    def _with_steps(self, items: list[tuple[Any, Any]]) -> Self:
+        steps = dict(items) if self._named else [step for _, step in items]
+        return type(self)(steps, partial_tolerant=self.partial_tolerant, inplace=self.inplace)
+
+    @dispatch(auto_batch_size=False)
+    def forward(
+        self, tensordict: TensorDictBase, tensordict_out: Any = None, **kwargs: Any
+    ) -> TensorDictBase:
+        """Run the steps. The out keys go into `tensordict_out` if given, and `kwargs` to each."""
+        direct = tensordict_out is None and self.inplace is None and self._all_out_keys is None
+        current = tensordict if direct else tensordict.copy()
+        for _, step in self._items():
+            if not self.partial_tolerant or all(key in current for key in _keys(step, "in_keys")):
+                current = step(current, **kwargs)
+        if direct:
+            return current
+        # An input that a step has rewritten counts as written, selected or not.
+        rewritten = [key for key in self.out_keys_source if key in self.in_keys]
+        in_source = tensordict_out is None and self.inplace in (None, True)
+        keys = self.out_keys + rewritten if in_source else self.out_keys
+        results = {key: current.get(key) for key in keys if key in current}
+        return store(
+            destination(tensordict, tensordict_out, in_source or self.inplace or False), results
+        )
+
+    def _drop_unselected(self, result: Any) -> Any:
+        return result  # `forward` has stored only the selected keys.
+
+    def select_subsequence(self, in_keys: Any = None, out_keys: Any = None) -> Self:
+        """Return the steps that can run from `in_keys`, and that `out_keys` depend on."""
+        available = to_keys(self.in_keys if in_keys is None else in_keys, "in_keys")
+        needed = to_keys(self.out_keys if out_keys is None else out_keys, "out_keys")
+        items = self._needed(self._runnable(available), needed)
+        if not items:
+            raise ValueError(
+                f"No step leads from {in_keys or self.in_keys} to {out_keys or self.out_keys}. "
+                "Choose other keys."
+            )
+        return self._with_steps(items)
+
+    def _runnable(self, available: list[Any]) -> list[tuple[Any, Any]]:
+        kept = []
+        for name, step in self._items():
+            if isinstance(step, KeyedSequence):
+                step = step._with_steps(step._runnable(available))
+            if all(_overlaps(key, available) for key in _keys(step, "in_keys")):
+                kept.append((name, step))
+                available = available + _keys(step, "out_keys")
+        return kept
+
+    def _needed(self, items: list[tuple[Any, Any]], needed: list[Any]) -> list[tuple[Any, Any]]:
+        kept = []
+        for name, step in reversed(items):
+            if isinstance(step, KeyedSequence):
+                step = step._with_steps(step._needed(step._items(), needed))
+            if any(_overlaps(key, needed) for key in _keys(step, "out_keys")):
+                kept.append((name, step))
+                needed = needed + _keys(step, "in_keys")
+        return kept[::-1]
+
+    def __len__(self) -> int:
+        return len(self.module)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([step for _, step in self._items()])
+
+    def _place(self, index: int | str) -> int:
+        names = [name for name, _ in self._items()]
+        if isinstance(index, str) and index not in names:
+            raise KeyError(f"No step is named {index!r}. Use one of {names}.")
+        return names.index(index) if isinstance(index, str) else range(len(names))[index]
+
+    def __getitem__(self, index: int | slice | str) -> Any:
+        if isinstance(index, slice):
+            return self._with_steps(self._items()[index])
+        return self._items()[self._place(index)][1]
+
+    def __setitem__(self, index: int | str, step: Any) -> None:
+        items = self._items()
+        if self._named and isinstance(index, str) and index not in self.module:
+            items.append((index, step))
+        else:
+            place = self._place(index)
+            items[place] = (items[place][0], step)
+        self._set_steps(items)
+
+    def __delitem__(self, index: int | slice | str) -> None:
+        items = self._items()
+        del items[index if isinstance(index, slice) else self._place(index)]
+        self._set_steps(items)

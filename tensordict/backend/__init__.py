@@ -1,0 +1,34 @@
+"""The interface between containers and array libraries.
+
+An array library that follows the array API standard works through `Backend` as it is. Subclass
+it to add devices, dtypes or faster primitives, and make the subclass known with
+`register_backend` or an entry point in the group `tensordict.backends`.
+"""
+
+from tensordict._errors import BackendError, DataLossError
+from tensordict._plan.index import Index
+from tensordict.backend._base import Backend
+from tensordict.backend._default import get_default_backend, set_default_backend
+from tensordict.backend._dtypes import check_lossless
+from tensordict.backend._host import is_plain, numbers_to_numpy, overlaps_itself
+from tensordict.backend._mapping import MemoryMap
+from tensordict.backend._memory import carrier
+from tensordict.backend._registry import available_backends, get_backend, register_backend
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "DataLossError",
+    "Index",
+    "MemoryMap",
+    "available_backends",
+    "carrier",
+    "check_lossless",
+    "get_backend",
+    "get_default_backend",
+    "is_plain",
+    "numbers_to_numpy",
+    "overlaps_itself",
+    "register_backend",
+    "set_default_backend",
+]

@@ -1,0 +1,26 @@
+"""The base class of adapters."""
+
+from tensordict.backend._gradients import GradientSupport
+from tensordict.backend._memory import MemorySupport
+from tensordict.backend._packing import PackingSupport
+from tensordict.backend._workers import WorkerSupport
+
+
+class Backend(PackingSupport, MemorySupport, GradientSupport, WorkerSupport):
+    """An array library, as containers see it.
+
+    Every method has a default that needs only the array API standard. A primitive receives all
+    of a container's arrays in one call, so that an override can process them together. Its
+    arguments are already checked, and dimensions count from the front.
+
+    Args:
+        name: What users pass as `backend=`.
+        xp: The library's array API namespace.
+
+    Example:
+        >>> import numpy as np
+        >>> from tensordict.backend import Backend
+        >>> backend = Backend("plain", np)
+        >>> [x.shape for x in backend.reshape([np.zeros((6, 5)), np.zeros(6)], 1, (2, 3))]
+        [(2, 3, 5), (2, 3)]
+    """

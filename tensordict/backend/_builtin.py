@@ -1,0 +1,56 @@
+"""The adapters that ship with the package. No other module of the core names a backend.
+
+An adapter registers itself when imported. The imports are statements because `torch.compile`
+cannot trace `importlib.import_module`.
+"""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+
+def _numpy() -> ModuleType:
+    import tensordict_numpy
+
+    return tensordict_numpy
+
+
+def _torch() -> ModuleType:
+    import tensordict_torch
+
+    return tensordict_torch
+
+
+def _jax() -> ModuleType:
+    import tensordict_jax
+
+    return tensordict_jax
+
+
+def _cupy() -> ModuleType:
+    import tensordict_cupy
+
+    return tensordict_cupy
+
+
+ADAPTERS: dict[str, Callable[[], ModuleType]] = {
+    "numpy": _numpy,
+    "torch": _torch,
+    "jax": _jax,
+    "cupy": _cupy,
+}
+"""Keyed by the name of the backend, which is also the name of its framework's module."""
+
+HOST = "numpy"
+"""The backend of host data."""
+
+REFERENCE = "torch"
+"""The backend that numbers take, if the program has imported it and nothing else decides."""
+
+WITH_TRANSFORMS = ("torch", "jax")
+"""The frameworks whose adapters must register containers before any array is seen."""
+
+
+def torch_adapter() -> Any:
+    """Return the module that has what only torch has, such as `to_module`."""
+    return _torch()

@@ -1,0 +1,106 @@
+"""Dtypes by name, the form that all backends share, and checks that values survive a cast."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from tensordict._errors import DataLossError
+from tensordict._typing import Scalar
+
+BOOL, INTEGER, FLOAT, COMPLEX, OPAQUE = range(5)
+
+_INTEGER_RANGES: dict[str, tuple[int, int]] = {
+    "bool": (0, 1),
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
+}
+_COMMON_SIZES = {f"{kind}{8 * n}": n for kind in ("int", "uint", "float") for n in (1, 2, 4, 8)}
+_FLOAT32_MAX = (2 - 2**-23) * 2.0**127
+_FLOAT_LIMITS = {
+    "float16": 65504.0,
+    "bfloat16": (2 - 2**-7) * 2.0**127,
+    "float32": _FLOAT32_MAX,
+    "complex64": _FLOAT32_MAX,
+}
+
+
+def kind_of(dtype: str) -> int:
+    """Return the kind of a dtype. Each numeric kind can stand for the values of those before."""
+    if dtype == "bool":
+        return BOOL
+    if dtype.startswith(("int", "uint")):
+        return INTEGER
+    if dtype.startswith(("float", "bfloat")):
+        return FLOAT
+    return COMPLEX if dtype.startswith("complex") else OPAQUE
+
+
+def kind_of_scalar(value: Scalar) -> int:
+    """Return the kind of a Python number."""
+    if isinstance(value, int):
+        return BOOL if isinstance(value, bool) else INTEGER
+    return FLOAT if isinstance(value, float) else COMPLEX
+
+
+def may_lose(source: str, target: str) -> bool:
+    """Tell whether a cast can do more to a value than round a floating-point number."""
+    if source in _INTEGER_RANGES and target in _INTEGER_RANGES:
+        (low, high), (floor, ceiling) = _INTEGER_RANGES[source], _INTEGER_RANGES[target]
+        return low < floor or high > ceiling
+    if kind_of(source) > kind_of(target):
+        return True
+    largest = _INTEGER_RANGES.get(source, (0, _FLOAT_LIMITS.get(source, math.inf)))[1]
+    return largest > _FLOAT_LIMITS.get(target, math.inf)
+
+
+def fit_scalar(value: Scalar, dtype: str) -> Scalar:
+    """Return a Python number as the kind of `dtype`, or raise if that would change it."""
+    kind = kind_of(dtype)
+    real, imag = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
+    fits = kind != OPAQUE and (kind == COMPLEX or not imag)
+    if dtype in _INTEGER_RANGES:
+        low, high = _INTEGER_RANGES[dtype]
+        if fits and low <= real <= high and real == int(real):
+            return bool(real) if kind == BOOL else int(real)
+    elif fits:
+        limit = _FLOAT_LIMITS.get(dtype, math.inf)
+        if not limit < abs(real) < math.inf and not limit < abs(imag) < math.inf:
+            return complex(value) if kind == COMPLEX else float(real)
+    raise DataLossError(f"{dtype} cannot hold the value {value!r}.")
+
+
+def check_lossless(values: "np.ndarray[Any, Any]", dtype: str) -> None:
+    """Raise `DataLossError` unless the dtype named `dtype` can hold all of `values`.
+
+    Rounding to a narrower floating-point dtype passes. Overflow, truncation and a dropped
+    imaginary part do not.
+    """
+    if not values.size or not may_lose(values.dtype.name, dtype):
+        return
+    if values.dtype.kind not in "biufc":
+        values = values.astype(np.float64)
+    flat = values.reshape(-1)
+    suspects = []
+    if flat.dtype.kind == "c":
+        suspects.append(flat[flat.imag != 0][:1])
+        flat = np.concatenate([flat.real, flat.imag]) if kind_of(dtype) == COMPLEX else flat.real
+    if flat.dtype.kind == "f":
+        if dtype in _INTEGER_RANGES:
+            suspects.append(flat[flat != np.trunc(flat)][:1])
+        else:
+            flat = flat[np.isfinite(flat)]
+    if flat.size:
+        suspects.append(flat[[flat.argmin(), flat.argmax()]])
+    for suspect in suspects:
+        for value in suspect.tolist():
+            fit_scalar(value, dtype)
+
+
+def itemsize(dtype: str) -> int:
+    """Return the number of bytes that an element takes."""
+    if dtype in _COMMON_SIZES:
+        return _COMMON_SIZES[dtype]
+    bits = re.search(r"\d+", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1

@@ -1,0 +1,36 @@
+"""NumPy arrays as the form in which data crosses between backends."""
+
+from typing import Any
+
+import numpy as np
+
+from tensordict._errors import DataLossError
+from tensordict._typing import Array
+
+
+def numbers_to_numpy(value: Any) -> Array:
+    """Make a NumPy array of a number or nested lists of numbers, or raise `DataLossError`."""
+    array = np.asarray(value)
+    # NumPy answers integers beyond 64 bits with objects, and a mix of signs with floats.
+    if array.dtype.kind == "O" or (
+        array.dtype.kind == "f"
+        and array.size
+        and np.abs(array).max() >= 2.0**63
+        and all(isinstance(item, int) for item in np.asarray(value, dtype=object).flat)
+    ):
+        raise DataLossError(
+            "No integer dtype can hold these values. Store them as non-tensor data."
+        )
+    return array
+
+
+def is_plain(array: Array) -> bool:
+    """Tell whether a NumPy array has a byte order and strides that other libraries can take."""
+    regular = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    return bool(regular and array.flags.aligned and array.dtype.isnative)
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Tell whether an array with NumPy's `strides` repeats memory, as a broadcast does."""
+    steps = zip(array.strides, array.shape)
+    return bool(array.size) and any(step == 0 and size > 1 for step, size in steps)

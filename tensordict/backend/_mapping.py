@@ -1,0 +1,243 @@
+"""Files and shared memory, mapped into this process.
+
+Python's `mmap` keeps a descriptor open for each mapping, so a store with thousands of entries
+would run out of them. This module calls the C library instead.
+"""
+
+import atexit
+import ctypes
+import errno
+import mmap
+import os
+import sys
+import weakref
+from bisect import bisect_right
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensordict._errors import BackendError, StoreError
+from tensordict._typing import Array
+
+if sys.platform != "win32":
+    import fcntl
+
+# Without it, Linux refuses a private mapping that is larger than memory and swap.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
+_SYNC = 4 if sys.platform == "linux" else 16  # MS_SYNC
+
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE if sys.platform != "win32" else 0
+
+# Plain dicts, which each mapping leaves at its end: weak ones are several times slower.
+_BY_ADDRESS: "dict[int, weakref.ref[MemoryMap]]" = {}
+_BY_FILE: "dict[Any, weakref.ref[MemoryMap]]" = {}
+_SORTED: list[list[int]] = []
+
+
+def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | None":
+    reference = known.get(key)
+    return None if reference is None else reference()
+
+
+def check_posix() -> None:
+    """Raise on a system that cannot replace or lock a file while it is mapped."""
+    if os.name != "posix":
+        raise BackendError("Stores and shared memory need Linux or macOS. Use safetensors here.")
+
+
+@cache
+def _libc() -> Any:
+    check_posix()
+    libc, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.mmap.argtypes = [pointer, size, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+    libc.munmap.argtypes = [pointer, size]
+    libc.madvise.argtypes = libc.msync.argtypes = [pointer, size, ctypes.c_int]
+    return libc
+
+
+class MemoryMap:
+    """The first bytes of a file, or some shared memory. It lives while an array views it.
+
+    Attributes:
+        size: The number of bytes.
+        path: The absolute path of the file, or None for memory that has no name.
+        is_shared: Whether writes reach the file and other processes. If not, they stay private.
+        on_end: A function and its arguments, called at the end if the file has been modified.
+    """
+
+    address = 0
+    descriptor: int | None = None
+    on_end: Any = None
+    _key: Any = None
+    _known = (_BY_ADDRESS, _BY_FILE)  # Globals may be gone at exit.
+
+    def __init__(
+        self, descriptor: int, size: int, path: str | None, is_shared: bool, status: os.stat_result
+    ) -> None:
+        flags = mmap.MAP_SHARED if is_shared else mmap.MAP_PRIVATE | _NO_RESERVE
+        libc = _libc()
+        address = libc.mmap(None, size, _READ_WRITE, flags, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+        self._unmap, self._close = libc.munmap, os.close
+        self.address, self.size, self.path, self.is_shared = address, size, path, is_shared
+        self.status = status
+        self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
+        if status.st_blocks * 512 < size // 2:
+            # Reading ahead in a sparse file would only fill memory with zeros.
+            libc.madvise(address, size, mmap.MADV_RANDOM)
+        _BY_ADDRESS[address] = weakref.ref(self)
+        _SORTED.clear()
+
+    def __del__(self) -> None:
+        by_address, by_file = self._known
+        if self._key is not None and by_file.get(self._key) is by_address.get(self.address):
+            by_file.pop(self._key, None)
+        if self.address:
+            by_address.pop(self.address, None)
+            self._unmap(self.address, self.size)
+        if self.descriptor is not None:
+            self._close(self.descriptor)
+        if self.on_end is not None:
+            self._end()
+
+    def _end(self) -> None:
+        """Call the function in `on_end` with its arguments, if the file has been modified."""
+        (action, args), self.on_end = self.on_end, None
+        try:
+            now = os.stat(self.path or "")
+            if now.st_mtime_ns != self.status.st_mtime_ns and os.path.samestat(now, self.status):
+                action(*args)
+        except OSError:
+            return
+
+    @classmethod
+    def of_file(cls, descriptor: int, size: int, path: str | None, is_shared: bool) -> "MemoryMap":
+        """Map `size` bytes of an open file, which the caller closes, or raise if it has fewer."""
+        status = os.fstat(descriptor)
+        check_length(path or "The shared memory", status.st_size, size)
+        if not is_shared:
+            return cls(descriptor, size, path, False, status)
+        # One address for each file, so that a write can tell when its value overlaps its target.
+        key = (status.st_dev, status.st_ino, size, path)
+        found = _live(_BY_FILE, key)
+        if found is None:
+            found = cls(descriptor, size, path, True, status)
+            found._key, _BY_FILE[key] = key, _BY_ADDRESS[found.address]
+            if path is None:
+                found.descriptor = os.dup(descriptor)  # The only way to pass it on.
+            else:
+                _hold(descriptor)
+        return found
+
+    @classmethod
+    def open(cls, path: str, size: int, mode: str | None = None, flags: int = 0) -> "MemoryMap":
+        """Map the first `size` bytes of a file, or raise if it has fewer.
+
+        Writes reach the file with mode "r+", stay private with "r", and with None reach it if
+        that is permitted. `flags` are added to those of `os.open`.
+        """
+        if mode not in (None, "r", "r+"):
+            raise ValueError(f"mode must be 'r', 'r+' or None, got {mode!r}.")
+        is_shared = mode != "r"
+        try:
+            descriptor = os.open(path, flags | (os.O_RDWR if is_shared else os.O_RDONLY))
+        except OSError as error:
+            if mode is not None or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            descriptor, is_shared = os.open(path, flags | os.O_RDONLY), False
+        try:
+            return cls.of_file(descriptor, size, path, is_shared)
+        finally:
+            os.close(descriptor)
+
+    @classmethod
+    def anonymous(cls, size: int) -> "MemoryMap":
+        """Allocate zeros in shared memory, which is freed when its last user ends, even killed."""
+        descriptor = unnamed_file()
+        try:
+            os.ftruncate(descriptor, max(size, 1))
+            return cls.of_file(descriptor, max(size, 1), None, True)
+        finally:
+            os.close(descriptor)
+
+    @classmethod
+    def containing(cls, address: int) -> "MemoryMap | None":
+        """Return the mapping that an address lies in, if there is one."""
+        starts = next(iter(_SORTED), None)
+        if starts is None:
+            _SORTED.append(starts := sorted(_BY_ADDRESS))
+        place = bisect_right(starts, address)
+        found = _live(_BY_ADDRESS, starts[place - 1]) if place else None
+        return found if found is not None and address < found.address + found.size else None
+
+    @classmethod
+    def behind(cls, host: Array) -> "MemoryMap | None":
+        """Like `containing`, and quicker, for a NumPy view of the result of `bytes`."""
+        while isinstance(host, np.ndarray):
+            host = host.base
+        return host if isinstance(host, MemoryMap) else None
+
+    def bytes(self) -> Array:
+        """Return the memory as a NumPy vector of bytes."""
+        return np.asarray(self)
+
+    def flush(self) -> None:
+        """Wait until the changes are on the disk."""
+        if _libc().msync(self.address, self.size, _SYNC):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), self.path)
+
+    def is_at(self, path: str | None) -> bool:
+        """Tell whether `path` still names the mapped file."""
+        try:
+            return path is not None and os.path.samestat(os.stat(path), self.status)
+        except OSError:
+            return False
+
+
+@atexit.register
+def _end_all() -> None:
+    for address in list(_BY_ADDRESS):
+        mapping = _live(_BY_ADDRESS, address)
+        if mapping is not None and mapping.on_end is not None:
+            mapping._end()
+
+
+def check_length(where: str, has: int, needs: int) -> None:
+    """Raise if a file lacks some of its array."""
+    if has < needs:
+        raise StoreError(
+            f"{where} has {has} bytes, and its shape needs {needs}. "
+            "Restore the file from a copy, or save it again."
+        )
+
+
+def unnamed_file() -> int:
+    """Open a file that has no name, in memory where the system can do that."""
+    check_posix()
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("tensordict")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _hold(descriptor: int) -> None:
+    """Announce a writable mapping. On Linux the lock lasts as long as the mapping does."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return  # The file system has no locks, or `is_mapped_for_writing` is looking.
+
+
+def is_mapped_for_writing(path: str) -> bool:
+    """Tell whether some process has a file mapped for writing."""
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False

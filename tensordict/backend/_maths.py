@@ -1,0 +1,132 @@
+"""The part of a backend that finds mathematical functions by name."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensordict._typing import Array
+from tensordict.backend._arrays import ArraySupport
+from tensordict.backend._dtypes import BOOL, FLOAT, kind_of
+from tensordict.backend._formulas import ELEMENTWISE, FLOATING, REDUCTIONS
+
+# Operators take Python numbers on either side in every library, and functions do not.
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "abs": operator.abs,
+    "add": operator.add,
+    "bitwise_and": operator.and_,
+    "bitwise_invert": operator.invert,
+    "bitwise_left_shift": operator.lshift,
+    "bitwise_right_shift": operator.rshift,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "divide": operator.truediv,
+    "equal": operator.eq,
+    "floor_divide": operator.floordiv,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "not_equal": operator.ne,
+    "pow": operator.pow,
+    "remainder": operator.mod,
+    "subtract": operator.sub,
+}
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+# Each with its name in SciPy, and a slower stand-in for when that is not installed.
+_SPECIAL: dict[str, tuple[str, Callable[[float], float]]] = {
+    "erf": ("erf", math.erf),
+    "erfc": ("erfc", math.erfc),
+    "lgamma": ("gammaln", _lgamma),
+}
+
+
+class MathSupport(ArraySupport):
+    """Functions of single arrays, which `elementwise` and `reduce` call. See `Backend`."""
+
+    def function(self, name: str) -> Callable[..., Array]:
+        """Return an element-wise function, whose operands may be numbers.
+
+        `name` is one of the standard's, or "erf", "erfc", "frac", "isneginf", "isposinf",
+        "isreal", "lgamma" or "sigmoid", which mean what they do in torch.
+        """
+        if name in _OPERATORS:
+            return _OPERATORS[name]
+        function: Callable[..., Array]
+        if name in _SPECIAL:
+            function = self.special(*_SPECIAL[name])
+        elif name in ELEMENTWISE:
+            function = partial(ELEMENTWISE[name], self.xp)
+        else:
+            function = getattr(self.xp, name)
+        if name in ("isfinite", "isinf", "isnan", "isneginf", "isposinf"):
+            return lambda x: function(self._countable(x))
+        if name == "lgamma":  # SciPy gives -inf at -inf.
+            xp, gammaln = self.xp, function
+            function = lambda x: gammaln(xp.where(xp.isinf(x), xp.abs(x), x))  # noqa: E731
+        if name not in FLOATING:
+            return function
+        return lambda *operands: function(*[self._floating(x) for x in operands])
+
+    def special(self, name: str, on_number: Callable[[float], float]) -> Callable[[Array], Array]:
+        """Return the function `name` of `scipy.special`. By default it runs on the host."""
+        try:
+            from scipy import special
+
+            function = getattr(special, name)
+        except ImportError:
+            function = np.vectorize(on_number, otypes=[float])
+
+        def call(x: Array) -> Array:
+            host = self.to_numpy(x)
+            result = function(host.astype(np.float64, casting="same_kind"))
+            return self.from_numpy(np.asarray(result).astype(host.dtype), self.device_of(x))
+
+        return call
+
+    def reduction(self, name: str) -> Callable[..., Array]:
+        """Return a function of an array, a tuple of dimensions, `keepdims` and any parameters.
+
+        `name` is one of the standard's reductions, of which "std" and "var" take the correction;
+        "nansum", "nanmean", "norm" or "logsumexp"; or "quantile", which takes a fraction or a
+        tuple of them, and the interpolation. "softmax", "cummax", "cummin", "argcummax" and
+        "argcummin" keep the shape. Those, "argmax" and "argmin" get one dimension.
+        """
+        if name in REDUCTIONS:
+            function = partial(REDUCTIONS[name], self.xp)
+        else:
+            function = partial(_standard, getattr(self.xp, name))
+        if name == "logsumexp":
+            return lambda x, *args: function(self._floating(x), *args)
+        if name in ("sum", "nansum", "prod"):
+            return lambda x, *args: function(self._countable(x), *args)
+        return function
+
+    def _kind(self, array: Array) -> int:
+        return kind_of(self.dtype_name(array.dtype) or "")
+
+    def _floating(self, x: Any) -> Any:
+        if not hasattr(x, "dtype") or self._kind(x) >= FLOAT:
+            return x
+        return self.xp.astype(x, self.xp.asarray(0.0).dtype)
+
+    def _countable(self, x: Array) -> Array:
+        """Turn booleans, which the standard does not add, into integers."""
+        return self.xp.astype(x, self.xp.asarray(0).dtype) if self._kind(x) == BOOL else x
+
+
+def _standard(function: Any, x: Array, axes: tuple[int, ...], keep: bool) -> Array:
+    return function(x, axis=axes, keepdims=keep)

@@ -1,0 +1,267 @@
+"""The primitives that every operation is built from, written against the array API standard."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensordict._errors import BackendError
+from tensordict._keys import ENTRY_FAULTS
+from tensordict._plan.dims import numel
+from tensordict._plan.index import Index, select, whole
+from tensordict._typing import Array, Scalar, Shape
+from tensordict.backend._dtypes import kind_of
+from tensordict.backend._maths import MathSupport
+
+
+class Primitives(MathSupport):
+    """The operations on a list of arrays. See `Backend`."""
+
+    # Shapes. `ndim` leading dimensions of each array become `shape`.
+
+    def reshape(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
+        """Reshape the leading dimensions, with a copy only if needed."""
+        return [self.xp.reshape(x, shape + tuple(x.shape[ndim:])) for x in arrays]
+
+    def reshaper(self, ndim: int, shape: Shape) -> Callable[[Array], Array] | None:
+        """Return `reshape` as a function of one array, if a loop over that is the faster way."""
+        return None
+
+    def view(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
+        """Reshape the leading dimensions, or raise if that needs a copy."""
+        try:
+            return [self.xp.reshape(x, shape + tuple(x.shape[ndim:]), copy=False) for x in arrays]
+        except (AttributeError, ValueError) as error:
+            raise BackendError("Its memory layout allows no such view. Use reshape.") from error
+
+    def permute(self, arrays: list[Array], order: Shape) -> list[Array]:
+        """Reorder the leading dimensions."""
+        return [self.xp.permute_dims(x, order + tuple(range(len(order), x.ndim))) for x in arrays]
+
+    def broadcast(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
+        """Broadcast the leading dimensions."""
+        return [self.xp.broadcast_to(x, shape + tuple(x.shape[ndim:])) for x in arrays]
+
+    # Reading and writing by index.
+
+    def index(self, arrays: list[Array], index: Index) -> list[Array]:
+        """Read the elements that `index` selects."""
+        key = (*index.basic, ...)
+        if index.basic:
+            arrays = [x[key] for x in arrays]
+        if index.order is not None:
+            arrays = self.permute(arrays, index.order)
+        return self.take(arrays, index.at, index.arrays) if index.arrays else arrays
+
+    def indexer(self, index: Index, like: Array) -> Callable[[Array], Array] | None:
+        """Like `reshaper`, for `index`. A basic index must then give views that share memory.
+
+        The function may raise for an array that is not like `like`, and `index` then runs.
+        """
+        return None
+
+    def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:
+        """Index the adjacent dimensions from `at` on with integer arrays, into new memory."""
+        xp, stop, taken = self.xp, at + len(positions), []
+        rows = np.asarray(np.ravel_multi_index(positions, arrays[0].shape[at:stop]))
+        for x in arrays:
+            flat = xp.reshape(x, (*x.shape[:at], numel(x.shape[at:stop]), *x.shape[stop:]))
+            picked = xp.take(flat, self.from_numpy(rows.reshape(-1), self.device_of(x)), axis=at)
+            taken.append(xp.reshape(picked, (*x.shape[:at], *rows.shape, *x.shape[stop:])))
+        return taken
+
+    def unbind(self, arrays: list[Array], dim: int) -> list[Sequence[Array]]:
+        """Return, for each array, what is at each position of a dimension that is not empty."""
+        shape = tuple(arrays[0].shape[: dim + 1])
+        return list(zip(*[self.index(arrays, select(shape, dim, at)) for at in range(shape[dim])]))
+
+    def shares_memory(self, index: Index) -> bool:
+        """Tell whether a write to the result of a basic index reaches the indexed array."""
+        return self.mutable
+
+    def check_writable(self, arrays: list[Array]) -> None:
+        """Raise if `write` would fail on one of the arrays, and change nothing."""
+        for x in arrays if self.mutable else ():
+            nothing = (slice(0, 0), ...) if x.ndim else ...
+            x[nothing] = x[nothing]
+
+    def write(
+        self,
+        arrays: list[Array],
+        index: Index,
+        values: list[Array | Scalar],
+        *,
+        add: bool = False,
+        donate: bool = False,
+    ) -> list[Array]:
+        """Write one value into each array, and return the arrays that now hold the data.
+
+        Args:
+            arrays: The targets.
+            index: Where to write.
+            values: Numbers, or arrays of their target's dtype that broadcast to the selection.
+                They may lie on another device, and may share memory with any target.
+            add: Add the values instead, once for each time that an element is selected.
+            donate: Permit reusing the memory of immutable targets. Mutable ones always are.
+        """
+        values = [
+            self.xp.asarray(value, dtype=x.dtype, device=self.device_of(x), copy=True)
+            for x, value in zip(arrays, values)
+        ]
+        if not self.mutable:
+            return [self._replaced(x, index, value, add) for x, value in zip(arrays, values)]
+        for x, value in zip(arrays, values):
+            target = x[(*index.basic, ...)]
+            if index.order is not None:
+                (target,) = self.permute([target], index.order)
+            if index.arrays:
+                target[...] = self._scattered(target, index, value, add)
+            else:
+                target[...] = target + value if add else value
+        return arrays
+
+    def try_write(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
+        """Check mutable arrays and write into them, or do nothing and return False.
+
+        Each value has its target's dtype and the selection's shape, and no position repeats.
+        """
+        try:
+            self.check_writable(arrays)
+        except ENTRY_FAULTS:
+            return False
+        self.write(arrays, index, values)
+        return True
+
+    def _replaced(self, x: Array, index: Index, value: Array, add: bool) -> Array:
+        """Return `x` with `value` at any index, which becomes positions in the flat batch."""
+        lead = tuple(x.shape[: index.ndim])
+        places = np.arange(numel(lead)).reshape(lead)[(*index.basic, ...)]
+        if index.order is not None:
+            places = places.transpose(index.order + tuple(range(len(index.order), places.ndim)))
+        rows = whole((numel(lead),))
+        rows.arrays = (places[(*[slice(None)] * index.at, *index.arrays, ...)],)
+        (flat,) = self.reshape([x], index.ndim, (numel(lead),))
+        return self.xp.reshape(self._scattered(flat, rows, value, add), x.shape)
+
+    def _scattered(self, x: Array, index: Index, value: Array, add: bool) -> Array:
+        """Return `x` with `value` at the positions of `index`. The standard has no scatter."""
+        xp, device, at, stop = self.xp, self.device_of(x), index.at, index.at + len(index.arrays)
+        rows = np.asarray(np.ravel_multi_index(index.arrays, x.shape[at:stop]))
+        before, count, after = x.shape[:at], numel(x.shape[at:stop]), x.shape[stop:]
+        value = xp.broadcast_to(value, (*before, *rows.shape, *after))
+        value = xp.reshape(value, (*before, rows.size, *after))
+        flat = xp.reshape(x, (*before, count, *after))
+        pending = np.arange(rows.size)
+        while pending.size:
+            # Each round writes the last pending value of every row. Only sums need another.
+            source = np.full(count, -1)
+            source[rows.reshape(-1)[pending]] = pending
+            new = xp.take(value, self.from_numpy(source.clip(0), device), axis=at)
+            chosen = self.from_numpy((source >= 0).reshape((count,) + (1,) * len(after)), device)
+            flat = xp.where(chosen, flat + new if add else new, flat)
+            pending = np.setdiff1d(pending, source) if add else pending[:0]
+        return xp.reshape(flat, x.shape)
+
+    # Joining. Each group is the arrays of one key, and gives one result.
+
+    def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
+        """Join each group along a new dimension."""
+        return [self.xp.stack(self.promote(group), axis=dim) for group in groups]
+
+    def concat(self, groups: list[list[Array]], dim: int) -> list[Array]:
+        """Join each group along an existing dimension."""
+        return [self.xp.concat(self.promote(group), axis=dim) for group in groups]
+
+    def promote(self, arrays: list[Array]) -> list[Array]:
+        """Cast arrays to one dtype, also across kinds, where the standard defines none."""
+        dtypes = list({x.dtype for x in arrays})
+        if len(dtypes) == 1:
+            return arrays
+        kinds = [kind_of(self.dtype_name(dtype) or "") for dtype in dtypes]
+        try:
+            dtype = self.xp.result_type(*dtypes)
+        except TypeError:
+            dtype = self.xp.result_type(*[d for d, k in zip(dtypes, kinds) if k == max(kinds)])
+        return self.astype(arrays, dtype)
+
+    # Values.
+
+    def full(self, like: list[Array], shapes: list[Shape], values: list[Scalar]) -> list[Array]:
+        """Make constant arrays, each with the dtype and device of its model in `like`."""
+        return [
+            self.xp.full(shape, value, dtype=x.dtype, device=self.device_of(x))
+            for x, shape, value in zip(like, shapes, values)
+        ]
+
+    def copy(self, arrays: list[Array]) -> list[Array]:
+        """Copy arrays into new, writable memory."""
+        return [self.xp.asarray(x, copy=True) for x in arrays]
+
+    def contiguous(self, arrays: list[Array]) -> list[Array]:
+        """Return arrays in row-major order. The standard hides layouts, so by default as given."""
+        return arrays
+
+    def reinterpret(self, arrays: list[Array], dtype: Any) -> list[Array]:
+        """Read the same bytes as another dtype. The last dimension takes up a change of size."""
+        host = np.dtype(self.dtype_name(dtype))
+        return [self.from_numpy(self.to_numpy(x).view(host), self.device_of(x)) for x in arrays]
+
+    def compact(self, array: Array) -> Array:
+        """Return an equal array whose pickle holds no elements beyond its own."""
+        return array
+
+    def for_process(self, array: Array) -> Array:
+        """Like `compact`, for `multiprocessing`, through which an array may go by handle."""
+        return self.compact(array)
+
+    def identity(self, array: Array) -> Hashable:
+        """Return a value that is equal for arrays which are the same view of the same memory."""
+        return id(array)
+
+    def may_overlap(self, arrays: list[Array]) -> bool:
+        """Tell whether two of the arrays might share memory."""
+        return len({id(x) for x in arrays}) < len(arrays)
+
+    def astype(self, arrays: list[Array], dtype: Any) -> list[Array]:
+        """Cast arrays. Those that have the dtype are returned as they are."""
+        return [x if x.dtype == dtype else self.xp.astype(x, dtype) for x in arrays]
+
+    def elementwise(self, name: str, *operands: list[Array] | Scalar) -> list[Array]:
+        """Call `function(name)` for each key.
+
+        An operand is a list with one array per key, or one number for all.
+        """
+        function = self.function(name)
+        if type(operands[0]) is list is type(operands[-1]) and len(operands) < 3:
+            return list(map(function, *operands))  # type: ignore[arg-type]
+        count = max([len(column) for column in operands if isinstance(column, list)])
+        columns = [c if isinstance(c, list) else [c] * count for c in operands]
+        return [function(*row) for row in zip(*columns)]
+
+    def combiner(self, name: str, like: Array) -> Callable[[Array, Array], Array] | None:
+        """Like `indexer`, for `elementwise` on two arrays that have dimensions."""
+        return None
+
+    def elementwise_in_place(
+        self, name: str, arrays: list[Array], *operands: list[Array] | Scalar
+    ) -> list[Array]:
+        """Write the results of `elementwise` into `arrays`, all or none, as `write` does."""
+        results = self.elementwise(name, arrays, *operands)
+        if self.mutable and self.may_overlap(arrays):
+            # Each update starts from the result of the last, and one that repeats is made once.
+            lists = [column for column in (arrays, *operands) if isinstance(column, list)]
+            updates = [tuple([self.identity(x) for x in row]) for row in zip(*lists)]
+            columns = [self.copy(c) if isinstance(c, list) else c for c in operands]
+            for place in {update: place for place, update in enumerate(updates)}.values():
+                row = [c[place : place + 1] if isinstance(c, list) else c for c in columns]
+                self.elementwise_in_place(name, arrays[place : place + 1], *row)
+            return arrays
+        values = [self.astype([result], x.dtype)[0] for x, result in zip(arrays, results)]
+        return self.write(arrays, whole(()), values)
+
+    def reduce(
+        self, name: str, arrays: list[Array], dims: tuple[Shape, ...], keep: bool, *args: Any
+    ) -> list[Array]:
+        """Call `reduction(name)` on each array, over its item of `dims`."""
+        function = self.reduction(name)
+        return [function(x, axes, keep, *args) for x, axes in zip(arrays, dims)]

@@ -1,0 +1,146 @@
+"""Nested tensors: arrays of different shapes in one buffer, on every backend."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensordict._containers.dense import TensorDict
+from tensordict._containers.nested import NestedTensor
+from tensordict._core.edit import read_nested
+from tensordict._core.join import join
+from tensordict._core.lists import numeric_shape
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import is_native
+from tensordict._errors import BackendError, ShapeError
+from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._typing import Array
+from tensordict.backend._casts import cast_like, promoted
+from tensordict.backend._registry import backend_of, find_backend
+
+__all__ = ["NestedTensor", "as_nested_tensor", "cat", "nested_tensor", "to_padded_tensor"]
+
+
+def _check_layout(layout: Any) -> None:
+    if layout is not None and layout != 0 and str(layout).rpartition(".")[2] != "strided":
+        raise BackendError(
+            f"Only the strided layout is supported, got {layout!r}. Leave layout out; "
+            "NestedTensor.to_native() gives torch's jagged one."
+        )
+
+
+def _pack(items: Any, dtype: Any, device: Any) -> NestedTensor:
+    """Copy a list of arrays into one buffer, with the dtype and device of the first by default."""
+    if not isinstance(items, (list, tuple)):
+        raise TypeError(f"Expected a list or a tuple of arrays, got {type(items).__name__}.")
+    if not items:
+        raise ShapeError("A nested tensor needs at least one part. Index one with [:0] for none.")
+    arrays = list(items)
+    if len({type(item) for item in arrays}) > 1 or find_backend(arrays[0]) is None:
+        # As entries of a container, numbers and NumPy arrays follow the other arrays.
+        box = TensorDict({f"part {place}": item for place, item in enumerate(items)})
+        if box.backend is None or len(box._batched([])) != len(items):
+            raise TypeError("The parts must be arrays of one backend, or lists of numbers.")
+        arrays = box._batched([])
+    first, backend = arrays[0], backend_of(arrays[0])
+    if dtype is not None:
+        arrays = [TensorDict(part=x, backend=backend.name).to(dtype=dtype)["part"] for x in arrays]
+    elif numeric_shape(items[0]) is not None:
+        arrays = promoted(arrays)  # Lists have no dtype to keep.
+    elif any(array.dtype != first.dtype for array in arrays):
+        for place, array in enumerate(arrays):
+            try:
+                arrays[place] = cast_like(array, first)
+            except ENTRY_FAULTS as error:
+                raise at_key(error, (f"part {place}",), "Pass a dtype that holds all.") from error
+    home = backend.device_of(first)
+    if home is not None:
+        arrays = backend.to_device(arrays, home, None)
+    packed = NestedTensor._of(Parts.of_arrays(arrays), (len(arrays),))
+    return packed if device is None else packed.to(device=device)
+
+
+def as_nested_tensor(
+    ts: Any, *, dtype: Any = None, device: Any = None, layout: Any = None
+) -> NestedTensor:
+    """Make a nested tensor that keeps the autograd history of its input.
+
+    Args:
+        ts: A list or tuple of arrays of one rank, which are copied. Or a dense array of two or
+            more dimensions, whose memory is shared. Or a nested tensor, which is returned; torch's
+            own is converted, without a copy if its layout allows.
+        dtype: The dtype of the result. By default, that of the first part.
+        device: The device of the result. By default, that of the first part.
+        layout: None or the strided layout.
+
+    Example:
+        >>> nested.as_nested_tensor([np.ones((2, 4)), np.ones((3, 4))]).values().shape
+        (5, 4)
+    """
+    _check_layout(layout)
+    if is_native(ts):
+        entry = read_nested(ts)
+        ts = entry._over(entry._store, entry._layout, None)
+    elif not isinstance(ts, NestedTensor):
+        if find_backend(ts) is None:
+            return _pack(ts, dtype, device)
+        if ts.ndim < 2:
+            raise ShapeError(f"A dense array needs rows to nest, got shape {list(ts.shape)}.")
+        ts = NestedTensor._of(Parts.of_dense(ts, 1), (ts.shape[0],))
+    given: NestedTensor = ts
+    if dtype is None and device is None:
+        return given
+    result = given.to(device=device, dtype=dtype)
+    # JAX makes a new array to commit one to the device that it is on already.
+    before, after = [(x.backend, x.dtype, getattr(x, "device", None)) for x in (given, result)]
+    return given if before == after else result
+
+
+def nested_tensor(
+    ts: Any,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    layout: Any = None,
+    pin_memory: bool = False,
+) -> NestedTensor:
+    """Copy arrays of one rank into a nested tensor that starts a new autograd history.
+
+    Args:
+        ts: A list or tuple of arrays, or of lists of numbers.
+        dtype: The dtype of the result. By default, that of the first part.
+        device: The device of the result. By default, that of the first part.
+        requires_grad: Make the buffer require a gradient. Only torch can.
+        layout: None or the strided layout.
+        pin_memory: Put the buffer in page-locked memory. Only torch can.
+    """
+    _check_layout(layout)
+    box = _pack(ts, dtype, device)._boxed().detach()
+    box = box.pin_memory() if pin_memory else box
+    (result,) = (box.requires_grad_() if requires_grad else box)._data.values()
+    return result  # type: ignore[no-any-return]
+
+
+def to_padded_tensor(input: Any, padding: float, output_size: Iterable[int] | None = None) -> Array:
+    """Return a new dense array in which each part is followed by `padding`.
+
+    Args:
+        input: A nested tensor.
+        padding: The value of the padding, which the dtype must be able to hold.
+        output_size: The shape of the result. By default, the smallest that holds every part.
+
+    Example:
+        >>> nested.to_padded_tensor(nested.nested_tensor([np.ones(1), np.ones(2)]), -1).tolist()
+        [[1.0, -1.0], [1.0, 1.0]]
+    """
+    if not isinstance(input, NestedTensor) and not is_native(input):
+        raise TypeError(f"Expected a nested tensor, got {type(input).__name__}.")
+    return as_nested_tensor(input).to_padded_tensor(padding, output_size)
+
+
+def cat(tensors: Iterable[Any]) -> NestedTensor:
+    """Return the rows of several nested tensors, one after the other, in a new buffer."""
+    boxes = [as_nested_tensor(tensor)._boxed() for tensor in tensors]
+    if not boxes:
+        raise ShapeError("cat needs at least one nested tensor, and got none.")
+    (result,) = join(boxes, 0, stack=False)._data.values()
+    return result  # type: ignore[no-any-return]

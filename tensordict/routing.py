@@ -1,0 +1,10 @@
+"""Feeding plain functions from a container's keys, on any backend.
+
+`tensordict.nn` has the same classes as torch modules.
+"""
+
+from tensordict._routing.function import KeyedFunction
+from tensordict._routing.keyed import Keyed, dispatch
+from tensordict._routing.sequence import KeyedSequence
+
+__all__ = ["Keyed", "KeyedFunction", "KeyedSequence", "dispatch"]

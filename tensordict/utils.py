@@ -1,0 +1,54 @@
+"""Helpers, under the import path that programs know from PyTorch's tensordict."""
+
+from tensordict._containers.compare import assert_allclose_td, assert_close
+from tensordict._containers.non_tensor import is_non_tensor
+from tensordict._containers.parse import parse_tensor_dict_string
+from tensordict._keys import unravel_key, unravel_key_list, unravel_key_to_tuple
+from tensordict._ops.linked_list import LinkedList
+from tensordict._ops.predicates import is_bool, is_floating, is_inexact, is_integer
+from tensordict._ops.sets import expand_as_right, expand_right, isin, remove_duplicates
+from tensordict._options import (
+    KEY_SEPARATOR,
+    capture_non_tensor_stack,
+    get_printoptions,
+    lazy_legacy,
+    list_to_stack,
+    set_capture_non_tensor_stack,
+    set_lazy_legacy,
+    set_list_to_stack,
+    set_printoptions,
+)
+from tensordict._records.public import is_tensorclass
+from tensordict._typing import DeviceType, IndexType, NestedKey
+
+__all__ = [
+    "KEY_SEPARATOR",
+    "DeviceType",
+    "IndexType",
+    "LinkedList",
+    "NestedKey",
+    "assert_allclose_td",
+    "assert_close",
+    "capture_non_tensor_stack",
+    "expand_as_right",
+    "expand_right",
+    "get_printoptions",
+    "is_bool",
+    "is_floating",
+    "is_inexact",
+    "is_integer",
+    "is_non_tensor",
+    "is_tensorclass",
+    "isin",
+    "lazy_legacy",
+    "list_to_stack",
+    "parse_tensor_dict_string",
+    "remove_duplicates",
+    "set_capture_non_tensor_stack",
+    "set_lazy_legacy",
+    "set_list_to_stack",
+    "set_printoptions",
+    "unravel_key",
+    "unravel_key_list",
+    "unravel_key_to_tuple",
+]
