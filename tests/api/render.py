@@ -1,0 +1,143 @@
+"""Writes docs/coverage.md, from the code and the names in peer_api.txt."""
+
+import ast
+import inspect
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import tensordict
+from tensordict._records.base import _FLAGS
+
+HERE = Path(__file__).parent
+PAGE = HERE.parents[1] / "docs" / "coverage.md"
+COMMAND = "python tests/api/render.py"
+
+# The other marks are "storage" and "transport", which are counted apart, and "torch", for what
+# only that framework has.
+LEFT_OUT = {
+    "deprecated": "deprecated there",
+    "redis": "the Redis store",
+    "mds": "the MDS format",
+    "ucx": "the UCX transport",
+}
+TITLES = {
+    "TensorDict": "`TensorDict`",
+    "storage": "`TensorDict`: storage",
+    "transport": "`TensorDict`: workers and transport",
+    "LazyStackedTensorDict": "What `LazyStackedTensorDict` adds",
+    "tensordict": "The top level",
+}
+
+
+@dataclass
+class Name:
+    """One public name of PyTorch's tensordict."""
+
+    owner: str
+    name: str
+    keywords: list[str]
+    mark: str
+
+    @property
+    def holder(self):
+        return tensordict if self.owner == "tensordict" else getattr(tensordict, self.owner)
+
+    @property
+    def group(self) -> str:
+        return self.mark if self.mark in TITLES else self.owner
+
+    @property
+    def is_present(self) -> bool:
+        try:
+            return hasattr(self.holder, self.name)
+        except ImportError:  # It loads a framework that is not installed.
+            return True
+
+    def lacking(self) -> list[str]:
+        """Return the keywords that our function of this name does not take."""
+        if not self.keywords or self.name not in dir(self.holder):
+            return []  # What loads on first use may need a framework, so it is not looked at.
+        ours = keywords_of(getattr(self.holder, self.name))
+        return [keyword for keyword in self.keywords if keyword not in ours]
+
+
+def peer_names() -> list[Name]:
+    names, owner = [], ""
+    for line in (HERE / "peer_api.txt").read_text().splitlines():
+        words, _, mark = line.partition(" | ")
+        if line.startswith("["):
+            owner = line.strip("[]")
+        elif line and not line.startswith("#"):
+            names.append(Name(owner, words.split()[0], words.split()[1:], mark))
+    return names
+
+
+def keywords_of(function, seen: tuple = ()) -> set[str]:
+    """Return the keywords of a function, and of those that it hands its `**options` to."""
+    if inspect.isclass(function):
+        return {*inspect.signature(function).parameters, *keywords_of(function.__init__, seen)}
+    function = getattr(function, "__func__", function)
+    if not inspect.isfunction(function) or function in seen:
+        return set()
+    spec = inspect.getfullargspec(function)
+    found = {*spec.args[function.__code__.co_posonlyargcount :], *spec.kwonlyargs}
+    if spec.varkw is None:
+        return found
+    if spec.varkw == "flags":  # The options of a record class, which are checked against a list.
+        return {*found, *_FLAGS, "cast_filter"}
+    # A function that takes its options apart says in its docstring whose they are.
+    for name in re.findall(r"options(?:: T| are t)hose of `(\w+)`", function.__doc__ or ""):
+        found |= keywords_of(getattr(tensordict.TensorDict, name, None), (*seen, function))
+    for call in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))):
+        if any(
+            keyword.arg is None and ast.unparse(keyword.value) == spec.varkw
+            for keyword in getattr(call, "keywords", ())
+        ):
+            found |= keywords_of(_resolved(call.func, function), (*seen, function))
+    return found
+
+
+def _resolved(expression: ast.expr, function):
+    """Return what a function means by a dotted name. A local variable counts as a container."""
+    if isinstance(expression, ast.Attribute):
+        return getattr(_resolved(expression.value, function), expression.attr, None)
+    return function.__globals__.get(getattr(expression, "id", None), tensordict.TensorDict)
+
+
+def _paragraph(label: str, words: list[str]) -> list[str]:
+    listed = ", ".join(f"`{word}`" for word in words)
+    return [textwrap.fill(f"**{label}:** {listed}.", 100, break_long_words=False)] if words else []
+
+
+def render() -> str:
+    """Return the text of the page."""
+    rows, sections = [], []
+    for group, title in TITLES.items():
+        names = [name for name in peer_names() if name.group == group]
+        wanted = [name for name in names if name.mark not in LEFT_OUT]
+        lacking = {name.name: name.lacking() for name in wanted if name.is_present}
+        whole = [name for name, keywords in lacking.items() if not keywords]
+        partial = [f"{name}({','.join(words)})" for name, words in lacking.items() if words]
+        missing = [name.name for name in wanted if name.name not in lacking]
+        share = 100 * len(whole) // len(wanted)
+        rows.append(f"| {title} | {len(whole)} ({share}%) | {len(partial)} | {len(missing)} |")
+        sections += [f"## {title}", *_paragraph("Missing", missing)]
+        sections += _paragraph("Without the keywords shown", partial)
+        for mark, reason in LEFT_OUT.items():
+            sections += _paragraph(f"Left out, {reason}", [n.name for n in names if n.mark == mark])
+        sections += _paragraph("Complete", whole)
+    head = [
+        "# API coverage",
+        "The public names of PyTorch's tensordict 0.15.7, and which of them exist here. A name is\n"
+        "complete if it takes all the named arguments that it has there. The counts exclude\n"
+        "what is left out on purpose. [Migrating](migration.md) lists differences in behaviour.\n"
+        f"`{COMMAND}` writes this page.",
+        "\n".join(["| Names | Complete | Lack a keyword | Missing |", "|---|---|---|---|", *rows]),
+    ]
+    return "\n\n".join(head + sections) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

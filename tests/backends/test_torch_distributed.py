@@ -1,0 +1,31 @@
+"""`torch.distributed`, on two gloo processes. The checks are in `programs/`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ranks import assert_passed, checks_in, run_ranks
+
+from tensordict import TensorDict
+
+pytest.importorskip("torch")
+
+PROGRAMS = Path(__file__).with_name("programs")
+CHECKS = checks_in(PROGRAMS / "gloo_basics.py") + checks_in(PROGRAMS / "gloo_all.py")
+
+
+def test_two_ranks(tmp_path):
+    # One test, because parallel test workers would each start the processes again.
+    results = run_ranks(PROGRAMS / "gloo_all.py", 2, tmp_path, GLOO_SOCKET_IFNAME="lo")
+    assert_passed(results, CHECKS)
+
+
+def test_there_must_be_a_process_group():
+    with pytest.raises(RuntimeError, match="init_process_group"):
+        TensorDict().all_reduce()
+
+
+def test_the_transport_loads_on_first_use():
+    program = "import sys, torch, tensordict; assert 'tensordict_torch._links' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

@@ -1,0 +1,10 @@
+"""What the benchmark times. To add a workload, write one function under `@workload`.
+
+This package runs in our environment and in the peer's, where `tensordict` is PyTorch's. A
+workload prepares its data and returns its `Ways`, whose results must be equal.
+"""
+
+from workloads import batching, core, loop, nested, storage
+from workloads.registry import WORKLOADS
+
+__all__ = ["WORKLOADS", "batching", "core", "loop", "nested", "storage"]

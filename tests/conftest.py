@@ -1,0 +1,57 @@
+"""Runs each test that takes the `lib` fixture once for every backend and device."""
+
+from collections.abc import Iterator
+
+import pytest
+from helpers import Library, installed_backends, libraries
+
+from tensordict import set_default_backend
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--backend",
+        action="append",
+        metavar="NAME",
+        help="Test this backend: numpy, torch, jax, cupy, array_api_strict or any registered "
+        "name. Repeatable. By default, every installed backend.",
+    )
+    parser.addoption(
+        "--on-disk",
+        action="store_true",
+        help="Hold each container's arrays as a store's are held on a backend that cannot map "
+        "them, so that every operation is tested on that kind of entry.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    Library.on_disk = config.getoption("--on-disk")
+    config.addinivalue_line("markers", "in_memory: needs the stored arrays themselves, not copies")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if Library.on_disk and item.get_closest_marker("in_memory"):
+        pytest.skip("an entry on disk is read as a copy, and shows as being on disk")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "lib" in metafunc.fixturenames:
+        names = dict.fromkeys(metafunc.config.getoption("--backend") or installed_backends())
+        params = [param for name in names for param in libraries(name)]
+        metafunc.parametrize("lib", params, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def lib(request: pytest.FixtureRequest) -> Library:
+    """One backend on one device."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _default_backend(request: pytest.FixtureRequest) -> Iterator[None]:
+    """Give numbers the backend under test, whatever else the process has imported."""
+    if "lib" not in request.fixturenames:
+        yield
+        return
+    with set_default_backend(request.getfixturevalue("lib").name):
+        yield

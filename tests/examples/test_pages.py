@@ -1,0 +1,35 @@
+"""No Python block of the manual goes untested, and the README leads to all of it."""
+
+import re
+import textwrap
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def is_excerpt(block, source):
+    return any(textwrap.indent(block, " " * indent) in source for indent in (0, 4, 8))
+
+
+def test_each_python_block_is_a_doctest_or_an_excerpt_of_a_linked_program():
+    untested = []
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        links = re.findall(r"\]\((\S+\.py)\)", text)
+        sources = [(page.parent / link).read_text(encoding="utf-8") for link in links]
+        for block in re.findall(r"^ *```py\w*\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL):
+            block = textwrap.dedent(block)
+            if not block.startswith(">>>") and not any(is_excerpt(block, s) for s in sources):
+                untested.append((page.name, block))
+    assert untested == []
+
+
+def test_the_readme_names_every_page_and_extra():
+    text = README.read_text(encoding="utf-8")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    expected = [f"](docs/{page.name})" for page in ROOT.glob("docs/*.md")]
+    expected += [f"`{extra}`" for extra in project["optional-dependencies"]]
+    assert [item for item in expected if item not in text] == []

@@ -1,0 +1,283 @@
+"""Kills, write errors and races leave the old store or the new one."""
+
+import errno
+import itertools
+import os
+import random
+import resource
+import signal
+import sys
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+from stores import content, files_in
+
+from tensordict import TensorDict, append_memmap, lazy_stack, load_memmap, nested
+
+
+def version(n, rows=3, width=2):
+    """Return one of several containers whose keys, kinds and files collide in every way."""
+    td = TensorDict(
+        {
+            "x": np.full((rows, width), n),
+            "n": {"y": np.full(rows, n), "tag": [f"{n}-{row}" for row in range(rows)]},
+            "r": nested.nested_tensor([np.full(row + 1, n) for row in range(rows)]),
+        },
+        [rows],
+        backend="numpy",
+    )
+    td[f"only{n % 2}", "z"] = np.full(rows, n)
+    td["a" if n % 2 else ("a.memmap", "inside")] = np.full(rows, n)
+    return td
+
+
+def loaded(path):
+    return content(load_memmap(path, backend="numpy", mode="r", verify=True))
+
+
+def forked(work):
+    """Start `work` in a copy of this process, and return its id."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Threads of other tests' frameworks do not matter here.
+        child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    return child
+
+
+def at_step(step, fault, work):
+    """Run `work` in a child that meets `fault` at one call of the system. False if it is spared."""
+
+    def guarded():
+        calls = itertools.count()
+
+        def watch(frame, event, function):
+            owner = (
+                getattr(function, "__module__", None)
+                or type(getattr(function, "__self__", 0)).__module__
+            )
+            if (
+                event == "c_call"
+                and owner in ("posix", "io", "_io")
+                and function.__name__ in CHANGES
+                and next(calls) == step
+            ):
+                sys.setprofile(None)
+                struck.append(True)
+                fault()
+
+        struck = []
+        sys.setprofile(watch)
+        work()
+        assert not struck
+
+    return os.waitpid(forked(guarded), 0)[1] != 0
+
+
+CHANGES = {"mkdir", "rmdir", "rename", "replace", "unlink", "link", "write", "fsync", "truncate"}
+
+
+def kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fail():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize("fault", [kill, fail])
+@pytest.mark.parametrize("action", ["save", "archive", "append"])
+def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action):
+    path = tmp_path / ("store.tdz" if action == "archive" else "store")
+    old, rows = version(0), version(2)
+    new = TensorDict.cat([old, rows]) if action == "append" else version(1, rows=4)
+    old.save(path)
+    clean, seen = set(files_in(tmp_path)), []
+    for step in itertools.count():
+        work = (lambda: append_memmap(path, rows)) if action == "append" else lambda: new.save(path)
+        if not at_step(step, fault, work):
+            break
+        before = files_in(tmp_path)
+        seen.append([content(old), content(new)].index(loaded(path)))
+        assert files_in(tmp_path) == before
+        old.save(path, atomic=False)
+        assert set(files_in(tmp_path)) == clean
+        assert not [name for name in os.listdir(tmp_path) if name != path.name]
+    assert loaded(path) == content(new)
+    assert (set(seen), len(seen) > 15) == ({0, 1}, True)
+
+
+def test_200_kills_at_random_moments_lose_nothing(tmp_path):
+    versions = [version(n, width=2000) for n in range(4)]
+    expected, rng, seen = [content(td) for td in versions], random.Random(0), set()
+    versions[0].save(tmp_path)
+    start = time.perf_counter()
+    versions[1].save(tmp_path)
+    duration = min(time.perf_counter() - start, 0.03)
+
+    def keep_saving():
+        rng.shuffle(versions)
+        for td in itertools.cycle(versions):
+            td.save(tmp_path, atomic=rng.random() < 0.5)
+
+    for _ in range(200):
+        child = forked(keep_saving)
+        time.sleep(rng.uniform(0, 3 * duration))
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        seen.add(expected.index(loaded(tmp_path)))
+    assert len(seen) > 1
+
+
+def test_a_full_disk_raises_and_keeps_the_old_store(tmp_path):
+    version(0).save(tmp_path / "old")
+    before = files_in(tmp_path)
+
+    def work():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+        for name in ("old", "new", "new.tdz"):
+            with pytest.raises(OSError, match="too large"):
+                version(1, width=10_000).save(tmp_path / name)
+
+    assert os.waitpid(forked(work), 0)[1] == 0
+    assert (files_in(tmp_path), os.listdir(tmp_path)) == (before, ["old"])
+
+
+def test_new_data_is_synced_before_it_replaces_old(tmp_path, monkeypatch):
+    version(0).save(tmp_path)
+    synced, rename = set(), os.rename
+
+    def commit(source, target):
+        staged = [
+            f"{folder}/{name}" for folder, _, names in os.walk(source) for name in ["", *names]
+        ]
+        assert {os.stat(path).st_ino for path in staged} <= synced
+        synced.add("committed")
+        rename(source, target)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(os, "rename", commit)
+    version(1).save(tmp_path)
+    assert "committed" in synced
+
+
+@pytest.mark.parametrize("name", ["store", "store.tdz"])
+def test_concurrent_saves_and_loads_see_whole_versions(tmp_path, name):
+    versions, path = [version(n, rows=2 + n) for n in range(4)], tmp_path / name
+    expected, errors = [content(td) for td in versions], []
+    versions[0].save(path)
+
+    def save(td):
+        for _ in range(15):
+            assert content(td.save(path, atomic=False)) == content(td)
+
+    def guarded(td):
+        try:
+            save(td)
+        except Exception as error:
+            errors.append(error)
+
+    children = [forked(lambda td=td: save(td)) for td in versions[:2]]
+    threads = [threading.Thread(target=guarded, args=[td]) for td in versions[2:]]
+    for thread in threads:
+        thread.start()
+    while any(thread.is_alive() for thread in threads):
+        assert loaded(path) in expected
+    assert ([os.waitpid(child, 0)[1] for child in children], errors) == ([0, 0], [])
+    assert loaded(path) in expected
+
+
+def test_concurrent_appends_all_arrive(tmp_path):
+    version(0, rows=1).save(tmp_path)
+    children = [forked(lambda n=n: append_memmap(tmp_path, version(n, rows=1))) for n in (2, 4, 6)]
+    assert [os.waitpid(child, 0)[1] for child in children] == [0, 0, 0]
+    td = load_memmap(tmp_path, backend="numpy", verify=True)
+    assert sorted(td["n", "y"]) == [0, 2, 4, 6]
+    assert td["n", "tag"] == [f"{n}-0" for n in td["n", "y"]]
+
+
+def test_other_files_are_never_touched(tmp_path):
+    lazy_stack([version(0), version(1)]).save(tmp_path)
+    others = {"notes.txt": b"a", "1/n/notes.txt": b"b", "stray.memmap": b"c", "7/x": b"d"}
+    for name, data in others.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    version(1).save(tmp_path)
+    assert files_in(tmp_path).items() >= others.items()
+    before = files_in(tmp_path)
+    for td in (TensorDict(stray=np.zeros(1)), TensorDict({"notes.txt": {"x": np.zeros(1)}})):
+        with pytest.raises(FileExistsError, match=r"stray\.memmap|notes\.txt"):
+            td.save(tmp_path)
+    assert files_in(tmp_path) == before
+
+
+def test_another_programs_metadata_is_not_replaced(tmp_path):
+    (tmp_path / "meta.json").write_text('{"title": "mine"}')
+    with pytest.raises(FileExistsError, match=r"meta\.json"):
+        version(0).save(tmp_path)
+    assert files_in(tmp_path) == {"meta.json": b'{"title": "mine"}'}
+
+
+def test_a_damaged_snapshot_can_be_saved_over(tmp_path):
+    version(0).save(tmp_path)
+    for name in ("meta.json", "n/meta.json"):
+        (tmp_path / name).write_text("{")
+    version(1).save(tmp_path)
+    assert loaded(tmp_path) == content(version(1))
+
+
+def test_the_directory_itself_stays(tmp_path, monkeypatch):
+    """So it may be the working directory, a mount point or the target of a symlink."""
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.mkdir()
+    link.symlink_to(real)
+    inode = real.stat().st_ino
+    monkeypatch.chdir(real)
+    for n, path in enumerate([".", link, "."]):
+        version(n).save(path)
+        assert loaded(".") == loaded(link) == content(version(n))
+    assert (real.stat().st_ino, link.is_symlink(), len(os.listdir(tmp_path))) == (inode, True, 2)
+
+
+def test_links_in_a_store_do_not_lead_a_save_outside(tmp_path):
+    store, outside = tmp_path / "store", tmp_path / "outside"
+    version(0).save(store)
+    outside.mkdir()
+    for name in ("n", "x.memmap"):
+        (store / name).rename(outside / name)
+        (store / name).symlink_to(outside / name)
+    before = files_in(outside)
+    with pytest.raises(FileExistsError, match="symlink"):
+        append_memmap(store, version(2))
+    version(1).save(store)
+    assert (loaded(store), files_in(outside)) == (content(version(1)), before)
+
+
+def test_appending_spares_a_copy_made_of_hard_links(tmp_path):
+    version(0).save(tmp_path / "store")
+    os.link(tmp_path / "store/x.memmap", tmp_path / "backup")
+    size = (tmp_path / "backup").stat().st_size
+    append_memmap(tmp_path / "store", version(2))
+    assert (tmp_path / "backup").stat().st_size == size
+    assert loaded(tmp_path / "store") == content(TensorDict.cat([version(0), version(2)]))
+
+
+def test_reading_strings_while_a_save_removes_their_file(tmp_path, monkeypatch):
+    mine = TensorDict(tag=["a", "b"], batch_size=[2]).memmap(tmp_path)
+    load_memmap(tmp_path)[0] = {"tag": "c"}
+
+    def vanished(self, name, limit=None):
+        raise FileNotFoundError(name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tensordict._io.store.directory.Directory.read", vanished)
+        assert mine["tag"] == ["a", "b"]
+    assert mine["tag"] == ["c", "b"]
