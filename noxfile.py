@@ -1,0 +1,287 @@
+"""The project's checks. `nox` runs all but the benchmark, and `nox --list` describes them.
+
+Arguments after `--` go to pytest or to the benchmark: `nox -s torch -- -k stack`. With `-R`,
+a session reuses its environment from the last run.
+"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import tomllib
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2026.10.20"
+nox.options.default_venv_backend = "virtualenv"
+nox.options.download_python = "never"
+nox.options.error_on_missing_interpreters = False
+
+ROOT = Path(__file__).parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+PYTHONS = ["3.11", "3.12", "3.13"]
+TEST_TOOLS = ["pytest>=8.4", "pytest-xdist", "hypothesis", "ml_dtypes", "einops", "safetensors"]
+TORCH = "torch==2.13.0"
+PEER = "tensordict==0.15.7"
+RUFF = "ruff==0.17.8"
+MYPY = "mypy==2.5.0"
+IMPORT_LINTER = "import-linter==2.18"
+MKDOCS = ["mkdocs==1.6.1", "mkdocs-material==9.8.3", "mkdocstrings-python==2.0.11"]
+
+# By default, the first JAX process takes most of a GPU's memory.
+SHARE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+def expose_pyenv() -> None:
+    """Put pyenv's interpreters at the end of the path: its shims run only the selected ones."""
+    pyenv = shutil.which("pyenv")
+    if pyenv is not None:
+        root = subprocess.run([pyenv, "root"], capture_output=True, text=True).stdout.strip()
+        folders = [bin for name in PYTHONS for bin in Path(root).glob(f"versions/{name}.*/bin")]
+        os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+
+
+expose_pyenv()
+
+
+def has_gpu() -> bool:
+    """Tell whether this machine has an NVIDIA GPU with a working driver."""
+    tool = shutil.which("nvidia-smi")
+    return tool is not None and subprocess.run([tool, "-L"], capture_output=True).returncode == 0
+
+
+nox.options.allow_parallel = not has_gpu()  # Two frameworks might not fit on one.
+nox.options.parallel = "auto"
+# Compile the modules that are used, once each, instead of all of them or all of them every time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PIP_NO_COMPILE"] = "0"  # pip reads this as the value of `compile`.
+
+
+def files(pattern: str) -> list[str]:
+    """Return the project's files that match a glob pattern."""
+    return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob(pattern))
+
+
+def python_in(environment: Path) -> str:
+    """Return the interpreter of a virtual environment."""
+    return str(environment.absolute() / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
+
+
+def python_of(session: nox.Session, name: str) -> str:
+    """Return the interpreter of the session `name`, which `session` must require."""
+    return python_in(session.cache_dir.parent / name)
+
+
+def conformance(
+    session: nox.Session, backend: str, *extra: str, env: dict[str, str] | None = None
+) -> None:
+    """Run the conformance tests on one backend, with more paths or options for pytest."""
+    arguments = [f"--backend={backend}", "tests/conformance", *extra, *session.posargs]
+    session.run("pytest", "-q", *arguments, env=env)
+
+
+# One framework at a time, so that none can lean on another. The slowest sessions start first.
+
+
+@nox.session
+@nox.parametrize("x64", [1, 0])
+def jax(session: nox.Session, x64: int) -> None:
+    """Test with JAX as it comes, or with 64-bit types and compiling at every first call."""
+    session.install("-e", ".[jax]", "jax[cuda12]" if has_gpu() else "jax", "optax", *TEST_TOOLS)
+    env = {"JAX_ENABLE_X64": str(x64), **SHARE_GPU}
+    env |= {"TENSORDICT_JAX_COMPILE_AFTER": "0"} if x64 else {}
+    conformance(session, "jax", *files("tests/backends/test_jax*.py"), env=env)
+
+
+@nox.session
+def torch(session: nox.Session) -> None:
+    """Test with torch. Its compiler needs a C++ compiler on the path."""
+    session.install("-e", ".", TORCH, "setuptools", *TEST_TOOLS)
+    conformance(session, "torch", *files("tests/backends/test_torch*.py"))
+
+
+@nox.session(python=PYTHONS)
+def numpy(session: nox.Session) -> None:
+    """Test with NumPy alone."""
+    session.install("-e", ".", *TEST_TOOLS)
+    conformance(session, "numpy", "tests/core")
+
+
+@nox.session(python=PYTHONS[0])
+def numpy_oldest(session: nox.Session) -> None:
+    """Test with the oldest dependencies that the package declares, and inject faults in stores."""
+    oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
+    session.install("-e", ".", *oldest, *TEST_TOOLS)
+    conformance(session, "numpy", "tests/core", "tests/storage")
+
+
+@nox.session
+def strict(session: nox.Session) -> None:
+    """Test with array-api-strict, which has no adapter."""
+    session.install("-e", ".", "array-api-strict", *TEST_TOOLS)
+    conformance(session, "array_api_strict")
+    conformance(session, "array_api_strict", "--on-disk", "-k", "not (device1 or store)")
+
+
+@nox.session
+def cupy(session: nox.Session) -> None:
+    """Test with CuPy. Without a GPU, skip the tests that need values."""
+    toolkit = ["cupy-cuda12x[ctk]"] if has_gpu() else []
+    session.install("-e", ".[cupy]", *toolkit, *TEST_TOOLS)
+    # The tests skip themselves if CuPy is missing, which would hide a broken install.
+    session.run("python", "-c", "import cupy")
+    conformance(session, "cupy", *files("tests/backends/test_cupy*.py"), "-rfEs")
+
+
+@nox.session
+def dask(session: nox.Session) -> None:
+    """Test with Dask arrays, whose adapter is found through its entry point."""
+    session.install("-e", ".[dask]", *TEST_TOOLS)
+    env = {"DASK_SCHEDULER": "synchronous"}  # Threads cost more than these small graphs.
+    conformance(session, "dask", *files("tests/backends/test_dask*.py"), env=env)
+
+
+# All frameworks together. They are slow to install, so these sessions share one environment.
+
+
+@nox.session(default=False)
+def frameworks(session: nox.Session) -> None:
+    """Build the environment that interop, scale, types, doctests, parity and bench share."""
+    extras = "jax,cupy" if has_gpu() else "jax"
+    toolkit = ["cupy-cuda12x[ctk]"] if has_gpu() else []
+    libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS]
+    session.install("-e", f".[{extras},tables,safetensors,hdf5,zarr,progress,dask]", *libraries)
+
+
+def run_shared(
+    session: nox.Session, *arguments: str, success_codes: tuple[int, ...] = (0,)
+) -> None:
+    """Run Python in the environment of the `frameworks` session."""
+    session.run(python_of(session, "frameworks"), *arguments, success_codes=success_codes)
+
+
+@nox.session(python=False, requires=["frameworks"])
+def interop(session: nox.Session) -> None:
+    """Test conversions, mixes of frameworks, file formats and the example programs."""
+    folders = ["tests/interop", "tests/formats", "tests/examples"]
+    run_shared(session, "-m", "pytest", "-q", *folders, *session.posargs)
+
+
+@nox.session(python=False, requires=["frameworks"])
+def scale(session: nox.Session) -> None:
+    """Test work that spans processes, on local pools and clusters."""
+    run_shared(session, "-m", "pytest", "-q", "tests/scale", *session.posargs)
+
+
+@nox.session(python=False, default=False, requires=["frameworks"])
+def coverage(session: nox.Session) -> None:
+    """Require 95% branch coverage of the core, from the tests that need no compiler."""
+    run_shared(session, "-m", "pip", "install", "-q", "pytest-cov")
+    pytest = ["-m", "pytest", "-q", "--numprocesses=2", "--cov=tensordict", "--cov-branch"]
+    folders = [f"tests/{name}" for name in ("conformance", "core", "storage", "formats", "scale")]
+    run_shared(session, *pytest, *folders, "--backend=numpy", "--backend=array_api_strict")
+    more = ["tests/conformance", "tests/interop", "tests/backends", "--backend=torch"]
+    chosen = ["-k", "not (compile or process or dask or cupy)", "--cov-append"]
+    run_shared(session, *pytest, *more, *chosen, "--cov-fail-under=95")
+
+
+@nox.session(python=False, requires=["frameworks"])
+def types(session: nox.Session) -> None:
+    """Check the source with mypy, and what it sees of a user's records."""
+    run_shared(session, "-m", "mypy", *session.posargs)
+    run_shared(session, "-m", "pytest", "-q", "tests/typing")
+
+
+@nox.session(python=False, requires=["frameworks"])
+def doctests(session: nox.Session) -> None:
+    """Run the examples in the docstrings, the README and the manual."""
+    pytest = ["-m", "pytest", "-q", "-p", "doctest_setup", *session.posargs]
+    # Importing torch changes what numbers become, so each group and page has its own process.
+    run_shared(session, *pytest, "--doctest-modules", "tensordict", "backends/tensordict_numpy")
+    for adapter in ("backends/tensordict_torch", "backends/tensordict_jax"):
+        # pytest exits with 5 if it finds no examples.
+        run_shared(session, *pytest, "--doctest-modules", adapter, success_codes=(0, 5))
+    for page in ["README.md", *files("docs/**/*.md")]:
+        if ">>>" in (ROOT / page).read_text(encoding="utf-8"):
+            run_shared(session, *pytest, "--doctest-glob=*.md", page)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into build/manual, and fail on a broken link or docstring."""
+    session.install("-e", ".", *MKDOCS, RUFF)  # ruff lays out the signatures.
+    session.run("mkdocs", "build", "--strict", "--config-file=.mkdocs.yml", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the direction of imports."""
+    session.install("-e", ".", RUFF, IMPORT_LINTER)
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+def check_installed(session: nox.Session, environment: Path, source: str) -> None:
+    """Install from a source into a new environment, and run the examples that need only NumPy."""
+    python = python_in(environment)
+    session.run("python", "-m", "venv", "--without-pip", str(environment))
+    install = ["-m", "pip", "--python", python, "install", "--no-compile", source]
+    session.run("python", *install, silent=True)
+    for name in ["tensordict", *[Path(adapter).name for adapter in files("backends/tensordict_*")]]:
+        if not any(environment.glob(f"**/site-packages/{name}/py.typed")):
+            session.error(f"{source} did not install {name} with its py.typed.")
+    for example in (["batch_text.py"], ["rl.py", "--iterations=3"]):
+        # -I keeps PYTHONPATH, which may name the checkout, from standing in for the install.
+        session.run(python, "-I", "-W", "error", *example, external=True, silent=True)
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install the sdist, the wheel and the last commit outside the checkout, and run examples."""
+    session.install("build")
+    with tempfile.TemporaryDirectory() as folder:
+        outside = Path(folder)
+        session.run("python", "-m", "build", "--outdir", folder, silent=True)
+        sources = [str(next(outside.glob(pattern))) for pattern in ("*.tar.gz", "*.whl")]
+        if (ROOT / ".git").exists():
+            sources.append(f"git+{ROOT.as_uri()}")
+        else:
+            session.warn("This is not a git checkout, so only the sdist and the wheel are tested.")
+        shutil.copytree(ROOT / "docs/examples", outside / "examples")
+        with session.chdir(outside / "examples"):
+            for place, source in enumerate(sources):
+                check_installed(session, outside / f"environment{place}", source)
+
+
+@nox.session(default=False)
+def peer(session: nox.Session) -> None:
+    """Build an environment with PyTorch's tensordict, which has the same import name."""
+    session.install(TORCH, PEER, "h5py", "safetensors", "zarr")
+
+
+@nox.session(python=False, requires=["frameworks", "peer"])
+def parity(session: nox.Session) -> None:
+    """Run the same random programs on this library and on PyTorch's tensordict."""
+    option = f"--peer-python={python_of(session, 'peer')}"
+    run_shared(session, "-m", "pytest", "-q", "tests/parity", option, *session.posargs)
+
+
+@nox.session(python=False, default=False, requires=["frameworks", "peer"])
+def bench(session: nox.Session) -> None:
+    """Time this library, PyTorch's tensordict and hand-written loops."""
+    script, peer_python = "tests/benchmarks/run.py", python_of(session, "peer")
+    install = ["-m", "pip", "install", "-q"]
+    run_shared(session, *install, "matplotlib")
+    session.run(peer_python, *install, "optree", "array-api-compat", "deepdiff", "sensai-utils")
+    session.run(peer_python, *install, "--no-deps", "tianshou")
+    run_shared(session, script, "--peer-python", peer_python, *session.posargs)
+
+
+@nox.session(python=False, default=False, requires=["frameworks", "peer"])
+def overheads(session: nox.Session) -> None:
+    """Measure importing, compiling, growth with size and peak memory, on Linux."""
+    script, peer_python = "tests/benchmarks/overheads.py", python_of(session, "peer")
+    run_shared(session, script, "--peer-python", peer_python, *session.posargs)
