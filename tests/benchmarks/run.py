@@ -41,6 +41,9 @@ COLUMNS = {
 }
 GROUPS = ["core", "batching", "nested", "storage", "loop"]
 TURN_SECONDS = 0.01
+# A shared machine has slow spells that outlast all the turns of one workload. So each group is
+# gone through several times.
+PASSES = 4
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -111,8 +114,9 @@ def print_table(names: list[str], contenders: Contenders, rounds: int, mean_of_a
     """
     counted: Ratios = {who: {} for who in contenders if who != "ours"}
     print_row("", ["ours us"] + [f"{who}/ours" for who in counted])
-    for name in names:
-        seconds = measure(name, contenders, rounds)
+    passes = [[measure(name, contenders, rounds) for name in names] for _ in range(PASSES)]
+    for name, turns in zip(names, zip(*passes)):
+        seconds = {who: min(least[who] for least in turns) for who in turns[0]}
         ratios = {who: seconds[who] / seconds["ours"] for who in counted if who in seconds}
         cells = [format_ratio(ratios[who]) if who in ratios else "" for who in counted]
         is_counted = mean_of_all or WORKLOADS[name].on_arrays
@@ -172,7 +176,7 @@ def main() -> None:
     )
     parser.add_argument("--backend", action="append", choices=FRAMEWORKS, help="may be repeated")
     parser.add_argument("--peer-python", metavar="PATH", help="a Python with the peer installed")
-    parser.add_argument("--rounds", type=int, default=15, help="turns for each (default: 15)")
+    parser.add_argument("--rounds", type=int, default=10, help="turns in each pass (default: 10)")
     parser.add_argument("--chart", metavar="PATH", help="draw the ratios in an SVG or PNG file")
     args = parser.parse_args()
 
@@ -186,7 +190,8 @@ def main() -> None:
         parser.error(f"--peer-python {args.peer_python} is not a program")
 
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}.")
-    print(f"'ours us' is the microseconds that a call takes, the least of {args.rounds} turns.")
+    turns = PASSES * args.rounds
+    print(f"'ours us' is the microseconds that a call takes, the least of {turns} turns.")
     print("'X/ours' is X's time over ours. Above 1, ours is faster. X is one of:")
     for who, meaning in COLUMNS.items():
         print(f"  {who:<8}{meaning}")
