@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from multiprocessing.context import get_spawning_popen
-from operator import itemgetter, methodcaller
+from operator import itemgetter
 from typing import Any
 
 import torch
-from torch import unflatten
+from torch import index_select, unflatten
 from torch.compiler import is_compiling
 
 from tensordict.backend import BackendError, Index
@@ -145,8 +145,8 @@ class TorchBackend(TorchPacking):
         if not index.arrays:
             basic = index.basic
             return itemgetter(basic[0] if len(basic) == 1 else basic) if basic else None
-        rows = _vector_of(index) if like.is_cpu else None
-        return None if rows is None else methodcaller("index_select", index.at, rows)
+        at, rows = index.at, _vector_of(index) if like.is_cpu else None
+        return None if rows is None else lambda x: index_select(x, at, rows)
 
     def take(self, arrays: list[Tensor], at: int, positions: tuple[Any, ...]) -> list[Tensor]:
         rows = self._positions(positions)
