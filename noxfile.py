@@ -4,6 +4,7 @@ Arguments after `--` go to pytest or to the benchmark: `nox -s torch -- -k stack
 a session reuses its environment from the last run.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -177,14 +178,25 @@ def scale(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False, requires=["frameworks"])
 def coverage(session: nox.Session) -> None:
-    """Require 95% branch coverage of the core, from the tests that need no compiler."""
+    """Require that the tests take 95% of the core's lines, and 95% of its branches."""
     run_shared(session, "-m", "pip", "install", "-q", "pytest-cov")
-    pytest = ["-m", "pytest", "-q", "--numprocesses=2", "--cov=tensordict", "--cov-branch"]
-    folders = [f"tests/{name}" for name in ("conformance", "core", "storage", "formats", "scale")]
-    run_shared(session, *pytest, *folders, "--backend=numpy", "--backend=array_api_strict")
-    more = ["tests/conformance", "tests/interop", "tests/backends", "--backend=torch"]
-    chosen = ["-k", "not (compile or process or dask or cupy)", "--cov-append"]
-    run_shared(session, *pytest, *more, *chosen, "--cov-fail-under=95")
+    run_shared(session, "-m", "coverage", "erase")
+    pytest = ["-m", "pytest", "-q", "--numprocesses=2", "--cov", "--cov-append", "--cov-report="]
+    folders = ["conformance", "core", "storage", "formats", "interop", "scale", "backends"]
+    backends = [f"--backend={name}" for name in ("numpy", "array_api_strict", "torch", "jax")]
+    # torch's compiler runs the code that it rewrote, which counts for nothing.
+    chosen = [*[f"tests/{name}" for name in folders], "--ignore-glob=*torch_compile*"]
+    run_shared(session, *pytest, *chosen, *backends)
+    on_disk = ["--backend=array_api_strict", "--on-disk", "-k", "not (device1 or store)"]
+    run_shared(session, *pytest, "tests/conformance", *on_disk)
+
+    report = ROOT / "build/coverage.json"
+    run_shared(session, "-m", "coverage", "json", "-o", str(report))
+    totals = json.loads(report.read_text(encoding="utf-8"))["totals"]
+    lines = totals["covered_lines"] / totals["num_statements"]
+    branches = totals["covered_branches"] / totals["num_branches"]
+    verdict = session.log if min(lines, branches) >= 0.95 else session.error
+    verdict(f"The tests take {lines:.1%} of the lines and {branches:.1%} of the branches.")
 
 
 @nox.session(python=False, requires=["frameworks"])
@@ -275,7 +287,8 @@ def bench(session: nox.Session) -> None:
     script, peer_python = "tests/benchmarks/run.py", python_of(session, "peer")
     install = ["-m", "pip", "install", "-q"]
     run_shared(session, *install, "matplotlib")
-    session.run(peer_python, *install, "optree", "array-api-compat", "deepdiff", "sensai-utils")
+    for_tianshou = ["deepdiff", "pandas", "sensai-utils"]  # What its `Batch` imports.
+    session.run(peer_python, *install, "optree", "array-api-compat", *for_tianshou)
     session.run(peer_python, *install, "--no-deps", "tianshou")
     run_shared(session, script, "--peer-python", peer_python, *session.posargs)
 
