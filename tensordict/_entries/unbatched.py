@@ -123,7 +123,10 @@ class UnbatchedTensor(Entry):
         return f"UnbatchedTensor({self.data!r})"
 
     def __len__(self) -> int:
-        return len(self.data)
+        if not self.data.ndim:
+            raise TypeError("An array without dimensions has no length.")
+        size: int = self.data.shape[0]  # The standard gives arrays no `len`.
+        return size
 
     def __iter__(self) -> Iterator[Array]:
         yield from self.data
