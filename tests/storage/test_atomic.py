@@ -134,6 +134,8 @@ def test_200_kills_at_random_moments_lose_nothing(tmp_path):
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
         seen.add(expected.index(loaded(tmp_path)))
+        if len(seen) == 1:  # On a busy machine, the child may not have got through a save yet.
+            duration = min(duration * 1.1, 1)
     assert len(seen) > 1
 
 
