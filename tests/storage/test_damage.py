@@ -58,6 +58,11 @@ def test_a_missing_member_is_named(store, member, recorded):
         ("", lambda m: m.update({"../secret": m["id"]}), r"\.\.%2Fsecret\.memmap is missing"),
         ("empty", lambda m: m.update(shape=[2, 5]), r"empty/meta\.json.*batch size"),
         ("tag", lambda m: m["data"].pop(), r"tag/meta\.json lacks a value"),
+        ("", lambda m: m["%xp"].update(order="id"), "invalid %xp field"),
+        ("", lambda m: m["%xp"].update(entries={"id": 1}), "does not describe its entry 'id'"),
+        ("lazy", lambda m: m["%xp"].update(count=0, shape=[3]), "lazy stack without members"),
+        ("lazy", lambda m: m.update(stack_dim=1), "do not stack"),
+        ("", lambda m: m["parts"]["%xp"].update(dims=[-1, 5]), "does not match its metadata"),
     ],
 )
 def test_metadata_that_contradicts_itself_is_refused(store, name, change, message):
@@ -281,3 +286,9 @@ def test_fuzzed_archives(host_lib, tmp_path, compression):
         path.write_bytes(data)
         outcomes.add(opens_or_is_refused(path))
     assert outcomes == {True, False}
+
+
+def test_negative_sizes_of_parts_are_refused(store):
+    (store / "parts.shape.memmap").write_bytes(np.full(6, -1, "<i8").tobytes())
+    with pytest.raises(ValueError, match=r"parts\.shape\.memmap holds invalid shapes"):
+        load_memmap(store)
