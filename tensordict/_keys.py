@@ -39,7 +39,7 @@ def as_path(key: object) -> Path | None:
 
 def to_path(key: object) -> Path:
     """Return the path that `key` spells, or raise."""
-    path = as_path(key)
+    path = (key,) if type(key) is str else as_path(key)
     if path is None:
         raise BadKeyError(
             f"{key!r} is not a key. Use a string, or a tuple of strings for a nested entry."

@@ -24,14 +24,16 @@ def _collate_containers(
     mask_key: NestedKey | None,
     options: dict[str, Any],
 ) -> Any:
+    paths = [*pads, *nested]
+    keys = [to_key(path) for path in paths]
     for sample in samples:
-        for path in [*pads, *nested]:
+        for path in paths:
             sample._holder(path, "Give every sample the keys of pad_keys and nested_keys.")
         if mask_key is not None and mask_key in sample:
             raise ValueError(f"A sample has the key {mask_key!r}. Choose another mask_key.")
         if pads and sample._shape:
             raise ValueError("pad_keys needs samples without batch dimensions. Use pad_sequence.")
-    rest = [sample.exclude(*pads, *nested) for sample in samples] if pads or nested else samples
+    rest = [sample.exclude(*keys) for sample in samples] if keys else samples
     batch = maybe_dense_stack(rest)
     if nested and any(node._members is not None for _, node in batch._tree()):
         raise ValueError(
@@ -39,7 +41,7 @@ def _collate_containers(
             "Add it to one of them."
         )
     if pads:
-        chosen = [sample.select(*pads) for sample in samples]
+        chosen = [sample.select(*keys[: len(pads)]) for sample in samples]
         padded = pad_sequence(chosen, 0, pads, return_mask=mask_key or False, **options)  # type: ignore[arg-type]
         batch.update(padded)
     for path in nested:

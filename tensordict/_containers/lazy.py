@@ -245,8 +245,9 @@ def _stacked(members: list[Any], dim: int) -> Any:
         nested = [
             key for key in first._data if all(isinstance(m._data[key], Node) for m in members)
         ]
+        leaves = [member.exclude(*nested) for member in members] if nested else members
         try:
-            result = join([member.exclude(*nested) for member in members], dim, stack=True)
+            result = join(leaves, dim, stack=True)
         except (ShapeError, KeyMismatchError, EntryError):
             return LazyStackedTensorDict(*members, stack_dim=dim)
         inner = {key: _stacked([member._data[key] for member in members], dim) for key in nested}

@@ -169,6 +169,8 @@ class Edit:
 
     def entry(self, node: Node, value: Any, path: Path) -> Any:
         """Return what `node` stores for a user's value."""
+        if type(value) is str:
+            return NonTensor.constant(value, node._shape)
         if isinstance(value, Entry):
             value = value._stored()
         elif isinstance(value, Mapping):
@@ -184,7 +186,7 @@ class Edit:
             fitted = value._fitted(node._shape)
             if fitted is None:
                 raise misfit(path, value._shape, node._shape)
-            return self.placer.entry(node, fitted, path)
+            return fitted if type(fitted) is NonTensor else self.placer.entry(node, fitted, path)
         if value.shape[: len(node._shape)] != node._shape:
             raise misfit(path, value.shape, node._shape)
         return self.placer.array(node, value, path)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tensordict._core.dispatch import copied, run, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.plain import grouped, refilled
+from tensordict._core.plain import grouped, is_plain, refilled
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, loaded
@@ -206,6 +206,8 @@ class _Join:
 
 def _of_plain(nodes: Sequence[Node], dim: int, stack: bool) -> Any:
     """Do `join` for unnamed containers of matching arrays, or else return None."""
+    if len(nodes) > 2 and not is_plain(nodes[0]):  # Sooner than after collecting from all.
+        return None
     groups: list[Any] = []
     shapes = [node._shape for node in nodes]
     kind = grouped(nodes, shapes, groups)

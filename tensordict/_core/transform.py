@@ -44,6 +44,8 @@ def unbind(node: N, dim: int) -> list[N]:
     shape, arrays = node._shape, node._batched([])
     backend, count = sole_backend(arrays), shape[dim]
     if backend is None or not count:
+        if count and not node._data and node._members is None and node._origin is None:
+            return unbound(node, iter(()), select(shape, dim, 0), count)
         return [transform(node, select(shape, dim, place)) for place in range(count)]
     columns, first = backend.unbind(arrays, dim), select(shape, dim, 0)
     if is_plain(node):

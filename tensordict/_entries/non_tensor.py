@@ -224,5 +224,5 @@ class NonTensor(Rows):
         items: list[Any] = []
         for block in range(numel(own[:dim])):
             for part, width in parts:
-                items += part[block * width : (block + 1) * width]
+                items += part if len(part) == width else part[block * width : (block + 1) * width]
         return self.column(items, shape)
