@@ -1,4 +1,4 @@
-# Runs each of the default sessions of noxfile.py as a job.
+# Runs each of the default sessions of noxfile.py, and `coverage`, as a job.
 name: CI
 
 on:
@@ -28,7 +28,7 @@ jobs:
       - id: list
         shell: bash
         run: |
-          sessions=$(nox --list --json | jq -c 'map(.session) - ["frameworks", "peer"]')
+          sessions=$(nox --list --json | jq -c 'map(.session) - ["frameworks", "peer"] + ["coverage"]')
           echo "sessions=$sessions" >> "$GITHUB_OUTPUT"
 
   nox:
