@@ -11,6 +11,8 @@ import numpy as np
 from tensordict.backend import BackendError, Index, MemoryMap, numbers_to_numpy, overlaps_itself
 from tensordict_numpy._like import Array, NumpyLikeBackend
 
+_LARGEST_ITEM = 2**31
+
 
 def _root(array: Array) -> Any:
     """Return the array that owns the memory, or None if something else does."""
@@ -143,8 +145,9 @@ class NumpyBackend(NumpyLikeBackend):
                 return super().try_write(arrays, index, values)
         (rows,) = index.arrays
         for x, value in zip(arrays, self.independent(arrays, values)):
-            if x.ndim == 2 == value.ndim and value.size and value.flags.c_contiguous:
-                row = _opaque(value.nbytes // len(rows))  # As one item, it takes half the time.
+            size = value.nbytes if x.ndim == 2 and value.flags.c_contiguous else 0
+            if 0 < size < _LARGEST_ITEM and not x.dtype.hasobject:
+                row = _opaque(size // len(rows))  # As one item, it takes half the time.
                 x.view(row).put(rows, value.view(row))
             else:
                 x[rows] = value

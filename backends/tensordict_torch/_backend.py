@@ -13,6 +13,7 @@ from tensordict.backend import BackendError, Index
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
 from tensordict_torch._functions import FUNCTIONS, REDUCTIONS
 from tensordict_torch._mapped import MemoryMappedTensor
+from tensordict_torch._overlap import Span, any_overlap, overlaps_any, span_of
 from tensordict_torch._packing import TorchPacking
 
 Shape = tuple[int, ...]
@@ -62,10 +63,6 @@ def _sliced(arrays: list[Tensor], basic: tuple[Any, ...]) -> list[Tensor]:
     return arrays
 
 
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
-
-
 def _vector_of(index: Index) -> Tensor | None:
     """Return the positions of an index that is one checked vector, which has faster kernels."""
     if len(index.arrays) != 1 or len(index.basic) or index.order is not None:
@@ -76,18 +73,20 @@ def _vector_of(index: Index) -> Tensor | None:
 
 def _are_ordinary(arrays: list[Tensor], values: list[Tensor]) -> bool:
     """Tell, in one pass, that no write of CPU tensors can fail or can change another's value."""
-    written, read = set(), set()
+    spans: list[Span] = []
     try:
         for x, value in zip(arrays, values):
             if x.requires_grad or value.requires_grad or x.is_inference():
                 return False
-            if not (x.dtype in _COMMON and x.is_cpu and value.is_cpu and x.is_contiguous()):
+            if not (x.dtype in _COMMON and x.is_cpu and value.is_cpu):
                 return False
-            written.add(x.untyped_storage().data_ptr())
-            read.add(value.untyped_storage().data_ptr())
+            if not (x.is_contiguous() and value.is_contiguous()):
+                return False
+            written, read = x.data_ptr(), value.data_ptr()
+            spans += (written, written + x.nbytes), (read, read + value.nbytes)
     except RuntimeError:  # A sparse tensor has no storage.
         return False
-    return written.isdisjoint(read)
+    return not any_overlap(spans)
 
 
 def _is_plain(arrays: list[Tensor]) -> bool:
@@ -193,24 +192,28 @@ class TorchBackend(TorchPacking):
             ):
                 _check_unusual(x)
 
+    def check_write(self, arrays: list[Tensor], values: list[Any]) -> None:
+        self.check_writable(arrays)
+        _check_views(arrays, values)
+
     def identity(self, array: Tensor) -> Any:
         if array.is_meta or not array.numel():
             return id(array)
         return array.data_ptr(), array.shape, array.stride(), array.dtype
 
     def may_overlap(self, arrays: list[Tensor]) -> bool:
-        return len({_memory(x) for x in arrays}) < len(arrays)
+        return any_overlap([span_of(x) for x in arrays])
 
     def _independent(self, arrays: list[Tensor], values: list[Any]) -> list[Any]:
         """Return `values` on their targets' devices, and copied if a write could change them."""
-        targets = None if is_transformed() else {x.untyped_storage().data_ptr() for x in arrays}
+        is_written = None if is_transformed() else overlaps_any(arrays)
         safe = []
         for x, value in zip(arrays, values):
             if not isinstance(value, Tensor):
                 value = torch.full((), value, dtype=x.dtype, device=x.device)
             elif not (value.is_cpu and x.is_cpu) and value.device != x.device:
                 value = value.to(x.device)
-            elif targets is None or value.untyped_storage().data_ptr() in targets:
+            elif is_written is None or is_written(value):
                 value = value.clone()
             safe.append(value)
         return safe
@@ -323,9 +326,9 @@ class TorchBackend(TorchPacking):
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
         if len(operands) == 1 and _fusable(name, arrays, operands[0]):
             others = operands[0] if isinstance(operands[0], list) else []
-            memory = {_memory(x) for x in arrays}
-            if len(memory) == len(arrays) and all(
-                _memory(other) not in memory and other.device == x.device
+            is_written = overlaps_any(arrays)
+            if not self.may_overlap(arrays) and all(
+                not is_written(other) and other.device == x.device
                 for x, other in zip(arrays, others)
             ):
                 getattr(torch, f"_foreach_{_FOREACH[name]}_")(arrays, *operands)
@@ -369,7 +372,7 @@ def _check_views(arrays: list[Tensor], values: list[Any]) -> None:
     if not torch.is_grad_enabled() or is_transformed():
         return
     for x, value in zip(arrays, values):
-        if (x.requires_grad or value.requires_grad) and x._is_view():
+        if (x.requires_grad or getattr(value, "requires_grad", False)) and x._is_view():
             autograd: Any = torch._C._autograd
             if autograd._get_creation_meta(x) != autograd.CreationMeta.DEFAULT:
                 raise BackendError(

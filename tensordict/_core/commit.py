@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from tensordict._core.dispatch import run
+from tensordict._core.dispatch import run, sole_backend
 from tensordict._core.indices import last_occurrences
 from tensordict._core.node import Node
 from tensordict._core.plain import paired, refill
-from tensordict._core.views import Slot, modify, write
+from tensordict._core.views import Slot, destinations, modify, write
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows
 from tensordict._keys import ENTRY_FAULTS
@@ -17,14 +17,17 @@ from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
 
 
-def _checked(backend: Backend, arrays: list[Array]) -> list[Array]:
-    backend.check_writable(arrays)
+def _checked(backend: Backend, arrays: list[Array], values: list[Any] | None) -> list[Array]:
+    if values is None:
+        backend.check_writable(arrays)
+    else:
+        backend.check_write(arrays, values)
     return arrays
 
 
-def check_writable(arrays: list[Array], paths: Any) -> None:
-    """Raise, naming the entry, if one of the arrays cannot be written."""
-    run(_checked, paths, arrays)
+def check_writable(arrays: list[Array], paths: Any, values: list[Any] | None = None) -> None:
+    """Raise, naming the entry, if one of the arrays cannot be written, or not with its value."""
+    run(_checked, paths, arrays, values)
 
 
 def write_plain(node: Node, index: Index, source: Node) -> bool:
@@ -43,7 +46,7 @@ def write_plain(node: Node, index: Index, source: Node) -> bool:
             return False
         if target.shape != whole or value.shape != part:
             whole, part = target.shape, value.shape
-            if whole[index.ndim :] != part[len(index.shape) :]:
+            if part != index.shape + whole[index.ndim :]:
                 return False
     if backend.mutable:
         return backend.try_write(targets, index, values)
@@ -80,12 +83,14 @@ class Staged:
         self._values.append(value)
         self._paths.append(path)
 
-    def _check(self) -> None:
-        arrays, paths = [holder._data[key] for holder, key in self._slots], self._paths
+    def _check(self) -> list[Array]:
+        """Raise if a write would fail, and return the arrays that the writes end up in."""
+        arrays, paths, values = destinations(self._slots), self._paths, self._values
         if self._has_objects:
-            paths = [path for path, entry in zip(paths, arrays) if not isinstance(entry, Rows)]
-            arrays = [entry for entry in arrays if not isinstance(entry, Rows)]
-        check_writable(arrays, lambda: paths)
+            places = [place for place, entry in enumerate(arrays) if not isinstance(entry, Rows)]
+            arrays, paths, values = ([c[p] for p in places] for c in (arrays, paths, values))
+        check_writable(arrays, lambda: paths, values)
+        return arrays
 
     def _send_ahead(self) -> None:
         """Start moving the values to their targets' devices, without waiting."""
@@ -119,7 +124,7 @@ class Staged:
                 (holder._data[key],) = backend_of(target).copy([target])
 
     def _isolate(self) -> None:
-        """Copy the values: they may be views of what another stage writes first."""
+        """Copy the values: they may be views of what another stage or backend writes first."""
         for place, value in enumerate(self._values):
             backend = find_backend(value)
             if backend is not None and backend.mutable:
@@ -132,8 +137,8 @@ class Staged:
         """Carry out the writes."""
         stages = [stage for stage in self._stages() if stage._slots] if self._others else [self]
         for stage in stages:
-            stage._check()
-            if len(stages) > 1:
+            arrays = stage._check()
+            if len(stages) > 1 or (arrays and sole_backend(arrays) is None):
                 stage._isolate()
             if non_blocking:
                 stage._send_ahead()

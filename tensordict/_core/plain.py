@@ -60,7 +60,9 @@ def swept(node: Node, plan: Plan, shape: Shape, kind: Any = None, function: Any 
 
     `shape` is the batch size of the result, and `function` is for arrays of the class `kind`.
     """
-    if node._members is not None or type(source := node._data) is not dict:
+    if node._members is not None or node._origin is not None:
+        return None
+    if type(source := node._data) is not dict:
         return None
     data = source.copy()
     for key, value in source.items():
@@ -149,19 +151,23 @@ def refill(node: Node, arrays: Iterator[Array], kind: type) -> Any:
     """Put new arrays in place of those that `gathered` or `paired` found, of the class `kind`."""
     data = node._data
     for key, value in data.items():
-        data[key] = next(arrays) if type(value) is kind else refill(value, arrays, kind)
+        # A container that is held under two keys has new arrays the second time.
+        is_array = type(value) is kind or not isinstance(value, Node)
+        data[key] = next(arrays) if is_array else refill(value, arrays, kind)
     return node
 
 
 def paired(
     first: Node, second: Node, ours: list[Array], theirs: list[Array], kind: Any = None
 ) -> Any:
-    """Collect the arrays of two containers with the same keys, and return their one class."""
+    """Collect the arrays of two containers with the same keys, and return their one class.
+
+    The keys must be in one order, which decides the result of writing into arrays that overlap.
+    """
     data, other = first._data, second._data
-    if type(data) is not dict or type(other) is not dict or len(data) != len(other):
+    if type(data) is not dict or type(other) is not dict or [*data] != [*other]:
         return None
-    for key, value in data.items():
-        match = other.get(key)
+    for value, match in zip(data.values(), other.values()):
         if type(value) is kind is type(match):
             ours.append(value)
             theirs.append(match)

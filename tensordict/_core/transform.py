@@ -17,13 +17,12 @@ N = TypeVar("N", bound=Node)
 
 def transform(node: N, plan: Plan) -> N:
     """Return the container with `plan` applied to every entry."""
-    if node._origin is None:
-        try:
-            result: N | None = swept(node, plan, plan._shape_for(node._shape))
-        except ENTRY_FAULTS:
-            result = None
-        if result is not None:
-            return result
+    try:
+        result: N | None = swept(node, plan, plan._shape_for(node._shape))
+    except ENTRY_FAULTS:
+        result = None
+    if result is not None:
+        return result
     arrays: list[Array] = []
     view = plan if isinstance(plan, Index) and not plan.arrays else None
     result = fused(node, arrays, plan)
@@ -73,9 +72,10 @@ def _needs_link(node: Node, arrays: list[Array], index: Index) -> bool:
         return False
     arrays = arrays or node._models([])[:1]
     backend = sole_backend(arrays)
-    if backend is not None:
-        return not backend.shares_memory(index)
-    return not all(backend_of(array).shares_memory(index) for array in arrays)
+    backends = map(backend_of, arrays) if backend is None else [backend]
+    if not all(each.shares_memory(index) for each in backends):
+        return True
+    return any(inner._origin is not None for _, inner in node._tree())
 
 
 def _link(node: Node, views: list[N], indices: list[Index]) -> None:

@@ -93,6 +93,16 @@ def _route(holder: Any, key: str) -> list[tuple[Node | None, Index]]:
     return route[::-1]
 
 
+def destinations(slots: list[Slot]) -> list[Any]:
+    """Return the entries at `slots`, or for a view the array that it writes back to."""
+    entries = []
+    for holder, key in slots:
+        route: Any = holder._origin and _route(holder, key)
+        above = route[0][0]._data[key] if route else None
+        entries.append(above if type(above) in BY_TYPE else holder._data[key])
+    return entries
+
+
 def _on_arrays(
     entries: list[Any], call: Callable[..., Any], other: Any, *columns: Any
 ) -> list[Any]:

@@ -18,7 +18,7 @@ from tensordict._ops.mapping import IsLeaf
 from tensordict._plan.dims import to_names, to_shape
 from tensordict._typing import MISSING, Names, Path, Shape
 from tensordict.backend._devices import to_device
-from tensordict.backend._registry import BY_TYPE, find_backend
+from tensordict.backend._registry import BY_TYPE, find_backend, host_backend
 
 
 class _Application:
@@ -75,7 +75,10 @@ class _Application:
         values = {str(place): value for place, (_, _, value) in enumerate(self.unchecked)}
         if not result._backends() and not any(find_backend(v) for v in values.values()):
             values["source"] = source  # Numbers follow the arrays that they were computed from.
-        edit = Edit(result, values)
+        edit, host = Edit(result, values), host_backend()
+        is_host = all(find_backend(value) in (None, host) for value in values.values())
+        if self.device is MISSING and is_host and source._backends() == [host]:
+            edit.placer.keep_backends()  # They are results, not host data for a pinned default.
         for holder, path, value in self.unchecked:
             holder._data[path[-1]] = edit.entry(holder, value, path)
 

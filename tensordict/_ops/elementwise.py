@@ -7,7 +7,7 @@ from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run
 from tensordict._core.node import Node
 from tensordict._core.pairing import Column, columns, completed, replace_objects, to_operand
 from tensordict._core.plain import paired, refilled, zipped
-from tensordict._core.views import modify
+from tensordict._core.views import destinations, modify
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows
@@ -125,7 +125,8 @@ def binary(
     node: N, name: str, other: Any, reflected: bool = False, alpha: Any = None, default: Any = None
 ) -> N:
     """Apply the array API function `name` to every array and its match in `other`."""
-    if alpha is None and not reflected and isinstance(other, Node) and other._shape == node._shape:
+    is_simple = alpha is None and default is None and not reflected
+    if is_simple and isinstance(other, Node) and other._shape == node._shape:
         plain: N | None = _of_plain(node, name, other)
         if plain is not None:
             return plain
@@ -213,7 +214,8 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
         operands.append(column)
     if any(isinstance(holder, Rows) for _, holder, _ in places):
         return _through_a_copy(node, name, targets, operands)
-    check_writable(targets, paths_of(node))
+    slots = [(holder, key) for _, holder, key in places]
+    check_writable(destinations(slots), paths_of(node))
 
     def change(arrays: list[Array]) -> list[Array]:
         try:
@@ -231,5 +233,5 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
     if len(node._backends()) > 1:
         # One backend could fail after another has written, so try them all first.
         run(call, paths_of(node), targets, *operands)
-    modify([(holder, key) for _, holder, key in places], change, True)
+    modify(slots, change, True)
     return node

@@ -85,6 +85,10 @@ class Primitives(MathSupport):
             nothing = (slice(0, 0), ...) if x.ndim else ...
             x[nothing] = x[nothing]
 
+    def check_write(self, arrays: list[Array], values: list[Array | Scalar]) -> None:
+        """Like `check_writable`, for a library in which that also depends on the values."""
+        self.check_writable(arrays)
+
     def write(
         self,
         arrays: list[Array],
@@ -126,7 +130,7 @@ class Primitives(MathSupport):
         Each value has its target's dtype and the selection's shape, and no position repeats.
         """
         try:
-            self.check_writable(arrays)
+            self.check_write(arrays, values)
         except ENTRY_FAULTS:
             return False
         self.write(arrays, index, values)

@@ -353,3 +353,22 @@ def test_a_subclass_is_registered_and_kept():
         pass
 
     assert type(jax.jit(lambda td: td[0])(Batch(x=jnp.ones(2), batch_size=[2]))) is Batch
+
+
+def test_writing_rows_of_a_container_that_is_held_twice():
+    x, row = jnp.zeros(3), TensorDict(x=jnp.ones(()))
+
+    def write(index):
+        inner = TensorDict(x=x, batch_size=[3])
+        td = TensorDict(a=inner, b=inner, batch_size=[3])
+        td[index] = TensorDict(a=row, b=row)
+        return td["a", "x"]
+
+    assert jax.jit(write)(1).tolist() == [0, 1, 0]
+
+
+def test_writing_rows_of_objects_that_a_tree_map_made():
+    td = TensorDict(x=np.arange(4).reshape(2, 2), batch_size=[2])
+    td = jax.tree.map(lambda x: x.astype(object), td)
+    td[[0]] = td[[1]]
+    assert td["x"].tolist() == [[2, 3], [2, 3]]

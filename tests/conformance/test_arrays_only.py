@@ -149,3 +149,16 @@ def test_select_takes_a_whole_container_and_its_parts_in_any_order(lib, lazy):
     with pytest.raises(KeyError, match="other"):
         td.select("sub", ("sub", "other"))
     assert list(td.select(("id", "x"), ("sub", "other"), strict=False).keys(True)) == ["sub"]
+
+
+def test_the_last_value_given_wins_in_a_container_that_is_held_twice(lib):
+    inner = lib.make({"x": [0, 0]}, [2])
+    td = TensorDict(a=inner, b=inner, batch_size=[2], device=lib.device)
+    td[[0]] = lib.make({"b": {"x": [1]}, "a": {"x": [2]}}, [1])
+    lib.check(td["b", "x"], [2, 0])
+
+
+def test_a_bad_default_is_refused_although_no_key_lacks(lib):
+    td = make(lib, grid(2))
+    with pytest.raises(ValueError, match="default must be"):
+        td.add(td, default="union")

@@ -150,3 +150,13 @@ def test_long_chain_of_views_writes_back(lib):
         view = view[0:4]
     view[1] = 9
     lib.check(td["x"], [0, 9, 2, 3])
+
+
+@pytest.mark.parametrize("row", [lambda td: td[0], lambda td: td.unbind(0)[0], lambda td: td[:1]])
+def test_a_reversed_view_writes_back_from_inside_another_container(lib, row):
+    td = lib.make({"x": [1, 2, 3]}, [3])
+    outer = lib.make({"y": [4, 5, 6]}, [3]).set("n", td[::-1])
+    row(outer).zero_()
+    lib.check(td["x"], [1, 2, 0])
+    lib.check(outer["n", "x"], [0, 2, 1])
+    lib.check(outer["y"], [0, 5, 6])

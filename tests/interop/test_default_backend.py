@@ -51,3 +51,10 @@ def test_plain_call_pins_until_the_next(on_jax):
     with pytest.raises(ValueError, match="nonesuch"):
         set_default_backend("nonesuch")
     assert get_default_backend() == "jax"
+
+
+@pytest.mark.parametrize("options", [{}, {"filter_empty": False}])
+def test_apply_keeps_numpy_under_another_default(options):
+    td = TensorDict(x=np.ones(2), batch_size=[2], device="cpu")
+    with set_default_backend("torch"):
+        assert td.apply(lambda x: x + 1, **options).backend == "numpy"
