@@ -145,7 +145,7 @@ class NumpyBackend(NumpyLikeBackend):
                 return super().try_write(arrays, index, values)
         (rows,) = index.arrays
         for x, value in zip(arrays, self.independent(arrays, values)):
-            size = value.nbytes if x.ndim == 2 and value.flags.c_contiguous else 0
+            size = value.nbytes if x.ndim == 2 == value.ndim and value.flags.c_contiguous else 0
             if 0 < size < _LARGEST_ITEM and not x.dtype.hasobject:
                 row = _opaque(size // len(rows))  # As one item, it takes half the time.
                 x.view(row).put(rows, value.view(row))

@@ -72,6 +72,12 @@ def test_writing_rows(lib, index):
     check(lib, td, ids)
 
 
+def test_writing_rows_of_a_vector_at_a_matrix_of_positions(lib):
+    td = make(lib, grid(3))
+    td[[[2, 0]]] = make(lib, [[7, 8]])
+    check(lib, td, [8, 1, 7])
+
+
 def test_writing_rows_of_a_vector_from_transposed_values(lib):
     td = lib.make({"x": grid(3, 2)}, [3])
     values = lib.make({"x": grid(2, 2, start=10)}, [2, 2]).permute(1, 0)["x"]
