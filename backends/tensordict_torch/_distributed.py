@@ -7,7 +7,6 @@ what follows, and it is carried through before anyone raises.
 import hashlib
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torch import Tensor
 from tensordict.backend import get_backend
 from tensordict_torch._links import Link, Work, group_or_default, wire_device
 from tensordict_torch._messages import HEADER_BYTES, Contents, Incoming, Outgoing, as_one
+from tensordict_torch._overlap import any_overlap
 
 __all__ = ["BACKEND", "Link", "broadcast", "gather", "reduce", "scatter"]
 
@@ -198,5 +198,5 @@ def _in_place(
         if flat is None or flat.device != wire or any(x.is_inference() for x in members):
             return None
         flats.append(flat)
-    spans = sorted([(flat.data_ptr(), flat.data_ptr() + flat.nbytes) for flat in flats])
-    return flats if all(a[1] <= b[0] for a, b in pairwise(spans)) else None
+    spans = [(flat.data_ptr(), flat.data_ptr() + flat.nbytes) for flat in flats]
+    return None if any_overlap(spans) else flats
