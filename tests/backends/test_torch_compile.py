@@ -1,9 +1,7 @@
 """Containers under `torch.compile`, `torch.func` and `torch.export`."""
 
-import subprocess
-import sys
-
 import pytest
+from stores import run_python
 
 from tensordict import TensorDict, UnbatchedTensor, cat, pad, pad_sequence, stack
 
@@ -248,8 +246,7 @@ def test_the_first_container_of_a_process_can_be_built_while_compiling():
         "build = lambda x: TensorDict(a=x + 1, n={'b': [1, 2]}, tag='t', batch_size=[2])[1]\n"
         "print(torch.compile(build, fullgraph=True, backend='eager')(torch.ones(2)).to_dict())"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout == "{'a': tensor(2.), 'n': {'b': tensor(2)}, 'tag': 't'}\n", done.stderr
+    assert run_python(program) == "{'a': tensor(2.), 'n': {'b': tensor(2)}, 'tag': 't'}"
 
 
 def test_padding_takes_dynamic_lengths():

@@ -1,12 +1,11 @@
 """`collate` and `merge_tensordicts`."""
 
 import operator
-import subprocess
-import sys
 from collections import OrderedDict, UserDict, namedtuple
 
 import pytest
 from helpers import host, snapshot
+from stores import run_python
 
 from tensordict import (
     LazyStackedTensorDict,
@@ -118,8 +117,7 @@ def test_collate_imports_no_framework(monkeypatch):
         "td, n = collate([({'x': [1]}, 1), ({'x': [2, 3]}, 2)], pad_keys=['x'])\n"
         "print(td.backend, td['x'].tolist(), n, {'torch', 'jax'} & set(sys.modules))"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout == "numpy [[1, 0], [2, 3]] [1 2] set()\n", done.stderr
+    assert run_python(program) == "numpy [[1, 0], [2, 3]] [1 2] set()"
 
 
 @pytest.fixture

@@ -3,10 +3,8 @@
 import numpy as np
 from conformance.test_random_programs import (
     SHAPES,
-    draw_index,
-    modelled,
+    draw_views,
     run,
-    spelled,
     steps_for,
 )
 from helpers import grid, host
@@ -75,12 +73,7 @@ def test_a_write_through_any_chain_of_views_reaches_every_link(lib):
     maker = RaggedRows(lib)
 
     def check(draw):
-        ids = grid(*draw(SHAPES))
-        chain = [(maker.rows(ids), ids)]
-        for _ in range(draw(st.integers(1, 3))):
-            td, ids = chain[-1]
-            index = draw_index(draw, ids.shape, basic=True)
-            chain.append((td[spelled(draw, lib, index)], modelled(ids, index)))
+        chain = draw_views(draw, lib, maker.rows)
         view, chosen = chain[-1]
         shift = draw(st.sampled_from([100, 101])) if all(i.ndim for _, i in chain) else 100
         view.copy_(maker.rows(chosen + shift))

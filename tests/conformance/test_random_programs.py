@@ -148,17 +148,22 @@ def test_any_index_adds_once_for_each_selection(lib):
     run(lib, check, 100)
 
 
+def draw_views(draw, lib, rows):
+    """Return a container and views of views of it, each with its row ids."""
+    ids = grid(*draw(SHAPES))
+    chain = [(rows(ids), ids)]
+    for _ in range(draw(st.integers(1, 3))):
+        td, ids = chain[-1]
+        index = draw_index(draw, ids.shape, basic=True)
+        chain.append((td[spelled(draw, lib, index)], modelled(ids, index)))
+    return chain
+
+
 def test_a_write_through_any_chain_of_views_reaches_every_link(lib):
     def check(draw):
-        ids = grid(*draw(SHAPES))
-        chain = [(lib.rows(ids), ids)]
-        for _ in range(draw(st.integers(1, 3))):
-            td, ids = chain[-1]
-            index = draw_index(draw, ids.shape, basic=True)
-            chain.append((td[spelled(draw, lib, index)], modelled(ids, index)))
+        chain = draw_views(draw, lib, lib.rows)
         if draw(st.booleans()):
             del chain[1:-1]  # As in `td[i][j].copy_(x)`, where nothing keeps `td[i]` alive.
-        del td
         view, chosen = chain[-1]
         view.copy_(lib.rows(chosen + 101))
         for td, ids in chain:
