@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pytest
-from helpers import Library, installed_backends, libraries
+from helpers import Library, gpu_libraries, installed_backends, libraries
 
 from tensordict import set_default_backend
 
@@ -22,6 +22,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Hold each container's arrays as a store's are held on a backend that cannot map "
         "them, so that every operation is tested on that kind of entry.",
     )
+    parser.addoption(
+        "--gpu-only",
+        action="store_true",
+        help="Leave out the backends' CPU devices, and fail if a backend finds no GPU.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -37,7 +42,8 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "lib" in metafunc.fixturenames:
         names = dict.fromkeys(metafunc.config.getoption("--backend") or installed_backends())
-        params = [param for name in names for param in libraries(name)]
+        devices_of = gpu_libraries if metafunc.config.getoption("--gpu-only") else libraries
+        params = [param for name in names for param in devices_of(name)]
         metafunc.parametrize("lib", params, indirect=True, scope="module")
 
 

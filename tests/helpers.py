@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -43,6 +43,10 @@ class Library:
 
     def __repr__(self) -> str:
         return f"Library({self.name!r}, {self.device!r})"
+
+    @cached_property
+    def is_on_gpu(self) -> bool:
+        return self.backend.device_name(device_of(self.zeros(1))).startswith("cuda")
 
     def array(self, values: Any, dtype: Any = None) -> Any:
         """Make an array with its own memory. Python numbers take 32 bits, which all have."""
@@ -224,11 +228,21 @@ def libraries(name: str) -> list[Any]:
         device = get_backend(name).device("cuda:0")
         found.append(pytest.param(Library(name, device), id=f"{name}:cuda"))
     elif name == "jax" and import_module(name).default_backend() == "gpu":
-        # The GPU is then JAX's default device, so the CPU has to be asked for.
+        # The GPU is then JAX's default device, so the CPU has to be asked for. Users' arrays are
+        # mostly on the GPU without being committed to it.
         found = [
             pytest.param(Library(name, get_backend(name).device("cpu")), id=name),
             pytest.param(Library(name, get_backend(name).device("cuda:0")), id=f"{name}:cuda"),
+            pytest.param(Library(name), id=f"{name}:uncommitted"),
         ]
+    return found
+
+
+def gpu_libraries(name: str) -> list[Any]:
+    """Return those of `libraries(name)` that are on a GPU, of which there must be one."""
+    found = [param for param in libraries(name) if param.values[0] and param.values[0].is_on_gpu]
+    if not found:
+        raise pytest.UsageError(f"The {name} backend finds no GPU. Install its CUDA build.")
     return found
 
 

@@ -22,6 +22,7 @@ ALL = slice(None)
 _COMMON = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _COMMON |= {torch.bfloat16, torch.float16, torch.float32, torch.float64}
 _FOREACH = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
+_CLONES_LISTS = hasattr(torch, "_foreach_clone")  # torch 2.11 does not.
 
 
 def _as_signed(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
@@ -279,7 +280,7 @@ class TorchBackend(TorchPacking):
         return [x.new_full(shape, value) for x, shape, value in zip(like, shapes, values)]
 
     def copy(self, arrays: list[Tensor]) -> list[Tensor]:
-        if _is_plain(arrays) and arrays:
+        if _CLONES_LISTS and _is_plain(arrays) and arrays:
             return list(torch._foreach_clone(arrays))
         return [x.clone() for x in arrays]
 

@@ -36,7 +36,7 @@ def both(framework: str) -> tuple[Any, dict[str, Any]]:
     from frameworks import FRAMEWORKS
     from workloads.data import make_both, nest
 
-    td, flat = make_both(FRAMEWORKS[framework]())
+    td, flat = make_both(FRAMEWORKS[framework]("cpu"))
     return td, nest(flat)
 
 
@@ -90,7 +90,7 @@ def growth(framework: str) -> dict[str, list[float]]:
 
     from tensordict import TensorDict, pad_sequence, stack
 
-    fw = FRAMEWORKS[framework]()
+    fw = FRAMEWORKS[framework]("cpu")
 
     def table(entries: int, rows: int) -> Any:
         source = {f"k{n}": fw.array(np.ones((rows, 4), "f4")) for n in range(entries)}
@@ -134,7 +134,7 @@ def peak(framework: str, job: str) -> float:
 
     import tensordict
 
-    fw, total = FRAMEWORKS[framework](), 10**9
+    fw, total = FRAMEWORKS[framework]("cpu"), 10**9
 
     def part(*shape: int) -> Any:
         arrays = {key: fw.array(np.ones(shape, "f4")) for key in "ab"}

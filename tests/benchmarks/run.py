@@ -1,7 +1,8 @@
 """Time this library, PyTorch's tensordict (the peer) and `torch.nested` and plain loops.
 
-Each library has its own process, with one thread on the CPU. They take turns, and the least
-time counts. On JAX the loop is eager `jax.tree.map` where that applies, and results are awaited.
+Each library has its own process, with one thread if it runs on the CPU. They take turns, and the
+least time counts. On JAX the loop is eager `jax.tree.map` where that applies. On JAX and on a
+GPU, each call's result is awaited.
 A ratio is the other's time over ours, so above 1 we are faster.
 """
 
@@ -21,7 +22,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from frameworks import FRAMEWORKS
+from frameworks import FRAMEWORKS, FRAMEWORKS_ON
 from workloads import WORKLOADS
 
 Ask = Callable[..., Any]
@@ -39,7 +40,10 @@ COLUMNS = {
     "jagged": "torch.nested, jagged layout; it lacks row indexing, so slices of it are repacked",
     "list": "a Python list of arrays; building copies each, and indexing copies none",
 }
-GROUPS = ["core", "batching", "nested", "storage", "loop"]
+GROUPS_ON = {
+    "cpu": ["core", "batching", "nested", "storage", "loop"],
+    "cuda": ["core", "batching", "nested", "transfer", "loop"],
+}
 TURN_SECONDS = 0.01
 # A shared machine has slow spells that outlast all the turns of one workload. So each group is
 # gone through several times.
@@ -58,10 +62,12 @@ KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": s
 
 
 @contextmanager
-def start_worker(python: str, framework: str) -> Iterator[Ask]:
+def start_worker(python: str, framework: str, device: str) -> Iterator[Ask]:
     """Start a worker, and give a function that calls one of its methods."""
-    command = [python, str(Path(__file__).with_name("worker.py")), framework]
-    pipe, env = subprocess.PIPE, os.environ | ONE_THREAD | KEEP_MEMORY
+    command = [python, str(Path(__file__).with_name("worker.py")), framework, device]
+    pipe, env = subprocess.PIPE, os.environ | KEEP_MEMORY
+    if device == "cpu":
+        env |= ONE_THREAD
     if python != sys.executable:
         env.pop("PYTHONPATH", None)  # It might lead the peer's Python to this library.
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as process:
@@ -146,14 +152,14 @@ def choose_contenders(group: str, framework: str, ours: Ask, peer: Ask | None) -
     return contenders
 
 
-def run(framework: str, names: list[str], peer_python: str | None, rounds: int) -> Ratios:
+def run(framework: str, device: str, names: list[str], peer_python: str | None, rounds: int) -> Ratios:
     """Print the tables of one framework, and return the ratios for a chart."""
     panels: Ratios = {}
     with ExitStack() as stack:
-        ours, peer = stack.enter_context(start_worker(sys.executable, framework)), None
-        title = f"{framework} {ours('describe')['framework']}"
+        ours, peer = stack.enter_context(start_worker(sys.executable, framework, device)), None
+        title = f"{framework} {ours('describe')['framework']} on {device}"
         if framework == "torch" and peer_python is not None:
-            peer = stack.enter_context(start_worker(peer_python, framework))
+            peer = stack.enter_context(start_worker(peer_python, framework, device))
             about = peer("describe")
             if about["is_ours"]:
                 sys.exit(f"{peer_python} imports this library. Give it PyTorch's tensordict.")
@@ -175,15 +181,19 @@ def main() -> None:
         "filter", nargs="*", help="parts of 'group/workload', such as core or index"
     )
     parser.add_argument("--backend", action="append", choices=FRAMEWORKS, help="may be repeated")
+    parser.add_argument("--device", choices=GROUPS_ON, default="cpu")
     parser.add_argument("--peer-python", metavar="PATH", help="a Python with the peer installed")
     parser.add_argument("--rounds", type=int, default=10, help="turns in each pass (default: 10)")
     parser.add_argument("--chart", metavar="PATH", help="draw the ratios in an SVG or PNG file")
     args = parser.parse_args()
 
-    names = [name for name in WORKLOADS if any(part in name for part in args.filter or [""])]
-    names.sort(key=lambda name: GROUPS.index(WORKLOADS[name].group))
+    groups, frameworks = GROUPS_ON[args.device], FRAMEWORKS_ON[args.device]
+    known = [name for group in groups for name in WORKLOADS if WORKLOADS[name].group == group]
+    names = [name for name in known if any(part in name for part in args.filter or [""])]
     if not names:
-        parser.error(f"no workload matches {args.filter}. There are: {', '.join(WORKLOADS)}")
+        parser.error(f"no workload matches {args.filter}. There are: {', '.join(known)}")
+    if not set(args.backend or ()) <= set(frameworks):
+        parser.error(f"the backends on {args.device} are {', '.join(frameworks)}")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     if args.peer_python and not shutil.which(args.peer_python):
@@ -197,8 +207,8 @@ def main() -> None:
         print(f"  {who:<8}{meaning}")
     print()
     panels: Ratios = {}
-    for framework in args.backend or filter(find_spec, FRAMEWORKS):
-        panels |= run(framework, names, args.peer_python, args.rounds)
+    for framework in args.backend or filter(find_spec, frameworks):
+        panels |= run(framework, args.device, names, args.peer_python, args.rounds)
     if args.chart:
         import chart
 

@@ -11,7 +11,7 @@ import sys
 import timeit
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from workloads import WORKLOADS
 import tensordict
 
 
-def fingerprint(value: Any, path: str = "") -> dict[str, str]:
+def fingerprint(value: Any, to_numpy: Callable[[Any], np.ndarray], path: str = "") -> dict[str, str]:
     """Return a digest of each leaf of a result, by a path that ignores how keys are nested."""
     if isinstance(value, tensordict.LazyStackedTensorDict):
         value = value.tensordicts
@@ -36,11 +36,11 @@ def fingerprint(value: Any, path: str = "") -> dict[str, str]:
     elif hasattr(value, "keys"):
         children = [(key, value[key]) for key in value.keys()]  # noqa: SIM118 (iter gives rows)
     else:
-        array = np.asarray(value)
+        array = to_numpy(value)
         return {path: f"{array.dtype}{array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"}
     leaves = {}
     for key, child in children:
-        leaves |= fingerprint(child, f"{path}.{key}" if path else str(key))
+        leaves |= fingerprint(child, to_numpy, f"{path}.{key}" if path else str(key))
     return leaves
 
 
@@ -63,16 +63,16 @@ def rivals() -> dict[str, dict[str, Any]]:
 class Worker:
     """Holds the data of one workload at a time."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: str) -> None:
         self.name = name
-        self.framework = FRAMEWORKS[name]()
+        self.framework = FRAMEWORKS[name](device)
         self.rivals = rivals() if name == "torch" else {}
         self.calls: dict[str, Callable[[], Any]] = {}
 
     def describe(self) -> dict[str, Any]:
         """Return the versions in use."""
         return {
-            "framework": version(self.name),
+            "framework": import_module(self.name).__version__,
             "tensordict": tensordict.__version__,
             "is_ours": hasattr(tensordict, "set_default_backend"),
         }
@@ -95,7 +95,7 @@ class Worker:
 
     def result(self, way: str) -> dict[str, str]:
         """Run one way once, which also warms it up, and return the result's fingerprint."""
-        return fingerprint(self.calls[way]())
+        return fingerprint(self.calls[way](), self.framework.to_numpy)
 
     def time(self, way: str, number: int) -> float:
         """Return the mean seconds of `number` calls."""
@@ -106,9 +106,11 @@ class Worker:
 def main() -> None:
     """Answer requests until the input ends."""
     answers, sys.stdout = sys.stdout, sys.stderr  # A library's prints must not pass for answers.
-    if hasattr(os, "sched_setaffinity"):  # XLA keeps a thread pool whatever its flags say.
+    framework, device = sys.argv[1:]
+    # XLA keeps a thread pool whatever its flags say. A GPU's driver needs threads of its own.
+    if device == "cpu" and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    worker = Worker(sys.argv[1])
+    worker = Worker(framework, device)
     for line in sys.stdin:
         method, *arguments = json.loads(line)
         print(json.dumps(getattr(worker, method)(*arguments)), file=answers, flush=True)

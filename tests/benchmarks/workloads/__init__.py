@@ -4,7 +4,7 @@ This package runs in our environment and in the peer's, where `tensordict` is Py
 workload prepares its data and returns its `Ways`, whose results must be equal.
 """
 
-from workloads import batching, core, loop, nested, storage
+from workloads import batching, core, loop, nested, storage, transfer
 from workloads.registry import WORKLOADS
 
-__all__ = ["WORKLOADS", "batching", "core", "loop", "nested", "storage"]
+__all__ = ["WORKLOADS", "batching", "core", "loop", "nested", "storage", "transfer"]

@@ -103,7 +103,7 @@ def group_by(fw: Framework) -> Ways:
     td["group"] = flat["group"] = fw.array(np.random.default_rng(0).integers(GROUPS, size=ROWS))
 
     def loop() -> tuple[Array, list[Flat]]:
-        labels = np.asarray(flat["group"])
+        labels = fw.to_numpy(flat["group"])
         values = np.unique(labels)
         groups = [fw.array(np.flatnonzero(labels == value)) for value in values]
         return fw.array(values), [{key: x[rows] for key, x in flat.items()} for rows in groups]
