@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Callable
 from concurrent import futures
+from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +21,10 @@ from tensordict_torch._messages import (
     as_one,
     in_body_order,
 )
+from tensordict_torch._untagged import Arrival, line_to
+
+Targets = Callable[[Any], list[Tensor] | None]
+"""Gives, for the note of a message, the tensors that its body may be received into."""
 
 # For each group, rank and tag, the last receive that went to the background.
 _PENDING: dict[tuple[Any, int, int], "futures.Future[Any]"] = {}
@@ -114,30 +120,37 @@ class Link:
         if not 0 <= self._rank < group.size() or self._rank == group.rank():
             raise ValueError(f"{name} must be another of the {group.size()} ranks, got {given}.")
         self._name, self._device = f"rank {given}", wire_device(group, device)
+        self._line = line_to(group, self._rank)
 
     def send(self, contents: Contents, tag: int) -> Work:
         """Start sending a message."""
         message = Outgoing(contents)
-        parts = [message.header(self._device)]
+        parts = [message.header(self._device, tag=tag)]
         parts += [message.body(self._device)] if message.size else []
-        works = [self._group.send([part], self._rank, tag) for part in parts]
+        with nullcontext() if self._line is None else self._line.sending:
+            works = [self._group.send([part], self._rank, tag) for part in parts]
         return Work(works, message.check)
 
-    def receive(
-        self, tag: int, targets: Callable[[Any], list[Tensor] | None] | None = None
-    ) -> Incoming | None:
+    def receive(self, tag: int, targets: Targets | None = None) -> Incoming | None:
         """Return the next message, or None if it went into the `targets` for its note."""
+        read = partial(self._read, tag, targets)
+        message, body = read() if self._line is None else self._line.receive(tag, read)
+        return None if body is None else message.fill(body)
+
+    def _read(self, tag: int, targets: Targets | None) -> Arrival:
         header = torch.empty(HEADER_BYTES, dtype=torch.uint8, device=self._device)
         self._group.recv([header], self._rank, tag).wait()
         message, own = Incoming(header, self._name), None
         try:
-            if targets is not None and message.is_readable:
+            if targets is not None and message.is_readable and message.tag == tag:
                 own = _landing(targets(message.note), self._device)
         finally:  # Whatever happens here, the sender is waiting to hand over the body.
             body = header.new_empty(message.size) if own is None else own
             if message.size:
                 self._group.recv([body], self._rank, tag).wait()
-        return message.fill(body) if own is None else None
+        if message.tag != tag and not body.is_cpu:  # Its receiver may use another stream.
+            torch.accelerator.current_stream(body.device).synchronize()
+        return Arrival(message, body if own is None else None)
 
     def in_turn(self, tag: int, receive: Callable[[], Any], background: bool = False) -> Any:
         """Call `receive` after earlier receives with this tag. Return its result, or a `Work`.
@@ -151,12 +164,14 @@ class Link:
             earlier = _PENDING.get(key)
             if background:
                 _PENDING[key] = future
+        # A new thread has neither the caller's mode nor its stream, on which the writes belong.
         is_inferring = torch.is_inference_mode_enabled()
+        stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else nullcontext()  # type: ignore[no-untyped-call]
 
         def call() -> Any:
             if earlier is not None:
                 futures.wait([earlier])
-            with torch.inference_mode(is_inferring), torch.no_grad():
+            with torch.inference_mode(is_inferring), torch.no_grad(), stream:
                 return receive()
 
         def run() -> None:

@@ -15,8 +15,8 @@ Contents = Callable[[], tuple[list[Tensor], Any]]
 """Gives the tensors and the note. What it raises is passed on, so that nobody waits in vain."""
 
 HEADER_BYTES = 8192
-_MARK = b"tensdic1"
-_SIZES = struct.Struct("<8sqqq")
+_MARK = b"tensdic2"
+_SIZES = struct.Struct("<8sqqqq")
 _ROOM = HEADER_BYTES - _SIZES.size
 
 
@@ -99,9 +99,9 @@ class Outgoing:
         if self.error is not None:
             raise self.error
 
-    def header(self, device: torch.device, size: int = 0) -> Tensor:
+    def header(self, device: torch.device, size: int = 0, tag: int = 0) -> Tensor:
         """Return the header for a body that is padded to at least `size` bytes."""
-        sizes = _SIZES.pack(_MARK, len(self._note), self._data_size, max(size, self.size))
+        sizes = _SIZES.pack(_MARK, len(self._note), self._data_size, max(size, self.size), tag)
         note = self._note if len(self._note) <= _ROOM else b""
         return _vector((sizes + note).ljust(HEADER_BYTES, b"\0")).to(device)
 
@@ -128,12 +128,13 @@ class Incoming:
     Attributes:
         sender: Names the rank in errors.
         size: The bytes in the body.
+        tag: The tag that it was sent with.
         note: The sender's note. None until the body is there, if the header could not hold it.
     """
 
     def __init__(self, header: Tensor, sender: str) -> None:
         data = header.cpu().numpy().tobytes()
-        mark, self._note_size, self._data_size, self.size = _SIZES.unpack_from(data)
+        mark, self._note_size, self._data_size, self.size, self.tag = _SIZES.unpack_from(data)
         if mark != _MARK:
             raise RuntimeError(
                 f"What {sender} sent is not a container. Make the same calls in the same order "

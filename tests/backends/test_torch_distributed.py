@@ -21,6 +21,11 @@ def test_two_ranks(tmp_path):
     assert_passed(results, CHECKS)
 
 
+def test_two_ranks_of_a_group_that_ignores_tags(tmp_path):
+    results = run_ranks(PROGRAMS / "untagged.py", 2, tmp_path, "gloo", GLOO_SOCKET_IFNAME="lo")
+    assert_passed(results, checks_in(PROGRAMS / "untagged.py"))
+
+
 def test_there_must_be_a_process_group():
     with pytest.raises(RuntimeError, match="init_process_group"):
         TensorDict().all_reduce()
