@@ -70,6 +70,7 @@ nav:
           - backends.md
           - jax.md
           - torch.md
+          - gpu.md
       - Files:
           - storage.md
           - formats.md

@@ -101,6 +101,7 @@ def torch(session: nox.Session) -> None:
     """Test with torch. Its compiler needs a C++ compiler on the path."""
     session.install("-e", ".", TORCH, "setuptools", *TEST_TOOLS)
     conformance(session, "torch", *files("tests/backends/test_torch*.py"))
+    conformance(session, "torch", "--unread-indices", "-k", "index or write or gather")
 
 
 @nox.session(python=PYTHONS)

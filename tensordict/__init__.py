@@ -61,6 +61,7 @@ from tensordict._records.converting import from_dataclass
 from tensordict._records.public import TensorAttrs, TensorClass, TypedTensorDict, is_tensorclass
 from tensordict._typing import NestedKey
 from tensordict.backend import get_default_backend, set_default_backend
+from tensordict.backend._checks import set_device_checks
 from tensordict.backend._imports import watch_imports as _watch_imports
 
 # From the modules of the same names, so that no later import of those takes the functions' place.
@@ -165,6 +166,7 @@ __all__ = [
     "save",
     "set_capture_non_tensor_stack",
     "set_default_backend",
+    "set_device_checks",
     "set_lazy_legacy",
     "set_list_to_stack",
     "set_printoptions",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pytest
-from helpers import Library, gpu_libraries, installed_backends, libraries
+from helpers import Library, gpu_libraries, installed_backends, libraries, pretend_to_be_on_gpu
 
 from tensordict import set_default_backend
 
@@ -26,6 +26,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--gpu-only",
         action="store_true",
         help="Leave out the backends' CPU devices, and fail if a backend finds no GPU.",
+    )
+    parser.addoption(
+        "--unread-indices",
+        action="store_true",
+        help="Leave every index array of torch, JAX or CuPy on its device, as a long one on a GPU "
+        "is left. On the CPU, the arrays pass for being on a GPU.",
     )
 
 
@@ -61,3 +67,10 @@ def _default_backend(request: pytest.FixtureRequest) -> Iterator[None]:
         return
     with set_default_backend(request.getfixturevalue("lib").name):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _unread_indices(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    if "lib" in request.fixturenames and request.config.getoption("--unread-indices"):
+        pretend_to_be_on_gpu(request.getfixturevalue("lib"), monkeypatch)
+        monkeypatch.setattr("tensordict._core.indices._FEWEST_UNREAD", 1)

@@ -206,6 +206,14 @@ def value_refused(lib: Library, td: TensorDictBase, error: Any, match: str) -> I
         td.to_backend("numpy")
 
 
+def pretend_to_be_on_gpu(lib: Library, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Have the core treat the arrays of a library on the CPU as it does those on a GPU."""
+    if lib.name not in ("cupy", "jax", "torch"):
+        pytest.skip(f"{lib.name} has no accelerator")
+    if not lib.is_on_gpu:
+        monkeypatch.setattr(type(lib.backend), "is_on_accelerator", type(lib.backend).is_concrete)
+
+
 def installed_backends() -> list[str]:
     """Return the backends that are tested by default. A plug-in needs `--backend`."""
     built_in = [name for name in available_backends() if name in ADAPTERS]

@@ -1,13 +1,21 @@
 """CuPy as a backend."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 import numpy as np
 from array_api_compat import cupy as xp
 
-from tensordict.backend import Backend, BackendError, Index, numbers_to_numpy, overlaps_itself
+from tensordict.backend import (
+    BackendError,
+    Index,
+    any_overlap,
+    numbers_to_numpy,
+    overlaps_any,
+    overlaps_itself,
+)
 from tensordict_numpy import NumpyLikeBackend
 
 Array = Any
@@ -33,6 +41,18 @@ def _by_device(
     return results
 
 
+def _span_of(array: Array) -> tuple[int, int]:
+    """Return the addresses between which the elements of an array lie."""
+    if array.flags.c_contiguous or not array.size:
+        return array.data.ptr, array.data.ptr + array.nbytes
+    start, stop = cupy.byte_bounds(array)
+    return start, stop
+
+
+def _has_atomic_add(dtype: Any) -> bool:
+    return bool(dtype == np.float16 or (dtype.kind in "iuf" and dtype.itemsize >= 4))
+
+
 class CupyBackend(NumpyLikeBackend):
     """The backend of CuPy arrays, which is NumPy's counterpart on CUDA devices."""
 
@@ -55,6 +75,15 @@ class CupyBackend(NumpyLikeBackend):
 
     def device_name(self, device: Any) -> str:
         return f"cuda:{device.id}"
+
+    def is_on_accelerator(self, array: Array) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return bool(cupy.cuda.get_current_stream().is_capturing())
+
+    def on_device(self, device: Any) -> AbstractContextManager[Any]:
+        return cupy.cuda.Device(device)  # type: ignore[no-any-return]
 
     def counterpart(self, device: str) -> str:
         return "numpy" if device.startswith("cpu") else self.name
@@ -94,7 +123,11 @@ class CupyBackend(NumpyLikeBackend):
             return _by_device(arrays, super().reshape, arrays, ndim, shape)
 
     def positions_for(self, array: Array, positions: tuple[Array, ...]) -> tuple[Array, ...]:
-        return tuple([self.from_numpy(rows, array.device) for rows in positions])
+        if self.is_capturing() and any(isinstance(rows, np.ndarray) for rows in positions):
+            # The graph would copy, at each launch, from memory that has been reused since.
+            raise BackendError("A CUDA graph cannot read an index on the host. Use a CuPy array.")
+        with array.device:  # Nothing else writes to the host's arrays, so this need not wait.
+            return tuple([cupy.asarray(rows) for rows in positions])
 
     def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:
         return _by_device(arrays, super().take, arrays, at, positions)
@@ -106,7 +139,25 @@ class CupyBackend(NumpyLikeBackend):
         return array.data.ptr, array.shape, array.strides, array.dtype
 
     def may_overlap(self, arrays: list[Array]) -> bool:
-        return len({x.data.mem.ptr for x in arrays}) < len(arrays)
+        return any_overlap(map(_span_of, arrays))
+
+    def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
+        is_written = overlaps_any(map(_span_of, arrays))
+        return [
+            value.copy() if self.owns(value) and is_written(_span_of(value)) else value
+            for value in values
+        ]
+
+    def add_at(self, target: Array, key: tuple[Any, ...], value: Any) -> None:
+        if target.dtype.kind == "c":
+            self.add_at(target.real, key, value.real)
+            self.add_at(target.imag, key, value.imag)
+        elif _has_atomic_add(target.dtype):
+            cupy.add.at(target, key, value)
+        else:
+            wide = target.astype(np.int32 if target.dtype.kind in "biu" else np.float32)
+            cupy.add.at(wide, key, value.astype(wide.dtype) if self.owns(value) else value)
+            target[...] = wide.astype(target.dtype)
 
     def check_writable(self, arrays: list[Array]) -> None:
         for x in arrays:
@@ -124,13 +175,12 @@ class CupyBackend(NumpyLikeBackend):
         add: bool = False,
         donate: bool = False,
     ) -> list[Array]:
-        # CuPy's own scattered sum lacks the dtypes that CUDA cannot add atomically.
-        write = Backend.write if add and index.arrays else NumpyLikeBackend.write
+        write = super().write
         values = [
             self.to_device([value], x.device, None)[0] if isinstance(value, cupy.ndarray) else value
             for x, value in zip(arrays, values)
         ]
-        return _by_device(arrays, lambda x, v: write(self, x, index, v, add=add), arrays, values)
+        return _by_device(arrays, lambda x, v: write(x, index, v, add=add), arrays, values)
 
     def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
         return _by_device([group[0] for group in groups], super().stack, groups, dim)

@@ -71,20 +71,6 @@ def _replicator(mesh: Any) -> Any:
     return jax.jit(lambda array: array, out_shardings=on(mesh))
 
 
-@jax.jit
-def _outliers(array: Array) -> Array:
-    if jnp.iscomplexobj(array):
-        return jnp.concatenate([_outliers(array.real), _outliers(array.imag) * 1j])
-    kinds = [array]
-    if jnp.issubdtype(array.dtype, jnp.floating):
-        kinds += [
-            jnp.where(keep, array, 0) for keep in (jnp.isfinite(array), jnp.trunc(array) != array)
-        ]
-        # A maximum over several devices may skip NaN.
-        kinds.append(jnp.where(jnp.isnan(array).any(), jnp.nan, 0).astype(array.dtype))
-    return jnp.stack([pick(x) for x in kinds for pick in (jnp.min, jnp.max)])
-
-
 class JaxArrays(Backend):
     """The half of the JAX backend that describes arrays."""
 
@@ -92,6 +78,8 @@ class JaxArrays(Backend):
 
     def __init__(self) -> None:
         super().__init__("jax", jnp)
+        self._extremes = jax.jit(super().extremes)
+        self._last_occurrences = jax.jit(super().last_occurrences, static_argnums=1)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, (jax.Array, jax.core.Tracer))
@@ -127,6 +115,12 @@ class JaxArrays(Backend):
         if not self.is_concrete(array) or not array.committed:
             return None
         return array.device if isinstance(array.device, jax.Device) else None
+
+    def is_on_accelerator(self, array: Array) -> bool:
+        if not self.is_concrete(array):
+            return False
+        device = array.device
+        return isinstance(device, jax.Device) and device.platform != "cpu"
 
     def to_device(self, arrays: list[Array], device: Any, non_blocking: bool | None) -> list[Array]:
         away = [x for x in arrays if self.device_of(x) != device]
@@ -172,8 +166,14 @@ class JaxArrays(Backend):
                 blocks.setdefault(str(block), pieces[-1])
             return jax.make_array_from_single_device_arrays(shape, fitted, pieces)
 
-    def outliers(self, array: Array) -> Array:
-        return _outliers(array) if array.size and self.is_sharded(array) else array
+    def extremes(self, array: Array) -> Array:
+        if not self.is_concrete(array):
+            return self._extremes(array)
+        with jax.ensure_compile_time_eval():  # A constant of a traced function can be checked.
+            return self._extremes(array)
+
+    def last_occurrences(self, positions: list[Array], sizes: tuple[int, ...]) -> Array:
+        return self._last_occurrences(positions, sizes)
 
     def as_index(self, array: Array) -> Array:
         # An index is checked on the host, so every process needs all of it.

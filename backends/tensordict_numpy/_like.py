@@ -99,10 +99,14 @@ class NumpyLikeBackend(Backend):
             if not add:
                 target[key] = value
             elif index.arrays:
-                self.module.add.at(target, key, value)
+                self.add_at(target, key, value)
             else:
                 target += value
         return arrays
+
+    def add_at(self, target: Array, key: tuple[Any, ...], value: Any) -> None:
+        """Add `value` to `target[key]`, once for each time that `key` selects an element."""
+        self.module.add.at(target, key, value)
 
     def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
         """Return `values`, copied where a write to one of `arrays` could change them."""

@@ -1,5 +1,6 @@
 """Torch's devices, dtypes and transfers."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from tensordict.backend import (
     get_backend,
     is_plain,
 )
-from tensordict_torch._bulk import moved_in_bulk
 from tensordict_torch._mapped import MemoryMappedTensor
+from tensordict_torch._transfers import moved_in_bulk, uploaded, wait_for_pinned
 
 Tensor = torch.Tensor
 
@@ -93,6 +94,22 @@ class TorchArrays(Backend):
     def device_name(self, device: torch.device) -> str:
         return str(device)
 
+    def is_on_accelerator(self, array: Tensor) -> bool:
+        return not array.is_cpu and self.is_concrete(array)
+
+    def is_capturing(self) -> bool:
+        return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+
+    def on_device(self, device: torch.device) -> AbstractContextManager[Any]:
+        if device.type != "cuda" or torch.compiler.is_compiling():
+            return nullcontext()
+        return torch.cuda.device(device)
+
+    def extremes(self, array: Tensor) -> Tensor:
+        if array.dtype in SIGNED or _is_exotic(self._dtype_names[array.dtype]):
+            return array  # torch has no minimum for these.
+        return super().extremes(array.detach())  # type: ignore[no-any-return]
+
     def to_device(
         self, arrays: list[Tensor], device: torch.device, non_blocking: bool | None
     ) -> list[Tensor]:
@@ -106,6 +123,8 @@ class TorchArrays(Backend):
             return moved
         # A CUDA stream orders later work after the copies. Nothing does that for the host.
         sources = {x.device for x, y in zip(arrays, moved) if x is not y}
+        if device.type == "cuda" and sources and not is_transformed():
+            wait_for_pinned(arrays, device)
         for place in sources if device.type == "cuda" else sources | {device}:
             waits = device.type != "cuda" or place.type not in ("cpu", "cuda")
             if sources and waits and place.type not in ("cpu", "meta"):
@@ -131,7 +150,7 @@ class TorchArrays(Backend):
             ) from error
         if tensor.is_floating_point() and self.is_concrete(tensor) and tensor.isinf().any():
             check_lossless(np.asarray(value), self._dtype_names[tensor.dtype])
-        return tensor if device is None else tensor.to(device)
+        return tensor if device is None else uploaded(tensor, device)
 
     def from_numpy(self, array: Any, device: Any = None, copy: bool | None = None) -> Tensor:
         name = get_backend("numpy").dtype_name(array.dtype) or ""
@@ -150,7 +169,7 @@ class TorchArrays(Backend):
             tensor = torch.from_numpy(array.view(_BITS[array.itemsize])).view(dtype)
         else:
             tensor = torch.from_numpy(array)
-        return tensor if stays else tensor.to(device)
+        return tensor if stays else self.to_device([tensor], device, None)[0]
 
     def to_numpy(self, array: Tensor, copy: bool | None = None) -> Any:
         _check_detached(array)

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from multiprocessing.context import get_spawning_popen
-from operator import itemgetter
+from operator import getitem, itemgetter
 from typing import Any
 
 import torch
 from torch import index_select, unflatten
 from torch.compiler import is_compiling
 
-from tensordict.backend import BackendError, Index
+from tensordict.backend import BackendError, Index, any_overlap
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
 from tensordict_torch._functions import FUNCTIONS, REDUCTIONS
 from tensordict_torch._mapped import MemoryMappedTensor
-from tensordict_torch._overlap import Span, any_overlap, overlaps_any, span_of
+from tensordict_torch._overlap import Span, shares_with, span_of
 from tensordict_torch._packing import TorchPacking
+from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
 ALL = slice(None)
@@ -70,6 +71,21 @@ def _vector_of(index: Index) -> Tensor | None:
         return None
     (rows,) = index.arrays
     return None if isinstance(rows, Tensor) or rows.ndim != 1 else torch.from_numpy(rows)
+
+
+def _positions_for(arrays: list[Tensor], positions: tuple[Any, ...]) -> list[tuple[Tensor, ...]]:
+    """Return the arrays of an index for each tensor, uploaded once for each device."""
+    given = tuple(
+        [rows.long() if isinstance(rows, Tensor) else torch.from_numpy(rows) for rows in positions]
+    )
+    if not given or False not in [x.is_cpu for x in arrays]:
+        return [given] * len(arrays)
+    devices = [x.device for x in arrays]
+    copies = {
+        device: tuple([uploaded(rows, device) for rows in given])
+        for device in dict.fromkeys(devices)
+    }
+    return [copies[device] for device in devices]
 
 
 def _are_ordinary(arrays: list[Tensor], values: list[Tensor]) -> bool:
@@ -149,30 +165,15 @@ class TorchBackend(TorchPacking):
         return None if rows is None else lambda x: index_select(x, at, rows)
 
     def take(self, arrays: list[Tensor], at: int, positions: tuple[Any, ...]) -> list[Tensor]:
-        rows = self._positions(positions)
-        key = (ALL,) * at + rows
-        # index_select is faster, but takes one checked vector on the tensor's own device.
-        if len(rows) == 1 and rows[0].ndim == 1 and not isinstance(positions[0], Tensor):
-            vector = rows[0]
-            return [
-                x.index_select(at, vector)
-                if x.is_cpu and x.dtype not in SIGNED
-                else _as_signed(Tensor.__getitem__, x, key)
-                for x in arrays
-            ]
-        if all(row.ndim == 0 for row in rows):
+        if all(rows.ndim == 0 for rows in positions):
             # torch would read the values of 0-d indices, which a transform cannot give.
-            key = (ALL,) * at + tuple([row[None] for row in rows])
-            return [_as_signed(lambda y: y[key], x).squeeze(at) for x in arrays]
-        return [_as_signed(lambda y: y[key], x) for x in arrays]
-
-    def _positions(self, positions: tuple[Any, ...]) -> tuple[Tensor, ...]:
-        return tuple(
-            [
-                rows.long() if isinstance(rows, Tensor) else torch.from_numpy(rows)
-                for rows in positions
-            ]
-        )
+            vectors = tuple([rows[None] for rows in positions])
+            return [x.squeeze(at) for x in self.take(arrays, at, vectors)]
+        pairs = zip(arrays, _positions_for(arrays, positions))
+        # index_select is faster, but takes one vector without negative positions.
+        if len(positions) == 1 == positions[0].ndim and not isinstance(positions[0], Tensor):
+            return [_as_signed(index_select, x, at, rows[0]) for x, rows in pairs]
+        return [_as_signed(getitem, x, (ALL,) * at + rows) for x, rows in pairs]
 
     def unbind(self, arrays: list[Tensor], dim: int) -> list[Any]:
         return [x.unbind(dim) for x in arrays]
@@ -207,7 +208,7 @@ class TorchBackend(TorchPacking):
 
     def _independent(self, arrays: list[Tensor], values: list[Any]) -> list[Any]:
         """Return `values` on their targets' devices, and copied if a write could change them."""
-        is_written = None if is_transformed() else overlaps_any(arrays)
+        is_written = None if is_transformed() else shares_with(arrays)
         safe = []
         for x, value in zip(arrays, values):
             if not isinstance(value, Tensor):
@@ -231,11 +232,9 @@ class TorchBackend(TorchPacking):
         values = self._independent(arrays, values)
         _check_views(arrays, values)
         basic, flipped = _forwards(index) if index.backwards else (index.basic, [])
-        rows = self._positions(index.arrays)
-        plain = (
-            not len(basic) and not index.at and index.order is None and bool(rows and rows[0].ndim)
-        )
-        for x, value in zip(arrays, values):
+        has_rows = bool(index.arrays and index.arrays[0].ndim)
+        plain = not len(basic) and not index.at and index.order is None and has_rows
+        for x, value, rows in zip(arrays, values, _positions_for(arrays, index.arrays)):
             if x.dtype in SIGNED:
                 x, value = x.view(SIGNED[x.dtype]), value.view(SIGNED[x.dtype])
             if plain:
@@ -327,7 +326,7 @@ class TorchBackend(TorchPacking):
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
         if len(operands) == 1 and _fusable(name, arrays, operands[0]):
             others = operands[0] if isinstance(operands[0], list) else []
-            is_written = overlaps_any(arrays)
+            is_written = shares_with(arrays)
             if not self.may_overlap(arrays) and all(
                 not is_written(other) and other.device == x.device
                 for x, other in zip(arrays, others)

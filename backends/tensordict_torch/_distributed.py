@@ -13,10 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tensordict.backend import get_backend
+from tensordict.backend import any_overlap, get_backend
 from tensordict_torch._links import Link, Work, group_or_default, wire_device
 from tensordict_torch._messages import HEADER_BYTES, Contents, Incoming, Outgoing, as_one
-from tensordict_torch._overlap import any_overlap
 
 __all__ = ["BACKEND", "Link", "broadcast", "gather", "reduce", "scatter"]
 

@@ -7,6 +7,7 @@ import torch
 
 from tensordict_torch import _nested
 from tensordict_torch._arrays import SIGNED, Tensor, TorchArrays
+from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
 
@@ -26,7 +27,7 @@ class TorchPacking(TorchArrays):
 
     def pad_rows(self, rows: Tensor, valid: Any, value: Any) -> Tensor:
         padded = rows.new_full((valid.size, *rows.shape[1:]), value)
-        places = torch.from_numpy(np.flatnonzero(valid)).to(rows.device)
+        places = uploaded(torch.from_numpy(np.flatnonzero(valid)), rows.device)
         signed = SIGNED.get(rows.dtype)
         if signed is None:
             padded = padded.index_copy_(0, places, rows)
@@ -68,7 +69,7 @@ class TorchPacking(TorchArrays):
         return valid.view(spread).expand(shape).contiguous()
 
     def reduce_rows(self, name: str, array: Tensor, counts: Any) -> Tensor:
-        rows = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(array.device)
+        rows = uploaded(torch.from_numpy(np.repeat(np.arange(len(counts)), counts)), array.device)
         shape = (len(counts), *array.shape[1:])
         if name == "max":
             places = rows.view(-1, *[1] * (array.ndim - 1)).expand(array.shape)

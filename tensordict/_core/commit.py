@@ -4,12 +4,12 @@ from collections import Counter
 from typing import Any
 
 from tensordict._core.dispatch import run, sole_backend
-from tensordict._core.indices import last_occurrences
 from tensordict._core.node import Node
 from tensordict._core.plain import paired, refill
+from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.views import Slot, destinations, modify, write
 from tensordict._entries.base import Entry
-from tensordict._entries.rows import Rows
+from tensordict._entries.rows import Rows, read_unless_beside
 from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
@@ -34,11 +34,11 @@ def write_plain(node: Node, index: Index, source: Node) -> bool:
     """Write rows that match the arrays exactly, or else do nothing and return False."""
     targets: list[Array] = []
     values: list[Array] = []
-    if node._origin is not None or source._shape != index.shape:
+    if node._origin is not None or source._shape != index.shape or index.is_unread:
         return False
     kind = paired(node, source, targets, values)
     backend = BY_TYPE.get(kind)
-    if backend is None or (index.arrays and last_occurrences(index)):
+    if backend is None or (index.arrays and last_occurrences(index) is not None):
         return False
     whole = part = None  # The last shapes that matched.
     for target, value in zip(targets, values):
@@ -97,23 +97,29 @@ class Staged:
         for place, ((holder, key), value) in enumerate(zip(self._slots, self._values)):
             backend = find_backend(value)
             device = backend and backend.device_of(holder._data[key])
-            if backend is not None and device is not None:
+            # The host does not wait for a copy that it receives, and would write what is not there.
+            if backend and device is not None and backend.is_on_accelerator(holder._data[key]):
                 (self._values[place],) = backend.to_device([value], device, True)
 
     def _settle_repeats(self) -> None:
-        """Make the last value win where the index repeats a row.
-
-        Parallel kernels keep any one of them, and may keep another for each entry.
-        """
+        """Make the last value win where the index repeats a row."""
         index = self.index
-        winners = last_occurrences(index)
-        for place, (holder, key) in enumerate(self._slots if winners else ()):
+        last = last_occurrences(index)
+        if last is None:
+            return
+        for place, (holder, key) in enumerate(self._slots):
             value = self._values[place]
-            backend = find_backend(value)
-            if backend is not None and not backend.requires_grad(value):
+            if find_backend(value) is not None:
                 region = index._shape_for(tuple(holder._data[key].shape))
-                full = backend.broadcast([value], value.ndim, region)
-                (self._values[place],) = backend.take(full, index.at, winners)
+                self._values[place] = with_last_values(value, region, index.at, last)
+
+    def _settle_unread(self) -> None:
+        """Prepare an index that was left on an accelerator."""
+        index = self.index
+        targets = [holder._data[key] for holder, key in self._slots]
+        read_unless_beside(index, [x for x in targets + self._values if find_backend(x)])
+        # The index may be one of the entries that are about to change.
+        index.arrays = tuple([backend_of(rows).copy([rows])[0] for rows in index.arrays])
 
     def _unshare(self) -> None:
         """Copy the immutable targets that are needed elsewhere, so that they can be given away."""
@@ -142,6 +148,8 @@ class Staged:
                 stage._isolate()
             if non_blocking:
                 stage._send_ahead()
+            if stage.index.is_unread:
+                stage._settle_unread()
             if stage.index.arrays and not stage.add:
                 stage._settle_repeats()
         # Rows must be shared with other containers exactly when the arrays beside them are.

@@ -30,13 +30,16 @@ def to_scalar(value: Any, what: str) -> Scalar:
     return value
 
 
-def scalar_for(value: Scalar, like: Array, path: Path, fix: str) -> Scalar:
-    """Return a number for writing into the entry `like`, or raise if it cannot hold it."""
+def fitted_number(value: Scalar, like: Array) -> Scalar:
+    """Return a number for writing into the array `like`, or raise if it cannot hold it."""
     dtype = dtype_of(like)
-    if value == 0 and kind_of(dtype) == OPAQUE:
-        return 0
+    return 0 if value == 0 and kind_of(dtype) == OPAQUE else fit_scalar(value, dtype)
+
+
+def scalar_for(value: Scalar, like: Array, path: Path, fix: str) -> Scalar:
+    """Like `fitted_number`, with an error that names the entry and the fix."""
     try:
-        return fit_scalar(value, dtype)
+        return fitted_number(value, like)
     except DataLossError as error:
         raise at_key(error, path, fix) from None
 

@@ -6,26 +6,29 @@ import numpy as np
 
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BadIndexError
+from tensordict._plan.dims import numel
 from tensordict._plan.index import (
     Index,
     Picker,
+    checked_positions,
     narrow,
-    out_of_range,
     pick_rows,
     plan_index,
     select,
 )
 from tensordict._typing import Array, Shape
 from tensordict.backend._casts import dtype_of
+from tensordict.backend._checks import skips_checks
 from tensordict.backend._dtypes import BOOL, INTEGER, kind_of
 from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend, find_backend
 from tensordict.backend._transfer import peek
 
-_INT64 = np.dtype(np.int64)
+_FEWEST_UNREAD = 1 << 14
+"""A shorter index is read, checked on the host and uploaded again, which takes fewer calls."""
 
 
 class Positions(Picker):
-    """An integer array. `host` holds its values, unless it is traced."""
+    """An integer array. `host` holds its values, if they have been read."""
 
     ndim = 1
 
@@ -34,22 +37,26 @@ class Positions(Picker):
         self.host = host
 
     def positions(self, sizes: Shape, dim: int) -> list[Array]:
-        host, size = self.host, sizes[0]
-        if host is None:
-            return [self.array]
-        low = high = 0
-        if host.size:
-            # On short vectors, these start several times faster than min and max do.
-            low, high = host.item(host.argmin()), host.item(host.argmax())
-            if low < -size or high >= size:
-                raise out_of_range(low if low < -size else high, dim, size)
-        # Always a copy: the index may be one of the entries that a write is about to change.
-        rows = host.astype(_INT64, "C")
-        return [np.where(rows < 0, rows + size, rows) if low < 0 else rows]
+        return [self.array if self.host is None else checked_positions(self.host, dim, sizes[0])]
+
+
+class UnreadPositions(Positions):
+    """An integer array that stays on its accelerator. Its check reads only its extremes."""
+
+    is_unread = True
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array, None)
+
+    def positions(self, sizes: Shape, dim: int) -> list[Array]:
+        # No kernel can take rows from an empty dimension, so that is an error in any case.
+        if not skips_checks(self.array) or not sizes[0]:
+            checked_positions(peek(backend_of(self.array).outliers(self.array)), dim, sizes[0])
+        return [self.array]
 
 
 class Mask(Picker):
-    """A boolean array. `host` holds its values, unless it is traced."""
+    """A boolean array. `host` holds its values, if they have been read."""
 
     def __init__(self, array: Array, host: Array | None) -> None:
         self.array = array
@@ -65,6 +72,14 @@ class Mask(Picker):
         if self.host is None:
             return list(backend_of(self.array).nonzero(self.array if sizes else self.array[None]))
         return list((self.host if sizes else self.host[None]).nonzero())
+
+
+def steps_beside(like: Array, count: int) -> Array:
+    """Return the positions up to `count`, on the backend and the device of an array."""
+    backend = backend_of(like)
+    device = backend.device_of(like)
+    with backend.on_device(device):
+        return backend.xp.arange(count, device=device)
 
 
 def _from_list(item: Any) -> Array:
@@ -100,8 +115,23 @@ def _to_array(item: Any) -> Array:
     return item
 
 
-def to_picker(item: Any, computes: bool = True) -> Positions | Mask:
-    """Read a list or an array of integers or booleans. A lazy or sharded one needs `computes`."""
+def _stays_unread(positions: Array) -> bool:
+    """Tell whether an integer array that lies on an accelerator is better left there."""
+    count = numel(tuple(positions.shape))
+    # A 0-d array stands for an integer and gives a view, which needs its value.
+    if not positions.ndim or not count:
+        return False
+    return count >= _FEWEST_UNREAD or skips_checks(positions)
+
+
+def to_picker(item: Any, computes: bool = True, may_stay: bool = False) -> Positions | Mask:
+    """Read a list or an array of integers or booleans.
+
+    Args:
+        item: The user's value.
+        computes: Read the values even if the array is lazy, sharded or on an accelerator.
+        may_stay: Permit `UnreadPositions`.
+    """
     if type(item) not in BY_TYPE or not item.ndim:
         item = _to_array(item)
     backend = BY_TYPE[type(item)]
@@ -110,8 +140,11 @@ def to_picker(item: Any, computes: bool = True) -> Positions | Mask:
         raise BadIndexError(
             f"An index must hold integers or booleans, got {dtype_of(item)}. Cast it first."
         )
-    is_left = not computes and (backend.is_lazy or backend.is_sharded(item))
+    is_remote = backend.is_on_accelerator(item)
+    is_left = not computes and (is_remote or backend.is_lazy or backend.is_sharded(item))
     item = item if is_left else backend.as_index(item)
+    if is_remote and may_stay and dtype != "bool" and _stays_unread(item):
+        return UnreadPositions(item)
     is_read = backend.is_concrete(item) and not is_left
     host = backend.to_numpy(item) if is_read else None
     return Mask(item, host) if dtype == "bool" else Positions(item, host)
@@ -124,7 +157,7 @@ def _to_item(item: Any) -> Any:
         return None
     if not hasattr(item, "shape") and hasattr(item, "__index__") and item is not False:
         return item.__index__()
-    picker = to_picker(item)
+    picker = to_picker(item, may_stay=True)
     if isinstance(picker, Positions) and picker.host is not None and not picker.host.ndim:
         return int(picker.host)
     return picker
@@ -133,7 +166,7 @@ def _to_item(item: Any) -> Any:
 def to_index(shape: Shape, index: Any) -> Index:
     """Plan a user's index into `shape`."""
     if type(index) in BY_TYPE and index.ndim:
-        item = to_picker(index)
+        item = to_picker(index, may_stay=True)
     elif shape and type(index) is int:
         return select(shape, 0, index)
     elif shape and type(index) is slice:
@@ -142,28 +175,6 @@ def to_index(shape: Shape, index: Any) -> Index:
         return plan_index(shape, [_to_item(item) for item in index])
     else:
         item = _to_item(index)
-    if shape and isinstance(item, (Positions, Mask)) and item.array.ndim == 1:
+    if shape and type(item) in (Positions, Mask) and item.array.ndim == 1:  # Not an unread one.
         return pick_rows(shape, item.positions(shape[:1], 0)[0])
     return plan_index(shape, [item])
-
-
-def last_occurrences(index: Index) -> tuple[Array, ...]:
-    """Return where, among the index arrays, each one's position occurs last.
-
-    The result is empty if no position repeats, or if the arrays are traced.
-    """
-    arrays = index.arrays
-    for array in arrays:
-        if not isinstance(array, np.ndarray):
-            return ()
-    rows = arrays[0]
-    for array in arrays[1:]:
-        rows = rows * (int(array.max(initial=0)) + 1) + array
-    flat = rows.ravel()
-    if len(set(flat.tolist())) == flat.size if flat.size <= 256 else (flat[1:] > flat[:-1]).all():
-        return ()
-    _, from_end, groups = np.unique(flat[::-1], return_index=True, return_inverse=True)
-    if from_end.size == flat.size:
-        return ()
-    last = (flat.size - 1 - from_end)[groups[::-1]]
-    return tuple([dim.reshape(rows.shape) for dim in np.unravel_index(last, rows.shape)])

@@ -9,7 +9,7 @@ from tensordict._core.node import Node, Public
 from tensordict._core.routes import route
 from tensordict._core.transform import transform, unbind
 from tensordict._entries.base import Entry
-from tensordict._entries.rows import is_traced
+from tensordict._entries.rows import read_positions
 from tensordict._entries.stacked import Stacked
 from tensordict._errors import ShapeError
 from tensordict._plan.dims import compact, numel, resized
@@ -220,7 +220,7 @@ class LazyNode(Node):
             member._spread(piece, found)
 
     def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
-        if isinstance(plan, Index) and is_traced(plan):
+        if isinstance(plan, Index) and not read_positions(plan):
             return transform(self._dense(), plan)
         shape = plan._shape_for(self._shape)
         names = None if self._names is None else plan._names_for(self._names)

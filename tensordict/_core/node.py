@@ -9,7 +9,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, loaded
 from tensordict._entries.ragged import Ragged, as_native
 from tensordict._entries.stacked import Stacked
-from tensordict._errors import BackendError, EntryError, LockedError, ShapeError
+from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
 from tensordict._keys import at_key, missing_key, show, through_leaf
 from tensordict._plan.dims import compact, resized
 from tensordict._plan.shape import Plan
@@ -19,8 +19,6 @@ from tensordict.backend._default import fallback_backend
 from tensordict.backend._devices import Device
 from tensordict.backend._registry import BY_TYPE, find_backend
 from tensordict.backend._transfer import with_rank
-
-_new = object.__new__
 
 
 class Public:
@@ -81,7 +79,7 @@ class Node(Entry):
         self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
     ) -> Self:
         """Make an unlocked container with this one's class and placement, checking nothing."""
-        node: Self = _new(cls or type(self))
+        node: Self = object.__new__(cls or type(self))
         node._data = data
         node._shape = shape
         if names is not None:
@@ -174,7 +172,7 @@ class Node(Entry):
                     data[key] = next(arrays)
                 else:
                     data[key] = value._planned(arrays, plan)
-        except (EntryError, BackendError) as error:
+        except (EntryError, BackendError, DataLossError) as error:
             raise at_key(error, (key,)) from None
         names = None if self._names is None else plan._names_for(self._names)
         return self._derive(data, plan._shape_for(self._shape), names)

@@ -11,7 +11,7 @@ from tensordict._core.join import kind_name, mixed_backends
 from tensordict._core.lists import numeric_shape
 from tensordict._core.node import Node
 from tensordict._core.pieces import cut
-from tensordict._core.placement import is_numeric
+from tensordict._core.placement import home_device, is_numeric
 from tensordict._core.transform import transform
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
@@ -47,7 +47,10 @@ def to_operand(node: Node, value: Any) -> Any:
         return Edit(node, None).entry(node, value, ())
     if find_backend(value) is not None:
         return value if is_numeric(value) else None
-    return None if numeric_shape(value) is None else node._home().from_python(value)
+    if numeric_shape(value) is None:
+        return None
+    backend = node._home()
+    return backend.from_python(value, home_device(node, backend))
 
 
 def broadcast_with(node: N, shape: Shape) -> N:

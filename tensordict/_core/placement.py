@@ -69,6 +69,16 @@ def goes_as_given(node: Node, value: Any) -> bool:
     return fits
 
 
+def home_device(node: Node, backend: Backend) -> Any:
+    """Return the device object for a new array of `backend` that goes with those of `node`."""
+    if node._device is not None:
+        return node._device.on(backend)
+    for array in node._models([]):
+        if backend_of(array) is backend:
+            return backend.device_of(array)
+    return None
+
+
 def move(
     source: Backend,
     arrays: list[Array],

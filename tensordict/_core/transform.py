@@ -6,6 +6,7 @@ from tensordict._core.dispatch import paths_of, run, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.plain import fused, is_plain, swept, unbound
 from tensordict._core.views import link
+from tensordict._entries.rows import read_unless_beside
 from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.index import Index, select, whole
 from tensordict._plan.shape import Plan
@@ -17,6 +18,8 @@ N = TypeVar("N", bound=Node)
 
 def transform(node: N, plan: Plan) -> N:
     """Return the container with `plan` applied to every entry."""
+    if plan.is_unread and isinstance(plan, Index):
+        read_unless_beside(plan, node._models([]))
     try:
         result: N | None = swept(node, plan, plan._shape_for(node._shape))
     except ENTRY_FAULTS:

@@ -21,7 +21,7 @@ from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, loaded, ragged_in
 from tensordict._entries.ragged import is_native
-from tensordict._entries.rows import is_traced
+from tensordict._entries.rows import read_positions
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf, to_path
@@ -82,7 +82,7 @@ class Writer(Staged):
 
     def _members(self, node: Node, value: Any, path: Path) -> None:
         """Write into the members of a lazy stack."""
-        if is_traced(self.index):
+        if not read_positions(self.index):
             rows = node._dense()._shallow()  # Its arrays are new, unless they are immutable.
             writer = Writer(rows, self.index, self.edit and Edit(rows, value), self.add)
             writer.write(rows, value, path)

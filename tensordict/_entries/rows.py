@@ -6,8 +6,10 @@ import numpy as np
 
 from tensordict._entries.base import Entry
 from tensordict._errors import EntryError
-from tensordict._plan.index import Index
+from tensordict._plan.index import Index, checked_positions
 from tensordict._plan.strides import Layout
+from tensordict._typing import Array
+from tensordict.backend._transfer import lie_with, peek
 
 
 class Rows(Entry):
@@ -39,14 +41,27 @@ class Rows(Entry):
         raise NotImplementedError
 
 
-def is_traced(index: Index) -> bool:
-    """Tell whether an index has arrays whose values cannot be read."""
-    return not all(isinstance(array, np.ndarray) for array in index.arrays)
+def read_positions(index: Index) -> bool:
+    """Bring an index's arrays to the host, and tell whether all are there: traced ones are not."""
+    if index.is_unread:
+        hosts = [peek(array) for array in index.arrays]
+        index.arrays = tuple(
+            array if host is None else checked_positions(host, dim, size)
+            for array, host, (dim, size) in zip(index.arrays, hosts, index.picked)
+        )
+        index.is_unread = False
+    return all(isinstance(array, np.ndarray) for array in index.arrays)
+
+
+def read_unless_beside(index: Index, arrays: list[Array]) -> None:
+    """Call `read_positions`, unless the index lies on the device of the arrays that it indexes."""
+    if not all(isinstance(rows, np.ndarray) or lie_with(arrays, rows) for rows in index.arrays):
+        read_positions(index)
 
 
 def check_concrete(index: Index, what: str) -> None:
-    """Raise if `what`, a kind of entry, would have to follow a traced index."""
-    if is_traced(index):
+    """Read the positions of an index for `what`, a kind of entry, or raise if they are traced."""
+    if not read_positions(index):
         raise EntryError(
             f"{what} cannot follow a traced index. "
             "Exclude the entry, or index it outside the compiled function."

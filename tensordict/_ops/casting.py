@@ -210,7 +210,9 @@ class CastOps(Node):
                 spreader.wait_for(result._models([]))
         elif target is not None and not (own and own.is_like(target, self._home())):
             result = result.pin_memory(num_threads) if non_blocking_pin else result
-            result = _moved(result, target, given["non_blocking"])
+            # Reordering the memory reads the copies, so they must have arrived.
+            is_read_next = memory_format is not None and given["non_blocking"]
+            result = _moved(result, target, None if is_read_next else given["non_blocking"])
         if memory_format is not None:
             arrays = run(in_format, paths_of(result), result._arrays([]), memory_format)
             result = placed(result, arrays, None, None)

@@ -6,6 +6,7 @@ from tensordict._core.commit import check_writable
 from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run
 from tensordict._core.node import Node
 from tensordict._core.pairing import Column, columns, completed, replace_objects, to_operand
+from tensordict._core.placement import home_device
 from tensordict._core.plain import paired, refilled, zipped
 from tensordict._core.views import destinations, modify
 from tensordict._core.write import Writer
@@ -86,9 +87,7 @@ def compare_objects(holder: Node, batch_dims: int, function: Any, first: Any, se
         ndim = batch_dims
     first, second = first.folded(ndim), second.folded(ndim)
     backend = holder._home()
-    device = None if holder._device is None else holder._device.on(backend)
-    for array in holder._models([])[:1] if device is None else ():
-        device = backend.device_of(array) if backend_of(array) is backend else None
+    device = home_device(holder, backend)
     if first._store.items is None and second._store.items is None:
         flag = bool(function(first.first(), second.first()))
         return backend.full([backend.from_python(flag, device)], [first._shape], [flag])[0]

@@ -8,7 +8,7 @@ import numpy as np
 from tensordict._core.commit import write_plain
 from tensordict._core.dispatch import map_arrays
 from tensordict._core.edit import Edit, read_nested
-from tensordict._core.indices import Positions, to_index, to_picker
+from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
 from tensordict._core.node import Node, Public
 from tensordict._core.placement import goes_as_given
 from tensordict._core.transform import transform, unbind
@@ -17,6 +17,7 @@ from tensordict._core.write import Writer
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.ragged import Ragged, is_native
+from tensordict._entries.rows import read_unless_beside
 from tensordict._entries.stacked import Stacked
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BadIndexError, ShapeError
@@ -28,7 +29,8 @@ from tensordict._plan.dims import to_dim, to_int, to_ints
 from tensordict._plan.index import narrow, plan_index, select
 from tensordict._plan.shape import split_sizes
 from tensordict._typing import MISSING, NestedKey
-from tensordict.backend._registry import BY_TYPE, backend_of
+from tensordict.backend._registry import BY_TYPE
+from tensordict.backend._transfer import with_rank
 
 N = TypeVar("N", bound=Node)
 
@@ -167,7 +169,10 @@ class IndexOps(MappingOps):
         if isinstance(entry, (Node, Ragged)):
             return self._exposed(entry[index])  # type: ignore[index]
         array = entry.data if isinstance(entry, UnbatchedTensor) else entry
-        return read([array], to_index(tuple(array.shape), index))[0]
+        plan = to_index(tuple(array.shape), index)
+        if plan.is_unread:
+            read_unless_beside(plan, [array])
+        return read([array], plan)[0]
 
     def get_non_tensor(self, key: NestedKey, default: Any = MISSING) -> Any:
         """Return `td[key]`, or `default` if one is given and the key is missing."""
@@ -248,7 +253,7 @@ class IndexOps(MappingOps):
             >>> td.gather(1, [[1], [0]])["x"].tolist()
             [[2], [3]]
         """
-        dim, picker = to_dim(dim, self._shape), to_picker(index)
+        dim, picker = to_dim(dim, self._shape), to_picker(index, may_stay=True)
         shape = tuple(picker.array.shape)
         if (
             not isinstance(picker, Positions)
@@ -262,8 +267,8 @@ class IndexOps(MappingOps):
         items = [picker] * len(shape)
         for other, size in enumerate(shape):
             if other != dim:
-                xp = np if picker.host is not None else backend_of(picker.array).xp
-                steps = xp.reshape(xp.arange(size), (size,) + (1,) * (len(shape) - other - 1))
+                steps = steps_beside(picker.array if picker.host is None else picker.host, size)
+                steps = with_rank(steps, 1, len(shape) - other)
                 items[other] = Positions(steps, None if picker.host is None else steps)
         plan = plan_index(self._shape, items)
         plan.sources = tuple(range(len(shape)))

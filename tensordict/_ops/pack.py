@@ -6,6 +6,7 @@ from typing import Any
 from tensordict._core.dispatch import sole_backend
 from tensordict._core.join import kind_name
 from tensordict._core.node import Node, Public
+from tensordict._core.placement import home_device
 from tensordict._entries.base import Entry
 from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
 from tensordict._keys import show, to_key, to_path
@@ -221,9 +222,7 @@ class PackOps(Node):
             _check_layout(layout, leaves, ndim, dim)
         if not leaves:
             backend = node._home()
-            empty = backend.from_python(
-                [], None if node._device is None else node._device.on(backend)
-            )
+            empty = backend.from_python([], home_device(node, backend))
             return backend.reshape([empty], 1, (*batch[:dim], 0, *batch[dim:]))[0], layout
         backend = _check_alike(leaves)
         columns = []

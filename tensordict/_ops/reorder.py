@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from tensordict._core.dispatch import copied
-from tensordict._core.indices import Positions, to_index, to_picker
+from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._errors import DimError, ShapeError
@@ -15,13 +15,18 @@ from tensordict._ops.shape import ShapeOps
 from tensordict._plan.dims import spread, to_dim, to_int, to_ints
 from tensordict._plan.index import ALL
 from tensordict._typing import Array, Shape
+from tensordict.backend._checks import skips_checks
 from tensordict.backend._registry import backend_of, compiling_backend
 
 N = TypeVar("N", bound=Node)
 
 
-def _steps(count: int) -> Array:
+def _steps(node: Node, count: int) -> Array:
+    """Return the positions up to `count`: on the host, unless a graph is being recorded."""
     compiler = compiling_backend()
+    for like in node._models([])[:1]:
+        if backend_of(like) is compiler or skips_checks(like):
+            return steps_beside(like, count)
     return (np if compiler is None else compiler.xp).arange(count)
 
 
@@ -42,10 +47,10 @@ def _distinct(dims: Any, shape: Shape) -> Shape:
     return found
 
 
-def _repeated_rows(repeats: Any, size: int, total: int | None) -> Array:
-    """Return each of `size` positions as often as `repeats` says."""
+def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Array:
+    """Return each of `size` positions of `node` as often as `repeats` says."""
     if type(repeats) is int and repeats >= 0:
-        return _steps(size * repeats) // max(repeats, 1)
+        return _steps(node, size * repeats) // max(repeats, 1)
     picker = to_picker([repeats] if type(repeats) is int else repeats)
     shape = tuple(picker.array.shape)
     negative = picker.host is not None and (picker.host < 0).any()
@@ -55,9 +60,9 @@ def _repeated_rows(repeats: Any, size: int, total: int | None) -> Array:
         return np.repeat(np.arange(size), picker.host.astype(np.int64))
     if total is None:
         raise ShapeError("Traced repeats give an unknown number of rows. Pass output_size.")
-    xp = backend_of(picker.array).xp
-    ends = xp.cumulative_sum(xp.broadcast_to(picker.array, (size,)))
-    return xp.searchsorted(ends, xp.arange(total), side="right")
+    backend = backend_of(picker.array)
+    ends = backend.reduction("cumsum")(backend.xp.broadcast_to(picker.array, (size,)), (0,), False)
+    return backend.xp.searchsorted(ends, steps_beside(ends, total), side="right")
 
 
 class ReorderOps(ShapeOps):
@@ -66,7 +71,7 @@ class ReorderOps(ShapeOps):
     def flip(self, dims: Any) -> Self:
         """Reverse the order along one batch dimension, or several."""
         shape, dims = self._shape, _distinct(dims, self._shape)
-        result = _taken(self, {dim: shape[dim] - 1 - _steps(shape[dim]) for dim in dims})
+        result = _taken(self, {dim: shape[dim] - 1 - _steps(self, shape[dim]) for dim in dims})
         return reversible(self, result, lambda flipped, _: flipped.flip(dims))
 
     def flipud(self) -> Self:
@@ -99,7 +104,9 @@ class ReorderOps(ShapeOps):
         if len(amounts) != len(axes):
             raise ShapeError(f"Got {len(amounts)} shifts for {len(axes)} dims. Give one for each.")
         totals = {dim: sum([n for n, d in zip(amounts, axes) if d == dim]) for dim in axes}
-        rows = {dim: (_steps(shape[dim]) - n) % max(shape[dim], 1) for dim, n in totals.items()}
+        rows = {
+            dim: (_steps(self, shape[dim]) - n) % max(shape[dim], 1) for dim, n in totals.items()
+        }
         result = _taken(source, rows)
         if dims is None:
             result = result.reshape(self._shape)
@@ -116,7 +123,7 @@ class ReorderOps(ShapeOps):
                 "Give one for each batch dimension, and none negative."
             )
         rows = {
-            dim: _steps(size * count) % max(size, 1)
+            dim: _steps(self, size * count) % max(size, 1)
             for dim, (size, count) in enumerate(zip(shape, counts))
             if count != 1
         }
@@ -148,7 +155,7 @@ class ReorderOps(ShapeOps):
         """
         source = self.flatten() if dim is None else self._at_least(1)
         dim = to_dim(dim or 0, source._shape)
-        rows = _repeated_rows(repeats, source._shape[dim], output_size)
+        rows = _repeated_rows(source, repeats, source._shape[dim], output_size)
         if output_size is not None and output_size != rows.shape[0]:
             raise ShapeError(f"The repeats add up to {rows.shape[0]}. Pass that as output_size.")
         return deliver(self, _taken(source, {dim: rows}), inplace=inplace)

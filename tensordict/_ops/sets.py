@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensordict._core.node import Node
+from tensordict._core.placement import home_device
 from tensordict._core.transform import transform
 from tensordict._errors import ShapeError
 from tensordict._ops.combine import cat
@@ -22,8 +23,7 @@ def _column(node: Any, key: NestedKey, dim: int) -> Any:
 
 def _beside(node: Node, values: Array) -> Array:
     backend = node._home()
-    devices = [backend.device_of(x) for x in node._models([])[:1] if backend_of(x) is backend]
-    return backend.from_numpy(values, devices[0] if devices else None)
+    return backend.from_numpy(values, home_device(node, backend))
 
 
 def isin(input: Any, reference: Any, key: NestedKey, dim: int = 0) -> Array:

@@ -1,12 +1,12 @@
 """Choosing between two containers by a condition."""
 
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from tensordict._core.dispatch import paths_of, run
 from tensordict._core.edit import Edit
-from tensordict._core.fill import filled, to_scalar
+from tensordict._core.fill import filled, fitted_number, to_scalar
 from tensordict._core.indices import Mask, to_index, to_picker
 from tensordict._core.join import join_entries
 from tensordict._core.node import Node
@@ -22,9 +22,8 @@ from tensordict._core.transform import transform
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._errors import EntryError, ShapeError
+from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
-from tensordict._ops.creation import full_like
 from tensordict._ops.output import deliver, owned, write_out
 from tensordict._ops.update import UpdateOps
 from tensordict._plan.dims import broadcast_shapes
@@ -35,12 +34,31 @@ from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of
 from tensordict.backend._registry import backend_of
-from tensordict.backend._transfer import with_rank
+from tensordict.backend._transfer import lie_with, with_rank
 
 N = TypeVar("N", bound=Node)
 
 
+class _Filling(NamedTuple):
+    """A number that takes the dtype of each array that it goes into."""
+
+    number: Scalar
+
+    def like(self, backend: Backend, arrays: list[Array]) -> list[Array]:
+        """Return the number as a 0-d array for each of `arrays`."""
+        try:
+            numbers = [fitted_number(self.number, array) for array in arrays]
+        except DataLossError as error:
+            raise DataLossError(f"{error} Use another value, or exclude the entry.") from None
+        return backend.full(arrays, [()] * len(arrays), numbers)
+
+
+_NUMBERS = (*SCALAR_TYPES, _Filling)
+
+
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
+    if isinstance(other, _Filling):
+        other = other.like(backend, arrays)
     for array in arrays if type(other) is int else ():
         if kind_of(dtype_of(array)) == INTEGER:
             fit_scalar(other, dtype_of(array))  # Some frameworks would wrap it around.
@@ -55,7 +73,7 @@ def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: An
 
 
 def _on_host(mask: Mask) -> Array | None:
-    """Return a condition's values, which computes a lazy one, or None if it is traced."""
+    """Return a condition's values, which computes or waits for them, or None if it is traced."""
     return to_picker(mask.array).host if mask.host is None else mask.host
 
 
@@ -77,13 +95,6 @@ def _chosen_objects(first: NonTensor, second: NonTensor, mask: Mask, path: Path)
     if first.is_single and items and chosen.is_uniform():
         return NonTensor.constant(items[0], shape)
     return chosen
-
-
-def _lie_with(arrays: list[Array], other: Array) -> bool:
-    """Tell whether all the arrays have the backend and the device of `other`."""
-    backend = backend_of(other)
-    device = backend.device_of(other)
-    return all(backend_of(x) is backend and backend.device_of(x) == device for x in arrays)
 
 
 def _to_condition(condition: Any, shape: Shape) -> Mask:
@@ -126,7 +137,7 @@ def _where_in_members(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> 
 
 
 def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
-    if node._members is not None and isinstance(operand, (Node, *SCALAR_TYPES)):
+    if node._members is not None and isinstance(operand, (Node, *_NUMBERS)):
         return _where_in_members(node, mask, operand, pad)
     node, objects, plan = node._dense(), [], reduce(node._shape, (), keep=True)
     other = operand.data if isinstance(operand, UnbatchedTensor) else operand
@@ -139,9 +150,9 @@ def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         arrays, column, objects = pairs.first, pairs.second, pairs.objects
     else:
         arrays, column = node._batched([]), other
-        if not isinstance(other, SCALAR_TYPES):
+        if not isinstance(other, _NUMBERS):
             column = run(beside, paths_of(node, True), arrays, other)
-    host = None if _lie_with(arrays, mask.array) else _on_host(mask)
+    host = None if lie_with(arrays, mask.array) else _on_host(mask)
     flags = mask.array if host is None else host
     masks = over_batch(node, arrays, flags, batched=True)
 
@@ -151,7 +162,7 @@ def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         (values,), rows = entry._arrays([]), list[Array]()
         entry._spread(flags, rows)
         backend = backend_of(values)
-        rest = other if isinstance(other, SCALAR_TYPES) else beside(backend, [values], other)
+        rest = other if isinstance(other, _NUMBERS) else beside(backend, [values], other)
         return entry._mapped(
             iter(_choose(backend, [values], beside(backend, [values], rows[0]), rest)), False
         )
@@ -211,7 +222,8 @@ class WhereOps(UpdateOps):
 
     def masked_fill(self, mask: Any, value: Any) -> Self:
         """Return a copy with a number in every array where `mask`, as for `where`, is true."""
-        return self.where(~_to_condition(mask, self._shape).array, full_like(self, value))
+        is_kept = _to_condition(~_to_condition(mask, self._shape).array, self._shape)
+        return _where(self, is_kept, _Filling(to_scalar(value, "value")), None)
 
     def masked_fill_(self, mask: Any, value: Any) -> Self:
         """Do `masked_fill` in place."""

@@ -6,6 +6,8 @@ is compared with `is`, or whose tuple is tested for truth.
 
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tensordict._errors import BadIndexError
 from tensordict._plan.dims import broadcast_shapes, to_int
 from tensordict._plan.shape import DIMS, Plan, Sources
@@ -13,6 +15,7 @@ from tensordict._typing import Array, Shape
 
 Basic: TypeAlias = tuple[int | slice | None, ...]
 ALL = slice(None)
+_INT64 = np.dtype(np.int64)
 
 
 class Index(Plan):
@@ -34,8 +37,12 @@ class Index(Plan):
         order: The permutation of step 2.
         at: The first dimension that `arrays` index.
         arrays: Integer arrays that broadcast together. They are int64 NumPy arrays, in range
-            and not negative, except that an index whose values cannot be read (under a
-            compiler) stays an unchecked array of its own backend.
+            and not negative, with two exceptions that stay arrays of their own backend and may
+            be negative: an index whose values cannot be read (under a compiler), which is
+            unchecked, and one that was left on an accelerator.
+        is_unread: Whether an array was left on an accelerator. Code that needs the positions on
+            the host calls `read_positions` first.
+        picked: With `is_unread`, the batch dimension that each array indexes, and its size.
     """
 
     # Defaults on the class, which most plans keep, make them quicker to build than slots do.
@@ -43,6 +50,7 @@ class Index(Plan):
     order: Shape | None = None
     at = 0
     arrays: tuple[Array, ...] = ()
+    picked: tuple[tuple[int, int], ...] = ()
 
     def __init__(self, ndim: int, shape: Shape, sources: Sources, basic: Basic) -> None:
         self.ndim = ndim
@@ -63,6 +71,9 @@ class Picker:
     ndim: int
     """How many dimensions it consumes."""
 
+    is_unread = False
+    """Whether its positions are left on an accelerator."""
+
     def positions(self, sizes: Shape, dim: int) -> list[Array]:
         """Return one integer array for each consumed dimension, checked against `sizes`."""
         raise NotImplementedError
@@ -74,6 +85,19 @@ def out_of_range(position: int, dim: int, size: int) -> BadIndexError:
     return BadIndexError(
         f"Index {position} is out of range for dimension {dim} of size {size}. {fix}"
     )
+
+
+def checked_positions(host: Array, dim: int, size: int) -> Array:
+    """Return a NumPy array of positions as `Index.arrays` holds it, or raise if one is outside."""
+    low = high = 0
+    if host.size:
+        # On short vectors, these start several times faster than min and max do.
+        low, high = host.item(host.argmin()), host.item(host.argmax())
+        if low < -size or high >= size:
+            raise out_of_range(low if low < -size else high, dim, size)
+    # Always a copy: the index may be one of the entries that a write is about to change.
+    rows = host.astype(_INT64, "C")
+    return np.where(rows < 0, rows + size, rows) if low < 0 else rows
 
 
 def _position(position: int, dim: int, size: int) -> int:
@@ -179,7 +203,7 @@ def plan_index(shape: Shape, items: list[Any]) -> Index:
     sizes: list[int] = []
     sources: list[int | None] = []
     picks: dict[int, Array] = {}
-    backwards = False
+    backwards = is_unread = False
     dim = 0
     for item in _spell_out(items, shape):
         if isinstance(item, slice):
@@ -198,6 +222,7 @@ def plan_index(shape: Shape, items: list[Any]) -> Index:
             sizes.append(1)
             sources.append(None)
         elif isinstance(item, Picker):
+            is_unread = is_unread or item.is_unread
             for array in item.positions(shape[dim : dim + item.ndim], dim):
                 picks[len(sizes)] = array
                 # A 0-d mask consumes nothing: it picks from a new dimension of size 1.
@@ -212,6 +237,9 @@ def plan_index(shape: Shape, items: list[Any]) -> Index:
         basic.pop()
     index = Index(len(shape), tuple(sizes), tuple(sources), tuple(basic))
     index.backwards = backwards
+    if is_unread:
+        index.is_unread = True
+        index.picked = tuple([(sources[place] or 0, sizes[place]) for place in picks])
     if picks:
         _add_picks(index, picks)
     return index

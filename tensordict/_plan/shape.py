@@ -24,6 +24,9 @@ class Plan:
 
     __slots__ = ("ndim", "shape", "sources")
 
+    is_unread = False
+    """Whether the plan has arrays that were left on an accelerator. See `Index`."""
+
     def __init__(self, ndim: int, shape: Shape, sources: Sources) -> None:
         self.ndim = ndim
         self.shape = shape

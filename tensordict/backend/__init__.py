@@ -14,6 +14,7 @@ from tensordict.backend._host import is_plain, numbers_to_numpy, overlaps_itself
 from tensordict.backend._mapping import MemoryMap
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import available_backends, get_backend, register_backend
+from tensordict.backend._spans import any_overlap, overlaps_any
 
 __all__ = [
     "Backend",
@@ -21,6 +22,7 @@ __all__ = [
     "DataLossError",
     "Index",
     "MemoryMap",
+    "any_overlap",
     "available_backends",
     "carrier",
     "check_lossless",
@@ -28,6 +30,7 @@ __all__ = [
     "get_default_backend",
     "is_plain",
     "numbers_to_numpy",
+    "overlaps_any",
     "overlaps_itself",
     "register_backend",
     "set_default_backend",

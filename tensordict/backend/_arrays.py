@@ -1,6 +1,8 @@
 """The half of a backend that describes arrays: their types, devices, dtypes and transfers."""
 
+import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -106,6 +108,22 @@ class ArraySupport:
         """Return the device that a user sees `array` on, even if `device_of` leaves it open."""
         return array.device if hasattr(array, "device") else self.device_of(array)
 
+    def is_on_accelerator(self, array: Array) -> bool:
+        """Tell whether `array` is concrete and on one device that the host must wait for to read.
+
+        An index for which this is true may reach `take` and `write` as it is. It can then hold
+        negative positions.
+        """
+        return False
+
+    def is_capturing(self) -> bool:
+        """Tell whether work is being recorded into a graph, so that waiting for it would fail."""
+        return False
+
+    def on_device(self, device: Any) -> AbstractContextManager[Any]:
+        """Return a context in which a device object is the library's current device."""
+        return nullcontext()
+
     def counterpart(self, device: str) -> str:
         """Return the name of the backend that takes over arrays moved to a named device."""
         return self.name
@@ -161,9 +179,28 @@ class ArraySupport:
     def outliers(self, array: Array) -> Array:
         """Return values such that a dtype that holds them holds all of `array`, or `array` itself.
 
-        They are read on the host, so a sharded array should give only its extremes.
+        They are read on the host, so an array that is elsewhere gives only its `extremes`.
         """
-        return array
+        if 0 in array.shape or not (self.is_on_accelerator(array) or self.is_sharded(array)):
+            return array
+        with self.on_device(self.device_of(array)):
+            return self.extremes(array)
+
+    def extremes(self, array: Array) -> Array:
+        """Return a few elements of an array, such that a dtype that holds them holds the rest."""
+        xp, dtype = self.xp, self.dtype_name(array.dtype) or ""
+        if dtype.startswith("complex"):
+            real, imag = self.extremes(xp.real(array)), self.extremes(xp.imag(array))
+            return xp.concat([xp.astype(real, array.dtype), xp.astype(imag, array.dtype) * 1j])
+        found = [xp.min(array), xp.max(array)]
+        if "float" in dtype:
+            zero = xp.zeros_like(found[0])
+            for is_kept in (xp.isfinite(array), xp.trunc(array) != array):
+                kept = xp.where(is_kept, array, zero)
+                found += [xp.min(kept), xp.max(kept)]
+            # A maximum over several devices may skip NaN.
+            found.append(xp.where(xp.any(xp.isnan(array)), xp.full_like(zero, math.nan), zero))
+        return xp.stack(found)
 
     # Dtypes. A name is "float32", "bool" or the like.
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from tensordict._errors import BackendError
 from tensordict._typing import Array
-from tensordict.backend._dtypes import check_lossless, may_lose
+from tensordict.backend._checks import skips_checks
+from tensordict.backend._dtypes import COMPLEX, check_lossless, kind_of, may_lose
 from tensordict.backend._registry import (
     backend_of,
     host_backend,
@@ -50,7 +51,7 @@ def check_cast(array: Array, dtype: str) -> Array:
 
     Values that cannot be read go unchecked, and a lazy array raises when it is computed.
     """
-    if may_lose(dtype_of(array), dtype):
+    if may_lose(dtype_of(array), dtype) and not skips_checks(array):
         backend, wide = backend_of(array), array
         if backend.is_lazy:
             return backend.checked(array, partial(check_lossless, dtype=dtype))
@@ -66,6 +67,8 @@ def cast_like(value: Array, like: Array) -> Array:
     """Return `value` with the backend and dtype of `like`, or raise if that would change it."""
     source, target, dtype = backend_of(value), backend_of(like), dtype_of(like)
     value = check_cast(value, dtype)
+    if kind_of(dtype_of(value)) == COMPLEX > kind_of(dtype):  # A plain cast warns, or raises.
+        (value,) = source.elementwise("real", [value])
     if source is not target:
         host = host_backend()
         value = source.to_numpy(value)

@@ -102,8 +102,8 @@ class MathSupport(ArraySupport):
 
         `name` is one of the standard's reductions, of which "std" and "var" take the correction;
         "nansum", "nanmean", "norm" or "logsumexp"; or "quantile", which takes a fraction or a
-        tuple of them, and the interpolation. "softmax", "cummax", "cummin", "argcummax" and
-        "argcummin" keep the shape. Those, "argmax" and "argmin" get one dimension.
+        tuple of them, and the interpolation. "softmax", "cumsum", "cummax", "cummin", "argcummax"
+        and "argcummin" keep the shape. Those, "argmax" and "argmin" get one dimension.
         """
         if name in REDUCTIONS:
             function = partial(REDUCTIONS[name], self.xp)

@@ -70,6 +70,22 @@ class Primitives(MathSupport):
             taken.append(xp.reshape(picked, (*x.shape[:at], *rows.shape, *x.shape[stop:])))
         return taken
 
+    def last_occurrences(self, positions: list[Array], sizes: Shape) -> Array:
+        """Return where each tuple of positions occurs last, counting their elements in order.
+
+        The arrays lie on an accelerator, broadcast together, and index dimensions of `sizes`.
+        """
+        xp = self.xp
+        with self.on_device(self.device_of(positions[0])):
+            dtype = xp.__array_namespace_info__().default_dtypes()["indexing"]
+            rows, *others = [xp.astype(x, dtype) % size for x, size in zip(positions, sizes)]
+            for other, size in zip(others, sizes[1:]):
+                rows = rows * size + other
+            flat = xp.reshape(rows, (-1,))
+            order = xp.argsort(flat, stable=True)
+            ends = xp.searchsorted(flat[order], flat, side="right")
+            return xp.reshape(order[ends - 1], rows.shape)
+
     def unbind(self, arrays: list[Array], dim: int) -> list[Sequence[Array]]:
         """Return, for each array, what is at each position of a dimension that is not empty."""
         shape = tuple(arrays[0].shape[: dim + 1])

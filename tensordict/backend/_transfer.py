@@ -7,9 +7,7 @@ from tensordict._typing import Array
 from tensordict.backend._base import Backend
 from tensordict.backend._devices import Device
 from tensordict.backend._host import overlaps_itself
-from tensordict.backend._registry import (
-    backend_of,
-)
+from tensordict.backend._registry import backend_of
 
 
 def peek(array: Array) -> Array | None:
@@ -20,9 +18,22 @@ def peek(array: Array) -> Array | None:
 
 def _on_shared_accelerator(array: Array, source: Backend, target: Backend) -> bool:
     """Tell whether the array lies on an accelerator that `target` has too."""
-    device = source.device_of(array)
+    if not source.is_concrete(array) or source.is_sharded(array):
+        return False
+    device = source.current_device(array)
     name = "" if device is None else source.device_name(device)
     return name.startswith("cuda") and Device(name).kept_on(target) is not None
+
+
+def lie_with(arrays: list[Array], other: Array) -> bool:
+    """Tell whether all the arrays have the backend of `other`, and can meet it where it is."""
+    backend = backend_of(other)
+    if any(backend_of(x) is not backend for x in arrays):
+        return False
+    # An array that is not committed to its device meets one that is committed to the same.
+    find = backend.current_device if backend.is_on_accelerator(other) else backend.device_of
+    device, committed = find(other), backend.device_of(other)
+    return all(find(x) == device or backend.device_of(x) == committed for x in arrays)
 
 
 def convert(array: Array, target: Backend, device: Any = None, copy: bool | None = None) -> Array:
@@ -40,7 +51,8 @@ def convert(array: Array, target: Backend, device: Any = None, copy: bool | None
         shareable = source.mutable and target.mutable
         if copy is False and not shareable:
             raise BackendError(f"{source.name} and {target.name} cannot share. Use copy=None.")
-        direct = target.from_dlpack(array, bool(copy) or not shareable)
+        with source.on_device(source.current_device(array)):  # torch exports from no other.
+            direct = target.from_dlpack(array, bool(copy) or not shareable)
         return convert(direct, target, device, False if copy is False else None)
     host = source.to_numpy(array, False if copy is False else None)
     if copy is None and target.mutable and (not host.flags.writeable or overlaps_itself(host)):

@@ -67,3 +67,49 @@ def test_rows_can_be_written_from_another_device():
     td = on("cuda:1")
     td[:2] = on("cuda:0")[2:]
     assert td.cpu()["x"].tolist() == [2, 3, 2, 3]
+
+
+def test_overlap_is_found_between_two_imports_of_one_array():
+    source = cupy.arange(2**22)
+    first, second = cupy.from_dlpack(source[1:]), cupy.from_dlpack(source[:-1])
+    TensorDict(x=first).update_({"x": second})
+    assert bool((source[1:] == cupy.arange(2**22 - 1)).all())
+    # Each entry takes its own update, one after the other.
+    td = TensorDict(a=cupy.from_dlpack(source[:2]), b=cupy.from_dlpack(source[1:3]))
+    td.zero_().add_(1)
+    assert source[:3].tolist() == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["bool", "bfloat16", "complex64", "complex128", "float16", "float32", "float64"]
+    + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)],
+)
+@pytest.mark.parametrize("value", ["number", "array"])
+def test_every_dtype_adds_once_for_each_selection(dtype, value):
+    pytest.importorskip("ml_dtypes")
+    one = 1 + 2j if "complex" in dtype else 1
+    td = TensorDict(x=cupy.asarray(np.zeros((3, 2), dtype)), batch_size=[3])
+    addend = one if value == "number" else {"x": cupy.asarray(np.full((3, 2), one, dtype))}
+    result = td.at[[2, 0, 2]].add(addend)["x"].get()
+    assert result.tolist() == (np.array([[1, 1], [0, 0], [2, 2]]) * one).astype(dtype).tolist()
+
+
+def test_a_graph_replays_on_new_values():
+    td, index, mask = on(), cupy.asarray([3, 0]), cupy.asarray([True, False])
+
+    def program():
+        return td[index].masked_fill(mask, 9) + 1
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        program()  # Compiles the kernels.
+        stream.begin_capture()
+        try:
+            result = program()
+            with pytest.raises(RuntimeError, match="index on the host"):
+                td[[1]]
+        finally:
+            graph = stream.end_capture()
+        index[:] = cupy.asarray([0, 2])
+        graph.launch()
+        assert result["x"].tolist() == [10, 3]

@@ -18,6 +18,12 @@ def written(td, index):
     return target
 
 
+def overwritten(td, index, values):
+    target = td * 2
+    target[index] = values
+    return target
+
+
 def allocated(td):
     buffer = TensorDict(batch_size=[5, 2])
     buffer[1:4] = td
@@ -40,6 +46,8 @@ OPERATIONS = {
     "write a row": lambda td: written(td, 1),
     "write rows": lambda td: written(td, (slice(None), [1])),
     "write reversed": lambda td: written(td, slice(None, None, -2)),
+    "write a row twice": lambda td: overwritten(td, [1, 0, 1], td**2),
+    "write an element twice": lambda td: overwritten(td, ([[1], [0], [1]], [0, 0]), td**2),
     "allocate": allocated,
     "at": lambda td: td.at[[0, 0]].add(td[1:]),
     "update_": lambda td: (td * 0).update_(td * td),

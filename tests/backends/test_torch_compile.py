@@ -67,6 +67,9 @@ PROGRAMS = {
     "where and gather": lambda td: td.where(td["next", "reward"] > 5, 0.0).gather(
         1, (td["next", "reward"] % 3).long()
     ),
+    "traced repeats": lambda td: td.flip(0).repeat_interleave(
+        torch.tensor([2, 0, 1, 3]), 0, output_size=6
+    ),
     "keys": lambda td: td.select("obs", "next").flatten_keys().unflatten_keys().pop("next") + 1,
     "apply": lambda td: td.apply(torch.add, td).named_apply(lambda key, x: x * len(key)),
     "update": lambda td: td.clone().update({"next": {"done": td["obs"] > 3}}).update_(td + 1),

@@ -152,7 +152,9 @@ def choose_contenders(group: str, framework: str, ours: Ask, peer: Ask | None) -
     return contenders
 
 
-def run(framework: str, device: str, names: list[str], peer_python: str | None, rounds: int) -> Ratios:
+def run(
+    framework: str, device: str, names: list[str], peer_python: str | None, rounds: int
+) -> Ratios:
     """Print the tables of one framework, and return the ratios for a chart."""
     panels: Ratios = {}
     with ExitStack() as stack:

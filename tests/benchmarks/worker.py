@@ -23,7 +23,9 @@ from workloads import WORKLOADS
 import tensordict
 
 
-def fingerprint(value: Any, to_numpy: Callable[[Any], np.ndarray], path: str = "") -> dict[str, str]:
+def fingerprint(
+    value: Any, to_numpy: Callable[[Any], np.ndarray], path: str = ""
+) -> dict[str, str]:
     """Return a digest of each leaf of a result, by a path that ignores how keys are nested."""
     if isinstance(value, tensordict.LazyStackedTensorDict):
         value = value.tensordicts

@@ -35,18 +35,21 @@ class Suite:
         paths: Glob patterns of the tests, below `tests/`.
         share: Its part of the machine's cores, beside the other suites' shares.
         on_cpu_too: Also take the backends' CPU devices, to test what crosses to the GPU.
+        options: More options for pytest.
     """
 
     backends: list[str]
     paths: list[str]
     share: int
     on_cpu_too: bool = False
+    options: tuple[str, ...] = ()
 
 
 SUITES = {
-    "cupy": Suite(["cupy"], ["conformance", "backends/test_cupy*.py"], share=3),
+    "cupy": Suite(["cupy"], ["conformance", "backends/test_cupy*.py"], share=2),
     "torch": Suite(["torch"], ["conformance", "backends/test_torch_cuda*.py"], share=2),
-    "jax": Suite(["jax"], ["conformance", "backends/test_jax_cuda*.py"], share=9),
+    "jax": Suite(["jax"], ["conformance"], share=8),
+    "unread": Suite(["cupy", "torch"], ["conformance"], share=2, options=("--unread-indices",)),
     "interop": Suite(["numpy", *FRAMEWORKS], ["interop"], share=2, on_cpu_too=True),
 }
 
@@ -104,7 +107,7 @@ def run_logged(command: list[str], log: Path, seconds: float) -> str | None:
 def pytest_command(suite: Suite, workers: int, rehearse: bool, extra: list[str]) -> list[str]:
     """Return the command that runs a suite."""
     paths = [str(path) for pattern in suite.paths for path in sorted(ROOT.glob(f"tests/{pattern}"))]
-    options = [f"--backend={name}" for name in suite.backends]
+    options = [*suite.options, *[f"--backend={name}" for name in suite.backends]]
     if not (rehearse or suite.on_cpu_too):
         options.append("--gpu-only")
     output = ["-q", "-rfEs", "--tb=short", "--durations=10", "-p", "no:cacheprovider"]
@@ -125,7 +128,10 @@ def check(args: argparse.Namespace, extra: list[str]) -> tuple[str, bool]:
         command = pytest_command(suite, workers, args.rehearse, extra)
         fault = run_logged(command, log, args.minutes * 60)
         totals = log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
-        return f"{name}: {fault or 'ok'} after {time.monotonic() - start:.0f} s: {totals}", not fault
+        return (
+            f"{name}: {fault or 'ok'} after {time.monotonic() - start:.0f} s: {totals}",
+            not fault,
+        )
 
     with ThreadPoolExecutor(len(suites)) as pool:
         lines, passed = zip(*pool.map(run, suites))
@@ -155,6 +161,8 @@ def main() -> None:
     args, extra = parser.parse_known_args()
     if not args.rehearse and gpu_name() is None:
         parser.error("nvidia-smi finds no GPU. Pass --rehearse to run on the CPU.")
+    if args.mode == "bench" and not set(args.suite or []) <= set(FRAMEWORKS):
+        parser.error(f"The benchmarks take --suite from {', '.join(FRAMEWORKS)}.")
 
     args.report.mkdir(parents=True, exist_ok=True)
     mode = check if args.mode == "check" else bench

@@ -1,4 +1,4 @@
-"""Moving many small tensors to an accelerator together."""
+"""Moving host tensors to an accelerator."""
 
 import torch
 
@@ -9,8 +9,26 @@ _SMALL = 1 << 16
 _FEWEST = 4
 
 
+def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor that is not pinned, without waiting for the work that a GPU has queued.
+
+    CUDA has taken the values from such memory by the time that the call returns.
+    """
+    return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_cpu)
+
+
+def wait_for_pinned(sources: list[Tensor], device: torch.device) -> None:
+    """Wait until a GPU has read the sources that are pinned, so that they can be written again."""
+    if torch.cuda.is_current_stream_capturing():  # The copies run when the graph does.
+        return
+    if any(x.is_cpu and x.layout == torch.strided and x.is_pinned() for x in sources):
+        torch.cuda.current_stream(device).synchronize()
+
+
 def moved_in_bulk(tensors: list[Tensor], device: torch.device, non_blocking: bool) -> list[Tensor]:
     """Move tensors to a device, with one transfer for the small host tensors of each dtype."""
+    if torch.cuda.is_current_stream_capturing():  # A graph must read the tensors themselves.
+        return [x.to(device, non_blocking=non_blocking) for x in tensors]
     groups: dict[torch.dtype, list[int]] = {}
     for place, x in enumerate(tensors):
         is_plain = type(x) is Tensor and x.is_cpu and x.layout == torch.strided

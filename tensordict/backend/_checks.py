@@ -1,0 +1,66 @@
+"""The switch for the checks that make the host wait for an accelerator."""
+
+import threading
+from contextlib import ContextDecorator
+from typing import Self
+
+from tensordict._typing import Array
+from tensordict.backend._registry import backend_of
+
+
+class _Setting(threading.local):
+    """Each thread has the modes of its own open blocks, the innermost last."""
+
+    default = True
+    blocks: tuple[bool, ...] = ()
+
+
+_SETTING = _Setting()
+
+
+class set_device_checks(ContextDecorator):
+    """Turn off, or on, the checks that read values back from a GPU and so wait for it.
+
+    With the checks off, an index on a GPU is not tested for being in range, and a value on a GPU
+    is not tested for fitting the dtype that it is cast to. The framework's own behaviour then
+    applies. Data on the host is always checked. The checks are always off during the capture of
+    a CUDA graph.
+
+    A `with` block or a decorator changes the mode for its own thread. `set()` changes it for
+    the rest of the program.
+
+    Args:
+        mode: Whether to check.
+
+    Example:
+        >>> from tensordict import TensorDict, set_device_checks
+        >>> td = TensorDict(x=np.arange(4), batch_size=[4])
+        >>> with set_device_checks(False):
+        ...     td[np.array([3, 0])]["x"]
+        array([3, 0])
+    """
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_device_checks takes True or False, got {mode!r}.")
+        self._mode = mode
+
+    def set(self) -> None:
+        """Make this mode the default of every thread."""
+        _Setting.default = self._mode
+
+    def __enter__(self) -> Self:
+        _SETTING.blocks += (self._mode,)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _SETTING.blocks = _SETTING.blocks[:-1]
+
+
+def skips_checks(array: Array) -> bool:
+    """Tell whether the values of an array go unchecked, so that nothing waits for its device."""
+    backend = backend_of(array)
+    if not backend.is_on_accelerator(array):
+        return False
+    is_wanted = _SETTING.blocks[-1] if _SETTING.blocks else _SETTING.default
+    return not is_wanted or backend.is_capturing()
