@@ -167,10 +167,12 @@ class JaxArrays(Backend):
             return jax.make_array_from_single_device_arrays(shape, fitted, pieces)
 
     def extremes(self, array: Array) -> Array:
-        if not self.is_concrete(array):
-            return self._extremes(array)
-        with jax.ensure_compile_time_eval():  # A constant of a traced function can be checked.
-            return self._extremes(array)
+        return self._extremes(array)
+
+    def outliers(self, array: Array) -> Array:
+        found = super().outliers(array)
+        # The extremes of a constant in a traced function are traced, but the constant can be read.
+        return found if self.is_concrete(found) or self.is_sharded(array) else array
 
     def last_occurrences(self, positions: list[Array], sizes: tuple[int, ...]) -> Array:
         return self._last_occurrences(positions, sizes)

@@ -194,12 +194,11 @@ class ArraySupport:
             return xp.concat([xp.astype(real, array.dtype), xp.astype(imag, array.dtype) * 1j])
         found = [xp.min(array), xp.max(array)]
         if "float" in dtype:
-            zero = xp.zeros_like(found[0])
             for is_kept in (xp.isfinite(array), xp.trunc(array) != array):
-                kept = xp.where(is_kept, array, zero)
+                kept = xp.where(is_kept, array, 0.0)
                 found += [xp.min(kept), xp.max(kept)]
             # A maximum over several devices may skip NaN.
-            found.append(xp.where(xp.any(xp.isnan(array)), xp.full_like(zero, math.nan), zero))
+            found.append(xp.where(xp.any(xp.isnan(array)), math.nan, found[0]))
         return xp.stack(found)
 
     # Dtypes. A name is "float32", "bool" or the like.
