@@ -66,6 +66,12 @@ def load_torch(device: str) -> Framework:
     """Import torch."""
     import torch
 
+    def to_numpy(x: Array) -> np.ndarray:
+        if not torch.is_tensor(x):
+            return np.asarray(x)
+        not_in_numpy = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+        return x.to(not_in_numpy.get(x.dtype, x.dtype)).numpy(force=True)
+
     torch.set_num_threads(1)
     return Framework(
         lambda array: torch.from_numpy(array).to(device),
@@ -73,7 +79,7 @@ def load_torch(device: str) -> Framework:
         torch.stack,
         torch.cat,
         lambda arrays: torch.nn.utils.rnn.pad_sequence(arrays, batch_first=True),
-        to_numpy=lambda x: x.numpy(force=True) if torch.is_tensor(x) else np.asarray(x),
+        to_numpy=to_numpy,
         host_array=torch.from_numpy,
         to_device=lambda x: x.to(device),
         to_host=torch.Tensor.cpu,

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from run import ONE_THREAD
+from measure import JAX_ON_CPU, ONE_THREAD
 
 FRAMEWORKS = ["numpy", "torch", "jax"]
 CACHE = tempfile.TemporaryDirectory()
@@ -18,7 +18,10 @@ CACHE = tempfile.TemporaryDirectory()
 def probe(python: str, *arguments: str) -> Any:
     """Run one function of `probes.py` in a new process, with bytecode cached as by an install."""
     env = (
-        os.environ | ONE_THREAD | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": CACHE.name}
+        os.environ
+        | ONE_THREAD
+        | JAX_ON_CPU
+        | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": CACHE.name}
     )
     if python != sys.executable:
         env.pop("PYTHONPATH", None)

@@ -1,34 +1,31 @@
-"""Time this library, PyTorch's tensordict (the peer) and `torch.nested` and plain loops.
+"""Time this library, PyTorch's tensordict (the peer), `torch.nested` and plain loops.
 
-Each library has its own process, with one thread if it runs on the CPU. They take turns, and the
-least time counts. On JAX the loop is eager `jax.tree.map` where that applies. On JAX and on a
-GPU, each call's result is awaited.
+Each library has its own process. They take turns, and the least time counts. On the CPU, torch and
+NumPy have one thread. JAX has its default settings, and its loop is eager `jax.tree.map` where
+that applies. On JAX and on a GPU, each call's result is awaited.
 A ratio is the other's time over ours, so above 1 we are faster.
+
+The api group times every public name that both libraries have, on torch. The run fails if a name
+has no workload, or if a result differs for no known reason. A missed target does not fail it.
 """
 
 import argparse
 import json
-import math
-import os
 import platform
 import shutil
-import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from dataclasses import asdict
+from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
 
+import report
 from frameworks import FRAMEWORKS, FRAMEWORKS_ON
+from measure import Ask, Contenders, Measurement, measure, measure_memory, start_worker
 from workloads import WORKLOADS
-
-Ask = Callable[..., Any]
-Contenders = dict[str, tuple[Ask, str]]
-"""For each column of the table, a worker and the way that it should time."""
-Ratios = dict[str, dict[str, float]]
+from workloads.api import API_WORKLOADS, CONTAINERS, FAMILIES, without_a_case
 
 COLUMNS = {
     "ours": "this library",
@@ -41,100 +38,60 @@ COLUMNS = {
     "list": "a Python list of arrays; building copies each, and indexing copies none",
 }
 GROUPS_ON = {
-    "cpu": ["core", "batching", "nested", "storage", "loop"],
+    "cpu": ["api", "core", "batching", "nested", "storage", "loop"],
     "cuda": ["core", "batching", "nested", "transfer", "loop"],
 }
-TURN_SECONDS = 0.01
-# A shared machine has slow spells that outlast all the turns of one workload. So each group is
-# gone through several times.
-PASSES = 4
-ONE_THREAD = {
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "JAX_PLATFORMS": "cpu",
-    "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
-    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1",
-}
-# glibc returns large blocks to the system or not, by a process's history. The page faults that
-# follow can take several times as long as the work.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+PEER_API = Path(__file__).parents[1] / "api/peer_api.txt"
 
 
-@contextmanager
-def start_worker(python: str, framework: str, device: str) -> Iterator[Ask]:
-    """Start a worker, and give a function that calls one of its methods."""
-    command = [python, str(Path(__file__).with_name("worker.py")), framework, device]
-    pipe, env = subprocess.PIPE, os.environ | KEEP_MEMORY
-    if device == "cpu":
-        env |= ONE_THREAD
-    if python != sys.executable:
-        env.pop("PYTHONPATH", None)  # It might lead the peer's Python to this library.
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as process:
-
-        def ask(*request: Any) -> Any:
-            print(json.dumps(request), file=process.stdin, flush=True)
-            answer = process.stdout.readline()
-            if not answer:
-                sys.exit(f"The {framework} worker in {python} failed on {request}.")
-            return json.loads(answer)
-
-        yield ask
+def group_of(name: str) -> str:
+    """Return the group of a workload."""
+    return name.partition("/")[0]
 
 
-def measure(name: str, contenders: Contenders, rounds: int) -> dict[str, float]:
-    """Check that the contenders agree on a workload, and return the least seconds of each."""
-    ways = {ask: ask("prepare", name) for ask in {ask for ask, _ in contenders.values()}}
-    contenders = {who: (ask, way) for who, (ask, way) in contenders.items() if way in ways[ask]}
-    results = {who: ask("result", way) for who, (ask, way) in contenders.items()}
-    for who, result in results.items():
-        if different := sorted({path for path, _ in result.items() ^ results["ours"].items()}):
-            sys.exit(f"In {name}, the {who}'s result differs from ours at {different}.")
-
-    numbers = dict.fromkeys(contenders, 1)
-    for who, (ask, way) in contenders.items():
-        while (seconds := ask("time", way, numbers[who])) * numbers[who] < TURN_SECONDS / 2:
-            numbers[who] = math.ceil(TURN_SECONDS / seconds)
-    least = dict.fromkeys(contenders, math.inf)
-    for _ in range(rounds):
-        for who, (ask, way) in contenders.items():
-            least[who] = min(least[who], ask("time", way, numbers[who]))
-    return least
+def matches(name: str, pattern: str) -> bool:
+    """Return whether a filter selects a workload. The name of a group selects only that group."""
+    if any(pattern in groups for groups in GROUPS_ON.values()):
+        return group_of(name) == pattern
+    return fnmatchcase(name, f"*{pattern}*")
 
 
-def format_ratio(ratio: float) -> str:
-    """Return a ratio with enough digits that a small one does not read as zero."""
-    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.4f}"
+def choose_workloads(args: argparse.Namespace) -> list[str]:
+    """Return the names of the workloads to run, by group."""
+    names = []
+    for name in [*API_WORKLOADS, *WORKLOADS]:
+        if group_of(name) not in GROUPS_ON[args.device]:
+            continue
+        if args.filter and not any(matches(name, pattern) for pattern in args.filter):
+            continue
+        workload = API_WORKLOADS.get(name)
+        if args.family and (workload is None or workload.family not in args.family):
+            continue
+        if workload is None or workload.is_default or args.all or name in args.filter:
+            names.append(name)
+    return sorted(names, key=lambda name: GROUPS_ON[args.device].index(group_of(name)))
 
 
-def print_row(label: str, cells: list[str]) -> None:
-    """Print one line of the table."""
-    print(f"{label:<34}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
+def read_peer_names() -> set[str]:
+    """Return the peer's recorded names, spelled as by `Worker.public_names`, less operators."""
+    prefixes = {"[TensorDict]": "", "[tensordict]": "tensordict."}
+    names, section = set(), None
+    for line in PEER_API.read_text(encoding="utf-8").splitlines():
+        if line.startswith("["):
+            section = line
+        elif line and section in prefixes:
+            names.add(prefixes[section] + line.split()[0])
+    return names
 
 
-def print_table(names: list[str], contenders: Contenders, rounds: int, mean_of_all: bool) -> Ratios:
-    """Measure the workloads of one group, and print a row for each and the geometric means.
-
-    Returns:
-        For each other contender, its ratio in each workload that counts towards the mean.
-    """
-    counted: Ratios = {who: {} for who in contenders if who != "ours"}
-    print_row("", ["ours us"] + [f"{who}/ours" for who in counted])
-    passes = [[measure(name, contenders, rounds) for name in names] for _ in range(PASSES)]
-    for name, turns in zip(names, zip(*passes)):
-        seconds = {who: min(least[who] for least in turns) for who in turns[0]}
-        ratios = {who: seconds[who] / seconds["ours"] for who in counted if who in seconds}
-        cells = [format_ratio(ratios[who]) if who in ratios else "" for who in counted]
-        is_counted = mean_of_all or WORKLOADS[name].on_arrays
-        print_row(name if is_counted else f"{name} *", [f"{seconds['ours'] * 1e6:,.2f}", *cells])
-        for who, ratio in ratios.items() if is_counted else ():
-            counted[who][name] = ratio
-    means = [format_ratio(geometric_mean(row.values())) if row else "" for row in counted.values()]
-    print_row(f"{WORKLOADS[names[0]].group}: geometric mean", ["", *means])
-    if not mean_of_all and not all(WORKLOADS[name].on_arrays for name in names):
-        print("* Not an array operation, so left out of the mean.")
-    print()
-    return counted
+def check_coverage(ours: Ask, peer: Ask | None) -> None:
+    """Exit if a public name of both libraries has no workload."""
+    theirs = read_peer_names() if peer is None else set(peer("public_names"))
+    if missing := without_a_case(theirs.intersection(ours("public_names"))):
+        sys.exit(
+            f"These public names have no workload: {', '.join(missing)}. In workloads/api.py, add "
+            "a case for each, or give the reason in NOT_TIMED."
+        )
 
 
 def choose_contenders(group: str, framework: str, ours: Ask, peer: Ask | None) -> Contenders:
@@ -146,75 +103,143 @@ def choose_contenders(group: str, framework: str, ours: Ask, peer: Ask | None) -
         return contenders | {"list": (ours, "loop")}
     if peer is not None:
         contenders["peer"] = (peer, "container")
-    contenders["loop"] = (ours, "loop")
+    if group != "api":
+        contenders["loop"] = (ours, "loop")
     if peer is not None and group == "core":
         contenders |= {who: (peer, who) for who in ("optree", "pytree", "Batch")}
     return contenders
 
 
-def run(
-    framework: str, device: str, names: list[str], peer_python: str | None, rounds: int
-) -> Ratios:
-    """Print the tables of one framework, and return the ratios for a chart."""
-    panels: Ratios = {}
+def run(framework: str, names: list[str], args: argparse.Namespace) -> list[Measurement]:
+    """Measure workloads on one framework, and print a table for each group."""
+    pythons = {"ours": sys.executable}
+    if framework == "torch" and args.peer_python:
+        pythons["peer"] = args.peer_python
+    results = []
     with ExitStack() as stack:
-        ours, peer = stack.enter_context(start_worker(sys.executable, framework, device)), None
-        title = f"{framework} {ours('describe')['framework']} on {device}"
-        if framework == "torch" and peer_python is not None:
-            peer = stack.enter_context(start_worker(peer_python, framework, device))
+        workers = {
+            who: stack.enter_context(start_worker(python, framework, args.device))
+            for who, python in pythons.items()
+        }
+        ours, peer = workers["ours"], workers.get("peer")
+        title = f"{framework} {ours('describe')['framework']} on {args.device}"
+        if peer is not None:
             about = peer("describe")
             if about["is_ours"]:
-                sys.exit(f"{peer_python} imports this library. Give it PyTorch's tensordict.")
+                sys.exit(f"{args.peer_python} imports this library. Give it PyTorch's tensordict.")
             title += f", against tensordict {about['tensordict']} on torch {about['framework']}"
-        print(title)
-        for group, members in groupby(names, lambda name: WORKLOADS[name].group):
+        print(title, flush=True)
+        for group, members in groupby(names, group_of):
+            if group == "api":
+                check_coverage(ours, peer)
             contenders = choose_contenders(group, framework, ours, peer)
-            ratios = print_table(list(members), contenders, rounds, framework == "torch")
-            who = "peer" if peer is not None else "loop"
-            if who in ratios and (who == "peer" or group == "core"):
-                panels.setdefault(f"{framework}, against the {who}", {}).update(ratios[who])
-    return panels
+            measured = measure(list(members), contenders, passes=args.passes, rounds=args.rounds)
+            large = report.under("api/large", measured)
+            if large and sys.platform == "linux":
+                measure_memory(large, pythons)
+            report.print_table(measured, [who for who in contenders if who != "ours"], framework)
+            results += measured
+    return results
+
+
+def draw_chart(results: dict[str, list[Measurement]], path: str) -> None:
+    """Draw the ratios against the peer, or else those of the core against the loop."""
+    import chart
+
+    panels = {}
+    for framework, measurements in results.items():
+        drawn = [
+            m
+            for m in measurements
+            if m.name in WORKLOADS and report.counts_in_mean(m.name, framework)
+        ]
+        if ratios := report.ratios_of(drawn, "peer"):
+            panels[f"{framework}, against the peer"] = ratios
+        elif ratios := report.ratios_of(report.under("core", drawn), "loop"):
+            panels[f"{framework}, against the loop"] = ratios
+    if not panels:
+        sys.exit("There is nothing to draw. The chart leaves out the api group.")
+    chart.draw(panels, path)
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    """Return the options, and the names of the workloads that they select."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("filter", nargs="*", help="parts of names, such as core, api/lazy or 'api/*/add_'")
+    add("--family", action="append", choices=FAMILIES, help="of the api group; may be repeated")
+    add("--all", action="store_true", help="run every api case on every container, not a sample")
+    add("--backend", action="append", choices=FRAMEWORKS, help="may be repeated")
+    add("--device", choices=GROUPS_ON, default="cpu")
+    add("--peer-python", metavar="PATH", help="a Python with the peer installed")
+    add("--passes", type=int, help="times to go through each group (default: 4)")
+    add("--rounds", type=int, help="turns in each pass (default: 10)")
+    add("--quick", action="store_true", help="default to 2 passes of 2 rounds")
+    add("--json", metavar="PATH", type=Path, help="save the measurements")
+    add("--chart", metavar="PATH", help="draw the ratios in an SVG or PNG file")
+    args = parser.parse_args()
+    if args.passes is None:
+        args.passes = 2 if args.quick else 4
+    if args.rounds is None:
+        args.rounds = 2 if args.quick else 10
+
+    names = choose_workloads(args)
+    if not names:
+        parser.error(
+            f"no workload matches {args.filter}. The groups are {', '.join(GROUPS_ON[args.device])}"
+            ". With --all, every api case runs on every container."
+        )
+    if not set(args.backend or ()) <= set(FRAMEWORKS_ON[args.device]):
+        parser.error(f"the backends on {args.device} are {', '.join(FRAMEWORKS_ON[args.device])}")
+    if args.backend and "torch" not in args.backend and set(names) <= API_WORKLOADS.keys():
+        parser.error("the api group runs on torch only")
+    if args.rounds < 1 or args.passes < 1:
+        parser.error("--rounds and --passes must be at least 1")
+    if args.peer_python and not shutil.which(args.peer_python):
+        parser.error(f"--peer-python {args.peer_python} is not a program")
+    return args, names
+
+
+def print_legend(names: list[str], turns: int) -> None:
+    """Say what the tables hold."""
+    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}.")
+    print(f"'ours us' is the microseconds that a call takes, the least of up to {turns} turns.")
+    print("'X/ours' is X's time over ours. Above 1, ours is faster. X is one of:")
+    for who, meaning in COLUMNS.items():
+        print(f"  {who:<8}{meaning}")
+    if not API_WORKLOADS.keys().isdisjoint(names):
+        print("'X peak' is the extra memory at the peak of a call, in entries. The containers are:")
+        for container, meaning in CONTAINERS.items():
+            print(f"  {container:<13}{meaning}")
+    print()
 
 
 def main() -> None:
     """Run the benchmark."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "filter", nargs="*", help="parts of 'group/workload', such as core or index"
-    )
-    parser.add_argument("--backend", action="append", choices=FRAMEWORKS, help="may be repeated")
-    parser.add_argument("--device", choices=GROUPS_ON, default="cpu")
-    parser.add_argument("--peer-python", metavar="PATH", help="a Python with the peer installed")
-    parser.add_argument("--rounds", type=int, default=10, help="turns in each pass (default: 10)")
-    parser.add_argument("--chart", metavar="PATH", help="draw the ratios in an SVG or PNG file")
-    args = parser.parse_args()
+    args, names = parse_arguments()
+    print_legend(names, args.passes * args.rounds)
+    results = {}
+    for framework in args.backend or filter(find_spec, FRAMEWORKS_ON[args.device]):
+        chosen = [name for name in names if framework == "torch" or name in WORKLOADS]
+        if chosen:
+            results[framework] = run(framework, chosen, args)
+    if args.json:
+        raw = {framework: list(map(asdict, found)) for framework, found in results.items()}
+        args.json.write_text(json.dumps(raw, indent=1), encoding="utf-8")
 
-    groups, frameworks = GROUPS_ON[args.device], FRAMEWORKS_ON[args.device]
-    known = [name for group in groups for name in WORKLOADS if WORKLOADS[name].group == group]
-    names = [name for name in known if any(part in name for part in args.filter or [""])]
-    if not names:
-        parser.error(f"no workload matches {args.filter}. There are: {', '.join(known)}")
-    if not set(args.backend or ()) <= set(frameworks):
-        parser.error(f"the backends on {args.device} are {', '.join(frameworks)}")
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if args.peer_python and not shutil.which(args.peer_python):
-        parser.error(f"--peer-python {args.peer_python} is not a program")
-
-    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}.")
-    turns = PASSES * args.rounds
-    print(f"'ours us' is the microseconds that a call takes, the least of {turns} turns.")
-    print("'X/ours' is X's time over ours. Above 1, ours is faster. X is one of:")
-    for who, meaning in COLUMNS.items():
-        print(f"  {who:<8}{meaning}")
-    print()
-    panels: Ratios = {}
-    for framework in args.backend or filter(find_spec, frameworks):
-        panels |= run(framework, args.device, names, args.peer_python, args.rounds)
+    failures = [
+        f"{framework}, {line}"
+        for framework, measurements in results.items()
+        for line in report.list_failures(measurements)
+    ]
+    report.print_list("Only ours raises:", report.list_our_errors(results.get("torch", [])))
+    report.print_list("Unexpected results:", failures)
+    if args.device == "cpu":
+        report.print_summary(results)
     if args.chart:
-        import chart
-
-        chart.draw(panels, args.chart)
+        draw_chart(results, args.chart)
+    if failures:
+        sys.exit("Some results were unexpected. They are listed above.")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """A process that times workloads on one framework, with whichever `tensordict` it imports.
 
-It reads one request a line, a method of `Worker` and its arguments as JSON, and answers each.
+It reads one request a line, a method of `Worker` and its arguments as JSON, and answers each with
+the method's value or its error.
 """
 
-import hashlib
+import inspect
 import json
+import math
 import os
+import re
 import runpy
 import sys
-import timeit
-from collections.abc import Callable
+import time
+import warnings
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,32 +21,12 @@ from typing import Any
 
 import numpy as np
 from frameworks import FRAMEWORKS
+from jobs import FunctionJob, Job, StatementJob
+from leaves import Leaves, flatten, summarize
 from workloads import WORKLOADS
+from workloads.api import API_WORKLOADS
 
 import tensordict
-
-
-def fingerprint(
-    value: Any, to_numpy: Callable[[Any], np.ndarray], path: str = ""
-) -> dict[str, str]:
-    """Return a digest of each leaf of a result, by a path that ignores how keys are nested."""
-    if isinstance(value, tensordict.LazyStackedTensorDict):
-        value = value.tensordicts
-    elif type(value).__name__ == "NestedTensor":  # Ours, or torch's jagged one.
-        value = value.unbind()
-    if isinstance(value, (list, tuple)):
-        if all(isinstance(item, str) for item in value):
-            return {path: hashlib.sha256(repr(list(value)).encode()).hexdigest()}
-        children = list(enumerate(value))
-    elif hasattr(value, "keys"):
-        children = [(key, value[key]) for key in value.keys()]  # noqa: SIM118 (iter gives rows)
-    else:
-        array = to_numpy(value)
-        return {path: f"{array.dtype}{array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"}
-    leaves = {}
-    for key, child in children:
-        leaves |= fingerprint(child, to_numpy, f"{path}.{key}" if path else str(key))
-    return leaves
 
 
 def rivals() -> dict[str, dict[str, Any]]:
@@ -62,6 +45,21 @@ def rivals() -> dict[str, dict[str, Any]]:
     return found
 
 
+def is_public(cls: type, name: str) -> bool:
+    """Return whether an attribute is public, or a special method that the class defines."""
+    if not name.startswith("_"):
+        return True
+    method = getattr(cls, name, None)
+    is_special = name.endswith("__") and inspect.isroutine(method)
+    return is_special and method is not getattr(object, name, None)
+
+
+def read_memory(field: str) -> int:
+    """Return the bytes in a field of this process's status, on Linux."""
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
+
+
 class Worker:
     """Holds the data of one workload at a time."""
 
@@ -69,7 +67,8 @@ class Worker:
         self.name = name
         self.framework = FRAMEWORKS[name](device)
         self.rivals = rivals() if name == "torch" else {}
-        self.calls: dict[str, Callable[[], Any]] = {}
+        self.jobs: dict[str, Job] = {}
+        self.leaves: dict[str, Leaves] = {}
 
     def describe(self) -> dict[str, Any]:
         """Return the versions in use."""
@@ -79,43 +78,100 @@ class Worker:
             "is_ours": hasattr(tensordict, "set_default_backend"),
         }
 
+    def public_names(self) -> list[str]:
+        """Return the methods, properties and operators of `TensorDict`, and the functions."""
+        cls = tensordict.TensorDict
+        members = [name for name in dir(cls) if is_public(cls, name)]
+        functions = [
+            f"tensordict.{name}"
+            for name in tensordict.__all__
+            if inspect.isroutine(getattr(tensordict, name, None))
+        ]
+        return members + functions
+
     def prepare(self, name: str) -> list[str]:
         """Make the data of a workload, and return the ways that this process can do it."""
+        self.jobs, self.leaves = {}, {}
+        if name in API_WORKLOADS:
+            self.jobs = {"container": StatementJob(API_WORKLOADS[name])}
+        else:
+            self.jobs = self.make_function_jobs(name)
+        return list(self.jobs)
+
+    def make_function_jobs(self, name: str) -> dict[str, Job]:
+        """Return a job for each way to do a workload outside the api group."""
         workload, wait = WORKLOADS[name], self.framework.wait
         ways = workload.prepare(self.framework)
-        self.between_turns = ways.between_turns
         loop = (ways.jax or ways.tree or ways.loop) if self.name == "jax" else ways.loop
         calls = {"container": ways.container, "loop": loop, "jagged": ways.jagged}
-        for way, change in self.rivals.items() if workload.group == "core" else ():
-            if "tree_map" in change or workload.in_batch:
-                theirs = workload.prepare(replace(self.framework, **change))
-                calls[way] = theirs.tree if "tree_map" in change else theirs.container
-        self.calls = {way: call for way, call in calls.items() if call is not None}
+        if workload.group == "core":
+            for way, change in self.rivals.items():
+                if "tree_map" in change or workload.in_batch:
+                    theirs = workload.prepare(replace(self.framework, **change))
+                    calls[way] = theirs.tree if "tree_map" in change else theirs.container
+        calls = {way: call for way, call in calls.items() if call is not None}
         if wait is not None and workload.on_arrays:
-            self.calls = {way: lambda f=f: wait(f()) for way, f in self.calls.items()}
-        return list(self.calls)
+            calls = {way: lambda call=call: wait(call()) for way, call in calls.items()}
+        return {way: FunctionJob(call, ways.between_turns) for way, call in calls.items()}
 
-    def result(self, way: str) -> dict[str, str]:
-        """Run one way once, which also warms it up, and return the result's fingerprint."""
-        return fingerprint(self.calls[way](), self.framework.to_numpy)
+    def result(self, way: str) -> dict[str, tuple[str, int]]:
+        """Run one way once, and return a summary of each leaf of the result."""
+        result = self.jobs[way].result()
+        try:
+            self.leaves[way] = flatten(result, self.framework.to_numpy)
+        except Exception as error:  # The call itself worked, so it can still be timed.
+            self.leaves[way] = {"": f"unreadable: {error!r}"}
+        return {path: summarize(leaf) for path, leaf in self.leaves[way].items()}
+
+    def values(self, way: str, path: str) -> list[float]:
+        """Return the numbers in one leaf of the last result."""
+        leaf = np.ravel(self.leaves[way][path])
+        if np.iscomplexobj(leaf):
+            return leaf.real.tolist() + leaf.imag.tolist()
+        return leaf.tolist()
+
+    def calibrate(self, way: str, seconds: float) -> int:
+        """Return how many calls take about `seconds`, with their untimed setup."""
+        number = 1
+        while True:
+            start = time.perf_counter()
+            self.jobs[way].time(number)
+            elapsed = time.perf_counter() - start
+            if elapsed >= seconds / 2:
+                return number
+            number = math.ceil(number * seconds / elapsed)
 
     def time(self, way: str, number: int) -> float:
         """Return the mean seconds of `number` calls."""
-        self.between_turns()
-        return timeit.timeit(self.calls[way], number=number) / number
+        return self.jobs[way].time(number)
+
+    def peak_memory(self, name: str) -> int:
+        """Return how far one call of an api workload raises the resident memory, in bytes."""
+        job = StatementJob(API_WORKLOADS[name])
+        job.time(1)  # The first call also loads code.
+        job.set_up()
+        Path("/proc/self/clear_refs").write_text("5")  # Resets VmHWM, the peak.
+        before = read_memory("VmRSS")
+        job.run()
+        return max(read_memory("VmHWM") - before, 0)
 
 
 def main() -> None:
     """Answer requests until the input ends."""
     answers, sys.stdout = sys.stdout, sys.stderr  # A library's prints must not pass for answers.
     framework, device = sys.argv[1:]
-    # XLA keeps a thread pool whatever its flags say. A GPU's driver needs threads of its own.
-    if device == "cpu" and hasattr(os, "sched_setaffinity"):
+    # JAX keeps the threads that its users have. A GPU's driver needs threads of its own.
+    if device == "cpu" and framework != "jax" and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     worker = Worker(framework, device)
+    warnings.simplefilter("ignore")
     for line in sys.stdin:
         method, *arguments = json.loads(line)
-        print(json.dumps(getattr(worker, method)(*arguments)), file=answers, flush=True)
+        try:
+            answer = {"value": getattr(worker, method)(*arguments)}
+        except Exception as error:
+            answer = {"error": f"{type(error).__name__}: {error}"}
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

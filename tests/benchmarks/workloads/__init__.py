@@ -2,6 +2,8 @@
 
 This package runs in our environment and in the peer's, where `tensordict` is PyTorch's. A
 workload prepares its data and returns its `Ways`, whose results must be equal.
+
+The api group is a table of statements instead. See `api.py`.
 """
 
 from workloads import batching, core, loop, nested, storage, transfer

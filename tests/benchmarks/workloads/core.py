@@ -91,8 +91,11 @@ def index_mask(fw: Framework) -> Ways:
 
 @workload("core", in_batch=True)
 def write_32_rows(fw: Framework) -> Ways:
-    (td, flat), (new_td, new_flat) = make_both(fw), make_both(fw, 32, seed=1)
-    index = some_rows(fw)
+    (td, flat), index = make_both(fw), some_rows(fw)
+    # At a repeated row the last value wins here, but a loop on a GPU may keep any of them. Equal
+    # values at the repeats make the results comparable.
+    new_flat = {key: x[index] for key, x in make_flat(fw, seed=1).items()}
+    new_td = (fw.container or TensorDict)(nest(new_flat), [len(index)])
 
     def container() -> TensorDict:
         td[index] = new_td

@@ -38,8 +38,10 @@ def make_both(fw: Framework, rows: int = ROWS, seed: int = 0) -> tuple[TensorDic
 
 
 def some_rows(fw: Framework) -> Array:
-    """Return 32 distinct row numbers."""
-    return fw.array(np.random.default_rng(0).permutation(ROWS)[:32])
+    """Return 32 row numbers, drawn with replacement as a replay buffer draws them."""
+    rows = np.random.default_rng(0).integers(ROWS, size=32)
+    assert len(set(rows)) < len(rows), "The seed must give a repeat."
+    return fw.array(rows)
 
 
 def make_samples(fw: Framework) -> list[Flat]:
