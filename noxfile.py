@@ -289,7 +289,7 @@ def bench(session: nox.Session) -> None:
     install = ["-m", "pip", "install", "-q"]
     run_shared(session, *install, "matplotlib")
     for_tianshou = ["deepdiff", "pandas", "sensai-utils"]  # What its `Batch` imports.
-    session.run(peer_python, *install, "optree", "array-api-compat", *for_tianshou)
+    session.run(peer_python, *install, "optree", "array-api-compat", "pyarrow", *for_tianshou)
     session.run(peer_python, *install, "--no-deps", "tianshou")
     run_shared(session, script, "--peer-python", peer_python, *session.posargs)
 

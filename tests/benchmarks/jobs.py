@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from workloads.api import ApiWorkload
 
+from tensordict import is_tensor_collection
+
 
 class Job(Protocol):
     def result(self) -> object:
@@ -35,6 +37,7 @@ class StatementJob:
         from workloads.api_inputs import make_variables  # It imports torch.
 
         self.case = workload.case
+        self.container = workload.container
         tree = ast.parse(f"{self.case.setup}\n{self.case.statement}")
         self.is_expression = isinstance(tree.body[-1], ast.Expr)
         names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -56,8 +59,11 @@ class StatementJob:
     def result(self) -> object:
         self.set_up()
         value = self.run()
-        if isinstance(value, type) or not hasattr(value, "batch_size"):
+        if isinstance(value, type) or not is_tensor_collection(value):
             return {"value": value}
+        # The libraries differ in which results stay lazy, so compare the dense forms.
+        if self.container in ("lazy", "record"):
+            value = value.to_tensordict()
         return {"value": value, "batch_size": value.batch_size}
 
     def time(self, number: int) -> float:

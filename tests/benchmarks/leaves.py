@@ -1,5 +1,6 @@
 """Taking a result apart, so that two processes can compare theirs."""
 
+import inspect
 import numbers
 import os
 import zlib
@@ -15,8 +16,6 @@ Leaves = dict[str, np.ndarray | str]
 
 def list_children(value: Any) -> list[tuple[Any, Any]] | None:
     """Return the keys and the values in a collection, or None for a leaf."""
-    if isinstance(value, (tensordict.NonTensorData, tensordict.NonTensorStack)):
-        return list_children(value.tolist())
     if isinstance(value, tensordict.LazyStackedTensorDict):
         return list(enumerate(value.tensordicts))
     if type(value).__name__ == "NestedTensor":  # Ours, or torch's jagged one.
@@ -32,16 +31,16 @@ def list_children(value: Any) -> list[tuple[Any, Any]] | None:
 
 def flatten(value: Any, to_numpy: Callable[[Any], np.ndarray], path: str = "") -> Leaves:
     """Return the arrays of a result and text for the rest, by paths that ignore key nesting."""
-    if isinstance(value, type) or callable(value):
+    if inspect.isclass(value) or inspect.isroutine(value):
         return {path: "a class or a function"}
+    if isinstance(value, (tensordict.NonTensorData, tensordict.NonTensorStack)):
+        value = value.tolist()
     children = list_children(value)
     if children is not None:
         leaves: Leaves = {}
         for key, child in children:
             leaves |= flatten(child, to_numpy, f"{path}.{key}" if path else str(key))
         return leaves
-    if isinstance(value, tensordict.NonTensorData):
-        return {path: str(value.data)}
     if getattr(value, "is_meta", False):
         return {path: f"meta {value.dtype}{tuple(value.shape)}"}
     if isinstance(value, os.PathLike):

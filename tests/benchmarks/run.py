@@ -5,8 +5,9 @@ NumPy have one thread. JAX has its default settings, and its loop is eager `jax.
 that applies. On JAX and on a GPU, each call's result is awaited.
 A ratio is the other's time over ours, so above 1 we are faster.
 
-The api group times every public name that both libraries have, on torch. The run fails if a name
-has no workload, or if a result differs for no known reason. A missed target does not fail it.
+The api group times every public name that both libraries have, on torch. Without a peer it runs
+only on request. The run fails if a name has no workload, or if a result differs for no known
+reason. A missed target does not fail it.
 """
 
 import argparse
@@ -58,9 +59,12 @@ def matches(name: str, pattern: str) -> bool:
 
 def choose_workloads(args: argparse.Namespace) -> list[str]:
     """Return the names of the workloads to run, by group."""
+    groups = list(GROUPS_ON[args.device])
+    if "api" in groups and not (args.peer_python or args.filter or args.family or args.all):
+        groups.remove("api")  # It is long, and would have nothing to compare with.
     names = []
     for name in [*API_WORKLOADS, *WORKLOADS]:
-        if group_of(name) not in GROUPS_ON[args.device]:
+        if group_of(name) not in groups:
             continue
         if args.filter and not any(matches(name, pattern) for pattern in args.filter):
             continue
@@ -69,7 +73,7 @@ def choose_workloads(args: argparse.Namespace) -> list[str]:
             continue
         if workload is None or workload.is_default or args.all or name in args.filter:
             names.append(name)
-    return sorted(names, key=lambda name: GROUPS_ON[args.device].index(group_of(name)))
+    return sorted(names, key=lambda name: groups.index(group_of(name)))
 
 
 def read_peer_names() -> set[str]:
@@ -128,10 +132,10 @@ def run(framework: str, names: list[str], args: argparse.Namespace) -> list[Meas
             if about["is_ours"]:
                 sys.exit(f"{args.peer_python} imports this library. Give it PyTorch's tensordict.")
             title += f", against tensordict {about['tensordict']} on torch {about['framework']}"
+        if framework == "torch":
+            check_coverage(ours, peer)
         print(title, flush=True)
         for group, members in groupby(names, group_of):
-            if group == "api":
-                check_coverage(ours, peer)
             contenders = choose_contenders(group, framework, ours, peer)
             measured = measure(list(members), contenders, passes=args.passes, rounds=args.rounds)
             large = report.under("api/large", measured)

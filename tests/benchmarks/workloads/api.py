@@ -11,6 +11,8 @@ CONTAINERS = {
     "named": "the same, with a device and dimension names",
     "mixed_first": "a string and a ragged entry, then 16 entries of four dtypes",
     "mixed_last": "16 entries of four dtypes, then a string and a ragged entry",
+    # The peer has no arithmetic and few writes beside a ragged entry, so these need their own.
+    "mixed_dense": "16 entries of four dtypes, then a string",
     "record": "the plain entries in a tensorclass",
     "lazy": "a lazy stack of 32 rows of the plain container",
     "large": "the plain container with entries of 2 MB",
@@ -478,6 +480,14 @@ KNOWN_DIFFERENCES = {
     "the peer's memory is uninitialized": "*/new_empty",
     "addresses differ between processes": "*/data_ptr",
     "the repr and its options differ": "*/__repr__ */tensordict.get_printoptions",
+    "the result is a decorator": "*/tensordict.as_tensordict_module",
+    "the peer's jagged tensor has offsets and a symbolic length": """mixed_[fl]*/bytes
+        mixed_[fl]*/to:meta mixed_[fl]*/to_padded_tensor""",
+    "the peer keeps, drops or overwrites a string where we do not": """mixed*/attrs mixed*/separates
+        mixed*/__eq__:scalar mixed*/__ror__ mixed*/__rxor__ mixed*/__setitem__:scalar""",
+    "the peer reads strings from HDF5 as bytes": "mixed*/*_h5",
+    "the peer's `in` does not find the fields of a record": "record/__contains__*",
+    "the peer's lazy stack has no saved path": "lazy/saved_path",
 }
 
 

@@ -128,7 +128,7 @@ class Inputs:
 
     def buffers(self) -> list[Tensor]:
         """Return the dense tensors that hold the values of `td`."""
-        return list(self.entries.values())
+        return [self.entries[key] for key in KEYS]
 
     def new_container(self) -> TensorDictBase:
         return self.make(self.n, seed=0)
@@ -385,9 +385,9 @@ class NamedInputs(Inputs):
         return TensorDict(nest(entries), shape, device="cpu", names=names or None)
 
 
-class MixedLastInputs(Inputs):
+class MixedDenseInputs(Inputs):
     def make_entries(self, shape: Shape, seed: int) -> Flat:
-        return self.make_numbers(shape, seed) | self.make_extras(shape, seed)
+        return self.make_numbers(shape, seed) | {"text": "reach"}
 
     def make_numbers(self, shape: Shape, seed: int) -> Flat:
         entries = {}
@@ -395,6 +395,11 @@ class MixedLastInputs(Inputs):
             dtype = MIXED_DTYPES[i % len(MIXED_DTYPES)]
             entries[key] = (x if dtype.is_floating_point else x * 8).to(dtype)
         return entries
+
+
+class MixedLastInputs(MixedDenseInputs):
+    def make_entries(self, shape: Shape, seed: int) -> Flat:
+        return self.make_numbers(shape, seed) | self.make_extras(shape, seed)
 
     def make_extras(self, shape: Shape, seed: int) -> Flat:
         """Return a string and a ragged entry. A jagged tensor needs exactly one batch dimension."""
@@ -409,7 +414,7 @@ class MixedLastInputs(Inputs):
         return {"text": "reach", "ragged": ragged}
 
     def buffers(self) -> list[Tensor]:
-        return [self.entries[key] for key in KEYS] + [self.entries["ragged"].values()]
+        return super().buffers() + [self.entries["ragged"].values()]
 
 
 class MixedFirstInputs(MixedLastInputs):
@@ -444,6 +449,7 @@ INPUTS: dict[str, type[Inputs]] = {
     "named": NamedInputs,
     "mixed_first": MixedFirstInputs,
     "mixed_last": MixedLastInputs,
+    "mixed_dense": MixedDenseInputs,
     "record": RecordInputs,
     "lazy": LazyInputs,
     "large": LargeInputs,
