@@ -12,7 +12,7 @@ from tensordict._errors import (
     KeyThroughLeafError,
     ShapeError,
 )
-from tensordict._typing import NestedKey, Path
+from tensordict._typing import NestedKey, Path, Shape
 
 MAX_DEPTH = 100
 
@@ -74,6 +74,14 @@ def through_leaf(leaf: Path, path: Path) -> KeyThroughLeafError:
     return KeyThroughLeafError(
         f"Key {to_key(path)!r} leads through {show(leaf)}, which is not a container. "
         "Use another key, or remove that entry first."
+    )
+
+
+def misfit(path: Path, shape: Shape, batch: Shape) -> ShapeError:
+    """Build the error for an entry whose shape does not start with the batch size."""
+    return ShapeError(
+        f"Batch dimension mismatch: {show(path)} has shape {list(shape)}, which does not start "
+        f"with the batch size {list(batch)}. Reshape the value, or change batch_size."
     )
 
 

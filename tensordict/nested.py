@@ -7,7 +7,7 @@ from tensordict._containers.dense import TensorDict
 from tensordict._containers.nested import NestedTensor
 from tensordict._core.edit import read_nested
 from tensordict._core.join import join
-from tensordict._core.lists import numeric_shape
+from tensordict._entries.lists import numeric_shape
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import is_native
 from tensordict._errors import BackendError, ShapeError

@@ -22,8 +22,7 @@ from tensordict._core.join import can_stack
 from tensordict._core.lazy import LazyNode, stacked_shape
 from tensordict._core.node import Node
 from tensordict._core.static import carried_names, freeze, short_names, thaw
-from tensordict._entries.base import Entry
-from tensordict._entries.on_disk import loaded
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor

@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
-from tensordict.backend import BackendError, Index, MemoryMap, numbers_to_numpy, overlaps_itself
+from tensordict.backend import (
+    BackendError,
+    Index,
+    MemoryMap,
+    any_overlap,
+    numbers_to_numpy,
+    overlaps_any,
+    overlaps_itself,
+)
+from tensordict_numpy._in_place import may_fail_on_values, ufunc_for, update_each
 from tensordict_numpy._like import Array, NumpyLikeBackend
 
 _LARGEST_ITEM = 2**31
@@ -137,21 +147,26 @@ class NumpyBackend(NumpyLikeBackend):
                     "The array is read-only, as the result of expand is. Write into a clone()."
                 )
 
-    def try_write(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
-        if index.basic or index.at or index.order is not None or len(index.arrays) != 1:
-            return super().try_write(arrays, index, values)
-        for x in arrays:
-            if not x.flags.carray:
-                return super().try_write(arrays, index, values)
-        (rows,) = index.arrays
-        for x, value in zip(arrays, self.independent(arrays, values)):
-            size = value.nbytes if x.ndim == 2 == value.ndim and value.flags.c_contiguous else 0
-            if 0 < size < _LARGEST_ITEM and not x.dtype.hasobject:
-                row = _opaque(size // len(rows))  # As one item, it takes half the time.
-                x.view(row).put(rows, value.view(row))
-            else:
-                x[rows] = value
-        return True
+    def keeps_last_value(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
+        # NumPy runs through a vector in order, but picks the order of several dimensions itself.
+        return all(isinstance(rows, np.ndarray) and rows.ndim == 1 for rows in index.arrays)
+
+    def _set_at(self, target: Array, key: tuple[Any, ...], value: Any) -> None:
+        rows = key[0]
+        if (
+            len(key) == 1 == rows.ndim
+            and target.ndim == 2
+            and type(value) is np.ndarray
+            and value.shape == (len(rows), target.shape[1])
+            and 0 < value.nbytes < _LARGEST_ITEM
+            and value.dtype == target.dtype
+            and target.flags.carray
+            and value.flags.c_contiguous
+        ):
+            row = _opaque(value.nbytes // len(rows))  # As one item, it takes half the time.
+            target.view(row).put(rows, value.view(row))
+        else:
+            target[key] = value
 
     def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
         # Comparing owners takes one pass, where comparing bounds takes one for each value.
@@ -159,11 +174,15 @@ class NumpyBackend(NumpyLikeBackend):
         sources = {
             id(x if x.base is None else _root(x)) for x in values if isinstance(x, np.ndarray)
         }
-        if id(None) in owners or id(None) in sources:
-            return super().independent(arrays, values)
-        if owners.isdisjoint(sources):
+        if owners.isdisjoint(sources) and id(None) not in owners and id(None) not in sources:
             return values
-        return [value.copy() if isinstance(value, np.ndarray) else value for value in values]
+        is_written = overlaps_any([byte_bounds(x) for x in arrays])
+        return [
+            value.copy()
+            if isinstance(value, np.ndarray) and is_written(byte_bounds(value))
+            else value
+            for value in values
+        ]
 
     def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
         # np.stack reshapes every member in Python first.
@@ -173,8 +192,10 @@ class NumpyBackend(NumpyLikeBackend):
         return array.ctypes.data, array.shape, array.strides, array.dtype
 
     def may_overlap(self, arrays: list[Array]) -> bool:
-        owners = {id(_root(x)) for x in arrays}
-        return len(arrays) > 1 and (len(owners) < len(arrays) or id(None) in owners)
+        owners = {id(x if x.base is None else _root(x)) for x in arrays}
+        if len(owners) == len(arrays) and id(None) not in owners:
+            return False
+        return any_overlap([byte_bounds(x) for x in arrays if x.size])
 
     def full(self, like: list[Array], shapes: list[Any], values: list[Any]) -> list[Array]:
         return [_full(shape, value, x.dtype) for x, shape, value in zip(like, shapes, values)]
@@ -200,5 +221,7 @@ class NumpyBackend(NumpyLikeBackend):
         # Arithmetic on 0-d arrays gives scalars, which cannot be written.
         return list(map(np.asanyarray, super().elementwise(name, *operands)))
 
-    def combiner(self, name: str, like: Array) -> Callable[[Array, Array], Array]:
-        return self.function(name)
+    def elementwise_in_place(self, name: str, arrays: list[Array], *operands: Any) -> list[Array]:
+        kernel = partial(update_each, ufunc_for(name), self.function(name))
+        fails = may_fail_on_values(name, arrays)
+        return self.update_with(kernel, arrays, operands, fails_on_values=fails)

@@ -87,29 +87,33 @@ class NumpyLikeBackend(Backend):
         donate: bool = False,
     ) -> list[Array]:
         values = self.independent(arrays, values)
-        targets = [x[(*index.basic, ...)] for x in arrays] if index.basic else arrays
-        if index.order is not None:
-            targets = self.permute(targets, index.order)
-        key: Any = ...
+        key, targets = (*index.basic, ...), arrays
+        if index.arrays or add:
+            if index.basic:
+                targets = [x[key] for x in arrays]
+            if index.order is not None:
+                targets = self.permute(targets, index.order)
         if index.arrays:
             key = (ALL,) * index.at + self.positions_for(arrays[0], index.arrays)
         for target, value in zip(targets, values):
             if not target.size:  # It may be read-only.
                 continue
-            if not add:
-                target[key] = value
-            elif index.arrays:
-                self.add_at(target, key, value)
-            else:
+            if index.arrays:
+                (self.add_at if add else self._set_at)(target, key, value)
+            elif add:
                 target += value
+            else:
+                target[key] = value
         return arrays
+
+    def _set_at(self, target: Array, key: tuple[Any, ...], value: Any) -> None:
+        target[key] = value
 
     def add_at(self, target: Array, key: tuple[Any, ...], value: Any) -> None:
         """Add `value` to `target[key]`, once for each time that `key` selects an element."""
         self.module.add.at(target, key, value)
 
     def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
-        """Return `values`, copied where a write to one of `arrays` could change them."""
         return [
             value.copy()
             if hasattr(value, "shape")

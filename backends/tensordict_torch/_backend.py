@@ -1,6 +1,9 @@
 """Torch's primitives."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from itertools import repeat
 from multiprocessing.context import get_spawning_popen
 from operator import getitem, itemgetter
 from typing import Any
@@ -9,20 +12,30 @@ import torch
 from torch import index_select, unflatten
 from torch.compiler import is_compiling
 
-from tensordict.backend import BackendError, Index, any_overlap
+from tensordict.backend import BackendError, Index
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
-from tensordict_torch._functions import FUNCTIONS, REDUCTIONS
+from tensordict_torch._foreach import (
+    are_on_cpu,
+    are_unrecorded,
+    as_operand,
+    kernel_for,
+    needs_grad,
+    tensors_in,
+)
+from tensordict_torch._functions import FUNCTIONS, IN_PLACE, REDUCTIONS
 from tensordict_torch._mapped import MemoryMappedTensor
-from tensordict_torch._overlap import Span, shares_with, span_of
+from tensordict_torch._overlap import may_overlap, shares_with
 from tensordict_torch._packing import TorchPacking
 from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
 ALL = slice(None)
 
-_COMMON = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
-_COMMON |= {torch.bfloat16, torch.float16, torch.float32, torch.float64}
-_FOREACH = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
+_NUMBERS = frozenset((bool, int, float, complex))
+_COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
+_PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
+_SERIAL_SIZE = 3000
+"""Torch writes fewer elements than this at an index on one thread."""
 _CLONES_LISTS = hasattr(torch, "_foreach_clone")  # torch 2.11 does not.
 
 
@@ -88,39 +101,6 @@ def _positions_for(arrays: list[Tensor], positions: tuple[Any, ...]) -> list[tup
     return [copies[device] for device in devices]
 
 
-def _are_ordinary(arrays: list[Tensor], values: list[Tensor]) -> bool:
-    """Tell, in one pass, that no write of CPU tensors can fail or can change another's value."""
-    spans: list[Span] = []
-    try:
-        for x, value in zip(arrays, values):
-            if x.requires_grad or value.requires_grad or x.is_inference():
-                return False
-            if not (x.dtype in _COMMON and x.is_cpu and value.is_cpu):
-                return False
-            if not (x.is_contiguous() and value.is_contiguous()):
-                return False
-            written, read = x.data_ptr(), value.data_ptr()
-            spans += (written, written + x.nbytes), (read, read + value.nbytes)
-    except RuntimeError:  # A sparse tensor has no storage.
-        return False
-    return not any_overlap(spans)
-
-
-def _is_plain(arrays: list[Tensor]) -> bool:
-    """Tell whether a `_foreach` call is safe: it defeats transforms, and spreads gradients."""
-    return not is_transformed() and True not in [x.requires_grad for x in arrays]
-
-
-def _fusable(name: str, arrays: list[Tensor], operand: Any) -> bool:
-    """Tell whether one `_foreach` call gives what a loop of the operator `name` would."""
-    if name not in _FOREACH or not isinstance(arrays, list) or isinstance(operand, (bool, complex)):
-        return False
-    if not arrays or arrays[0].is_cpu:  # There it is the same loop, and the checks cost more.
-        return False
-    tensors = arrays + operand if isinstance(operand, list) else arrays
-    return _is_plain(tensors) and False not in [x.is_floating_point() for x in tensors]
-
-
 class TorchBackend(TorchPacking):
     """The backend of torch tensors."""
 
@@ -184,14 +164,13 @@ class TorchBackend(TorchPacking):
     def check_writable(self, arrays: list[Tensor]) -> None:
         if is_compiling():
             return  # The compiler makes these checks before anything runs.
-        strided = torch.strided
-        for x in arrays:
-            if (
-                x.requires_grad
-                or x.layout is not strided
-                or not x.is_contiguous()
-                or x.is_inference()
-            ):
+        try:
+            are_dense = all(map(Tensor.is_contiguous, arrays))
+        except RuntimeError:  # Some sparse layouts cannot say.
+            are_dense = False
+        is_recorded = torch.is_grad_enabled() and needs_grad(arrays)
+        if not are_dense or is_recorded or any(map(Tensor.is_inference, arrays)):
+            for x in arrays:
                 _check_unusual(x)
 
     def check_write(self, arrays: list[Tensor], values: list[Any]) -> None:
@@ -204,21 +183,27 @@ class TorchBackend(TorchPacking):
         return array.data_ptr(), array.shape, array.stride(), array.dtype
 
     def may_overlap(self, arrays: list[Tensor]) -> bool:
-        return any_overlap([span_of(x) for x in arrays])
+        return may_overlap(arrays)
 
-    def _independent(self, arrays: list[Tensor], values: list[Any]) -> list[Any]:
-        """Return `values` on their targets' devices, and copied if a write could change them."""
+    def independent(self, arrays: list[Tensor], values: list[Any]) -> list[Any]:
         is_written = None if is_transformed() else shares_with(arrays)
-        safe = []
-        for x, value in zip(arrays, values):
-            if not isinstance(value, Tensor):
-                value = torch.full((), value, dtype=x.dtype, device=x.device)
-            elif not (value.is_cpu and x.is_cpu) and value.device != x.device:
-                value = value.to(x.device)
-            elif is_written is None or is_written(value):
-                value = value.clone()
-            safe.append(value)
-        return safe
+        return [
+            value.clone()
+            if isinstance(value, Tensor) and (is_written is None or is_written(value))
+            else value
+            for value in values
+        ]
+
+    def keeps_last_value(self, arrays: list[Tensor], index: Index, values: list[Tensor]) -> bool:
+        if any(isinstance(rows, Tensor) or rows.ndim != 1 for rows in index.arrays):
+            return False
+        # Autograd would give a gradient to the values that were overwritten as well.
+        if not are_on_cpu(arrays) or not are_unrecorded(arrays + values):
+            return False
+        if torch.get_num_threads() == 1:
+            return True
+        rows = math.prod(index.shape)
+        return all(rows * math.prod(x.shape[index.ndim :]) < _SERIAL_SIZE for x in arrays)
 
     def write(
         self,
@@ -229,38 +214,52 @@ class TorchBackend(TorchPacking):
         add: bool = False,
         donate: bool = False,
     ) -> list[Tensor]:
-        values = self._independent(arrays, values)
-        _check_views(arrays, values)
-        basic, flipped = _forwards(index) if index.backwards else (index.basic, [])
-        has_rows = bool(index.arrays and index.arrays[0].ndim)
-        plain = not len(basic) and not index.at and index.order is None and has_rows
-        for x, value, rows in zip(arrays, values, _positions_for(arrays, index.arrays)):
-            if x.dtype in SIGNED:
-                x, value = x.view(SIGNED[x.dtype]), value.view(SIGNED[x.dtype])
-            if plain:
-                torch.index_put_(x, rows, value, add)
-                continue
-            (view,) = _sliced([x], basic) if len(basic) else (x,)
-            target = result = view.flip(flipped) if flipped else view
-            if index.order is not None:
-                (target,) = self.permute([target], index.order)
-            if rows:
-                _scatter(target, index.at, rows, value, add)
-            elif add:
-                target.add_(value)
-            else:
-                target.copy_(value)
-            if flipped:
-                view.copy_(result.flip(flipped))
+        is_basic = not (len(index.arrays) or index.backwards or add)
+        if is_basic and not any(map(isinstance, values, repeat(Tensor))):
+            _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
+            return arrays
+        values = _beside_targets(arrays, values)
+        tensors = arrays + values
+        are_apart = not is_transformed() and not may_overlap(tensors)
+        if not are_apart:
+            values = self.independent(arrays, values)
+        if index.backwards:
+            self._write_backwards(arrays, index, values, add)
+            return arrays
+        views = _sliced(arrays, index.basic) if len(index.basic) else arrays
+        if is_basic and are_apart and are_unrecorded(tensors):
+            torch._foreach_copy_(views, values)
+        else:
+            self._write_each(views, index, values, add)
         return arrays
 
-    def try_write(self, arrays: list[Tensor], index: Index, values: list[Tensor]) -> bool:
-        rows = None if is_transformed() else _vector_of(index)
-        if rows is None or not _are_ordinary(arrays, values):
-            return super().try_write(arrays, index, values)
+    def _write_each(self, views: list[Tensor], index: Index, values: list[Any], add: bool) -> None:
+        """Write into the results of the basic part of an index, one after another."""
+        if index.order is not None:
+            views = self.permute(views, index.order)
+        has_leading_rows = bool(index.arrays and index.arrays[0].ndim and not index.at)
+        for x, value, rows in zip(views, values, _positions_for(views, index.arrays)):
+            if x.dtype in SIGNED:
+                x, value = x.view(SIGNED[x.dtype]), value.view(SIGNED[x.dtype])
+            if has_leading_rows:
+                torch.index_put_(x, rows, value, add)
+            elif rows:
+                _scatter(x, index.at, rows, value, add)
+            elif add:
+                x.add_(value)
+            else:
+                x.copy_(value)
+
+    def _write_backwards(
+        self, arrays: list[Tensor], index: Index, values: list[Any], add: bool
+    ) -> None:
+        """Write at a slice with a negative step, for which torch has no view."""
+        basic, flipped = _forwards(index)
         for x, value in zip(arrays, values):
-            x.index_copy_(index.at, rows, value)
-        return True
+            (view,) = _sliced([x], basic)
+            result = _as_signed(torch.flip, view, flipped)
+            self._write_each([result], index, [value], add)
+            view.copy_(_as_signed(torch.flip, result, flipped))
 
     def stack(self, groups: list[list[Tensor]], dim: int) -> list[Tensor]:
         return [torch.stack(group, dim) for group in groups]
@@ -279,7 +278,7 @@ class TorchBackend(TorchPacking):
         return [x.new_full(shape, value) for x, shape, value in zip(like, shapes, values)]
 
     def copy(self, arrays: list[Tensor]) -> list[Tensor]:
-        if _CLONES_LISTS and _is_plain(arrays) and arrays:
+        if _CLONES_LISTS and arrays and are_unrecorded(arrays):
             return list(torch._foreach_clone(arrays))
         return [x.clone() for x in arrays]
 
@@ -313,30 +312,37 @@ class TorchBackend(TorchPacking):
         return array if is_sent and type(array) is Tensor else self.compact(array)
 
     def astype(self, arrays: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
-        return [x if x.dtype == dtype else x.to(dtype) for x in arrays]
+        return [x if x.dtype == dtype else x.to(dtype=dtype) for x in arrays]
 
     def elementwise(self, name: str, *operands: Any) -> list[Tensor]:
-        if len(operands) == 2 and _fusable(name, *operands):
-            return list(getattr(torch, f"_foreach_{_FOREACH[name]}")(*operands))
-        return super().elementwise(name, *operands)
-
-    def combiner(self, name: str, like: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
-        return self.function(name) if like.is_cpu else None
+        first, *others = operands
+        if not is_compiling():
+            kernel = kernel_for(name, first, others, in_place=False)
+            if kernel is not None and are_unrecorded(tensors_in(operands)):
+                return list(kernel(*operands))
+            if name in _COMPARISONS and isinstance(first, list) and not is_transformed():
+                others = [as_operand(others[0], first)]
+                if isinstance(others[0], Tensor):
+                    others = [others * len(first)]
+        return super().elementwise(name, first, *others)
 
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
-        if len(operands) == 1 and _fusable(name, arrays, operands[0]):
-            others = operands[0] if isinstance(operands[0], list) else []
-            is_written = shares_with(arrays)
-            if not self.may_overlap(arrays) and all(
-                not is_written(other) and other.device == x.device
-                for x, other in zip(arrays, others)
-            ):
-                getattr(torch, f"_foreach_{_FOREACH[name]}_")(arrays, *operands)
-                return arrays
+        tensors = tensors_in((arrays, *operands))
+        if not are_unrecorded(tensors):
+            return self._update_recorded(name, arrays, *operands)
+        kernel = kernel_for(name, arrays, operands, in_place=True)
+        if kernel is None:
+            kernel = partial(_update_each, IN_PLACE.get(name) or self.function(name))
+        fails = name in _PARTIAL_ON_INTEGERS and not all(map(Tensor.is_floating_point, arrays))
+        if not are_on_cpu(tensors) and len({x.device for x in tensors}) > 1:
+            fails = True  # Any one operand may lie on the wrong device.
+        return self.update_with(kernel, arrays, operands, fails_on_values=fails)
+
+    def _update_recorded(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
+        """Update tensors that autograd or a transform follows, by way of new tensors."""
         # Autograd may save the inputs for the backward pass, and the write would spoil them.
         columns = (arrays, *operands)
-        tensors = [x for column in columns if isinstance(column, list) for x in column]
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(columns)):
             columns = tuple([self.copy(c) if isinstance(c, list) else c for c in columns])
         results = self.elementwise(name, *columns)
         _check_views(arrays, results)
@@ -351,6 +357,39 @@ class TorchBackend(TorchPacking):
 
     def reduction(self, name: str) -> Callable[..., Tensor]:
         return REDUCTIONS[name] if name in REDUCTIONS else super().reduction(name)
+
+
+def _beside_targets(arrays: list[Tensor], values: list[Any]) -> list[Tensor]:
+    """Return numbers and tensors as tensors on the devices of their targets."""
+    tensors = []
+    for x, value in zip(arrays, values):
+        if not isinstance(value, Tensor):
+            value = x.new_full((), value)
+        elif not (value.is_cpu and x.is_cpu) and value.device != x.device:
+            value = value.to(x.device)
+        tensors.append(value)
+    return tensors
+
+
+def _fill(arrays: list[Tensor], numbers: list[Any]) -> None:
+    """Write one number into all of each tensor."""
+    # -0.0 equals 0, but is not what `zero_` writes.
+    is_zero = all(number == 0 and math.copysign(1, number.real) > 0 for number in set(numbers))
+    if is_zero and arrays and are_unrecorded(arrays):
+        torch._foreach_zero_(arrays)
+    else:
+        for x, number in zip(arrays, numbers):
+            x.fill_(number)
+
+
+def _update_each(function: Callable[..., Tensor], arrays: list[Tensor], *operands: Any) -> None:
+    """Replace the values of each tensor by those of a function, one tensor at a time."""
+    columns = [c if isinstance(c, list) else [c] * len(arrays) for c in operands]
+    for row in zip(arrays, *columns):
+        result = function(*row)
+        if result is not row[0]:
+            row[0].copy_(result)
+        del result  # Before the next one is allocated.
 
 
 def _scatter(target: Tensor, at: int, rows: tuple[Tensor, ...], value: Tensor, add: bool) -> None:
@@ -370,6 +409,8 @@ def _scatter(target: Tensor, at: int, rows: tuple[Tensor, ...], value: Tensor, a
 def _check_views(arrays: list[Tensor], values: list[Any]) -> None:
     """Raise if autograd would refuse to record one of the writes, as it does after `unbind`."""
     if not torch.is_grad_enabled() or is_transformed():
+        return
+    if not needs_grad(arrays + [value for value in values if type(value) not in _NUMBERS]):
         return
     for x, value in zip(arrays, values):
         if (x.requires_grad or getattr(value, "requires_grad", False)) and x._is_view():

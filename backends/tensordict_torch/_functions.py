@@ -38,6 +38,16 @@ def _bound(between: Callable[..., Tensor], clamp: Callable[..., Tensor]) -> Call
     return call
 
 
+def _sign_in_place(x: Tensor) -> Tensor:
+    if not x.is_floating_point():
+        return x.sgn_()
+    nan_or_zero = x.clamp(0, 0)
+    return x.sgn_().add_(nan_or_zero)
+
+
+IN_PLACE: dict[str, Callable[..., Tensor]] = {"sign": _sign_in_place}
+"""Stand-ins for the functions whose own formulas would need several temporary tensors."""
+
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     **{

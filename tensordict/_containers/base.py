@@ -92,7 +92,7 @@ for _name in (
     "_locked",
     "_links",
 ):
-    setattr(TensorDictBase, _name, vars(Node)[_name])
+    setattr(TensorDictBase, _name, getattr(Node, _name))
 
 # Registered, not inherited: ABCMeta would slow every isinstance check against a container class.
 MutableMapping.register(TensorDictBase)

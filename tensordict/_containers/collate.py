@@ -6,9 +6,9 @@ from typing import Any
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.lazy import LazyStackedTensorDict, maybe_dense_stack
-from tensordict._core.lists import is_number
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
+from tensordict._entries.lists import is_number
 from tensordict._errors import BadKeyError, ShapeError
 from tensordict._keys import to_key, to_path
 from tensordict._ops.combine import stack, to_members

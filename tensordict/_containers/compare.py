@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.join import kind_name
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
+from tensordict._entries.base import kind_name, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import loaded
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal

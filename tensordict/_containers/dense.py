@@ -6,7 +6,6 @@ from typing import Any, Self
 from tensordict._containers.base import TensorDictBase
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node, Public
-from tensordict._core.plain import adopted
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import MAX_DEPTH
 from tensordict._plan.dims import to_names, to_shape
@@ -68,7 +67,7 @@ class TensorDict(TensorDictBase):
             self._backend = get_backend(backend)
         if device is not None:
             self._device = to_device(device)
-        if type(entries) is not dict or adopted(self, entries) is None:
+        if entries:
             Edit(self, entries, non_blocking).fill(self, entries, ())
         if self._device is not None:
             self._device.on(self._home())  # Refuse an unknown device even if nothing has moved.

@@ -150,7 +150,7 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             return
         with Edit(self, value) as edit:
             writer = Writer(self, uneven_index(self, index), edit)
-            writer.write(self, writer.spread(value), ())
+            writer.write(self, writer.lined_up(self, value), ())
             writer.commit()
 
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:

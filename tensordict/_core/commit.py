@@ -3,14 +3,13 @@
 from collections import Counter
 from typing import Any
 
-from tensordict._core.dispatch import run, sole_backend
+from tensordict._core.dispatch import dispatch, run, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.plain import paired, refill
 from tensordict._core.repeats import last_occurrences, with_last_values
-from tensordict._core.views import Slot, destinations, modify, write
+from tensordict._core.views import destinations, modify, rebind, write
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows, read_unless_beside
-from tensordict._keys import ENTRY_FAULTS
+from tensordict._entries.walks import Slot
 from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
@@ -30,33 +29,10 @@ def check_writable(arrays: list[Array], paths: Any, values: list[Any] | None = N
     run(_checked, paths, arrays, values)
 
 
-def write_plain(node: Node, index: Index, source: Node) -> bool:
-    """Write rows that match the arrays exactly, or else do nothing and return False."""
-    targets: list[Array] = []
-    values: list[Array] = []
-    if node._origin is not None or source._shape != index.shape or index.is_unread:
-        return False
-    kind = paired(node, source, targets, values)
-    backend = BY_TYPE.get(kind)
-    if backend is None or (index.arrays and last_occurrences(index) is not None):
-        return False
-    whole = part = None  # The last shapes that matched.
-    for target, value in zip(targets, values):
-        if target.dtype != value.dtype:
-            return False
-        if target.shape != whole or value.shape != part:
-            whole, part = target.shape, value.shape
-            if part != index.shape + whole[index.ndim :]:
-                return False
-    if backend.mutable:
-        return backend.try_write(targets, index, values)
-    try:
-        backend.check_writable(targets)
-        results = backend.write(targets, index, values)
-    except ENTRY_FAULTS:
-        return False
-    refill(node, iter(results), kind)
-    return True
+def paths_at(root: Node, slots: list[Slot]) -> list[Path]:
+    """Find the key path of each slot. That takes a pass of its own, so only errors do it."""
+    paths = {(id(holder), key): path for path, holder, key in root._locate((), batched=False)}
+    return [paths.get((id(holder), key), (key,)) for holder, key in slots]
 
 
 class Staged:
@@ -68,29 +44,41 @@ class Staged:
         add: Add to the arrays instead.
     """
 
+    _has_objects = False
+    _has_views = False
+
     def __init__(self, root: Node, index: Index, add: bool) -> None:
         self.root = root
         self.index = index
         self.add = add
         self._slots: list[Slot] = []
         self._values: list[Any] = []
-        self._paths: list[Path] = []
-        self._has_objects = False
         self._others: list[Staged] = []
 
-    def _stage(self, holder: Entry, path: Path, value: Any, key: str | None = None) -> None:
-        self._slots.append((holder, key or path[-1]))
+    def _stage(self, holder: Entry, key: str, value: Any) -> None:
+        self._slots.append((holder, key))
         self._values.append(value)
-        self._paths.append(path)
+        if holder._origin is not None:
+            self._has_views = True
 
-    def _check(self) -> list[Array]:
-        """Raise if a write would fail, and return the arrays that the writes end up in."""
-        arrays, paths, values = destinations(self._slots), self._paths, self._values
+    def stage_rows(self, holder: Entry, key: str, value: Any) -> None:
+        """Have `commit` pass a checked value to `_write` of the entry at `key`."""
+        self._has_objects = True
+        self._stage(holder, key, value)
+
+    def _targets(self) -> list[Any]:
+        return [holder._data[key] for holder, key in self._slots]
+
+    def _check(self, targets: list[Any]) -> None:
+        """Raise if a write would fail."""
+        slots, values = self._slots, self._values
+        arrays = destinations(slots) if self._has_views else targets
         if self._has_objects:
             places = [place for place, entry in enumerate(arrays) if not isinstance(entry, Rows)]
-            arrays, paths, values = ([c[p] for p in places] for c in (arrays, paths, values))
-        check_writable(arrays, lambda: paths, values)
-        return arrays
+            arrays, slots, values = ([c[p] for p in places] for c in (arrays, slots, values))
+        check_writable(arrays, lambda: paths_at(self.root, slots), values)
+        if arrays and sole_backend(arrays) is None:
+            self._isolate()
 
     def _send_ahead(self) -> None:
         """Start moving the values to their targets' devices, without waiting."""
@@ -101,22 +89,30 @@ class Staged:
             if backend and device is not None and backend.is_on_accelerator(holder._data[key]):
                 (self._values[place],) = backend.to_device([value], device, True)
 
-    def _settle_repeats(self) -> None:
+    def _settle_repeats(self, targets: list[Any]) -> None:
         """Make the last value win where the index repeats a row."""
-        index = self.index
+        index, values = self.index, self._values
+        # Numbers are the same for every row, and non-tensor and nested entries settle their own.
+        places = [place for place, value in enumerate(values) if type(value) in BY_TYPE]
+        arrays, written = [values[p] for p in places], [targets[p] for p in places]
+        if not arrays:
+            return
+        if BY_TYPE.keys() >= set(map(type, written)):
+            backend = sole_backend(written)
+            if backend is not None and backend.keeps_last_value(written, index, arrays):
+                return
         last = last_occurrences(index)
         if last is None:
             return
-        for place, (holder, key) in enumerate(self._slots):
-            value = self._values[place]
-            if find_backend(value) is not None:
-                region = index._shape_for(tuple(holder._data[key].shape))
-                self._values[place] = with_last_values(value, region, index.at, last)
+        regions = [index._shape_for(tuple(target.shape)) for target in written]
+        for place, value in zip(
+            places, dispatch(with_last_values, arrays, regions, index.at, last)
+        ):
+            values[place] = value
 
-    def _settle_unread(self) -> None:
+    def _settle_unread(self, targets: list[Any]) -> None:
         """Prepare an index that was left on an accelerator."""
         index = self.index
-        targets = [holder._data[key] for holder, key in self._slots]
         read_unless_beside(index, [x for x in targets + self._values if find_backend(x)])
         # The index may be one of the entries that are about to change.
         index.arrays = tuple([backend_of(rows).copy([rows])[0] for rows in index.arrays])
@@ -137,23 +133,32 @@ class Staged:
                 (self._values[place],) = backend.copy([value])
 
     def _stages(self) -> list["Staged"]:
-        return [self, *[stage for other in self._others for stage in other._stages()]]
+        """Return this stage and those beside it, without the ones that have nothing to write."""
+        stages = [self] if self._slots else []
+        for other in self._others:
+            stages += other._stages()
+        return stages
+
+    def _prepare(self, non_blocking: bool) -> None:
+        """Do all that may fail, and change no entry."""
+        index, targets = self.index, self._targets()
+        self._check(targets)
+        if non_blocking:
+            self._send_ahead()
+        if index.is_unread:
+            self._settle_unread(targets)
+        if index.arrays and not self.add:
+            self._settle_repeats(targets)
 
     def commit(self, non_blocking: bool = False, donate: bool = False) -> None:
         """Carry out the writes."""
-        stages = [stage for stage in self._stages() if stage._slots] if self._others else [self]
+        stages, has_objects = self._stages(), False
         for stage in stages:
-            arrays = stage._check()
-            if len(stages) > 1 or (arrays and sole_backend(arrays) is None):
+            stage._prepare(non_blocking)
+            if len(stages) > 1:
                 stage._isolate()
-            if non_blocking:
-                stage._send_ahead()
-            if stage.index.is_unread:
-                stage._settle_unread()
-            if stage.index.arrays and not stage.add:
-                stage._settle_repeats()
+            has_objects = has_objects or stage._has_objects
         # Rows must be shared with other containers exactly when the arrays beside them are.
-        has_objects = any(stage._has_objects for stage in stages)
         in_place = not has_objects or all(backend.mutable for backend in self.root._backends())
         for stage in stages:
             stage._write(in_place, donate and stage is self)
@@ -165,4 +170,8 @@ class Staged:
         def change(old: list[Any]) -> list[Any]:
             return write(old, self.index, self._values, in_place, add=self.add, donate=donate)
 
-        modify(self._slots, change, in_place)
+        if self._has_views:
+            modify(self._slots, change, in_place)
+        else:
+            targets = self._targets()
+            rebind(self._slots, targets, change(targets))

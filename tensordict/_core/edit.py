@@ -4,23 +4,30 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
-
 from tensordict._core.join import join
-from tensordict._core.lists import numeric_shape
 from tensordict._core.node import Node, Public
 from tensordict._core.pieces import cut
-from tensordict._core.placement import Placer, goes_as_given, is_host, is_numeric
-from tensordict._core.resize import misfit, refitted
+from tensordict._core.placement import Placer, is_host
+from tensordict._core.resize import refitted
 from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.parts import Parts
+from tensordict._entries.lists import numeric_shape
+from tensordict._entries.non_tensor import NonTensor, read_numpy
 from tensordict._entries.ragged import is_native
 from tensordict._errors import KeyTakenError, ShapeError
-from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key, show, through_leaf, to_path, too_deep
+from tensordict._keys import (
+    ENTRY_FAULTS,
+    MAX_DEPTH,
+    at_key,
+    misfit,
+    show,
+    through_leaf,
+    to_path,
+    too_deep,
+)
 from tensordict._plan.dims import resized
 from tensordict._typing import MISSING, Names, Path
-from tensordict.backend._registry import backend_of, find_backend
+from tensordict.backend._host import is_numeric
+from tensordict.backend._registry import find_backend
 
 
 class Edit:
@@ -116,45 +123,27 @@ class Edit:
         if not inside:
             holder._unbind(old[-1])
 
-    def fill(self, node: Node, source: Mapping[Any, Any], prefix: Path, kind: Any = None) -> None:
-        """Store every item of `source` in a container that nobody else has seen yet.
-
-        `kind` is a class of arrays that the container is known to store as given.
-        """
-        data, shape, ndim = node._data, node._shape, len(node._shape)
-        fitting = None  # The last shape that did: comparing is quicker than slicing.
+    def fill(self, node: Node, source: Mapping[Any, Any], prefix: Path) -> None:
+        """Store every item of `source` in a container that nobody else has seen yet."""
+        data, unsettled = node._data, self.placer.unsettled(node, source)
+        if not unsettled and not data:
+            data.update(source)
+            return
         for key, value in source.items():
-            if type(key) is not str or key in data:
+            if key not in unsettled and key not in data:
+                data[key] = value
+            elif type(key) is not str or key in data:
                 self._merge(node, to_path(key), value, prefix)
-                continue
-            if type(value) is kind and (
-                value.dtype.kind in "biufc"
-                if kind is np.ndarray
-                else not getattr(value, "is_nested", False)
-            ):
-                own = value.shape
-                if own == fitting or own[:ndim] == shape:
-                    data[key], fitting = value, own
-                    continue
-            if type(value) is dict:
-                data[key] = self._nested(node, value, (*prefix, key), kind)
-            elif self._keeps_type(node, value):
-                data[key], kind = value, type(value)
+            elif type(value) is dict:
+                data[key] = self._nested(node, value, (*prefix, key))
             else:
                 data[key] = self.entry(node, value, (*prefix, key))
 
-    def _nested(self, node: Node, source: Mapping[Any, Any], path: Path, kind: Any = None) -> Node:
+    def _nested(self, node: Node, source: Mapping[Any, Any], path: Path) -> Node:
         child = node._derive({}, node._shape, node._names, Public.dense)
         child._level = self._check_level(node._level + 1, path)
-        self.fill(child, source, path, kind)
+        self.fill(child, source, path)
         return child
-
-    def _keeps_type(self, node: Node, value: Any) -> bool:
-        """Tell whether `value` is an array that fits, of a type that `node` stores as given."""
-        if type(value) is np.ndarray:
-            fits = value.shape[: len(node._shape)] == node._shape and is_numeric(value)
-            return fits and self.placer.keeps_numpy(node)
-        return goes_as_given(node, value)
 
     def _merge(self, node: Node, path: Path, value: Any, prefix: Path) -> None:
         """Store a value without dropping what other spellings of its key have stored."""
@@ -270,21 +259,4 @@ def _is_stackable(item: Any, first: Any) -> bool:
 
 def read_nested(value: Any) -> Any:
     """Return the entry for a framework's own nested tensor."""
-    values, sizes, dims, layout = backend_of(value).from_nested(value)
-    return Public.nested._of(Parts(values, sizes, dims), (len(sizes),), layout)
-
-
-def read_numpy(value: Any) -> Any:
-    """Return a NumPy array of numbers, or a non-tensor entry for any other dtype."""
-    if type(value) is not np.ndarray:
-        if type(value).__module__.startswith("numpy.ma"):
-            raise TypeError(
-                "A masked array would lose its mask. Store array.filled() and array.mask apart."
-            )
-        if not isinstance(value, np.memmap):
-            value = np.asarray(value)
-    if is_numeric(value):
-        return value
-    # tolist() would turn dates into integers.
-    items = value.ravel().tolist() if value.dtype.kind in "OSUT" else list(value.ravel().copy())
-    return NonTensor.column(items, value.shape) if value.ndim else NonTensor.constant(items[0], ())
+    return Public.nested._of_native(value)

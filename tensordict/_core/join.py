@@ -5,67 +5,64 @@ from typing import Any, TypeVar
 
 from tensordict._core.dispatch import copied, run, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.plain import grouped, is_plain, refilled
-from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, loaded
-from tensordict._entries.ragged import Ragged
-from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
-from tensordict._keys import ENTRY_FAULTS, at_key, show
+from tensordict._entries.base import Entry, array_shape, kind_name, loaded, mixed_backends
+from tensordict._errors import EntryError, KeyMismatchError, ShapeError
+from tensordict._keys import at_key, show
 from tensordict._plan.dims import compact, resized
 from tensordict._typing import Array, Names, Path, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend
+from tensordict.backend._registry import BY_TYPE, compiling_backend
 
 N = TypeVar("N", bound=Node)
 
 
-def mixed_backends(path: Path, arrays: list[Array]) -> BackendError:
-    """Build the error for arrays of one key that belong to several backends."""
-    names = sorted({backend_of(array).name for array in arrays})
-    return BackendError(
-        f"The containers hold {show(path)} on different backends: {names}. "
-        "Convert them to one with to_backend."
-    )
-
-
-def kind_name(entry: Any) -> str:
-    """Describe the kind of an entry in a message."""
-    if isinstance(entry, Node):
-        return "a container"
-    if isinstance(entry, OnDisk):
-        return kind_name(entry.source) if isinstance(entry.source, Ragged) else "an array"
-    if isinstance(entry, Entry):
-        if isinstance(entry, Ragged):
-            return "a nested tensor"
-        return "non-tensor data" if type(entry) is NonTensor else "an unbatched array"
-    return "an array"
-
-
-def groups_by_key(nodes: Sequence[Node], path: Path) -> dict[str, list[Any]]:
-    """Return the entries of each key, after checking that they are all of one kind."""
-    datas = [node._data for node in nodes]
-    keys = datas[0].keys()
-    for place, data in enumerate(datas):
-        if data.keys() != keys:
-            key = min(data.keys() ^ keys)
-            has, lacks = (0, place) if key in keys else (place, 0)
+def _columns(nodes: Sequence[Node], path: Path) -> list[list[Any]]:
+    """Return the entries of each key of the first container, which all must have."""
+    first = nodes[0]._data
+    keys, rows = [*first], []
+    for place, node in enumerate(nodes):
+        data = node._data
+        if [*data] == keys:
+            rows.append(data.values())
+        elif data.keys() == first.keys():
+            rows.append({key: data[key] for key in keys}.values())
+        else:
+            key = min(data.keys() ^ first.keys())
+            has, lacks = (0, place) if key in first else (place, 0)
             raise KeyMismatchError(
                 f"Container {has} has {show((*path, key))} and container {lacks} does not. "
                 "Give all of them the same keys, or select the shared ones."
             )
-    groups = {key: [data[key] for data in datas] for key in keys}
+    return [[*column] for column in zip(*rows)]
+
+
+def _of_one_kind(group: list[Any], path: Path) -> list[Any]:
+    """Return the entries of one key in memory, or raise if they cannot be joined."""
+    group = [loaded(entry) for entry in group]
+    kinds = sorted({kind_name(entry) for entry in group})
+    if len(kinds) > 1:
+        raise EntryError(
+            f"The containers disagree on {show(path)}: it is "
+            f"{' in some and '.join(kinds)} in others. Store the same kind in all."
+        )
+    if not isinstance(group[0], Entry) and sole_backend(group) is None:
+        raise mixed_backends(path, group)
+    return group
+
+
+def groups_by_key(nodes: Sequence[Node], path: Path) -> dict[str, list[Any]]:
+    """Return the entries of each key, after checking that they are all of one kind."""
+    groups = dict(zip(nodes[0]._data, _columns(nodes, path)))
     for key, group in groups.items():
-        if len(set(map(type, group))) > 1 or isinstance(group[0], OnDisk):
-            group[:] = map(loaded, group)
-            kinds = sorted({kind_name(entry) for entry in group})
-            if len(kinds) > 1:
-                raise EntryError(
-                    f"The containers disagree on {show((*path, key))}: it is "
-                    f"{' in some and '.join(kinds)} in others. Store the same kind in all."
-                )
-            if not isinstance(group[0], Entry) and sole_backend(group) is None:
-                raise mixed_backends((*path, key), group)
+        first = group[0]
+        cls = type(first)
+        for entry in group:
+            if type(entry) is not cls:
+                break
+        else:
+            if cls in BY_TYPE or not isinstance(first, Entry) or first._is_in_memory:
+                continue
+        groups[key] = _of_one_kind(group, (*path, key))
     return groups
 
 
@@ -78,11 +75,10 @@ def _outline(entry: Any) -> Any:
                 else object()
             )
         return entry._shape, {key: _outline(inner) for key, inner in entry._data.items()}
-    if isinstance(entry, OnDisk) and not isinstance(entry.source, Ragged):
-        return entry.shape, entry._models([])[0].dtype
-    if isinstance(entry, Entry):
+    if kind_name(entry) != "an array":
         return kind_name(entry)
-    return tuple(entry.shape), entry.dtype
+    model = entry._first_model() if isinstance(entry, Entry) else entry
+    return array_shape(entry), model.dtype
 
 
 def can_stack(nodes: Sequence[Node]) -> bool:
@@ -119,16 +115,8 @@ def joined_shape(shapes: list[Shape], dim: int, stack: bool, path: Path) -> Shap
 
 def join_entries(group: list[Any], ndim: int, dim: int, stack: bool, path: Path) -> Any:
     """Join entries that are neither arrays nor containers, whose holders have `ndim` dims."""
-    if type(group[0]) is NonTensor:
-        # Lists of different lengths beyond the batch dimensions are the values of their rows.
-        beyond = group[0]._shape[ndim:]
-        if any(entry._shape[ndim:] != beyond for entry in group):
-            group = [entry.folded(ndim) for entry in group]
-    elif isinstance(group[0], Ragged):
-        joined_shape([entry._shape for entry in group], dim, stack, path)
-        arrays = [entry._store.parts.values for entry in group]
-        if sole_backend(arrays) is None:
-            raise mixed_backends(path, arrays)
+    group = group[0]._joinable(group, ndim, path)
+    joined_shape([entry._shape for entry in group], dim, stack, path)
     try:
         joined = group[0]._joined(group, dim, stack)
     except (EntryError, ShapeError) as error:
@@ -140,7 +128,7 @@ class _Join:
     def __init__(self, dim: int, stack: bool) -> None:
         self.dim = dim
         self.stack = stack
-        self.slots: list[tuple[dict[str, Any], Path]] = []
+        self.slots: list[tuple[dict[str, Any], str, Path]] = []
         self.groups: list[list[Array]] = []
 
     def build(self, nodes: Sequence[N], path: Path) -> N:
@@ -152,15 +140,16 @@ class _Join:
                 return lazy
         shape = joined_shape([node._shape for node in nodes], dim, stack, path)
         data: dict[str, Any] = groups_by_key(nodes, path)
-        for key, group in list(data.items()):
-            if isinstance(group[0], Node):
-                nodes[0]._check_child((*path, key), group[0])
-                data[key] = self.build(group, (*path, key))
-            elif isinstance(group[0], Entry):
-                data[key] = join_entries(group, ndim, dim, stack, (*path, key))._fitted(shape)
-            else:
-                self.slots.append((data, (*path, key)))
+        for key, group in data.items():
+            first = group[0]
+            if type(first) in BY_TYPE or not isinstance(first, Entry):
+                self.slots.append((data, key, path))
                 self.groups.append(group)
+            elif isinstance(first, Node):
+                nodes[0]._check_child((*path, key), first)
+                data[key] = self.build(group, (*path, key))
+            else:
+                data[key] = join_entries(group, ndim, dim, stack, (*path, key))._fitted(shape)
         names = shared_names(nodes)
         if names is None and not stack:
             names = nodes[0]._names
@@ -191,41 +180,23 @@ class _Join:
     def call(self, backend: Backend, _: list[Array], groups: list[list[Array]]) -> list[Array]:
         return backend.stack(groups, self.dim) if self.stack else backend.concat(groups, self.dim)
 
+    def paths(self) -> list[Path]:
+        return [(*path, key) for _, key, path in self.slots]
+
     def finish(self) -> None:
-        paths = [path for _, path in self.slots]
         try:
-            results = run(self.call, lambda: paths, [g[0] for g in self.groups], self.groups)
+            results = run(self.call, self.paths, [g[0] for g in self.groups], self.groups)
         except EntryError:
             # Shapes are checked only now: the backend has just done it faster.
-            for path, group in zip(paths, self.groups):
+            for path, group in zip(self.paths(), self.groups):
                 joined_shape([tuple(array.shape) for array in group], self.dim, self.stack, path)
             raise
-        for (data, path), result in zip(self.slots, results):
-            data[path[-1]] = result
-
-
-def _of_plain(nodes: Sequence[Node], dim: int, stack: bool) -> Any:
-    """Do `join` for unnamed containers of matching arrays, or else return None."""
-    if len(nodes) > 2 and not is_plain(nodes[0]):  # Sooner than after collecting from all.
-        return None
-    groups: list[Any] = []
-    shapes = [node._shape for node in nodes]
-    kind = grouped(nodes, shapes, groups)
-    if kind is None:
-        return None
-    backend, shape = BY_TYPE[kind], joined_shape(shapes, dim, stack, ())
-    try:
-        arrays = backend.stack(groups, dim) if stack else backend.concat(groups, dim)
-    except ENTRY_FAULTS:
-        return None
-    return refilled(nodes[0], iter(arrays), kind, shape)
+        for (data, key, _), result in zip(self.slots, results):
+            data[key] = result
 
 
 def join(nodes: Sequence[N], dim: int, stack: bool) -> N:
     """Stack or concatenate containers along a batch dimension that counts from the front."""
-    plain: N | None = _of_plain(nodes, dim, stack)
-    if plain is not None:
-        return plain
     joining = _Join(dim, stack)
     result = joining.build(nodes, ())
     joining.finish()

@@ -4,16 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from tensordict._core.dispatch import copied
+from tensordict._core.edit import Edit
 from tensordict._core.join import join
 from tensordict._core.node import Node, Public
+from tensordict._core.pieces import cut
 from tensordict._core.routes import route
 from tensordict._core.transform import transform, unbind
-from tensordict._entries.base import Entry
+from tensordict._core.write import Writer
+from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds
 from tensordict._entries.rows import read_positions
 from tensordict._entries.stacked import Stacked
+from tensordict._entries.walks import MapWalk, ZipWalk
 from tensordict._errors import ShapeError
 from tensordict._plan.dims import compact, numel, resized
-from tensordict._plan.index import Index, select
+from tensordict._plan.index import Index, Selections, select, whole
 from tensordict._plan.shape import Plan, expand
 from tensordict._typing import Array, Names, Path, Shape
 from tensordict.backend._registry import backend_of
@@ -178,6 +182,12 @@ class LazyNode(Node):
         dense._rename(self._names)
         return dense
 
+    def _dense_if_lazy(self) -> Any:
+        return self._dense()
+
+    def _is_dense(self) -> bool:
+        return False
+
     def _children(self) -> list[tuple[Path, Node]]:
         return [((), member) for member in self._members]
 
@@ -190,6 +200,13 @@ class LazyNode(Node):
         for member in self._members:
             member._models(found)
         return found
+
+    def _first_model(self) -> Array | None:
+        for member in self._members:
+            model = member._first_model()
+            if model is not None:
+                return model
+        return None
 
     def _has_arrays(self) -> bool:
         return any(
@@ -219,7 +236,46 @@ class LazyNode(Node):
                 (piece,) = backend.index([operand], index)
             member._spread(piece, found)
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
+    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+        if not isinstance(other, Node):
+            raise different_kinds(path, self, other)
+        pieces = cut(Edit(self, None).entry, self, other, self._shape, (self._stack_dim,), path)
+        for member, piece in zip(self._members, pieces):
+            member._pair(piece, walk, holder, ndim, path)
+
+    def _collect_targets(self, targets: Targets) -> None:
+        for member in self._members:
+            member._collect_targets(targets)
+
+    def _write_parts(self, value: Any, writer: Writer, path: Path) -> None:
+        if not read_positions(writer.index):  # No member can be chosen, so all are rewritten.
+            rows = self._dense()._shallow()  # Its arrays are new, unless they are immutable.
+            into_rows = Writer(rows, writer.index, writer.edit and Edit(rows, value), writer.add)
+            into_rows.write(rows, value, path)
+            into_rows.commit()
+            writer.beside(whole(self._shape), add=False).write(self, rows, path)
+            return
+        pieces, dims, shape = route(self, writer.index)
+        if isinstance(value, (Node, Mapping)):
+            read = (writer.edit or Edit(writer.root, value)).entry
+            values = cut(read, self, value, shape, dims, path, fills=True) if pieces else []
+        elif dims and getattr(value, "shape", ()) != ():
+            raise cannot_write(path, self, value)
+        else:
+            values = [value] * len(pieces)
+        for (member, index), piece in zip(pieces, values):
+            if not isinstance(index, Index):
+                index = whole(member._shape)
+            writer.beside(index).write(member, piece, path)
+
+    def _walked(self, walk: MapWalk) -> Any:
+        walk.met_views = True
+        return self._planned(walk.plan)
+
+    def _unbound(self, columns: Iterator[Any], plans: Selections) -> list[Any]:
+        return [self._planned(plan) for plan in plans.each()]
+
+    def _planned(self, plan: Plan) -> Any:
         if isinstance(plan, Index) and not read_positions(plan):
             return transform(self._dense(), plan)
         shape = plan._shape_for(self._shape)

@@ -1,18 +1,17 @@
 """The state of a container: entries, batch size, names, placement and lock."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
+from tensordict._entries.lists import is_number
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, loaded
-from tensordict._entries.ragged import Ragged, as_native
-from tensordict._entries.stacked import Stacked
+from tensordict._entries.walks import MapWalk, ZipWalk
 from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
-from tensordict._keys import at_key, missing_key, show, through_leaf
+from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf
 from tensordict._plan.dims import compact, resized
-from tensordict._plan.shape import Plan
+from tensordict._plan.index import Selections
 from tensordict._typing import Array, Names, Path, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._default import fallback_backend
@@ -47,7 +46,6 @@ class Node(Entry):
         _backend: What entries are converted to.
         _lockers: The locked containers that hold this one.
         _level: How deep this container was put into another.
-        _origin: The parent to write back to. See `views`.
         _links: Which entries still count as the same memory as a view's or a parent's.
         _location: The store or the shared memory that the entries were put in.
         _structure: What `pytree.unflatten` made this container from.
@@ -56,6 +54,8 @@ class Node(Entry):
         _stack_dim: The batch dimension along which those lie.
     """
 
+    _kind_name = "a container"
+    _takes_numbers = True
     _is_non_tensor: ClassVar[bool] = False
     _is_record: ClassVar[bool] = False
     _dense_class: ClassVar[Any] = None
@@ -67,7 +67,6 @@ class Node(Entry):
     _locked = False
     _lockers: tuple["weakref.ref[Node]", ...] = ()
     _level = 0
-    _origin: Any = None
     _links: dict[str, object] | None = None
     _location: Any = None
     _structure: Any = None
@@ -95,7 +94,10 @@ class Node(Entry):
         return self._derive({}, self._shape, self._names, Public.dense)
 
     def _shallow(self) -> Self:
-        data = {k: v._shallow() if isinstance(v, Entry) else v for k, v in self._data.items()}
+        data = {**self._data}
+        for key, value in data.items():
+            if type(value) not in BY_TYPE and isinstance(value, Entry):
+                data[key] = value._shallow()
         return self._derive(data, self._shape, self._names)
 
     def _restacked(self, members: list[Any]) -> Self:
@@ -111,15 +113,13 @@ class Node(Entry):
 
     def _dense_if_lazy(self) -> Self:
         """Return `_dense()` of a lazy stack, and any other container as it is."""
-        return self if self._members is None else self._dense()
+        return self
 
     def _is_dense(self) -> bool:
-        if self._members is not None:
-            return False
         for value in self._data.values():
             if type(value) in BY_TYPE:
                 continue
-            if isinstance(value, OnDisk) or (isinstance(value, Node) and not value._is_dense()):
+            if isinstance(value, Entry) and not value._is_dense():
                 return False
         return True
 
@@ -140,11 +140,47 @@ class Node(Entry):
                 raise at_key(error, (key,)) from None
 
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
-        data = {}
-        for key, value in self._data.items():
-            is_array = type(value) in BY_TYPE or not isinstance(value, Entry)
-            data[key] = next(arrays) if is_array else value._mapped(arrays, share)
+        data = {**self._data}  # Replacing values takes half as long as inserting them.
+        for key, value in data.items():
+            if type(value) in BY_TYPE or not isinstance(value, Entry):
+                data[key] = next(arrays)
+            else:
+                data[key] = value._mapped(arrays, share)
         return self._derive(data, self._shape, self._names)
+
+    def _first_model(self) -> Array | None:
+        for value in self._data.values():
+            if type(value) in BY_TYPE or not isinstance(value, Entry):
+                return value
+            model = value._first_model()
+            if model is not None:
+                return model
+        return None
+
+    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+        if not isinstance(other, Node):
+            raise different_kinds(path, self, other)
+        walk.containers(self, other._dense_if_lazy(), path)
+
+    def _collect_targets(self, targets: Targets) -> None:
+        if self._origin is not None:
+            targets.has_views = True
+        arrays = targets.arrays
+        for value in self._data.values():
+            if type(value) in BY_TYPE or not isinstance(value, Entry):
+                arrays.append(value)
+            else:
+                value._collect_targets(targets)
+
+    def _receive(self, value: Any, walk: Any, holder: Any, path: Path, aligned: bool) -> None:
+        holder._check_child(path, self)
+        if aligned and not isinstance(value, (Node, Mapping)) and not is_number(value):
+            raise cannot_write(path, self, value)
+        walk.write(self, value, path)
+
+    def _write_parts(self, value: Any, writer: Any, path: Path) -> None:
+        """Hand `writer` what holds this container's entries, each with its part of a value."""
+        writer.into_dense(self, value, path)
 
     def _batched(self, found: list[Array]) -> list[Array]:
         for key, value in self._data.items():
@@ -164,18 +200,50 @@ class Node(Entry):
                 "Change the batch size of the outer container instead."
             )
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
-        data = {}
-        try:
-            for key, value in self._data.items():
-                if type(value) in BY_TYPE or not isinstance(value, Entry):
-                    data[key] = next(arrays)
-                else:
-                    data[key] = value._planned(arrays, plan)
-        except (EntryError, BackendError, DataLossError) as error:
-            raise at_key(error, (key,)) from None
-        names = None if self._names is None else plan._names_for(self._names)
-        return self._derive(data, plan._shape_for(self._shape), names)
+    def _walked(self, walk: MapWalk) -> Any:
+        shape, data = self._shape, {**self._data}
+        array_class, function = walk.array_class, walk.function
+        for key, value in data.items():
+            if type(value) is not array_class:
+                if isinstance(value, Entry):
+                    if value._shape != shape:
+                        self._check_child((key,), value)
+                    try:
+                        data[key] = value._walked(walk)
+                    except (EntryError, BackendError, DataLossError) as error:
+                        raise at_key(error, (key,)) from None
+                    continue
+                walk.meet(value)
+                array_class, function = walk.array_class, walk.function
+            if function is not None:
+                try:
+                    data[key] = function(value)
+                    continue
+                except ENTRY_FAULTS:
+                    pass  # It need not suit every dtype and device. See `Backend.indexer`.
+            walk.deferred.append(value)
+            walk.slots.append((data, key))
+        if self._origin is not None:
+            walk.met_views = True
+        plan, names = walk.plan, self._names
+        return self._derive(data, plan._shape_for(shape), names and plan._names_for(names))
+
+    def _unbound(self, columns: Iterator[Any], plans: Selections) -> list[Any]:
+        model = {**self._data}
+        rows = [model.copy() for _ in range(plans.count)]
+        for key, value in model.items():
+            if type(value) in BY_TYPE or not isinstance(value, Entry):
+                column = next(columns)
+            else:
+                try:
+                    column = value._unbound(columns, plans)
+                except (EntryError, BackendError, DataLossError) as error:
+                    raise at_key(error, (key,)) from None
+            for data, item in zip(rows, column):
+                data[key] = item
+        plan, names = plans.at(0), self._names
+        shape, names = plan._shape_for(self._shape), names and plan._names_for(names)
+        return [self._derive(data, shape, names) for data in rows]
 
     def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, Entry, str]]:
         for key, value in self._data.items():
@@ -219,23 +287,15 @@ class Node(Entry):
 
     def _exposed(self, entry: Any) -> Any:
         """Return a stored entry as `get` gives it."""
-        if type(entry) is Stacked:
-            entry = entry._stored()
-        if isinstance(entry, OnDisk):
-            entry = entry._loaded()
-            if isinstance(entry, Ragged):
-                entry._store.is_fetched = True
-        if type(entry) is NonTensor:
-            return Public.non_tensor(entry, self)
-        return as_native(entry) if isinstance(entry, Ragged) and entry._native else entry
+        return entry._as_value(self) if isinstance(entry, Entry) else entry
 
     def _class_of(self, entry: Any) -> type:
         """Return the class of `_exposed(entry)`, without stacking any array."""
-        while type(entry) is Stacked and type(entry.entries[0]) is not NonTensor:
-            entry = entry.entries[0]
-        if isinstance(entry, OnDisk):
-            return type(entry.source if isinstance(entry.source, Ragged) else entry._models([])[0])
-        return type(self._exposed(entry))
+        return entry._value_class(self) if isinstance(entry, Entry) else type(entry)
+
+    def _non_tensor_value(self, entry: NonTensor) -> Any:
+        """Return the `NonTensorData`, or the like, that shows users one of the entries."""
+        return Public.non_tensor(entry, self)
 
     def _unset(self) -> list[str]:
         """Return the fields of a typed record that are None, and so have no entry."""
@@ -260,11 +320,13 @@ class Node(Entry):
         """Return the backend that Python numbers take in this container."""
         if self._backend is not None:
             return self._backend
-        backends, device = self._backends(), self._device
-        if len(backends) == 1:
-            return backends[0]
-        backend = fallback_backend(numbers=True)
-        return backend if device is None else device.backend or device.host_for(backend)
+        fallback, device = fallback_backend(numbers=True), self._device
+        if device is not None:
+            fallback = device.backend or device.host_for(fallback)
+        if BY_TYPE.get(type(self._first_model())) is fallback:  # The rest cannot change that.
+            return fallback
+        backends = self._backends()
+        return backends[0] if len(backends) == 1 else fallback
 
     # Changing.
 

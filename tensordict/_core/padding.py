@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from tensordict._core.fill import filled, scalar_for
 from tensordict._core.join import groups_by_key, join_entries, shared_names
-from tensordict._core.lists import numeric_shape
 from tensordict._core.node import Node, Public
 from tensordict._entries.base import Entry
+from tensordict._entries.lists import numeric_shape
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.rows import Rows
 from tensordict._errors import DimError, EntryError, ShapeError
@@ -130,8 +130,10 @@ class Padder:
     def _entries(self, group: list[Any], batch: Shape, dim: int | None, path: Path) -> Any:
         if dim is None:
             refuse_number_lists(group, path)
-        if isinstance(group[0], Rows) and dim is not None:
+        elif isinstance(group[0], Rows):
             group = [self._rows(entry, batch[dim], dim) for entry in group]
+        else:  # It has nothing for each row, so it only takes the new batch size.
+            group = [entry._fitted(batch) for entry in group]
         return join_entries(group, len(batch), 0, True, path)
 
     def _rows(self, entry: Rows, length: int, dim: int) -> Rows:

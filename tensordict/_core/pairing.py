@@ -1,30 +1,26 @@
 """Matching a container's arrays with an operand, by key and by batch dimension."""
 
 from collections.abc import Callable, Mapping
+from operator import is_
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tensordict._core.align import broadcast_with, lined_up
 from tensordict._core.dispatch import paths_of, run
 from tensordict._core.edit import Edit
-from tensordict._core.join import kind_name, mixed_backends
-from tensordict._core.lists import numeric_shape
 from tensordict._core.node import Node
-from tensordict._core.pieces import cut
-from tensordict._core.placement import home_device, is_numeric
-from tensordict._core.transform import transform
-from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import loaded
+from tensordict._core.placement import home_device
+from tensordict._entries.base import Entry, different_kinds, loaded, mixed_backends
+from tensordict._entries.lists import numeric_shape
 from tensordict._entries.ragged import Ragged, is_native
 from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
+from tensordict._errors import BackendError, KeyMismatchError
 from tensordict._keys import show
-from tensordict._plan.dims import broadcast_shapes
-from tensordict._plan.shape import expand
-from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
+from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar
 from tensordict.backend._base import Backend
-from tensordict.backend._registry import backend_of, find_backend, host_backend
+from tensordict.backend._host import is_numeric
+from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
 from tensordict.backend._transfer import convert, with_rank
 
 N = TypeVar("N", bound=Node)
@@ -51,17 +47,6 @@ def to_operand(node: Node, value: Any) -> Any:
         return None
     backend = node._home()
     return backend.from_python(value, home_device(node, backend))
-
-
-def broadcast_with(node: N, shape: Shape) -> N:
-    """Return `node` with the batch size that it and `shape` broadcast to."""
-    joint = broadcast_shapes(node._shape, shape)
-    if joint is None:
-        raise ShapeError(
-            f"Batch size {list(node._shape)} does not broadcast with the operand's "
-            f"{list(shape)}. An operand spans the batch dimensions; use apply for the others."
-        )
-    return node if joint == node._shape else transform(node, expand(node._shape, joint))
 
 
 def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]:
@@ -108,7 +93,7 @@ class Pairs:
         strict: Require the keys that lead to no array to match as well.
 
     Attributes:
-        objects: The non-tensor entries that both hold, and with `batched` the nested tensors.
+        others: The non-tensor entries that both hold, and with `batched` the nested tensors.
     """
 
     def __init__(
@@ -116,21 +101,14 @@ class Pairs:
     ) -> None:
         self.first: list[Array] = []
         self.second: list[Array] = []
-        self.objects: list[Objects] = []
+        self.others: list[Objects] = []
+        self.batched = batched
         self._strict = strict
-        self._batched = batched
-        self._match(first, second, ())
+        first._pair(second, self, first, 0, ())
 
-    def _match(self, first: Node, second: Node, path: Path) -> None:
-        if first._members is not None:
-            dims = (first._stack_dim,)
-            pieces = cut(Edit(first, None).entry, first, second, first._shape, dims, path)
-            for member, piece in zip(first._members, pieces):
-                self._match(member, piece, path)
-            return
-        second = second._dense_if_lazy()
+    def containers(self, first: Node, second: Node, path: Path) -> None:
+        """Match the entries of two dense containers by key."""
         ours, theirs = first._data, second._data
-        ndim = min(len(first._shape), len(second._shape))
         if ours.keys() != theirs.keys():
             for key in sorted(ours.keys() ^ theirs.keys()):
                 entry = ours[key] if key in ours else theirs[key]
@@ -138,51 +116,31 @@ class Pairs:
                     raise key_mismatch((*path, key), key in ours)
         for key, a in ours.items():
             b: Any = theirs.get(key)
-            if type(a) is type(b) and not isinstance(a, Entry) and a.ndim == b.ndim:
+            if type(a) is type(b) and type(a) in BY_TYPE and a.ndim == b.ndim:
                 self.first.append(a)
                 self.second.append(b)
             elif b is not None:
-                self._match_entries(first, loaded(a), loaded(b), ndim, (*path, key))
+                ndim = min(len(first._shape), len(second._shape))
+                self._entries(first, loaded(a), loaded(b), ndim, (*path, key))
 
-    def _match_entries(self, holder: Node, a: Any, b: Any, ndim: int, path: Path) -> None:
-        if isinstance(a, Node) and isinstance(b, Node):
-            self._match(a, b, path)
-        elif isinstance(a, Ragged) and not isinstance(b, Entry) and not self._batched:
-            self._match_entries(holder, a._parts().values, a._repeated(b, path), 1, path)
-        elif kind_name(a) != kind_name(b):
-            raise EntryError(
-                f"The containers disagree on {show(path)}: it is {kind_name(a)} in the first and "
-                f"{kind_name(b)} in the second. Store the same kind in both."
-            )
-        elif type(a) is NonTensor or (isinstance(a, Ragged) and self._batched):
-            self.objects.append((holder, path, a, b))
-        elif isinstance(a, Ragged):
-            self._match_entries(holder, *_matching_values(a, b, path), 1, path)
-        elif isinstance(a, UnbatchedTensor):
-            if not self._batched:
-                self._match_entries(holder, a.data, b.data, 0, path)
-        elif backend_of(a) is not backend_of(b):
-            raise mixed_backends(path, [a, b])
+    def _entries(self, holder: Node, first: Any, second: Any, ndim: int, path: Path) -> None:
+        if isinstance(first, Entry):
+            first._pair(second, self, holder, ndim, path)
+        elif isinstance(second, Entry):
+            raise different_kinds(path, first, second)
         else:
-            self.first.append(with_rank(a, ndim, b.ndim))
-            self.second.append(with_rank(b, ndim, a.ndim))
+            self.arrays(first, second, ndim, path)
 
+    def arrays(self, first: Array, second: Array, ndim: int, path: Path) -> None:
+        """Take two arrays whose first `ndim` dimensions line up."""
+        if backend_of(first) is not backend_of(second):
+            raise mixed_backends(path, [first, second])
+        self.first.append(with_rank(first, ndim, second.ndim))
+        self.second.append(with_rank(second, ndim, first.ndim))
 
-def _matching_values(first: Ragged, second: Ragged, path: Path) -> tuple[Array, Array]:
-    """Return the buffers of two nested tensors, whose parts must have the same lengths."""
-    a, b = first._parts(), second._parts()
-    head = max(a.head, b.head)
-    if not np.array_equal(a.sizes[:, :head], b.sizes[:, :head]):
-        raise ShapeError(
-            f"The parts of {show(path)} have different shapes in the two operands. "
-            "Give them the same, or pad both."
-        )
-    if a.head == b.head:
-        return a.values, b.values
-    if not a.has_sizes_of(b):
-        raise ShapeError(f"The parts of {show(path)} differ in shape. Give them the same shapes.")
-    (values,) = backend_of(b.values).reshape([b.values], b.values.ndim, tuple(a.values.shape))
-    return a.values, values
+    def objects(self, holder: Node, first: Any, second: Any, path: Path) -> None:
+        """Leave two entries for the operation to combine by itself."""
+        self.others.append((holder, path, first, second))
 
 
 def replace_objects(
@@ -216,10 +174,9 @@ def columns(
     """
     if isinstance(operand, Node):
         if operand._shape != node._shape:
-            node = broadcast_with(node, operand._shape)
-            operand = broadcast_with(operand, node._shape)
+            node, operand = lined_up(node, operand)
         pairs = Pairs(node, operand, strict=strict)
-        return node, pairs.first, pairs.second, pairs.objects
+        return node, pairs.first, pairs.second, pairs.others
     if isinstance(operand, SCALAR_TYPES):
         return node, node._arrays([]), operand, []
     if isinstance(operand, UnbatchedTensor):
@@ -230,6 +187,21 @@ def columns(
         operand = with_rank(operand, 0, len(node._shape))
     arrays = node._arrays([])
     return node, arrays, over_batch(node, arrays, operand, batched=False), []
+
+
+def all_columns(node: N, operands: list[Any]) -> tuple[N, list[Array], list[Column]]:
+    """Like `columns`, for several operands that all broadcast together."""
+    node, arrays, first, _ = columns(node, operands[0])
+    found = [first]
+    for operand in operands[1:]:
+        grown, own, column, _ = columns(node, operand)
+        found.append(column)
+        if grown is not node:  # The earlier operands must grow as well.
+            return all_columns(grown, operands)
+        if not all(map(is_, own, arrays)) and any(x.ndim != y.ndim for x, y in zip(own, arrays)):
+            widest = [x if x.ndim > y.ndim else y for x, y in zip(own, arrays)]
+            return all_columns(node._mapped(iter(widest), True), operands)
+    return node, arrays, found
 
 
 def completed(first: Node, second: Node, make: Callable[[Any, Path], Any], path: Path = ()) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tensordict._core.node import Node, Public
+from tensordict._entries.base import loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import loaded
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensordict._core.lists import is_number
 from tensordict._core.node import Node, Public
-from tensordict._core.resize import misfit
 from tensordict._core.transform import transform, unbind
+from tensordict._entries.lists import is_number
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.stacked import Stacked
-from tensordict._keys import to_path
+from tensordict._keys import misfit, to_path
 from tensordict._plan.dims import even_prefix, numel
 from tensordict._plan.index import select
 from tensordict._plan.shape import Reshape

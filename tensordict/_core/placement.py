@@ -1,6 +1,6 @@
 """Deciding the backend and device of what goes into a container."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from tensordict.backend._base import Backend
 from tensordict.backend._builtin import HOST
 from tensordict.backend._default import fallback_backend, get_default_backend
 from tensordict.backend._devices import Device
+from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
 from tensordict.backend._transfer import convert
 
@@ -29,44 +30,70 @@ def is_host(value: Any) -> bool:
     return isinstance(value, (np.ndarray, np.generic)) and find_backend(value) is host_backend()
 
 
-def is_numeric(array: Array) -> bool:
-    """Tell whether an array holds numbers, as opposed to NumPy's strings, dates or objects."""
-    if not isinstance(array, np.ndarray):
-        return True
-    dtype = array.dtype
-    return dtype.kind in "biufc" or dtype.type.__module__.startswith("ml_dtypes")
-
-
-def stays_alone(node: Node, value: Any) -> bool:
-    """Tell that arrays of the class of `value` stay as given in `node`, if it has no others."""
+def _backend_if_kept(node: Node, value: Any) -> Backend | None:
+    """Return the backend of an array whose class `node` may store as given, and else None."""
     backend = BY_TYPE.get(type(value))
-    if backend is None or node._device is not None or node._backend not in (None, backend):
-        return False
+    if backend is None or (node._backend is not None and node._backend is not backend):
+        return None
     if type(value) is ndarray:
-        return (node._backend or fallback_backend(numbers=False)) is backend
-    return backend.name != HOST and not getattr(value, "is_nested", False)
+        return backend
+    return None if backend.name == HOST or getattr(value, "is_nested", False) else backend
+
+
+def unsettled(
+    node: Node, values: Mapping[Any, Any], keeps_numpy: Callable[[Node], bool]
+) -> dict[Any, None]:
+    """Return the keys of all the values but the arrays that a dense `node` stores as given.
+
+    Args:
+        node: The container.
+        values: Users' values by key.
+        keeps_numpy: Tells whether NumPy arrays are not host data for another backend there.
+    """
+    shape, device = node._shape, node._device
+    keys: dict[Any, None] = {}  # A set that keeps its order.
+    # What the last array had that passed, because comparing is quicker than deciding.
+    kept_class = fitting = device_of = native = None
+    for key, value in values.items():
+        if type(value) is not kept_class:
+            backend = _backend_if_kept(node, value)
+            if backend is None or (type(value) is ndarray and not keeps_numpy(node)):
+                keys[key] = None
+                continue
+            if device is not None:
+                device_of, native = backend.device_of, device.unless_foreign(backend)
+            kept_class = type(value)
+        try:
+            own = value.shape
+        except RuntimeError:  # A framework's own nested tensor may have no shape.
+            keys[key] = None
+            continue
+        if own != fitting:
+            if own[: len(shape)] != shape:
+                keys[key] = None
+                continue
+            fitting = own
+        if (
+            type(key) is not str
+            or (kept_class is ndarray and value.dtype.kind not in "biufc")
+            or (device_of is not None and (native is None or device_of(value) != native))
+        ):
+            keys[key] = None
+    return keys
+
+
+def _holds_numpy(node: Node) -> bool:
+    """Tell, without a look at more than one array, that NumPy arrays stay so in `node`."""
+    if node._backend is not None:
+        return True
+    # Beside a NumPy array, another follows NumPy or, in a mix, has nothing to follow.
+    first = next(iter(node._data.values()), None)
+    return type(first) is ndarray and get_default_backend() in (None, HOST)
 
 
 def goes_as_given(node: Node, value: Any) -> bool:
     """Tell, quickly, that `node` would store `value` unchanged. False may be wrong."""
-    backend, pinned = BY_TYPE.get(type(value)), node._backend
-    if backend is None or node._device is not None or node._members is not None:
-        return False
-    if type(value) is ndarray:
-        if value.dtype.kind not in "biufc":
-            return False
-        if pinned is None:
-            # Beside a NumPy array, it follows NumPy or, in a mix, has nothing to follow.
-            first = next(iter(node._data.values()), None)
-            if type(first) is not ndarray or get_default_backend() not in (None, backend.name):
-                return False
-    elif backend.name == HOST or getattr(value, "is_nested", False):
-        return False
-    if pinned is not None and pinned is not backend:
-        return False
-    shape, own = node._shape, value.shape
-    fits: bool = own[0] == shape[0] if len(shape) == 1 and own else own[: len(shape)] == shape
-    return fits
+    return node._members is None and not unsettled(node, {"": value}, _holds_numpy)
 
 
 def home_device(node: Node, backend: Backend) -> Any:
@@ -139,10 +166,14 @@ def _scan(value: Any, found: list[Backend], depth: int) -> bool:
 
 
 def _scan_items(items: Iterable[Any], found: list[Backend], depth: int) -> bool:
-    loose = False
-    for item in items if depth <= MAX_DEPTH else ():
-        if not loose or type(item) is not np.ndarray:
+    if depth > MAX_DEPTH:
+        return False
+    loose, seen = False, None  # Another array of the class `seen` would add nothing.
+    for item in items:
+        if type(item) is not seen:
             loose = _scan(item, found, depth + 1) or loose
+            if type(item) in BY_TYPE and (loose or not isinstance(item, ndarray)):
+                seen = type(item)
     return loose
 
 
@@ -183,9 +214,12 @@ class Placer:
             backend = fallback_backend(numbers and not loose)
         return backend if device is None else device.host_for(backend)
 
-    def keeps_numpy(self, node: Node) -> bool:
-        """Tell whether NumPy arrays stay as they are in `node`."""
-        return node._device is None and self._host_target(node, numbers=False) is host_backend()
+    def unsettled(self, node: Node, values: Mapping[Any, Any]) -> Collection[Any]:
+        """Return the keys of all the values but the arrays that a dense `node` stores as given."""
+        return unsettled(node, values, self._stays_numpy)
+
+    def _stays_numpy(self, node: Node) -> bool:
+        return self._host_target(node, numbers=False) is host_backend()
 
     def numbers(self, node: Node, value: Any) -> Array:
         """Return an array for a number, or for nested lists of numbers."""

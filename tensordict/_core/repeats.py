@@ -9,6 +9,7 @@ import numpy as np
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index
 from tensordict._typing import Array, Shape
+from tensordict.backend._base import Backend
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import convert, with_rank
 
@@ -45,26 +46,44 @@ def _on_device(index: Index) -> Array:
     return backend.last_occurrences(arrays, tuple([size for _, size in index.picked]))
 
 
-def with_last_values(value: Array, region: Shape, at: int, last: Array) -> Array:
-    """Return `value`, broadcast to `region`, with each row replaced by the one that wins.
+def with_last_values(
+    backend: Backend, values: list[Array], regions: list[Shape], at: int, last: Array
+) -> list[Array]:
+    """Return the values, broadcast to their regions, with each row replaced by the one that wins.
 
     Args:
-        value: What is written.
-        region: The shape of the selection.
+        backend: The backend of the values.
+        values: What is written.
+        regions: For each value, the shape of the selection.
         at: The first of its dimensions that come from the arrays of the index.
         last: The result of `last_occurrences`.
     """
-    backend, stop = backend_of(value), at + last.ndim
-    (full,) = backend.broadcast([value], value.ndim, region)
-    flat = full
-    if last.ndim > 1:
-        (flat,) = backend.reshape([full], stop, (*region[:at], numel(region[at:stop])))
-    if not backend.requires_grad(value):
-        return backend.take([flat], at, (last,))[0]
-    # Each copy of the winner would send its gradient back, and only one of them is kept.
-    (winners,) = backend.take(backend.detach([flat]), at, (last,))
-    device = backend.device_of(value)
-    steps = backend.xp.arange(flat.shape[at], device=device)
+    fulls = [
+        value if value.shape == region else backend.broadcast([value], value.ndim, region)[0]
+        for value, region in zip(values, regions)
+    ]
+    winners = []
+    for full in fulls:
+        flat = backend.detach([full]) if backend.requires_grad(full) else [full]
+        if last.ndim > 1:
+            rows = (*full.shape[:at], numel(tuple(last.shape)))
+            flat = backend.reshape(flat, at + last.ndim, rows)
+        winners += flat
+    winners = backend.take(winners, at, (last,))
+    return [
+        _with_own_gradient(backend, full, winner, at, last)
+        if backend.requires_grad(full)
+        else winner
+        for full, winner in zip(fulls, winners)
+    ]
+
+
+def _with_own_gradient(
+    backend: Backend, full: Array, winners: Array, at: int, last: Array
+) -> Array:
+    """Let only the row that is kept send a gradient back, and not each copy of it."""
+    device = backend.device_of(full)
+    steps = backend.xp.arange(numel(tuple(last.shape)), device=device)
     is_last = convert(last, backend, device) == backend.xp.reshape(steps, tuple(last.shape))
-    mask = with_rank(is_last, is_last.ndim, len(region) - at)
+    mask = with_rank(is_last, is_last.ndim, full.ndim - at)
     return backend.elementwise("where", [mask], [full], [winners])[0]

@@ -9,20 +9,12 @@ from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.values import list_shape
 from tensordict._errors import ShapeError
-from tensordict._keys import show
+from tensordict._keys import misfit, show
 from tensordict._plan.dims import common_prefix, compact, even_prefix, resized
 from tensordict._typing import Path, Shape
 
 N = TypeVar("N", bound=Node)
 Change = tuple[Node, Shape, dict[str, Any]]
-
-
-def misfit(path: Path, shape: Shape, batch: Shape) -> ShapeError:
-    """Build the error for an entry whose shape does not start with the batch size."""
-    return ShapeError(
-        f"Batch dimension mismatch: {show(path)} has shape {list(shape)}, which does not start "
-        f"with the batch size {list(batch)}. Reshape the value, or change batch_size."
-    )
 
 
 def _plan(node: Node, shape: Shape, path: Path, changes: list[Change]) -> None:

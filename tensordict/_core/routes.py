@@ -108,7 +108,7 @@ def _is_whole(item: Any) -> bool:
 def _chosen(count: int, item: Any) -> list[int]:
     """Return the members that one item of a user's index takes."""
     places = NonTensor.column(list(range(count)), (count,))
-    rows: list[int] = places._planned(iter(()), to_index((count,), item)).flat()
+    rows: list[int] = places._planned(to_index((count,), item)).flat()
     return rows
 
 
@@ -186,7 +186,7 @@ def _route_reshape(members: list[Node], dim: int, plan: plans.Reshape, own: Shap
 
 def _route_elements(members: list[Node], dim: int, plan: plans.Plan, own: Shape) -> Route:
     """Take the elements one by one, for a plan that mixes the stack dimension with others."""
-    ids = NonTensor.column(list(range(numel(own))), own)._planned(iter(()), plan)
+    ids = NonTensor.column(list(range(numel(own))), own)._planned(plan)
     pieces = []
     for place in ids.flat():
         position: list[object] = []

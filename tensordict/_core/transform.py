@@ -2,15 +2,14 @@
 
 from typing import TypeVar
 
-from tensordict._core.dispatch import paths_of, run, sole_backend
+from tensordict._core.dispatch import dispatch, run, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.plain import fused, is_plain, swept, unbound
 from tensordict._core.views import link
 from tensordict._entries.rows import read_unless_beside
-from tensordict._keys import ENTRY_FAULTS
-from tensordict._plan.index import Index, select, whole
-from tensordict._plan.shape import Plan
-from tensordict._typing import Array
+from tensordict._entries.walks import MapWalk
+from tensordict._plan.index import Index, Selections, whole
+from tensordict._plan.shape import Plan, Recompute
+from tensordict._typing import Array, Path
 from tensordict.backend._registry import backend_of
 
 N = TypeVar("N", bound=Node)
@@ -20,22 +19,27 @@ def transform(node: N, plan: Plan) -> N:
     """Return the container with `plan` applied to every entry."""
     if plan.is_unread and isinstance(plan, Index):
         read_unless_beside(plan, node._models([]))
-    try:
-        result: N | None = swept(node, plan, plan._shape_for(node._shape))
-    except ENTRY_FAULTS:
-        result = None
-    if result is not None:
-        return result
-    arrays: list[Array] = []
-    view = plan if isinstance(plan, Index) and not plan.arrays else None
-    result = fused(node, arrays, plan)
-    if result is None:
-        arrays = node._batched([])
-        result = node._planned(iter(run(plan._run, paths_of(node, True), arrays)), plan)
-        if view is not None and _needs_link(node, arrays, view):
-            _link(node, [result], [view])
-    elif view is not None and _needs_link(node, arrays[:1], view):
-        link(node, [result], [view], backend_of(arrays[0]).mutable)
+    walk = MapWalk(plan)
+    result: N = node._walked(walk)
+    if walk.deferred:
+        walk.fill(run(plan._run, lambda: _paths_of(node, walk.deferred), walk.deferred))
+    elif walk.array_class is not None and not walk.met_views:
+        return result  # A backend's function gives views that share memory.
+    if isinstance(plan, Index) and not plan.arrays and _needs_link(node, walk.deferred, plan):
+        _link(node, [result], [plan])
+    return result
+
+
+def _paths_of(node: Node, arrays: list[Array]) -> list[Path]:
+    by_array = {id(holder._data[key]): path for path, holder, key in node._locate((), True)}
+    return [by_array[id(array)] for array in arrays]
+
+
+def recomputed(node: N, plan: Recompute, arrays: list[Array]) -> N:
+    """Return a dense container with `plan` applied, and `arrays` in place of its `_batched`."""
+    walk = MapWalk(plan)
+    result: N = node._walked(walk)
+    walk.fill(arrays)
     return result
 
 
@@ -44,19 +48,13 @@ def unbind(node: N, dim: int) -> list[N]:
     if node._members is not None and dim == node._stack_dim:
         return list(node._members)  # type: ignore[arg-type]
     shape, arrays = node._shape, node._batched([])
-    backend, count = sole_backend(arrays), shape[dim]
-    if backend is None or not count:
-        if count and not node._data and node._members is None and node._origin is None:
-            return unbound(node, iter(()), select(shape, dim, 0), count)
-        return [transform(node, select(shape, dim, place)) for place in range(count)]
-    columns, first = backend.unbind(arrays, dim), select(shape, dim, 0)
-    if is_plain(node):
-        views = unbound(node, iter(columns), first, count)
-    else:
-        rows = enumerate(zip(*columns))
-        views = [node._planned(iter(row), select(shape, dim, place)) for place, row in rows]
-    if _needs_link(node, arrays, first):
-        _link(node, views, [select(shape, dim, place) for place in range(count)])
+    if not shape[dim]:
+        return []
+    plans = Selections(shape, dim)
+    columns = dispatch(lambda backend, own: backend.unbind(own, dim), arrays)
+    views: list[N] = node._unbound(iter(columns), plans)
+    if _needs_link(node, arrays, plans.at(0)):
+        _link(node, views, plans.each())
     return views
 
 

@@ -16,11 +16,9 @@ from tensordict._core.dispatch import dispatch
 from tensordict._core.node import Node
 from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.walks import Slot
 from tensordict._plan.index import Index, whole
 from tensordict.backend._registry import BY_TYPE
-
-Slot = tuple[Any, str]
-"""A holder and the key of an entry in it."""
 
 
 class _Token:
@@ -107,9 +105,9 @@ def _on_arrays(
     entries: list[Any], call: Callable[..., Any], other: Any, *columns: Any
 ) -> list[Any]:
     """Dispatch `call` on the arrays among `entries`, and call `other` on each of the rest."""
-    places = [place for place, entry in enumerate(entries) if not isinstance(entry, Rows)]
-    if len(places) == len(entries):
+    if BY_TYPE.keys() >= set(map(type, entries)):
         return dispatch(call, entries, *columns)
+    places = [place for place, entry in enumerate(entries) if not isinstance(entry, Rows)]
     rows = [[column[place] for place in places] for column in (entries, *columns)]
     results = iter(dispatch(call, *rows))
     return [
@@ -121,7 +119,7 @@ def read(entries: list[Any], index: Index) -> list[Any]:
     """Index arrays, and take copies of the same elements of other entries."""
 
     def read_rows(entry: Rows) -> Any:
-        result = entry._planned(iter(()), index)
+        result = entry._planned(index)
         return result.copy() if isinstance(result, Rows) else result
 
     return _on_arrays(entries, index._run, read_rows)
@@ -145,38 +143,63 @@ def write(
     )
 
 
+def rebind(slots: list[Slot], old: list[Any], new: list[Any]) -> None:
+    """Store the results of a write. Mutable arrays come back as they were, and stay in place."""
+    if new is not old:
+        for (holder, key), before, after in zip(slots, old, new):
+            if after is not before:
+                holder._data[key] = after
+
+
+class _Group:
+    """The slots of a write that were taken from their ancestors by the same indices.
+
+    Attributes:
+        places: The position of each among all the slots.
+        ancestors: For each, its key and the containers that `steps` were applied to.
+    """
+
+    def __init__(self, steps: tuple[Index, ...]) -> None:
+        self.steps = steps
+        self.places: list[int] = []
+        self.ancestors: list[tuple[str, list[Any]]] = []
+
+    def levels(self, count: int) -> list[list[Any]]:
+        """Return the entries of the furthest ancestors, and after each of `count` steps."""
+        levels = [[nodes[0]._data[key] for key, nodes in self.ancestors]]
+        for index in self.steps[:count]:
+            levels.append(read(levels[-1], index))
+        return levels
+
+    def write_back(self, entries: list[Any], in_place: bool) -> None:
+        """Write the views' new entries into every ancestor."""
+        # Read them again: another group may have replaced the arrays of the same parent.
+        levels = self.levels(len(self.steps) - 1)
+        for depth in reversed(range(len(self.steps))):
+            entries = write(levels[depth], self.steps[depth], entries, in_place)
+            for (key, nodes), entry in zip(self.ancestors, entries):
+                if nodes[depth] is not None and nodes[depth]._data[key] is not entry:
+                    nodes[depth]._data[key] = entry
+
+
 def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place: bool) -> None:
     """Replace the entries at `slots` by `change(entries)`, here and in their ancestors."""
-    entries = [holder._data[key] for holder, key in slots]
-    groups: dict[tuple[Index, ...], list[tuple[int, list[Node | None]]]] = {}
+    held = [holder._data[key] for holder, key in slots]
+    groups: dict[tuple[Index, ...], _Group] = {}
     for place, (holder, key) in enumerate(slots):
-        route = holder._origin and _route(holder, key)
+        route = _route(holder, key)
         if route:
             steps = tuple([index for _, index in route])
-            groups.setdefault(steps, []).append((place, [node for node, _ in route]))
+            group = groups.setdefault(steps, _Group(steps))
+            group.places.append(place)
+            group.ancestors.append((key, [node for node, _ in route]))
 
     # The ancestors may have been written since the view was taken, so start from their values.
-    levels: dict[tuple[Index, ...], list[list[Any]]] = {}
-    for steps, members in groups.items():
-        level = [nodes[0]._data[slots[place][1]] for place, nodes in members]  # type: ignore[union-attr]
-        levels[steps] = []
-        for index in steps:
-            levels[steps].append(level)
-            level = read(level, index)
-        for (place, _), entry in zip(members, level):
+    entries = list(held)
+    for group in groups.values():
+        for place, entry in zip(group.places, group.levels(len(group.steps))[-1]):
             entries[place] = entry
-
     changed = change(entries)
-    if changed is entries and not groups:
-        return
-    rebound = list(zip(slots, changed))
-    for steps, members in groups.items():
-        level = [changed[place] for place, _ in members]
-        for depth in reversed(range(len(steps))):
-            level = write(levels[steps][depth], steps[depth], level, in_place)
-            for (place, nodes), entry in zip(members, level):
-                if nodes[depth] is not None:
-                    rebound.append(((nodes[depth], slots[place][1]), entry))
-    for (holder, key), entry in rebound:
-        if holder._data[key] is not entry:
-            holder._data[key] = entry
+    rebind(slots, held, changed)
+    for group in groups.values():
+        group.write_back([changed[place] for place in group.places], in_place)

@@ -3,34 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
+from tensordict._core.align import for_writing
 from tensordict._core.commit import Staged
-from tensordict._core.edit import Edit, read_numpy
+from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, scalar_for
-from tensordict._core.join import kind_name
-from tensordict._core.lists import is_number, numeric_shape
 from tensordict._core.node import Node, Public
-from tensordict._core.pieces import cut
-from tensordict._core.placement import is_numeric
-from tensordict._core.ragged import fit_parts
-from tensordict._core.resize import misfit
-from tensordict._core.routes import route
-from tensordict._core.transform import transform
-from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, loaded, ragged_in
+from tensordict._entries.base import Entry, cannot_write, loaded
+from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.ragged import is_native
-from tensordict._entries.rows import read_positions
-from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._errors import DataLossError, EntryError, ShapeError
-from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf, to_path
+from tensordict._errors import DataLossError, ShapeError
+from tensordict._keys import ENTRY_FAULTS, at_key, misfit, missing_key, show, through_leaf, to_path
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import Index, whole
-from tensordict._plan.shape import expand
 from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
 from tensordict.backend._casts import cast_like
-from tensordict.backend._registry import backend_of, compiling_backend, find_backend, host_backend
+from tensordict.backend._host import is_numeric
+from tensordict.backend._registry import (
+    BY_TYPE,
+    backend_of,
+    compiling_backend,
+    find_backend,
+    host_backend,
+)
 
 _CAST_FIX = "Cast the value first, or replace the entry with set()."
 
@@ -51,115 +45,95 @@ class Writer(Staged):
         super().__init__(root, index, add)
         self.edit = edit
 
-    def spread(self, source: Any) -> Any:
-        """Return a container with the batch size of the selection, broadcast if it has less."""
-        region = self.index.shape
-        if not isinstance(source, Node) or source._shape == region:
+    def lined_up(self, node: Node, source: Any) -> Any:
+        """Return a user's value for all of `node`, as rows if it is a container. See `align`."""
+        if not isinstance(source, Node) or source._shape == self.index.shape:
             return source
-        shape = source._shape
-        is_end = len(shape) < len(region) and region[len(region) - len(shape) :] == shape
-        # Without batch dimensions it may also be rows whose batch size was never set.
-        if is_end and (shape or self._is_one_element(source)):
-            return transform(source, expand(shape, region))
+        source = for_writing(source, node, self.index)
         if not source._has_arrays():
-            check_compatible(source, region)  # Otherwise an array shows it, by name.
+            check_compatible(source, self.index.shape)  # Otherwise an array shows it, by name.
         return source
 
-    def _is_one_element(self, source: Node) -> bool:
-        """Tell whether the arrays of `source` have just the dimensions beyond the batch."""
-        ranks = []
-        for path, holder, key in source._dense()._locate((), batched=True):
-            target = self.root._find(path)
-            if target is not None and (type(target) is OnDisk or not isinstance(target, Entry)):
-                ranks.append(holder._data[key].ndim == len(target.shape) - self.index.ndim)
-        return bool(ranks) and all(ranks)
-
-    def beside(self, root: Node, index: Index) -> "Writer":
+    def beside(self, index: Index, *, add: bool | None = None) -> "Writer":
         """Return a writer for another index, which is checked and committed with this one."""
-        writer = Writer(root, index, self.edit, self.add)
+        add = self.add if add is None else add
+        last = self._others[-1] if self._others else None
+        # The members of a lazy stack that are written whole share one call of the backend.
+        if isinstance(last, Writer) and not (add or last.add) and _same_whole(last.index, index):
+            return last
+        writer = Writer(self.root, index, self.edit, add)
         self._others.append(writer)
         return writer
 
-    def _members(self, node: Node, value: Any, path: Path) -> None:
-        """Write into the members of a lazy stack."""
-        if not read_positions(self.index):
-            rows = node._dense()._shallow()  # Its arrays are new, unless they are immutable.
-            writer = Writer(rows, self.index, self.edit and Edit(rows, value), self.add)
-            writer.write(rows, value, path)
-            writer.commit()
-            back = Writer(node, whole(node._shape), self.edit)
-            self._others.append(back)
-            back.rows(node, rows, path)
-            return
-        pieces, dims, shape = route(node, self.index)
-        if dims and not isinstance(value, (Node, Mapping)) and getattr(value, "shape", ()) != ():
-            raise _wrong_kind(path, node, value)
-        if isinstance(value, (Node, Mapping)):
-            read = (self.edit or Edit(self.root, value)).entry
-            values = cut(read, node, value, shape, dims, path, fills=True) if pieces else []
-        else:
-            values = [value] * len(pieces)
-        for (member, index), piece in zip(pieces, values):
-            self.beside(member, index if isinstance(index, Index) else whole(member._shape)).write(
-                member, piece, path
-            )
-
     def write(self, node: Node, value: Any, path: Path) -> None:
-        """Write a container or a mapping by key, or else one number or array into everything."""
-        if isinstance(value, (Node, Mapping)):
-            self.rows(node, value, path)
+        """Write a container or a mapping by key, or else one number or array into everything.
+
+        The shapes in a container or a mapping start with that of the selection.
+        """
+        node._write_parts(value, self, path)
+
+    def into_dense(self, node: Node, value: Any, path: Path) -> None:
+        """Do `write` for a container that holds its entries itself."""
+        if node._origin is not None:
+            self._has_views = True
+        if isinstance(value, Node):
+            self._by_key(node, value._dense_if_lazy()._data, path, is_lined_up=True)
+        elif isinstance(value, Mapping):
+            self._by_key(node, value, path, is_lined_up=False)
         else:
-            self.everything(node, value, path)
+            self._into_all(node, value, path)
 
-    def rows(self, node: Node, source: Any, path: Path) -> None:
-        """Write the entries of a container or mapping, whose shapes start with the selection's."""
-        if node._members is not None:
-            self._members(node, source, path)
-            return
-        if isinstance(source, Node) and source._members is not None:
-            source = source._dense()
+    def _by_key(self, node: Node, source: Mapping[Any, Any], path: Path, is_lined_up: bool) -> None:
+        data, slots, values = node._data, self._slots, self._values
         ndim, region = self.index.ndim, self.index.shape
-        data = node._data
-        for key, value in (source._data if isinstance(source, Node) else source).items():
+        # The last shapes that matched, because comparing is quicker than slicing.
+        target_shape = value_shape = None
+        for key, value in source.items():
             target: Any = data.get(key)
-            if (
-                type(value) is type(target)
-                and target is not None
-                and not isinstance(target, Entry)
-                and value.dtype == target.dtype
-                and not getattr(value, "is_nested", False)
-                and value.shape == region + tuple(target.shape)[ndim:]
-            ):
-                self._slots.append((node, key))
-                self._values.append(value)
-                self._paths.append((*path, key))
-            elif isinstance(target, Node) and type(value) is type(target):
-                self.entry(node, (*path, key), value, aligned=True)
-            else:
-                self.item(node, to_path(key), value, path)
+            if type(value) is type(target) and type(value) in BY_TYPE:
+                try:
+                    if target.shape != target_shape:
+                        target_shape = target.shape
+                        value_shape = region + tuple(target_shape)[ndim:]
+                    needs_no_fitting = value.shape == value_shape and value.dtype == target.dtype
+                except RuntimeError:  # A framework's own nested tensor may have no shape.
+                    needs_no_fitting = False
+                if needs_no_fitting:
+                    slots.append((node, key))
+                    values.append(value)
+                    continue
+            if target is None:
+                self._at_path(node, to_path(key), value, path)
+                continue
+            if not is_lined_up and isinstance(value, Node) and isinstance(target, Node):
+                value = for_writing(value, target, self.index)
+            self.entry(node, (*path, key), value, aligned=True)
 
-    def item(self, node: Node, path: Path, value: Any, prefix: Path = ()) -> None:
-        """Write one value, whose shape starts with the selection's, at `path` below `node`."""
-        if node._members is not None:
-            self._members(node, {path: value}, prefix)
-            return
+    def _at_path(self, node: Node, path: Path, value: Any, prefix: Path) -> None:
+        """Write one value at a key that may be nested or new."""
         key, here = path[0], (*prefix, path[0])
         if len(path) > 1:
             if key in node._data and not isinstance(node._data[key], Node):
                 raise through_leaf(here, prefix + path)
-            value = {path[1:]: value}
+            value = {path[1] if len(path) == 2 else path[1:]: value}
         if key in node._data:
             self.entry(node, here, value, aligned=True)
         else:
             self._allocate(node, here, value)
 
-    def everything(self, node: Node, value: Any, path: Path) -> None:
-        """Write one number or array into every batched array."""
-        if node._members is not None:
-            self._members(node, value, path)
-            return
+    def _into_all(self, node: Node, value: Any, path: Path) -> None:
+        is_scalar = type(value) in SCALAR_TYPES
+        dtype = number = None  # The last dtype, and the number for it.
         for key, target in node._data.items():
-            if not isinstance(target, (NonTensor, UnbatchedTensor)):
+            if isinstance(target, Entry):
+                if target._takes_numbers:
+                    self.entry(node, (*path, key), value, aligned=False)
+            elif is_scalar:
+                if number is None or target.dtype is not dtype:
+                    dtype, number = target.dtype, scalar_for(value, target, (*path, key), _CAST_FIX)
+                self._slots.append((node, key))
+                self._values.append(number)
+            else:
                 self.entry(node, (*path, key), value, aligned=False)
 
     def entry(self, node: Node, path: Path, value: Any, aligned: bool) -> None:
@@ -170,62 +144,50 @@ class Writer(Staged):
         target = node._data[path[-1]]
         if isinstance(value, Entry):
             value = loaded(value._stored())
-        if isinstance(target, OnDisk) and self.add:
-            raise EntryError(f"Cannot add at an index of {show(path)}, which is on disk. Use set.")
-        if type(target) is NonTensor:
-            if not self.add:
-                self._objects(node, path, value)
-        elif isinstance(target, Node):
-            node._check_child(path, target)
-            if isinstance(value, (Node, Mapping)):
-                self.rows(target, value, path)
-            elif is_number(value) or not aligned:
-                self.everything(target, value, path)
-            else:
-                raise _wrong_kind(path, target, value)
-        elif isinstance(target, UnbatchedTensor):
-            data = value.data if isinstance(value, UnbatchedTensor) else value
-            if data is not target.data or self.add:
-                self.beside(self.root, whole(())).array(target, path, data, False, key="data")
-        elif ragged_in(target) is not None:
-            self._parts(node, path, value)
+        if isinstance(target, Entry):
+            target._receive(value, self, node, path, aligned)
         else:
-            self.array(node, path, value, aligned)
+            self.array(node, path[-1], value, path, aligned)
 
-    def array(
-        self, holder: Entry, path: Path, value: Any, aligned: bool, key: str | None = None
-    ) -> None:
-        """Write into an array, which `holder` has under `key` or else the last part of `path`."""
-        target = holder._data[key or path[-1]]
-        region = self.index._shape_for(tuple(target.shape))
-        if isinstance(target, OnDisk):
-            try:
-                target._check_write(self.index, value)
-            except ENTRY_FAULTS as error:
-                raise at_key(error, path) from error
-            target, self._has_objects = target.like(), True
+    def array(self, holder: Entry, key: str, value: Any, path: Path, aligned: bool) -> None:
+        """Write into the array that `holder` has under `key`, and the root at `path`."""
+        target = holder._data[key]
+        self._stage(holder, key, self.fitted_array(value, target, target.shape, path, aligned))
+
+    def whole_array(self, holder: Entry, key: str, value: Any, path: Path) -> None:
+        """Like `array`, for all of an array that has no batch dimensions."""
+        self.beside(whole(())).array(holder, key, value, path, aligned=False)
+
+    def fitted_array(self, value: Any, like: Array, shape: Any, path: Path, aligned: bool) -> Any:
+        """Return a number or an array for writing into an array of `shape`, or raise.
+
+        `like` has the backend, the device and the dtype of that array.
+        """
         if is_number(value):
             number = value if type(value) in SCALAR_TYPES else value.item()
-            self._stage(holder, path, scalar_for(number, target, path, _CAST_FIX), key)
-            return
-        if numeric_shape(value) is not None:
-            compiler = compiling_backend()
-            if compiler is None:
-                value = host_backend().from_python(value)
-            else:
-                value = compiler.xp.asarray(value, dtype=target.dtype)
-        elif isinstance(value, (list, tuple)):
-            scratch = self.root._derive({}, (), None, Public.dense)
-            value = Edit(scratch, value).entry(scratch, value, path)
+            return scalar_for(number, like, path, _CAST_FIX)
+        if isinstance(value, (list, tuple)):
+            value = self._from_list(value, like, path)
         if isinstance(value, Entry) or is_native(value) or not _is_array(value):
-            raise _wrong_kind(path, target, value)
-        value = self._broadcastable(value, region, path, aligned)
-        if type(value) is not type(target) or value.dtype != target.dtype:
-            try:
-                value = cast_like(value, target)
-            except ENTRY_FAULTS as error:
-                raise at_key(error, path, _CAST_FIX * isinstance(error, DataLossError)) from error
-        self._stage(holder, path, value, key)
+            raise cannot_write(path, like, value)
+        value = self._broadcastable(value, self.index._shape_for(tuple(shape)), path, aligned)
+        if type(value) is type(like) and value.dtype == like.dtype:
+            return value
+        try:
+            return cast_like(value, like)
+        except DataLossError as error:
+            raise at_key(error, path, _CAST_FIX) from error
+        except ENTRY_FAULTS as error:
+            raise at_key(error, path) from error
+
+    def _from_list(self, items: Any, like: Array, path: Path) -> Any:
+        if numeric_shape(items) is None:
+            scratch = self.root._derive({}, (), None, Public.dense)
+            return Edit(scratch, items).entry(scratch, items, path)
+        compiler = compiling_backend()
+        if compiler is None:
+            return host_backend().from_python(items)
+        return compiler.xp.asarray(items, dtype=like.dtype)
 
     def _broadcastable(self, value: Array, region: Shape, path: Path, aligned: bool) -> Array:
         """Return `value` with a shape that broadcasts to `region`, or raise."""
@@ -243,40 +205,6 @@ class Writer(Staged):
                 f"{list(region)} there. Reshape the value, or replace the entry with set()."
             )
         return value if shape == given else backend_of(value).reshape([value], len(given), shape)[0]
-
-    def _objects(self, node: Node, path: Path, value: Any) -> None:
-        target: NonTensor = node._data[path[-1]]
-        region = self.index._shape_for(target._shape)
-        if isinstance(value, np.ndarray) and not is_numeric(value):
-            value = read_numpy(value)
-        elif type(value) is not NonTensor:
-            if isinstance(value, Entry) or find_backend(value) is not None:
-                raise _wrong_kind(path, target, value)
-            if isinstance(value, list) and region:
-                value = NonTensor.column(list(value), (len(value),))
-            else:
-                value = NonTensor.constant(value, ())
-        fitted = value._fitted(region)
-        if fitted is None:
-            raise misfit(path, value._shape, region)
-        try:
-            target._check_write(self.index, fitted)
-        except EntryError as error:
-            raise at_key(error, path) from None
-        # A copy, because the value may be a view of another entry that is written first.
-        self._has_objects = True
-        self._stage(node, path, fitted.folded(len(region)).copy())
-
-    def _parts(self, node: Node, path: Path, value: Any) -> None:
-        target: Any = ragged_in(node._data[path[-1]])
-        if self.add:
-            raise EntryError(f"Cannot add at an index of the nested {show(path)}. Use set.")
-        try:
-            fitted = fit_parts(target, self.index, value)
-        except ENTRY_FAULTS as error:
-            raise at_key(error, path) from error
-        self._has_objects = True
-        self._stage(node, path, fitted)
 
     def _allocate(self, node: Node, path: Path, value: Any) -> None:
         """Create the entry at `path`, with `value` in the selected rows and zeros elsewhere."""
@@ -305,10 +233,7 @@ def _is_array(value: Any) -> bool:
     return find_backend(value) is not None and is_numeric(value)
 
 
-def _wrong_kind(path: Path, target: Any, value: Any) -> EntryError:
-    known = isinstance(value, Entry) or find_backend(value) is not None
-    given = kind_name(value) if known else f"a value of type {type(value).__name__}"
-    return EntryError(
-        f"Cannot write {given} into {show(path)}, which is {kind_name(target)}. "
-        "Replace the entry with set() instead."
-    )
+def _same_whole(first: Index, second: Index) -> bool:
+    """Tell whether two indices both select everything of one batch size."""
+    is_partial = len(first.basic) + len(second.basic) + len(first.arrays) + len(second.arrays)
+    return not is_partial and first.shape == second.shape

@@ -1,30 +1,43 @@
 """The protocol that lets an operation treat all entries alike."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from tensordict._entries.walks import MapWalk, WriteWalk, ZipWalk
+from tensordict._errors import BackendError, EntryError
+from tensordict._keys import show
+from tensordict._plan.index import Selections
 from tensordict._plan.shape import Plan
 from tensordict._typing import Array, Path, Shape
-from tensordict.backend._registry import BY_TYPE
+from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
 
 
 class Entry:
     """Anything that a container stores other than a plain array, containers included.
 
-    An operation runs in three steps. It collects the arrays from the tree, hands them to their
-    backend in one call, and has the tree rebuild itself around the results. Entries that hold
-    something other than batched arrays do their own work during the rebuild.
+    Each kind of entry is a subclass. The core asks an entry to read, write, pair and join itself,
+    and does not ask which kind it is. `tests/core/test_new_kind.py` defines a small one.
 
     Attributes:
         _data: The arrays and entries that this one holds.
         _shape: The leading dimensions that the entry shares with its container, and any more
             that it treats alike.
+        _origin: For a view, the parent to write back to. See `_core/views.py`.
+        _kind_name: What messages call it. Entries can be paired or joined if this is equal.
+        _takes_numbers: Whether `td[index] = number` and `zero_` write into it.
+        _is_in_memory: Whether `_loaded` returns the entry itself.
     """
 
     __slots__ = ()
 
     _data: dict[str, Any]
     _shape: Shape
+    _kind_name: ClassVar[str]
+    _takes_numbers: ClassVar[bool] = False
+    _is_in_memory: ClassVar[bool] = True
+    _origin: Any = None
+
+    # Element-wise work: `_arrays` flattens the entry, and `_mapped` rebuilds it.
 
     def _arrays(self, found: list[Array]) -> list[Array]:
         """Append every array, for element-wise work."""
@@ -44,6 +57,11 @@ class Entry:
                 value._models(found)
         return found
 
+    def _first_model(self) -> Array | None:
+        """Return the first of `_models`, or None if there is none."""
+        models = self._models([])
+        return models[0] if models else None
+
     def _has_arrays(self) -> bool:
         """Tell whether `_arrays` would find any."""
         for value in self._data.values():
@@ -62,28 +80,146 @@ class Entry:
     def _spread(self, operand: Array, found: list[Array]) -> None:
         """Append, for each of `_arrays`, an array over the batch that is shaped to match it."""
 
-    def _batched(self, found: list[Array]) -> list[Array]:
-        """Append the arrays whose leading dimensions are the batch dimensions."""
-        return found
-
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
-        """Rebuild around the `_batched` arrays, to which `plan` has been applied."""
-        raise NotImplementedError
-
-    def _fitted(self, shape: Shape) -> "Self | None":
-        """Return the entry as part of a batch of `shape`, or None if it does not fit."""
-        raise NotImplementedError
-
-    def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
-        """Stack or concatenate `members`, the first of which is this entry."""
-        raise NotImplementedError
-
     def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, "Entry", str]]:
         """Yield the key path, holder and slot of each of `_arrays`, or of `_batched`."""
         if not batched:
             for key in self._data:
                 yield path, self, key
 
+    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+        """Give `walk` each of `_arrays` with its match in `other`, which may be of any kind.
+
+        `holder` is the container of this entry, and shares `ndim` dimensions with the other's.
+        """
+        if kind_name(other) != self._kind_name:
+            raise different_kinds(path, self, other)
+        if not walk.batched:
+            for ours, theirs in zip(self._arrays([]), other._arrays([])):
+                walk.arrays(ours, theirs, 0, path)
+
+    # The batch dimensions.
+
+    def _batched(self, found: list[Array]) -> list[Array]:
+        """Append the arrays that `_walked` hands to its walk."""
+        return found
+
+    def _walked(self, walk: MapWalk) -> Any:
+        """Return this entry's part of the result of a walk."""
+        return self._planned(walk.plan)
+
+    def _planned(self, plan: Plan) -> Any:
+        """Return the entry with an index, or another change to the batch dimensions, applied."""
+        raise NotImplementedError
+
+    def _unbound(self, columns: Iterator[Any], plans: Selections) -> list[Any]:
+        """Return the result of each plan. `columns` has those of each of `_batched`."""
+        return [self._planned(plan) for plan in plans.each()]
+
+    def _fitted(self, shape: Shape) -> "Self | None":
+        """Return the entry as part of a batch of `shape`, or None if it does not fit."""
+        return self if self._shape[: len(shape)] == shape else None
+
+    def _array_shape(self) -> Shape | None:
+        """Return the shape of the batched array that this entry stands for, if it is one."""
+        return None
+
+    def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
+        """Prepare `members` for `_joined`, or raise. Their holders have `ndim` dimensions."""
+        return members
+
+    def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
+        """Stack or concatenate `members`, the first of which is this entry."""
+        raise NotImplementedError
+
+    # Writing.
+
+    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+        """Check a user's value and stage it with `walk`, or raise.
+
+        An `aligned` array starts with the batch dimensions. Any other broadcasts from the right.
+        """
+        raise cannot_write(path, self, value)
+
+    def _collect_targets(self, targets: "Targets") -> None:
+        """Add `_arrays` to the targets of an element-wise update."""
+        self._arrays(targets.arrays)
+
+    # Passing between users and containers.
+
     def _stored(self) -> Any:
         """Return what a container stores when a user assigns this object."""
         return self
+
+    def _loaded(self) -> Any:
+        """Return the entry in memory."""
+        return self
+
+    def _is_dense(self) -> bool:
+        """Tell whether the entry is in memory, and holds no lazy stack."""
+        return self._is_in_memory
+
+    def _as_value(self, holder: Any) -> Any:
+        """Return what `get` gives users for this entry of the container `holder`."""
+        return self
+
+    def _value_class(self, holder: Any) -> type:
+        """Return the class of `_as_value`, without reading or stacking an array."""
+        return type(self._as_value(holder))
+
+
+class Targets:
+    """The arrays that an element-wise update writes into.
+
+    Attributes:
+        has_copies: Whether one of them is a copy of its entry's values, and not their memory.
+        has_views: Whether one of their holders writes back to a parent.
+    """
+
+    has_copies = False
+    has_views = False
+
+    def __init__(self, root: Entry) -> None:
+        self.arrays: list[Array] = []
+        root._collect_targets(self)
+
+
+def kind_name(entry: Any) -> str:
+    """Describe the kind of an array or an entry in a message."""
+    return entry._kind_name if isinstance(entry, Entry) else "an array"
+
+
+def loaded(entry: Any) -> Any:
+    """Return an array or an entry, read into memory if it is on disk."""
+    return entry._loaded() if isinstance(entry, Entry) else entry
+
+
+def array_shape(entry: Any) -> Shape | None:
+    """Return the shape of an array, or of the batched array that an entry stands for."""
+    return entry._array_shape() if isinstance(entry, Entry) else tuple(entry.shape)
+
+
+def different_kinds(path: Path, first: Any, second: Any) -> EntryError:
+    """Build the error for two operands that hold different kinds of entry under one key."""
+    return EntryError(
+        f"The containers disagree on {show(path)}: it is {kind_name(first)} in the first and "
+        f"{kind_name(second)} in the second. Store the same kind in both."
+    )
+
+
+def cannot_write(path: Path, target: Any, value: Any) -> EntryError:
+    """Build the error for a value of a kind that its target does not take."""
+    known = isinstance(value, Entry) or find_backend(value) is not None
+    given = kind_name(value) if known else f"a value of type {type(value).__name__}"
+    return EntryError(
+        f"Cannot write {given} into {show(path)}, which is {kind_name(target)}. "
+        "Replace the entry with set() instead."
+    )
+
+
+def mixed_backends(path: Path, arrays: list[Array]) -> BackendError:
+    """Build the error for arrays of one key that belong to several backends."""
+    names = sorted({backend_of(array).name for array in arrays})
+    return BackendError(
+        f"The containers hold {show(path)} on different backends: {names}. "
+        "Convert them to one with to_backend."
+    )

@@ -5,14 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from tensordict._entries.base import Entry, cannot_write, different_kinds
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.values import cloned, nest, same, unnest
+from tensordict._entries.walks import WriteWalk, ZipWalk
 from tensordict._errors import EntryError
+from tensordict._keys import at_key, misfit
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index
 from tensordict._plan.shape import Broadcast, Plan, Reshape, Unsqueeze
 from tensordict._plan.strides import Layout, packed, positions
-from tensordict._typing import Array, Shape
+from tensordict._typing import Array, Path, Shape
+from tensordict.backend._host import is_numeric
+from tensordict.backend._registry import find_backend
 
 # What an entry of equal values is to users: NonTensorData, NonTensorStack or MetaData.
 DATA, STACK, META = "data", "stack", "meta"
@@ -40,6 +45,7 @@ class NonTensor(Rows):
     __slots__ = ("_store", "role")
 
     _data = _NO_ARRAYS
+    _kind_name = "non-tensor data"
 
     def __init__(self, store: Store, layout: Layout, role: str) -> None:
         self._store = store
@@ -115,6 +121,29 @@ class NonTensor(Rows):
         mine, other = self._store, value._store
         return mine.items is None and other.items is None and same(mine.value, other.value)
 
+    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+        if walk.add:
+            return
+        region = walk.index._shape_for(self._shape)
+        if isinstance(value, np.ndarray) and not is_numeric(value):
+            value = read_numpy(value)
+        elif type(value) is not NonTensor:
+            if isinstance(value, Entry) or find_backend(value) is not None:
+                raise cannot_write(path, self, value)
+            if isinstance(value, list) and region:
+                value = NonTensor.column(list(value), (len(value),))
+            else:
+                value = NonTensor.constant(value, ())
+        fitted = value._fitted(region)
+        if fitted is None:
+            raise misfit(path, value._shape, region)
+        try:
+            self._check_write(walk.index, fitted)
+        except EntryError as error:
+            raise at_key(error, path) from None
+        # A copy, because the value may be a view of another entry that is written first.
+        walk.stage_rows(holder, path[-1], fitted.folded(len(region)).copy())
+
     def _check_write(self, index: Index, value: "NonTensor") -> None:
         if not self._holds(value):
             check_concrete(index, _VARYING)
@@ -163,7 +192,15 @@ class NonTensor(Rows):
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
         return self if share else self.copy()
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
+    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+        if type(other) is not NonTensor:
+            raise different_kinds(path, self, other)
+        walk.objects(holder, self, other, path)
+
+    def _as_value(self, holder: Any) -> Any:
+        return holder._non_tensor_value(self)
+
+    def _planned(self, plan: Plan) -> Self:
         shape, items, role = plan._shape_for(self._shape), self._store.items, self.role
         if (
             role == DATA
@@ -211,6 +248,13 @@ class NonTensor(Rows):
         items = unnest(self.flat(), shape[ndim:])
         return None if items is None else self.column(items, shape)
 
+    def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
+        # Lists of different lengths beyond the batch dimensions are the values of their rows.
+        beyond = self._shape[ndim:]
+        if any(member._shape[ndim:] != beyond for member in members):
+            return [member.folded(ndim) for member in members]
+        return members
+
     def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
         own = self._shape
         size = len(members) if stack else sum(member._shape[dim] for member in members)
@@ -226,3 +270,19 @@ class NonTensor(Rows):
             for part, width in parts:
                 items += part if len(part) == width else part[block * width : (block + 1) * width]
         return self.column(items, shape)
+
+
+def read_numpy(value: Any) -> Any:
+    """Return a NumPy array of numbers, or a non-tensor entry for any other dtype."""
+    if type(value) is not np.ndarray:
+        if type(value).__module__.startswith("numpy.ma"):
+            raise TypeError(
+                "A masked array would lose its mask. Store array.filled() and array.mask apart."
+            )
+        if not isinstance(value, np.memmap):
+            value = np.asarray(value)
+    if is_numeric(value):
+        return value
+    # tolist() would turn dates into integers.
+    items = value.ravel().tolist() if value.dtype.kind in "OSUT" else list(value.ravel().copy())
+    return NonTensor.column(items, value.shape) if value.ndim else NonTensor.constant(items[0], ())

@@ -5,12 +5,14 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, Targets
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal
-from tensordict._errors import BackendError
+from tensordict._entries.walks import WriteWalk
+from tensordict._errors import BackendError, EntryError
+from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.index import Index, whole
 from tensordict._plan.shape import Plan, Reshape, View
 from tensordict._typing import Array, Path, Shape
@@ -35,6 +37,10 @@ class OnDisk(Rows):
     """
 
     __slots__ = ("backend", "device", "source")
+
+    _kind_name = "an array"
+    _takes_numbers = True
+    _is_in_memory = False
 
     def __init__(self, source: Any, backend: Backend, device: Any = None) -> None:
         self.source = source
@@ -119,7 +125,7 @@ class OnDisk(Rows):
         if not batched:
             yield path, self, "array"
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
+    def _planned(self, plan: Plan) -> Any:
         if isinstance(plan, Index):
             check_concrete(plan, _WHAT)
         view = None if isinstance(plan, Index) and plan.arrays else self.view(plan)
@@ -129,8 +135,32 @@ class OnDisk(Rows):
             return self._converted(self.read(plan))
         return plan._run(self.backend, [self._loaded()])[0]
 
-    def _fitted(self, shape: Shape) -> Self | None:
-        return self if self._shape[: len(shape)] == shape else None
+    def _array_shape(self) -> Shape:
+        return self.shape
+
+    def _as_value(self, holder: Any) -> Any:
+        return self._loaded()
+
+    def _value_class(self, holder: Any) -> type:
+        return type(self._models([])[0])
+
+    def _collect_targets(self, targets: Targets) -> None:
+        self._arrays(targets.arrays)
+        targets.has_copies = True
+
+    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+        _refuse_adding(walk, path)
+        try:
+            self._check_write(walk.index, value)
+        except ENTRY_FAULTS as error:
+            raise at_key(error, path) from error
+        fitted = walk.fitted_array(value, self.like(), self.shape, path, aligned)
+        walk.stage_rows(holder, path[-1], fitted)
+
+
+def _refuse_adding(walk: WriteWalk, path: Path) -> None:
+    if walk.add:
+        raise EntryError(f"Cannot add at an index of {show(path)}, which is on disk. Use set.")
 
 
 class PartsOnDisk(OnDisk):
@@ -139,6 +169,7 @@ class PartsOnDisk(OnDisk):
     __slots__ = ()
 
     source: Ragged
+    _kind_name = Ragged._kind_name
 
     def _source_shape(self) -> Shape:
         return self.source._shape
@@ -147,10 +178,10 @@ class PartsOnDisk(OnDisk):
         return self.source._store.parts.values[:0]
 
     def read(self, index: Index) -> Any:
-        return self.source._planned(iter(()), index)
+        return self.source._planned(index)
 
     def view(self, plan: Plan) -> OnDisk | None:
-        result = self.source._planned(iter(()), plan)
+        result = self.source._planned(plan)
         kind = PartsOnDisk if isinstance(result, Ragged) else OnDisk
         return kind(result, self.backend, self.device)
 
@@ -175,6 +206,18 @@ class PartsOnDisk(OnDisk):
 
     def _spread(self, operand: Array, found: list[Array]) -> None:
         self.source._spread(operand, found)
+
+    def _as_value(self, holder: Any) -> Any:
+        entry = self._loaded()
+        entry._store.is_fetched = True
+        return entry._as_value(holder)
+
+    def _value_class(self, holder: Any) -> type:
+        return type(self.source)
+
+    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+        _refuse_adding(walk, path)
+        self.source._receive(value, walk, holder, path, aligned)
 
 
 class _Through(Mapping[str, Any]):
@@ -231,9 +274,9 @@ class UnbatchedOnDisk(UnbatchedTensor):
     def _shallow(self) -> Self:
         return self
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
+    def _planned(self, plan: Plan) -> Self:
         if isinstance(plan, Index) and plan.arrays:
-            return super()._planned(arrays, plan)  # The rows beside it are copies.
+            return super()._planned(plan)  # The rows beside it are copies.
         return self._fitted(plan._shape_for(self._shape))
 
     def _fitted(self, shape: Shape) -> Self:
@@ -241,11 +284,6 @@ class UnbatchedOnDisk(UnbatchedTensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UnbatchedTensor, (self.data, self._shape)
-
-
-def loaded(entry: Any) -> Any:
-    """Return an entry, read into memory if it is on disk."""
-    return entry._loaded() if isinstance(entry, OnDisk) else entry
 
 
 def ragged_in(entry: Any) -> Ragged | None:

@@ -1,22 +1,26 @@
 """An array of any shape for each element of the batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, Targets, different_kinds, mixed_backends
+from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.parts import Parts
 from tensordict._entries.rows import Rows, check_concrete
+from tensordict._entries.walks import WriteWalk, ZipWalk
 from tensordict._errors import EntryError, ShapeError
-from tensordict._keys import show
+from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index, pick_rows, whole
 from tensordict._plan.shape import Plan, Recompute
 from tensordict._plan.strides import Layout, packed
 from tensordict._typing import Array, Path, Shape
-from tensordict.backend._registry import backend_of, host_backend
-from tensordict.backend._transfer import with_rank
+from tensordict.backend._casts import cast_like, dtype_of, promoted
+from tensordict.backend._dtypes import fit_scalar
+from tensordict.backend._registry import backend_of, find_backend, host_backend
+from tensordict.backend._transfer import convert, with_rank
 
 _WHAT = "A nested tensor"
 
@@ -47,6 +51,8 @@ class Ragged(Rows):
 
     _store: Store
     _native: str | None
+    _kind_name = "a nested tensor"
+    _takes_numbers = True
 
     @classmethod
     def _over(cls, store: Store, layout: Layout, native: str | None) -> Self:
@@ -63,6 +69,12 @@ class Ragged(Rows):
     def _of(cls, parts: Parts, shape: Shape, native: str | None = None) -> Self:
         """Make an entry that takes over `parts`, in row-major order."""
         return cls._over(Store(parts), packed(shape), native)
+
+    @classmethod
+    def _of_native(cls, value: Any) -> Self:
+        """Make an entry of a framework's own nested tensor."""
+        values, sizes, dims, layout = backend_of(value).from_nested(value)
+        return cls._of(Parts(values, sizes, dims), (len(sizes),), layout)
 
     @property
     def _is_shared(self) -> bool:
@@ -113,7 +125,7 @@ class Ragged(Rows):
             parts = Parts(values, parts.sizes[self._ids().ravel()], parts.dims)
         return self._like(parts.with_values(values))
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Any:
+    def _planned(self, plan: Plan) -> Any:
         if isinstance(plan, Recompute):
             return plan.for_ragged(self)
         layout = self._layout.planned(plan)
@@ -126,8 +138,28 @@ class Ragged(Rows):
             result = self._like(self._store.parts.take(ids.ravel()), ids.shape)
         return result if result._shape else result._parts().arrays()[0]
 
-    def _fitted(self, shape: Shape) -> Self | None:
-        return self if self._shape[: len(shape)] == shape else None
+    def _array_shape(self) -> Shape:
+        return self._shape + self._store.parts.dims
+
+    def _as_value(self, holder: Any) -> Any:
+        return as_native(self)
+
+    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+        if not isinstance(other, Entry) and not walk.batched:
+            walk.arrays(self._parts().values, self._repeated(other, path), 1, path)
+        elif not isinstance(other, Ragged):
+            raise different_kinds(path, self, other)
+        elif walk.batched:
+            walk.objects(holder, self, other, path)
+        else:
+            ours, theirs = _matching_values(self._parts(), other._parts(), path)
+            walk.arrays(ours, theirs, 1, path)
+
+    def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
+        buffers = [member._store.parts.values for member in members]
+        if len({backend_of(buffer).name for buffer in buffers}) > 1:
+            raise mixed_backends(path, buffers)
+        return members
 
     def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
         ids, start = [], 0
@@ -165,6 +197,45 @@ class Ragged(Rows):
         if backend.mutable:
             parts = parts.with_values(backend.copy([parts.values])[0])
         return self._like(parts)
+
+    def _collect_targets(self, targets: Targets) -> None:
+        values = self._parts().values
+        targets.arrays.append(values)
+        is_view = self._layout.is_packed() and backend_of(values).mutable
+        if not is_view or self._store.is_fetched or targets.has_views:
+            targets.has_copies = True
+
+    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+        if walk.add:
+            raise EntryError(f"Cannot add at an index of the nested {show(path)}. Use set.")
+        try:
+            fitted = self._fit_value(walk.index, value)
+        except ENTRY_FAULTS as error:
+            raise at_key(error, path) from error
+        walk.stage_rows(holder, path[-1], fitted)
+
+    def _fit_value(self, index: Index, value: Any) -> Self:
+        """Return a user's value as parts of their own for writing at an index, or raise."""
+        region, like = index._shape_for(self._shape), self._store.parts.values
+        backend = backend_of(like)
+        if is_number(value):
+            self._check_write(index, self)
+            parts = self._selection(index)
+            number = fit_scalar(value.item() if hasattr(value, "item") else value, dtype_of(like))
+            (values,) = backend.full([like], [tuple(parts.values.shape)], [number])
+            return self._like(parts.with_values(values), region)
+        parts, shape = _read_parts(value, region)
+        if shape != region:
+            raise ShapeError(
+                f"Got {list(shape)} parts for {list(region)} rows. Give one for each row."
+            )
+        # A copy, because the value may be a view of another entry that is written first.
+        values = convert(
+            cast_like(parts.values, like), backend, backend.device_of(like), backend.mutable or None
+        )
+        fitted = self._of(parts.with_values(values), region)
+        self._check_write(index, fitted)
+        return fitted
 
     def _check_write(self, index: Index, value: "Ragged") -> None:
         check_concrete(index, _WHAT)
@@ -209,6 +280,45 @@ class Ragged(Rows):
         everything = len(ids) == len(order) and bool((ids[1:] > ids[:-1]).all())
         plan = whole(()) if everything else pick_rows((old.values.shape[0],), rows)
         self._store.parts = old.with_values(backend.write([old.values], plan, [values])[0])
+
+
+def pack_parts(arrays: Sequence[Array]) -> Parts:
+    """Copy arrays of one backend into a buffer, in the dtype that can hold them all."""
+    if len({backend_of(array).name for array in arrays}) > 1:
+        raise mixed_backends(("parts",), list(arrays))
+    return Parts.of_arrays(promoted(list(arrays)))
+
+
+def _read_parts(value: Any, region: Shape) -> tuple[Parts, Shape]:
+    """Return the parts in a user's value for the rows of `region`, and how they are arranged."""
+    if is_native(value):
+        value = Ragged._of_native(value)
+    if isinstance(value, Ragged):
+        return value._parts(), value._shape
+    if numeric_shape(value) is not None:
+        value = host_backend().from_python(value)
+    elif isinstance(value, list) and len(region) == 1:
+        rows = [host_backend().from_python(v) if numeric_shape(v) else v for v in value]
+        return pack_parts(rows), (len(rows),)
+    if isinstance(value, Entry) or find_backend(value) is None or value.ndim <= len(region):
+        raise EntryError("A nested tensor takes an array for each row, or one number for all.")
+    return Parts.of_dense(value, len(region)), tuple(value.shape[: len(region)])
+
+
+def _matching_values(first: Parts, second: Parts, path: Path) -> tuple[Array, Array]:
+    """Return the buffers of two nested tensors, whose parts must have the same lengths."""
+    head = max(first.head, second.head)
+    if not np.array_equal(first.sizes[:, :head], second.sizes[:, :head]):
+        raise ShapeError(
+            f"The parts of {show(path)} have different shapes in the two operands. "
+            "Give them the same, or pad both."
+        )
+    if first.head == second.head:
+        return first.values, second.values
+    if not first.has_sizes_of(second):
+        raise ShapeError(f"The parts of {show(path)} differ in shape. Give them the same shapes.")
+    backend, shape = backend_of(second.values), tuple(first.values.shape)
+    return first.values, backend.reshape([second.values], second.values.ndim, shape)[0]
 
 
 def is_native(value: Any) -> bool:

@@ -49,7 +49,7 @@ class SharedStore(Store):
     def _changed(self, entry: NonTensor, index: Index, value: NonTensor) -> Store | None:
         """Return the objects after a write, or None if it changes nothing."""
         old = self.current()
-        before = NonTensor(old, entry._layout, entry.role)._planned(iter(()), index)
+        before = NonTensor(old, entry._layout, entry.role)._planned(index)
         if before._holds(value) or same(before.flat(), value.flat()):
             return None
         new = Store(old.size, old.value, None if old.items is None else list(old.items))

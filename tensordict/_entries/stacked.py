@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, array_shape
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._plan.dims import common_sizes
+from tensordict._typing import Shape
 
 
 class Stacked(Entry):
@@ -18,6 +21,8 @@ class Stacked(Entry):
 
     __slots__ = ("_join", "dim", "entries")
 
+    _kind_name = "an entry of a lazy stack"
+
     def __init__(self, entries: list[Any], dim: int, join: Callable[[], Any]) -> None:
         self.entries = entries
         self.dim = dim
@@ -26,3 +31,23 @@ class Stacked(Entry):
     def _stored(self) -> Any:
         """Stack the entries, or raise if their shapes differ."""
         return self._join()
+
+    def _array_shape(self) -> Shape | None:
+        shapes = [array_shape(entry) for entry in self.entries]
+        known = [shape for shape in shapes if shape is not None]
+        if len(known) < len(shapes) or len(set(map(len, known))) > 1:
+            return None
+        sizes = common_sizes(known)
+        return (*sizes[: self.dim], len(known), *sizes[self.dim :])
+
+    def _as_value(self, holder: Any) -> Any:
+        return holder._exposed(self._stored())
+
+    def _value_class(self, holder: Any) -> type:
+        first = self.entries[0]
+        if not isinstance(first, Entry):
+            return type(first)
+        # The class of non-tensor data depends on whether the members' values differ.
+        return (
+            type(self._as_value(holder)) if type(first) is NonTensor else first._value_class(holder)
+        )

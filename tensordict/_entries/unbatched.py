@@ -8,11 +8,12 @@ import numpy as np
 
 from tensordict._entries.base import Entry
 from tensordict._entries.values import equal
+from tensordict._entries.walks import WriteWalk
 from tensordict._errors import EntryError
 from tensordict._plan.dims import to_shape
 from tensordict._plan.index import Index
 from tensordict._plan.shape import Plan
-from tensordict._typing import Array, Shape
+from tensordict._typing import Array, Path, Shape
 from tensordict.backend._default import fallback_backend
 from tensordict.backend._registry import backend_of, find_backend
 
@@ -54,7 +55,7 @@ class UnbatchedTensor(Entry):
 
     __slots__ = ("_data", "_shape")
 
-    _origin = None
+    _kind_name = "an unbatched array"
 
     def __init__(self, data: Any, batch_size: Any = None) -> None:
         data = _unwrapped(data)
@@ -94,7 +95,7 @@ class UnbatchedTensor(Entry):
             )
         found.append(operand)
 
-    def _planned(self, arrays: Iterator[Array], plan: Plan) -> Self:
+    def _planned(self, plan: Plan) -> Self:
         # Views share the slot, so that rebinding an immutable array reaches their parent.
         is_view = isinstance(plan, Index) and not plan.arrays
         data = self._data if is_view else dict(self._data)
@@ -110,6 +111,11 @@ class UnbatchedTensor(Entry):
                 "but one. Exclude the entry, or store it as an ordinary array."
             )
         return self._holding(dict(self._data), self._shape)
+
+    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+        array = value.data if isinstance(value, UnbatchedTensor) else value
+        if array is not self.data or walk.add:
+            walk.whole_array(self, "data", array, path)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -8,9 +8,9 @@ from typing import Any
 from tensordict._core.node import Node, Public
 from tensordict._core.pickling import _rebuild, encode, pickles_as_usual, state_of
 from tensordict._core.write import Writer
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import loaded, ragged_in
+from tensordict._entries.on_disk import ragged_in
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
@@ -155,7 +155,7 @@ def write(node: Node, values: dict[Place, Array], extras: dict[Place, Any]) -> N
     # Index no dimension, so that one writer serves containers of any batch size.
     writer = Writer(node, whole(()))
     for place, (holder, entries) in groups.items():
-        writer.rows(holder, entries, _path(place))
+        writer.write(holder, entries, _path(place))
     writer.commit()
 
 

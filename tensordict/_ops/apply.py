@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-import numpy as np
-
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
-from tensordict._core.plain import can_replace, gathered, refill
+from tensordict._core.placement import unsettled
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk
@@ -57,7 +55,9 @@ class _Application:
         self.unchecked: list[tuple[Node, Path, Any]] = []
 
     def run(self, node: Any, others: tuple[Any, ...]) -> Any:
-        result = self._visit(node, others, ())
+        # The function may change the container's keys. It then must not change the result's.
+        sees_containers = self.call_on_nested or self.is_leaf is not None
+        result = self._visit(node if sees_containers else node._shallow(), others, ())
         if result is not None and self.unchecked:
             self._check(node, result)
         if self.inplace:
@@ -82,6 +82,9 @@ class _Application:
         for holder, path, value in self.unchecked:
             holder._data[path[-1]] = edit.entry(holder, value, path)
 
+    def _keeps_numpy(self, node: Node) -> bool:
+        return self.device is MISSING  # They are results, not host data for a pinned default.
+
     def _operand(self, other: Any, path: Path) -> Any:
         key = path[-1]
         if isinstance(other, Mapping) and key in other:
@@ -102,22 +105,14 @@ class _Application:
         result = node._derive(data, shape, names)
         if self.device is not MISSING:
             result._device = self.device
-        ndim = len(shape)
-        as_given = result._device is None and result._backend is None
+        fn = self.fn if self.key_of is None and not others else None
+        first_unchecked = len(self.unchecked)
+        alike: dict[str, Any] = {}  # The results that have the class of their argument.
         for key, entry in node._data.items():
             if self.is_leaf is None and (type(entry) in BY_TYPE or not isinstance(entry, Entry)):
-                value = self._call((*prefix, key), entry, others)
-                if (
-                    as_given
-                    and type(value) is type(entry)
-                    and (
-                        value.dtype.kind in "biufc"
-                        if isinstance(value, np.ndarray)
-                        else not getattr(value, "is_nested", False)
-                    )
-                    and value.shape[:ndim] == shape
-                ):
-                    data[key] = value
+                value = self._call((*prefix, key), entry, others) if fn is None else fn(entry)
+                if type(value) is type(entry):
+                    data[key] = alike[key] = value
                     continue
             elif self._is_called(node, entry):
                 value = self._call((*prefix, key), node._exposed(entry), others)
@@ -137,6 +132,9 @@ class _Application:
             if value is not None:
                 data[key] = None
                 self.unchecked.append((result, (*prefix, key), value))
+        for key in reversed(unsettled(result, alike, self._keeps_numpy)):
+            data[key] = None
+            self.unchecked.insert(first_unchecked, (result, (*prefix, key), alike[key]))
         if data or self.filter_empty is False:
             return result
         return None if self.filter_empty or node._data else result
@@ -207,15 +205,7 @@ class ApplyOps(Node):
             >>> td.apply(lambda x, y: np.sqrt(x) + y, td)["x"]
             array([2., 6.])
         """
-        arrays: list[Any] = []
-        copy = None if others or options else gathered(self, arrays)
-        if copy is None:
-            return _Application(fn, None, **options).run(self, others)
-        results = [fn(array) for array in arrays]
-        rest = iter(results)
-        if can_replace(copy, arrays, results):
-            return refill(copy, rest, type(arrays[0]))
-        return _Application(lambda _: next(rest), None).run(copy, ())
+        return _Application(fn, None, **options).run(self, others)
 
     def apply_(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Self:
         """The same as `apply` with `inplace=True`."""

@@ -3,19 +3,17 @@
 from typing import Any, Self
 
 from tensordict._core.node import Node
-from tensordict._errors import EntryError
-from tensordict._keys import show
-from tensordict._ops.elementwise import binary, either_side, in_place
+from tensordict._ops.elementwise import binary, compound, in_place
 from tensordict._ops.output import write_out
-from tensordict.backend._casts import dtype_of
-from tensordict.backend._dtypes import FLOAT, kind_of
 
 
-def _term(name: str, first: Any, second: Any) -> Any:
-    """Return the product or quotient of two operands, of which neither need be a container."""
+def _fused(name: str, first: Any, second: Any, value: Any) -> tuple[Any, ...]:
+    """Return the function and the operands that add `value` times a product or a quotient."""
     if isinstance(first, Node) or isinstance(second, Node):
-        return either_side(name, first, second)
-    return first * second if name == "multiply" else first / second
+        return name, first, second, 1 if value is None else value
+    # Without a container, the operands line up with each other as their own library says.
+    term = first * second if name == "addcmul" else first / second
+    return "add", term if value is None else term * value
 
 
 class BlendOps(Node):
@@ -61,34 +59,24 @@ class BlendOps(Node):
 
     def lerp(self, end: Any, weight: Any) -> Self:
         """Return `self + weight * (end - self)`."""
-        return binary(self, "add", self._towards(end, weight))
+        return compound(self, "lerp", end, weight)
 
     def lerp_(self, end: Any, weight: Any) -> Self:
         """Do `lerp` in place, as for a moving average of parameters."""
-        return in_place(self, "add", self._towards(end, weight))
-
-    def _towards(self, end: Any, weight: Any) -> Self:
-        for path, holder, key in self._locate((), batched=False):
-            dtype = dtype_of(holder._data[key])
-            if kind_of(dtype) < FLOAT:  # The difference could wrap around.
-                raise EntryError(
-                    f"lerp needs floating-point values, and {show(path)} has {dtype}. "
-                    "Cast it, or exclude it."
-                )
-        return binary(binary(self, "subtract", end, reflected=True), "multiply", weight)
+        return in_place(self, "lerp", end, weight)
 
     def addcmul(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Return `self + value * other1 * other2`."""
-        return binary(self, "add", _term("multiply", other1, other2), alpha=value)
+        return compound(self, *_fused("addcmul", other1, other2, value))
 
     def addcmul_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Do `addcmul` in place."""
-        return in_place(self, "add", _term("multiply", other1, other2), alpha=value)
+        return in_place(self, *_fused("addcmul", other1, other2, value))
 
     def addcdiv(self, other1: Any, other2: Any, value: Any = 1) -> Self:
         """Return `self + value * other1 / other2`."""
-        return binary(self, "add", _term("divide", other1, other2), alpha=value)
+        return compound(self, *_fused("addcdiv", other1, other2, value))
 
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Do `addcdiv` in place."""
-        return in_place(self, "add", _term("divide", other1, other2), alpha=value)
+        return in_place(self, *_fused("addcdiv", other1, other2, value))

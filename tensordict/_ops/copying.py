@@ -6,10 +6,10 @@ from tensordict._core.dispatch import copied, dispatch, map_arrays
 from tensordict._core.node import Node, Public
 from tensordict._core.pickling import _rebuild, as_memory, encode, pickles_as_usual, state_of
 from tensordict._core.placement import placed
-from tensordict._core.plain import fused
 from tensordict._core.transform import unbind
+from tensordict._entries.base import loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, loaded
+from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.ragged import Ragged, as_native
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import ENTRY_FAULTS, at_key
@@ -96,10 +96,8 @@ class CopyOps(Node):
         """Return an unlocked copy, which has its own arrays and objects if `recurse`."""
         if not recurse:
             return self._shallow()
-        result: Self | None = fused(self, [], None)
-        if result is None:
-            result = copied(self)
-            _clone_objects(result)
+        result = copied(self)
+        _clone_objects(result)
         return result
 
     def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:

@@ -10,9 +10,9 @@ from tensordict._core.node import Node, Public
 from tensordict._core.padding import refuse_number_lists
 from tensordict._core.routes import check_even
 from tensordict._core.transform import unbind
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import PartsOnDisk, loaded
+from tensordict._entries.on_disk import PartsOnDisk
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.stacked import Stacked

@@ -1,28 +1,35 @@
 """The machinery of element-wise methods."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from tensordict._core.commit import check_writable
-from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run
+from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.pairing import Column, columns, completed, replace_objects, to_operand
+from tensordict._core.pairing import (
+    Column,
+    all_columns,
+    columns,
+    completed,
+    replace_objects,
+    to_operand,
+)
 from tensordict._core.placement import home_device
-from tensordict._core.plain import paired, refilled, zipped
-from tensordict._core.views import destinations, modify
+from tensordict._core.views import destinations, modify, rebind
 from tensordict._core.write import Writer
-from tensordict._entries.base import Entry
-from tensordict._entries.rows import Rows
+from tensordict._entries.base import Entry, Targets
 from tensordict._entries.values import equal
+from tensordict._entries.walks import Slot
 from tensordict._errors import EntryError, ShapeError
-from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._keys import ENTRY_FAULTS, show
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import whole
-from tensordict._typing import Array, Path
+from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
-from tensordict.backend._dtypes import FLOAT, INTEGER, fit_scalar, kind_of, kind_of_scalar
-from tensordict.backend._formulas import FLOATING
-from tensordict.backend._registry import BY_TYPE, backend_of
+from tensordict.backend._dtypes import BOOL, FLOAT, INTEGER, fit_scalar, kind_of, kind_of_scalar
+from tensordict.backend._formulas import DIVISIONS, FLOATING, SCALED
+from tensordict.backend._registry import backend_of
 
 N = TypeVar("N", bound=Node)
 
@@ -54,8 +61,9 @@ def _required(node: Node, other: Any) -> Any:
     return operand
 
 
-def _scaled(operand: Any, alpha: Any) -> Any:
-    return operand if alpha is None else operand * alpha
+def _is_fusable(operand: Any, alpha: Any) -> bool:
+    """Tell whether to scale inside the kernel. Scaling a number or one array first costs little."""
+    return isinstance(operand, Node) and type(alpha) in SCALAR_TYPES
 
 
 def _with_defaults(node: N, other: Node, default: Any) -> tuple[N, Node]:
@@ -96,40 +104,28 @@ def compare_objects(holder: Node, batch_dims: int, function: Any, first: Any, se
     return backend.reshape(array, 1, first._shape)[0]
 
 
+def _one_of_each_dtype(arrays: list[Array]) -> Iterable[Array]:
+    # With the class, because comparing the dtypes of two libraries may raise or warn.
+    return {(type(array), array.dtype): array for array in arrays}.values()
+
+
 def _check_number(name: str, arrays: list[Array], number: Any) -> None:
     """Raise for an integer that some frameworks would wrap around to fit an array's dtype."""
-    if type(number) is int and name != "divide" and not 0 <= number < 128:
-        for array in arrays:
+    if type(number) is int and name not in DIVISIONS and not 0 <= number < 128:
+        for array in _one_of_each_dtype(arrays):
             if kind_of(dtype_of(array)) == INTEGER:
                 fit_scalar(number, dtype_of(array))
-
-
-def _of_plain(node: Node, name: str, other: Node) -> Any:
-    """Do `binary` for containers of matching arrays, or else return None."""
-    ours: list[Array] = []
-    theirs: list[Array] = []
-    try:
-        result = zipped(node, other, name)
-        if result is None:
-            kind = paired(node, other, ours, theirs)
-            if kind is None or [len(x.shape) for x in ours] != [len(x.shape) for x in theirs]:
-                return None
-            result = refilled(node, iter(BY_TYPE[kind].elementwise(name, ours, theirs)), kind)
-    except ENTRY_FAULTS:
-        return None
-    return result._lock() if node._locked and name not in _ON_OBJECTS else result
 
 
 def binary(
     node: N, name: str, other: Any, reflected: bool = False, alpha: Any = None, default: Any = None
 ) -> N:
     """Apply the array API function `name` to every array and its match in `other`."""
-    is_simple = alpha is None and default is None and not reflected
-    if is_simple and isinstance(other, Node) and other._shape == node._shape:
-        plain: N | None = _of_plain(node, name, other)
-        if plain is not None:
-            return plain
-    operand = _scaled(_required(node, other), alpha)
+    operand = _required(node, other)
+    if alpha is not None:
+        if default is None and _is_fusable(operand, alpha):
+            return compound(node, SCALED[name], operand, alpha)
+        operand = operand * alpha
     source = node
     if default is not None and isinstance(operand, Node):
         node, operand = _with_defaults(node, operand, default)
@@ -151,86 +147,145 @@ def binary(
     return result._locked_like(source)
 
 
-def _check_in_place(name: str, array: Array, operand: Any) -> None:
-    """Raise if the result for one array would not have its shape and its kind of dtype."""
-    if hasattr(operand, "shape"):
-        shape = tuple(array.shape)
-        if operand.shape != shape and broadcast_shapes(tuple(operand.shape), shape) != shape:
-            raise ShapeError(
-                f"An operand of shape {list(operand.shape)} does not fit shape {list(shape)} "
-                "in place. Use the method without the underscore."
+def _call(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
+    for column in operands:
+        _check_number(name, arrays, column)
+    return backend.elementwise(name, arrays, *operands)
+
+
+def _check_lerp(node: Node, arrays: list[Array]) -> None:
+    """Raise for integers, whose difference could wrap around."""
+    if all(kind_of(dtype_of(array)) >= FLOAT for array in _one_of_each_dtype(arrays)):
+        return
+    for path, array in zip(paths_of(node)(), arrays):
+        if kind_of(dtype_of(array)) < FLOAT:
+            raise EntryError(
+                f"lerp needs floating-point values, and {show(path)} has {dtype_of(array)}. "
+                "Cast it, or exclude it."
             )
-        if operand.dtype == array.dtype and name != "divide":
-            return
-        kind = kind_of(dtype_of(operand))
-    else:
-        _check_number(name, [array], operand)
-        kind = kind_of_scalar(operand)
-    if max(kind, FLOAT if name == "divide" else kind) > kind_of(dtype_of(array)):
-        raise _cannot_hold(array)
 
 
-def _cannot_hold(array: Array) -> EntryError:
-    return EntryError(
-        f"{dtype_of(array)} cannot hold the result in place. "
-        "Cast the entry first, or use the method without the underscore."
-    )
+def compound(node: N, name: str, *others: Any) -> N:
+    """Like `binary`, for a function of several operands. See `Backend.function`."""
+    grown, arrays, operands = all_columns(node, [_required(node, other) for other in others])
+    if name == "lerp":
+        _check_lerp(grown, arrays)
+    results = run(_call, paths_of(grown), arrays, name, *operands)
+    return grown._mapped(iter(results), False)._locked_like(node)
 
 
-def _through_a_copy(node: N, name: str, arrays: list[Array], operands: list[Column]) -> N:
-    """Compute and then write, for entries whose arrays are not their own memory."""
+def _check_in_place(
+    backend: Backend, arrays: list[Array], name: str, *operands: Column
+) -> list[Array]:
+    """Raise if a result would not have the shape of its array, or its kind of dtype."""
+    dtypes = [array.dtype for array in arrays]
+    samples = list(dict(zip(dtypes, arrays)).values())
+    needed = FLOAT if name in FLOATING or name in DIVISIONS else BOOL
+    for column in operands:
+        if not isinstance(column, list):
+            _check_number(name, samples, column)
+            needed = max(needed, kind_of_scalar(column))
+            continue
+        for array, dtype, operand in zip(arrays, dtypes, column):
+            if operand.shape != array.shape:
+                _check_broadcasts(tuple(operand.shape), tuple(array.shape))
+            if operand.dtype != dtype:
+                _check_holds(array, kind_of(dtype_of(operand)))
+    if needed > BOOL:
+        for array in samples:
+            _check_holds(array, needed)
+    return arrays
 
-    def call(backend: Backend, old: list[Array], *rest: Column) -> list[Array]:
-        results = backend.elementwise(name, old, *rest)
-        return [backend.astype([new], x.dtype)[0] for x, new in zip(old, results)]
 
-    writer = Writer(node, whole(node._shape))
-    writer.rows(node, node._mapped(iter(run(call, paths_of(node), arrays, *operands)), False), ())
-    writer.commit()
-    return node
+def _check_broadcasts(operand: Shape, shape: Shape) -> None:
+    if broadcast_shapes(operand, shape) != shape:
+        raise ShapeError(
+            f"An operand of shape {list(operand)} does not fit shape {list(shape)} "
+            "in place. Use the method without the underscore."
+        )
+
+
+def _check_holds(array: Array, kind: int) -> None:
+    if kind > kind_of(dtype_of(array)):
+        raise EntryError(
+            f"{dtype_of(array)} cannot hold the result in place. "
+            "Cast the entry first, or use the method without the underscore."
+        )
+
+
+def _results_to_write(
+    backend: Backend, arrays: list[Array], name: str, *operands: Column
+) -> list[Array]:
+    results = backend.elementwise(name, arrays, *operands)
+    return [backend.astype([result], x.dtype)[0] for x, result in zip(arrays, results)]
+
+
+def _update(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
+    return backend.elementwise_in_place(name, arrays, *operands)
+
+
+def _rehearse(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
+    """Compute the results one at a time and drop them, to see whether that raises."""
+    for place, array in enumerate(arrays):
+        row = [[column[place]] if isinstance(column, list) else column for column in operands]
+        backend.elementwise(name, [array], *row)
+    return arrays
+
+
+def _column_in_place(node: Node, operand: Any) -> Column:
+    if type(operand) in SCALAR_TYPES:
+        return operand  # type: ignore[no-any-return]
+    grown, _, column, _ = columns(node, operand)
+    if grown is not node:
+        raise ShapeError(
+            f"In place, batch size {list(node._shape)} cannot become {list(grown._shape)}. "
+            "Use the method without the underscore."
+        )
+    return column
 
 
 def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
-    """Write the results of `unary` or `binary` into the arrays."""
-    places = list(node._locate((), batched=False))
-    targets = [holder._data[key] for _, holder, key in places]
-    operands: list[Column] = []
-    for (path, _, _), array in zip(places, targets) if name in FLOATING else ():
-        if kind_of(dtype_of(array)) < FLOAT:
-            raise at_key(_cannot_hold(array), path)
-    for other in others:
-        grown, _, column, _ = columns(node, _scaled(_required(node, other), alpha))
-        if grown is not node:
-            raise ShapeError(
-                f"In place, batch size {list(node._shape)} cannot become {list(grown._shape)}. "
-                "Use the method without the underscore."
-            )
-        for place, array in enumerate(targets):
-            try:
-                _check_in_place(name, array, column[place] if type(column) is list else column)
-            except ENTRY_FAULTS as error:
-                raise at_key(error, places[place][0]) from None
-        operands.append(column)
-    if any(isinstance(holder, Rows) for _, holder, _ in places):
-        return _through_a_copy(node, name, targets, operands)
-    slots = [(holder, key) for _, holder, key in places]
-    check_writable(destinations(slots), paths_of(node))
+    """Write the results of `unary`, `binary` or `compound` into the arrays."""
+    given = [_required(node, other) for other in others]
+    if alpha is not None:
+        if _is_fusable(given[0], alpha):
+            name, given = SCALED[name], [given[0], alpha]
+        else:
+            given = [given[0] * alpha]
+    operands = [_column_in_place(node, operand) for operand in given]
+    targets, paths = Targets(node), paths_of(node)
+    arrays = targets.arrays
+    if name == "lerp":
+        _check_lerp(node, arrays)
+    run(_check_in_place, paths, arrays, name, *operands)
 
-    def change(arrays: list[Array]) -> list[Array]:
+    if targets.has_copies:  # Updating such an array would not reach its entry.
+        results = run(_results_to_write, paths, arrays, name, *operands)
+        writer = Writer(node, whole(node._shape))
+        writer.write(node, node._mapped(iter(results), False), ())
+        writer.commit()
+        return node
+
+    def change(old: list[Array]) -> list[Array]:
+        if sole_backend(old) is None:  # One backend could fail after another has written.
+            run(_rehearse, paths, old, name, *operands)
         try:
-            return dispatch(call_in_place, arrays, *operands)
+            return dispatch(_update, old, name, *operands)
         except ENTRY_FAULTS:
-            run(call, paths_of(node), arrays, *operands)
+            run(_rehearse, paths, old, name, *operands)  # This names the entry.
             raise
 
-    def call(backend: Backend, *lists: Any) -> list[Array]:
-        return backend.elementwise(name, *lists)
-
-    def call_in_place(backend: Backend, *lists: Any) -> list[Array]:
-        return backend.elementwise_in_place(name, *lists)
-
-    if len(node._backends()) > 1:
-        # One backend could fail after another has written, so try them all first.
-        run(call, paths_of(node), targets, *operands)
-    modify(slots, change, True)
+    if targets.has_views:
+        slots = _slots_of(node)
+        check_writable(destinations(slots), paths)
+        modify(slots, change, True)
+    else:
+        check_writable(arrays, paths)
+        results = change(arrays)
+        if results is not arrays:
+            rebind(_slots_of(node), arrays, results)
     return node
+
+
+def _slots_of(node: Node) -> list[Slot]:
+    return [(holder, key) for _, holder, key in node._locate((), batched=False)]

@@ -5,7 +5,6 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 
-from tensordict._core.commit import write_plain
 from tensordict._core.dispatch import map_arrays
 from tensordict._core.edit import Edit, read_nested
 from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
@@ -38,11 +37,9 @@ N = TypeVar("N", bound=Node)
 def write_rows(node: Node, index: Any, value: Any, add: bool = False, donate: bool = False) -> None:
     """Do `node[index] = value`, or add `value` to those rows."""
     plan = to_index(node._shape, index)
-    if not (add or donate) and isinstance(value, Node) and write_plain(node, plan, value):
-        return
     with Edit(node, value) as edit:
         writer = Writer(node, plan, None if add else edit, add)
-        writer.write(node, writer.spread(value), ())
+        writer.write(node, writer.lined_up(node, value), ())
         writer.commit(donate=donate)
 
 
@@ -160,7 +157,7 @@ class IndexOps(MappingOps):
         """Return `get(key)[index]`, or `default` if the key is missing."""
         entry = self._find(to_path(key))
         if isinstance(entry, OnDisk):
-            return self._exposed(entry._planned(iter(()), to_index(entry._shape, index)))
+            return self._exposed(entry._planned(to_index(entry._shape, index)))
         entry = self.get(key, None)
         if entry is None:
             return default

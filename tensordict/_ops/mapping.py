@@ -10,7 +10,7 @@ from tensordict._core.write import Writer
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import BadKeyError, KeyMismatchError
-from tensordict._keys import as_path, through_leaf, to_path
+from tensordict._keys import as_path, through_leaf, to_key, to_path
 from tensordict._ops.regroup import regrouped
 from tensordict._plan.index import whole
 from tensordict._typing import MISSING, NestedKey, Path
@@ -171,7 +171,7 @@ class MappingOps(Node):
         path = to_path(key)
         if inplace and self._find(path) is not None:
             writer = Writer(self, whole(self._shape))
-            writer.item(self, path, item)
+            writer.write(self, {to_key(path): item}, ())
             writer.commit(non_blocking)
         else:
             with Edit(self, item, non_blocking) as edit:

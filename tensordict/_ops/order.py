@@ -7,12 +7,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from tensordict._core.indices import to_index
-from tensordict._core.join import kind_name
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, kind_name, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import PartsOnDisk, loaded
+from tensordict._entries.on_disk import PartsOnDisk
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.stacked import Stacked
 from tensordict._errors import EntryError, ShapeError

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensordict._core.dispatch import sole_backend
-from tensordict._core.join import kind_name
 from tensordict._core.node import Node, Public
 from tensordict._core.placement import home_device
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, kind_name
 from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
 from tensordict._keys import show, to_key, to_path
 from tensordict._plan.dims import numel, to_dim, to_shape

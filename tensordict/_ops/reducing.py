@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from tensordict._core.dispatch import dispatch, paths_of, run, sole_backend
 from tensordict._core.edit import given_twice
 from tensordict._core.node import Node
+from tensordict._core.transform import recomputed
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BackendError, DimError, EntryError, ShapeError
@@ -106,7 +107,7 @@ class Reduction:
         if self.lead and dim is not None:
             plan.shape, plan.sources = self.lead + plan.shape, (None, *plan.sources)
         plan.for_ragged = lambda entry: self._of_parts(entry, dim if rest else 0)
-        return node._planned(iter(run(self.on_arrays, paths_of(node, True), arrays, dims)), plan)
+        return recomputed(node, plan, run(self.on_arrays, paths_of(node, True), arrays, dims))
 
     def _of_parts(self, entry: Any, dim: Any) -> Array:
         """Reduce a nested tensor: all of it, or each part."""

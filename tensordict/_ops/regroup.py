@@ -4,12 +4,10 @@ from typing import Any
 
 from tensordict._core.fill import scalar_for, to_scalar
 from tensordict._core.node import Node, Public
-from tensordict._core.ragged import pack_parts
 from tensordict._core.transform import unbind
-from tensordict._entries.base import Entry
-from tensordict._entries.on_disk import loaded
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Ragged, as_native
+from tensordict._entries.ragged import Ragged, as_native, pack_parts
 from tensordict._entries.stacked import Stacked
 from tensordict._errors import BackendError, EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show

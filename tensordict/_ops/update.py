@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from tensordict._core.align import for_writing
 from tensordict._core.dispatch import copied
 from tensordict._core.edit import Edit
 from tensordict._core.indices import to_index
@@ -14,20 +15,23 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError, KeyMismatchError
 from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
 from tensordict._ops.mapping import IsLeaf
-from tensordict._plan.index import whole
+from tensordict._plan.index import Index, whole
 from tensordict._typing import NestedKey, Path
-from tensordict.backend._registry import find_backend
+from tensordict.backend._registry import BY_TYPE, find_backend
 
 Source = Any
 """A container, or a mapping whose keys may be nested."""
 
 
-def _items(source: Source) -> list[tuple[Any, Any]]:
+def _entries(source: Source) -> dict[Any, Any]:
+    if isinstance(source, Node):
+        return dict(source._dense_if_lazy()._data)
     if not isinstance(source, Mapping):
         raise TypeError(f"Expected a container or a mapping, got {type(source).__name__}.")
-    if isinstance(source, Node):
-        return list(source._dense_if_lazy()._data.items())
-    return [(key, v._stored() if isinstance(v, Entry) else v) for key, v in source.items()]
+    return {
+        key: value._stored() if type(value) not in BY_TYPE and isinstance(value, Entry) else value
+        for key, value in source.items()
+    }
 
 
 def _cloned(value: Any, path: Path = ()) -> Any:
@@ -43,7 +47,7 @@ def _cloned(value: Any, path: Path = ()) -> Any:
 
 def _restricted(source: Source, wanted: list[Path], prefix: Path = ()) -> dict[Any, Any]:
     kept = {}
-    for key, value in _items(source):
+    for key, value in _entries(source).items():
         path = prefix + to_path(key)
         if any(path[: len(want)] == want for want in wanted):
             kept[key] = value
@@ -62,12 +66,18 @@ def _prepared(
         lazy: Any = source  # Its members may differ, so it cannot be taken apart by key.
         lazy = lazy if keys is None else lazy.select(*keys, strict=False)
         return _cloned(lazy) if clone else lazy
-    entries = {**dict(_items({} if source is None else source)), **more}
+    if isinstance(source, Node) and keys is None and not more and not clone:
+        return source
+    entries = {**_entries({} if source is None else source), **more}
     if keys is not None:
         entries = _restricted(
             entries, [to_path(k) for k in ([keys] if type(keys) is str else keys)]
         )
     return _cloned(entries) if clone else entries
+
+
+def _rows_for(node: Node, index: Index, source: Source) -> Source:
+    return for_writing(source, node, index) if isinstance(source, Node) else source
 
 
 def _clashes(node: Node, source: Any) -> bool:
@@ -109,10 +119,16 @@ class _Merge:
             for member, piece in self.edit.for_members(
                 node, source, prefix, self.writer is not None
             ):
-                writer = self.writer and self.writer.beside(member, whole(member._shape))
+                writer = self.writer and self.writer.beside(whole(member._shape))
                 _Merge(self.edit, writer, self.is_leaf, self.resize).into(member, piece, prefix)
             return
-        for key, value in _items(source):
+        entries = _entries(source)
+        is_open = self.writer is None and not node._locked
+        unsettled = self.edit.placer.unsettled(node, entries) if is_open else entries
+        for key, value in entries.items():
+            if key not in unsettled:
+                self.edit.bind(node, key, value)
+                continue
             here = prefix + to_path(key)
             holder, path, above = self.edit.descend(node, to_path(key), prefix)
             if holder._members is not None:
@@ -142,7 +158,10 @@ class UpdateOps(Node):
         The entry keeps its shape, dtype and, where arrays are mutable, its memory. This works on
         a locked container. A value that the dtype cannot hold is an error.
         """
-        return self.update_({key: item}, non_blocking=non_blocking)
+        writer = Writer(self, whole(self._shape))
+        writer.write(self, {key if type(key) is str else to_path(key): item}, ())
+        writer.commit(non_blocking)
+        return self
 
     def set_at_(
         self, key: NestedKey, value: Any, index: Any, *, non_blocking: bool = False
@@ -152,14 +171,14 @@ class UpdateOps(Node):
         holder = self._holder(path)
         if holder._members is not None:
             writer = Writer(self, to_index(holder._shape, index))
-            writer.item(holder, path[-1:], value, path[:-1])
+            writer.write(holder, {path[-1]: value}, path[:-1])
             writer.commit(non_blocking)
             return self
         entry = holder._data[path[-1]]
         shape = entry._shape if isinstance(entry, (Node, Rows)) else tuple(entry.shape)
         writer = Writer(self, to_index(shape, index))
         if isinstance(entry, UnbatchedTensor):
-            writer.array(entry, path, value, aligned=False, key="data")
+            writer.array(entry, "data", value, path, aligned=False)
         else:
             writer.entry(holder, path, value, aligned=False)
         writer.commit(non_blocking)
@@ -178,7 +197,7 @@ class UpdateOps(Node):
     def zero_(self) -> Self:
         """Write zeros into every batched array, and return `self`."""
         writer = Writer(self, whole(self._shape))
-        writer.everything(self, 0, ())
+        writer.write(self, 0, ())
         writer.commit()
         return self
 
@@ -215,6 +234,9 @@ class UpdateOps(Node):
             ['done', 'obs']
         """
         source = input_dict_or_td
+        if inplace:
+            source = _rows_for(self, whole(self._shape), source)
+            clone = clone or source is not input_dict_or_td  # A broadcast cannot be written.
         entries = _prepared(source, kwargs, keys_to_update, clone)
         if update_batch_size and _clashes(self, source):
             resized = self._derive({}, source._shape, source._names)
@@ -242,7 +264,8 @@ class UpdateOps(Node):
     ) -> Self:
         """Write into existing entries, as `set_` does for one. A missing key is an error."""
         writer = Writer(self, whole(self._shape))
-        writer.rows(self, _prepared(input_dict_or_td, kwargs, keys_to_update, clone), ())
+        source = _rows_for(self, writer.index, input_dict_or_td)
+        writer.write(self, _prepared(source, kwargs, keys_to_update, clone), ())
         writer.commit(non_blocking)
         return self
 
@@ -257,8 +280,8 @@ class UpdateOps(Node):
     ) -> Self:
         """Write into the rows `idx` of existing entries. A missing key is an error."""
         writer = Writer(self, to_index(self._shape, idx))
-        source = writer.spread(input_dict_or_td)
-        writer.rows(self, _prepared(source, {}, keys_to_update, clone), ())
+        source = writer.lined_up(self, input_dict_or_td)
+        writer.write(self, _prepared(source, {}, keys_to_update, clone), ())
         writer.commit(non_blocking)
         return self
 
@@ -278,4 +301,4 @@ class UpdateOps(Node):
 
     def replace(self, *args: Any, **kwargs: Any) -> Self:
         """Return a shallow copy, updated with a mapping or with keywords."""
-        return self._shallow().update(dict(*[_items(arg) for arg in args], **kwargs))
+        return self._shallow().update(dict(*[_entries(arg) for arg in args], **kwargs))

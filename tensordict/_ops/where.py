@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from tensordict._core.align import lined_up_with
 from tensordict._core.dispatch import paths_of, run
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, fitted_number, to_scalar
@@ -18,7 +19,7 @@ from tensordict._core.pairing import (
     replace_objects,
     to_operand,
 )
-from tensordict._core.transform import transform
+from tensordict._core.transform import recomputed, transform
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
@@ -28,7 +29,7 @@ from tensordict._ops.output import deliver, owned, write_out
 from tensordict._ops.update import UpdateOps
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import select
-from tensordict._plan.shape import expand, reduce
+from tensordict._plan.shape import reduce
 from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
@@ -147,7 +148,7 @@ def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
             node, other = node._shallow(), other._shallow()
             completed(node, other, lambda entry, path: filled(entry, 0, (), pad, path))
         pairs = Pairs(node, other, batched=True, strict=True)
-        arrays, column, objects = pairs.first, pairs.second, pairs.objects
+        arrays, column, objects = pairs.first, pairs.second, pairs.others
     else:
         arrays, column = node._batched([]), other
         if not isinstance(other, _NUMBERS):
@@ -172,7 +173,7 @@ def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         return chooser(first, second, mask, path)
 
     plan.for_ragged = for_ragged
-    result = node._planned(iter(run(_choose, paths_of(node, True), arrays, masks, column)), plan)
+    result = recomputed(node, plan, run(_choose, paths_of(node, True), arrays, masks, column))
     replace_objects(node, result, objects, choose)
     return result
 
@@ -216,7 +217,7 @@ class WhereOps(UpdateOps):
         if operand is None:
             raise TypeError(f"other must be a container, an array or a number, got {other!r}.")
         if isinstance(operand, Node) and operand._shape != self._shape:
-            operand = transform(operand, expand(operand._shape, self._shape))
+            operand = lined_up_with(operand, self)
         number = None if pad is None else to_scalar(pad, "pad")
         return write_out(_where(self, mask, operand, number), out, update_batch_size)
 

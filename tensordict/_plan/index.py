@@ -154,6 +154,23 @@ def select(shape: Shape, dim: int, position: int) -> Index:
     return Index(ndim, shape[:dim] + shape[dim + 1 :], sources, (ALL,) * dim + (position,))
 
 
+class Selections:
+    """The plan for each position of one dimension, made only when it is asked for."""
+
+    def __init__(self, shape: Shape, dim: int) -> None:
+        self.shape = shape
+        self.dim = dim
+        self.count = shape[dim]
+
+    def at(self, position: int) -> Index:
+        """Return the plan for one position."""
+        return select(self.shape, self.dim, position)
+
+    def each(self) -> list[Index]:
+        """Return the plans for all the positions."""
+        return [self.at(position) for position in range(self.count)]
+
+
 def narrow(shape: Shape, dim: int, item: slice) -> Index:
     """Plan a slice of one dimension."""
     ndim = len(shape)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.lists import is_number
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
+from tensordict._entries.lists import is_number
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._records.schema import holds_arrays

@@ -32,6 +32,13 @@ class Device:
             return self._native
         return backend.device(self.name)
 
+    def unless_foreign(self, backend: Backend) -> Any:
+        """Like `on`, but return None if arrays of `backend` cannot lie on this device."""
+        try:
+            return self.on(backend)
+        except BackendError:
+            return None
+
     def is_like(self, other: "Device", backend: Backend) -> bool:
         """Tell whether a move to `other` would leave arrays of `backend` as they are."""
         if other.name != self.name or other.backend not in (None, backend):

@@ -13,6 +13,12 @@ FLOATING = frozenset(
 )
 """The element-wise functions that give floating-point values for integers too."""
 
+DIVISIONS = frozenset(("divide", "addcdiv"))
+"""Those of several operands that do."""
+
+SCALED = {"add": "add_scaled", "subtract": "subtract_scaled"}
+"""The functions that multiply their second operand by a third one first."""
+
 
 def _sigmoid(xp: Any, x: Array) -> Array:
     small = xp.exp(xp.where(x < 0, x, -x))  # Never overflows, and keeps the gradient at 0.
@@ -26,12 +32,17 @@ def _isreal(xp: Any, x: Array) -> Array:
 
 
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "add_scaled": lambda xp, x, other, scale: x + other * scale,
+    "addcdiv": lambda xp, x, first, second, scale: x + first / second * scale,
+    "addcmul": lambda xp, x, first, second, scale: x + first * second * scale,
     "frac": lambda xp, x: x - xp.trunc(x),
     "isneginf": lambda xp, x: xp.isinf(x) & (x < 0),
     "isposinf": lambda xp, x: xp.isinf(x) & (x > 0),
     "isreal": _isreal,
+    "lerp": lambda xp, x, end, weight: x + (end - x) * weight,
     "reciprocal": lambda xp, x: 1 / x,
     "sigmoid": _sigmoid,
+    "subtract_scaled": lambda xp, x, other, scale: x - other * scale,
 }
 
 

@@ -34,3 +34,11 @@ def overlaps_itself(array: Array) -> bool:
     """Tell whether an array with NumPy's `strides` repeats memory, as a broadcast does."""
     steps = zip(array.strides, array.shape)
     return bool(array.size) and any(step == 0 and size > 1 for step, size in steps)
+
+
+def is_numeric(array: Array) -> bool:
+    """Tell whether an array holds numbers, as opposed to NumPy's strings, dates or objects."""
+    if not isinstance(array, np.ndarray):
+        return True
+    dtype = array.dtype
+    return dtype.kind in "biufc" or dtype.type.__module__.startswith("ml_dtypes")

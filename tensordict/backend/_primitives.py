@@ -1,6 +1,8 @@
 """The primitives that every operation is built from, written against the array API standard."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,13 @@ from tensordict._plan.index import Index, select, whole
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._dtypes import kind_of
 from tensordict.backend._maths import MathSupport
+
+_DTYPE = attrgetter("dtype")
+
+
+def _row(columns: Sequence[Any], place: int) -> list[Any]:
+    """Return the operands for one key, in the form that `elementwise` takes."""
+    return [[column[place]] if isinstance(column, list) else column for column in columns]
 
 
 class Primitives(MathSupport):
@@ -139,6 +148,17 @@ class Primitives(MathSupport):
             else:
                 target[...] = target + value if add else value
         return arrays
+
+    def keeps_last_value(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
+        """Tell whether `write` keeps the last of the values for a position that repeats.
+
+        If it may keep any, the container first gives all those positions the last value.
+        """
+        return False
+
+    def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
+        """Return `values`, copied where a write to one of `arrays` could change them."""
+        return [self.copy([value])[0] if self.owns(value) else value for value in values]
 
     def try_write(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
         """Check mutable arrays and write into them, or do nothing and return False.
@@ -269,15 +289,65 @@ class Primitives(MathSupport):
         results = self.elementwise(name, arrays, *operands)
         if self.mutable and self.may_overlap(arrays):
             # Each update starts from the result of the last, and one that repeats is made once.
-            lists = [column for column in (arrays, *operands) if isinstance(column, list)]
-            updates = [tuple([self.identity(x) for x in row]) for row in zip(*lists)]
             columns = [self.copy(c) if isinstance(c, list) else c for c in operands]
-            for place in {update: place for place, update in enumerate(updates)}.values():
-                row = [c[place : place + 1] if isinstance(c, list) else c for c in columns]
-                self.elementwise_in_place(name, arrays[place : place + 1], *row)
+            for place in self._distinct_updates(arrays, operands):
+                self.elementwise_in_place(name, [arrays[place]], *_row(columns, place))
             return arrays
         values = [self.astype([result], x.dtype)[0] for x, result in zip(arrays, results)]
         return self.write(arrays, whole(()), values)
+
+    def update_with(
+        self,
+        kernel: Callable[..., object],
+        arrays: list[Array],
+        operands: Sequence[list[Array] | Scalar],
+        *,
+        fails_on_values: bool,
+    ) -> list[Array]:
+        """Do `elementwise_in_place` with a library's own kernel, and little extra memory.
+
+        Args:
+            kernel: `kernel(arrays, *operands)` updates the arrays, first to last.
+            arrays: The targets, which are mutable.
+            operands: As for `elementwise`.
+            fails_on_values: Whether the kernel can raise for some values. If not, it must raise
+                only for some dtypes, and before it writes.
+        """
+        lists = [column for column in operands if isinstance(column, list)]
+        order = None
+        if self.may_overlap([*arrays, *chain.from_iterable(lists)]):
+            if self.may_overlap(arrays):
+                order = self._distinct_updates(arrays, operands)
+            operands = [
+                self._unshared(arrays, c, order is None) if isinstance(c, list) else c
+                for c in operands
+            ]
+        # Try on a copy whatever could fail after another array has been written.
+        trials: Iterable[int] = range(len(arrays))
+        if not fails_on_values:
+            dtypes = list(zip(*[map(_DTYPE, column) for column in (arrays, *lists)]))
+            others = dict(zip(dtypes, trials))
+            trials = [place for own, place in others.items() if own != dtypes[0]]
+        for place in trials:
+            kernel(self.copy([arrays[place]]), *_row(operands, place))
+        if order is None:
+            kernel(arrays, *operands)
+        else:
+            for place in order:
+                kernel([arrays[place]], *_row(operands, place))
+        return arrays
+
+    def _unshared(self, arrays: list[Array], column: list[Array], are_apart: bool) -> list[Array]:
+        """Like `independent`. An array may be its own operand if no other update changes it."""
+        others = [None if are_apart and value is x else value for x, value in zip(arrays, column)]
+        safe = self.independent(arrays, others)
+        return [x if value is None else value for x, value in zip(arrays, safe)]
+
+    def _distinct_updates(self, arrays: list[Array], operands: Sequence[Any]) -> list[int]:
+        """Return the places of the updates, without those that repeat another exactly."""
+        lists = [column for column in (arrays, *operands) if isinstance(column, list)]
+        updates = [tuple([self.identity(x) for x in row]) for row in zip(*lists)]
+        return list({update: place for place, update in enumerate(updates)}.values())
 
     def reduce(
         self, name: str, arrays: list[Array], dims: tuple[Shape, ...], keep: bool, *args: Any

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.join import join_entries, kind_name
+from tensordict._core.join import join_entries
 from tensordict._core.node import Node
-from tensordict._core.placement import is_numeric
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, kind_name, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, loaded, ragged_in
+from tensordict._entries.on_disk import OnDisk, ragged_in
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError, KeyMismatchError, ShapeError, StoreError
 from tensordict._io.raw import Raw, parts_of
@@ -33,6 +32,7 @@ from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.strides import packed
 from tensordict._typing import Path, Shape
 from tensordict.backend._casts import cast_like
+from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import host_backend
 
 

@@ -1,0 +1,116 @@
+"""The rule that lines up a container with another that has more batch dimensions.
+
+The one with fewer is a set of rows if each of its arrays has the rank of its match and starts with
+the batch size. Otherwise it is one element, which every row gets whole. If it cannot be one
+element either, arrays that start with the batch size are rows that broadcast within each row.
+"""
+
+from typing import TypeVar
+
+from tensordict._core.node import Node
+from tensordict._core.resize import refitted
+from tensordict._core.transform import transform
+from tensordict._entries.base import array_shape
+from tensordict._errors import ShapeError
+from tensordict._plan.dims import broadcast_shapes
+from tensordict._plan.index import Index
+from tensordict._plan.shape import expand
+from tensordict._typing import Shape
+
+N = TypeVar("N", bound=Node)
+Match = tuple[Shape, Shape]
+"""The shape of an operand's array, and the shape of its match beyond the batch dimensions."""
+
+
+def _matches(operand: Node, target: Node, ndim: int) -> list[Match]:
+    found: list[Match] = []
+    for key, entry in operand._data.items():
+        match = target._data.get(key)
+        if isinstance(entry, Node) and isinstance(match, Node):
+            found += _matches(entry, match, ndim)
+        elif match is not None:
+            own, theirs = array_shape(entry), array_shape(match)
+            if own is not None and theirs is not None:
+                found.append((own, theirs[ndim:]))
+    return found
+
+
+def _broadcasts(shape: Shape, to: Shape, may_grow: bool) -> bool:
+    """Tell whether one shape broadcasts to another. A ragged size, which is -1, fits any."""
+    if len(shape) > len(to) and not may_grow:
+        return False
+    return all(
+        own in (1, -1, size) or size == -1 or (may_grow and size == 1)
+        for own, size in zip(reversed(shape), reversed(to))
+    )
+
+
+def _is_element(own_batch: Shape, batch: Shape, matches: list[Match], may_grow: bool) -> bool:
+    """Tell whether an operand could be one element."""
+    return _broadcasts(own_batch, batch, may_grow) and all(
+        _broadcasts(shape[len(own_batch) :], element, may_grow) for shape, element in matches
+    )
+
+
+def _is_rows(own_batch: Shape, batch: Shape, matches: list[Match], may_grow: bool) -> bool:
+    """Apply the rule to an operand. With `may_grow`, its matches broadcast to it as well."""
+    if any(shape[: len(batch)] != batch for shape, _ in matches):
+        return False
+    if all(len(shape) == len(batch) + len(element) for shape, element in matches):
+        return True
+    return not _is_element(own_batch, batch, matches, may_grow)
+
+
+def _in_batch_of(operand: N, target: Node) -> N:
+    """Return `operand` with the batch size of `target` if it is a set of rows, else as it is."""
+    batch = target._shape
+    if len(operand._shape) >= len(batch):
+        return operand
+    matches = _matches(operand, target, len(batch))
+    if matches and _is_rows(operand._shape, batch, matches, may_grow=True):
+        return refitted(operand._dense_if_lazy(), batch, ())
+    return operand
+
+
+def broadcast_with(node: N, shape: Shape) -> N:
+    """Return `node` with the batch size that it and `shape` broadcast to."""
+    joint = broadcast_shapes(node._shape, shape)
+    if joint is None:
+        raise ShapeError(
+            f"Batch size {list(node._shape)} does not broadcast with the operand's "
+            f"{list(shape)}. An operand spans the batch dimensions; use apply for the others."
+        )
+    return node if joint == node._shape else transform(node, expand(node._shape, joint))
+
+
+def lined_up(first: N, second: Node) -> tuple[N, Node]:
+    """Return the two operands of an element-wise function with one batch size."""
+    first, second = _in_batch_of(first, second), _in_batch_of(second, first)
+    first = broadcast_with(first, second._shape)
+    return first, broadcast_with(second, first._shape)
+
+
+def lined_up_with(operand: Node, target: Node) -> Node:
+    """Return an operand with the batch size of `target`, which does not grow."""
+    operand = _in_batch_of(operand, target)
+    if operand._shape == target._shape:
+        return operand
+    return transform(operand, expand(operand._shape, target._shape))
+
+
+def for_writing(source: Node, target: Node, index: Index) -> Node:
+    """Return a container whose entries are the rows to write into `target` at an index.
+
+    If `source` fits neither as rows nor as one element, the write names the entry at fault.
+    """
+    own, batch = source._shape, index.shape
+    if len(own) >= len(batch) or batch[len(batch) - len(own) :] != own:
+        return source
+    matches = _matches(source, target, index.ndim)
+    if matches:
+        is_element = not _is_rows(own, batch, matches, may_grow=False) and _is_element(
+            own, batch, matches, may_grow=False
+        )
+    else:
+        is_element = bool(own)  # New keys without batch dimensions are rows.
+    return transform(source, expand(own, batch)) if is_element else source

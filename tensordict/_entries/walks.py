@@ -1,0 +1,86 @@
+"""What an entry meets when an operation passes through it."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from tensordict._plan.index import Index
+from tensordict._plan.shape import Plan
+from tensordict._typing import Array, Path
+from tensordict.backend._registry import backend_of
+
+Slot = tuple[Any, str]
+"""A holder and the key of an entry in it."""
+
+
+class MapWalk:
+    """One pass that applies a plan to a tree, and builds the result as it goes.
+
+    An array goes to the function that its backend has for the plan. If there is none, the array
+    waits in `deferred`, and the caller passes the results of one call on all of those to `fill`.
+
+    Attributes:
+        array_class: The class of the array that was met last.
+        function: The function for arrays of that class.
+        deferred: The arrays that wait.
+        slots: For each of them, the dict and the key that its result goes to.
+        met_views: Whether a container on the way may write back to a parent.
+    """
+
+    array_class: type | None = None
+    function: Callable[[Array], Array] | None = None
+    met_views = False
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.deferred: list[Array] = []
+        self.slots: list[tuple[dict[str, Any], str]] = []
+
+    def meet(self, array: Array) -> None:
+        """Prepare for arrays of a new class."""
+        self.array_class = type(array)
+        self.function = self.plan._function(backend_of(array), array)
+
+    def fill(self, results: list[Array]) -> None:
+        """Put the results for the deferred arrays in their places."""
+        for (data, key), result in zip(self.slots, results):
+            data[key] = result
+
+
+class ZipWalk(Protocol):
+    """One pass over two trees, which collects the arrays that match.
+
+    Attributes:
+        batched: Whether it takes only the arrays that have the batch dimensions.
+    """
+
+    batched: bool
+
+    def containers(self, first: Any, second: Any, path: Path) -> None:
+        """Match the entries of two dense containers by key."""
+
+    def arrays(self, first: Array, second: Array, ndim: int, path: Path) -> None:
+        """Take two arrays whose first `ndim` dimensions line up."""
+
+    def objects(self, holder: Any, first: Any, second: Any, path: Path) -> None:
+        """Leave two entries for the operation to combine by itself."""
+
+
+class WriteWalk(Protocol):
+    """The first phase of a write, which checks each value and changes nothing.
+
+    Attributes:
+        index: Where to write in each entry.
+        add: Whether the values are added to what is there.
+    """
+
+    index: Index
+    add: bool
+
+    def stage_rows(self, holder: Any, key: str, value: Any) -> None:
+        """Have the second phase pass a checked value to `_write` of the entry at `key`."""
+
+    def fitted_array(self, value: Any, like: Array, shape: Any, path: Path, aligned: bool) -> Any:
+        """Return a number or an array for writing into an array of `shape`, or raise."""
+
+    def whole_array(self, holder: Any, key: str, value: Any, path: Path) -> None:
+        """Write into all of an array, whatever the index."""
