@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
 from multiprocessing.context import get_spawning_popen
 from operator import getitem, itemgetter
 from typing import Any
@@ -15,6 +14,7 @@ from torch.compiler import is_compiling
 from tensordict.backend import BackendError, Index
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
 from tensordict_torch._foreach import (
+    ORDINARY_CLASSES,
     are_on_cpu,
     are_unrecorded,
     as_operand,
@@ -215,10 +215,12 @@ class TorchBackend(TorchPacking):
         donate: bool = False,
     ) -> list[Tensor]:
         is_basic = not (len(index.arrays) or index.backwards or add)
-        if is_basic and not any(map(isinstance, values, repeat(Tensor))):
+        classes = set(map(type, values))
+        if is_basic and classes <= _NUMBERS:
             _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
             return arrays
-        values = _beside_targets(arrays, values)
+        if not (classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
+            values = _beside_targets(arrays, values)
         tensors = arrays + values
         are_apart = not is_transformed() and not may_overlap(tensors)
         if not are_apart:
@@ -321,9 +323,9 @@ class TorchBackend(TorchPacking):
             if kernel is not None and are_unrecorded(tensors_in(operands)):
                 return list(kernel(*operands))
             if name in _COMPARISONS and isinstance(first, list) and not is_transformed():
-                others = [as_operand(others[0], first)]
-                if isinstance(others[0], Tensor):
-                    others = [others * len(first)]
+                operand = as_operand(others[0], first)
+                if operand is not others[0]:
+                    others = [[operand] * len(first)]
         return super().elementwise(name, first, *others)
 
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:

@@ -12,13 +12,15 @@ from tensordict_torch._mapped import MemoryMappedTensor
 
 _DTYPE = attrgetter("dtype")
 _IS_CPU = attrgetter("is_cpu")
-_ORDINARY_CLASSES = frozenset((Tensor, torch.nn.Parameter, MemoryMappedTensor))
+ORDINARY_CLASSES = frozenset((Tensor, torch.nn.Parameter, MemoryMappedTensor))
 _FLOATS = frozenset((torch.bfloat16, torch.float16, torch.float32, torch.float64))
+_REALS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _EXACT_FOR_NUMBERS = (torch.float32, torch.float64)
 
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
-_BOUNDS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+_BINARY = {"maximum": "clamp_min", "minimum": "clamp_max", "pow": "pow"}
 _SCALED = {"add_scaled": "add", "subtract_scaled": "sub"}
+_COMPOUND = frozenset((*_SCALED, "addcdiv", "addcmul", "lerp"))
 _SAME_NAME = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10
 log1p log2 reciprocal round sigmoid sin sinh sqrt tan tanh trunc"""
 _UNARY = {"negative": "neg", **{name: name for name in _SAME_NAME.split()}}
@@ -28,7 +30,7 @@ Kernel = Callable[..., Any]
 
 def needs_grad(tensors: list[Tensor]) -> bool:
     """Tell whether one of the tensors requires a gradient. The list must hold nothing else."""
-    return bool(torch._C._any_requires_grad(tensors))  # type: ignore[attr-defined]
+    return bool(torch._C._any_requires_grad(tensors))
 
 
 def are_on_cpu(tensors: list[Tensor]) -> bool:
@@ -38,7 +40,7 @@ def are_on_cpu(tensors: list[Tensor]) -> bool:
 
 def are_unrecorded(tensors: list[Tensor]) -> bool:
     """Tell whether a list kernel is safe: it defeats transforms, and spreads gradients."""
-    if is_transformed() or not _ORDINARY_CLASSES.issuperset(map(type, tensors)):
+    if is_transformed() or not ORDINARY_CLASSES.issuperset(map(type, tensors)):
         return False
     return not (torch.is_grad_enabled() and needs_grad(tensors))
 
@@ -69,12 +71,45 @@ def _is_real(operand: Any) -> bool:
     return type(operand) in (int, float)
 
 
-def _are_floats_alike(arrays: list[Tensor], *columns: Any) -> bool:
-    """Tell whether each key has tensors of one real floating-point dtype in all the columns."""
+def _are_alike(allowed: frozenset[torch.dtype], arrays: list[Tensor], *columns: Any) -> bool:
+    """Tell whether each key has tensors of one of the `allowed` dtypes in all the columns."""
     dtypes = list(map(_DTYPE, arrays))
-    return _FLOATS.issuperset(dtypes) and all(
-        isinstance(column, list) and list(map(_DTYPE, column)) == dtypes for column in columns
-    )
+    for column in columns:
+        if not isinstance(column, list) or list(map(_DTYPE, column)) != dtypes:
+            return False
+    return allowed.issuperset(dtypes)
+
+
+def _native(name: str, in_place: bool) -> Kernel:
+    return getattr(torch, f"_foreach_{name}_" if in_place else f"_foreach_{name}")  # type: ignore[no-any-return]
+
+
+def _arithmetic(name: str, arrays: list[Tensor], operand: Any, in_place: bool) -> Kernel | None:
+    kernel = _native(_ARITHMETIC[name], in_place)
+    if isinstance(operand, list):
+        # On the CPU the kernel is a loop over the ordinary operator, whatever the dtypes are.
+        return kernel if arrays[0].is_cpu or _are_alike(_FLOATS, arrays, operand) else None
+    if not _is_real(operand):
+        return None
+    tensor = as_operand(operand, arrays)
+    if tensor is not operand:
+        return lambda own, _: kernel(own, [tensor] * len(own))
+    return kernel if _are_alike(_REALS if arrays[0].is_cpu else _FLOATS, arrays) else None
+
+
+def _compound(name: str, arrays: list[Tensor], operands: Any, in_place: bool) -> Kernel | None:
+    *others, factor = operands
+    if name == "lerp" and isinstance(factor, list):
+        return _native(name, in_place) if _are_alike(_FLOATS, arrays, *operands) else None
+    keeps_integers = type(factor) is int and name not in ("lerp", "addcdiv") and arrays[0].is_cpu
+    allowed = _REALS if keeps_integers and 0 <= factor < 128 else _FLOATS
+    # These kernels refuse a factor that half precision cannot hold, and an operator does not.
+    if not (_is_real(factor) and abs(factor) < 6e4 and _are_alike(allowed, arrays, *others)):
+        return None
+    if name not in _SCALED:
+        return _native(name, in_place)
+    kernel = _native(_SCALED[name], in_place)
+    return lambda own, other, scale: kernel(own, other, alpha=scale)
 
 
 def kernel_for(name: str, arrays: Any, operands: Sequence[Any], in_place: bool) -> Kernel | None:
@@ -84,37 +119,16 @@ def kernel_for(name: str, arrays: Any, operands: Sequence[Any], in_place: bool) 
     """
     if not isinstance(arrays, list) or not arrays:
         return None
-    suffix = "_" if in_place else ""
-
-    def native(own_name: str) -> Kernel:
-        return getattr(torch, f"_foreach_{own_name}{suffix}")  # type: ignore[no-any-return]
-
-    if name in _UNARY:
-        # In place it saves a copy. Otherwise it is no faster on the CPU.
-        is_faster = in_place or not arrays[0].is_cpu
-        return native(_UNARY[name]) if is_faster and _are_floats_alike(arrays) else None
-    if not operands:
-        return None
-    *others, last = operands
     if name in _ARITHMETIC:
-        kernel = native(_ARITHMETIC[name])
-        if isinstance(last, list):
-            return kernel if arrays[0].is_cpu or _are_floats_alike(arrays, last) else None
-        if not _is_real(last) or not _are_floats_alike(arrays):
-            return None
-        tensor = as_operand(last, arrays)
-        if tensor is last:
-            return kernel
-        return lambda own, _: kernel(own, [tensor] * len(own))
-    if name in _BOUNDS and in_place:
-        columns = [last] if isinstance(last, list) else []
-        is_fit = (columns or _is_real(last)) and _are_floats_alike(arrays, *columns)
-        return native(_BOUNDS[name]) if is_fit else None
-    if name == "lerp" and isinstance(last, list):
-        return native(name) if _are_floats_alike(arrays, *operands) else None
-    if not others or not _is_real(last) or not _are_floats_alike(arrays, *others):
-        return None
-    if name in _SCALED:
-        kernel = native(_SCALED[name])
-        return lambda own, other, scale: kernel(own, other, alpha=scale)
-    return native(name) if name in ("lerp", "addcmul", "addcdiv") else None
+        return _arithmetic(name, arrays, operands[0], in_place)
+    if name in _COMPOUND:
+        return _compound(name, arrays, operands, in_place)
+    if name in _UNARY:
+        allowed = _REALS if name in ("abs", "negative") else _FLOATS
+        return _native(_UNARY[name], in_place) if _are_alike(allowed, arrays) else None
+    if name in _BINARY:
+        (operand,) = operands
+        allowed = _FLOATS if name == "pow" or type(operand) is float else _REALS
+        columns = [] if _is_real(operand) else [operand]
+        return _native(_BINARY[name], in_place) if _are_alike(allowed, arrays, *columns) else None
+    return None

@@ -38,6 +38,16 @@ def _bound(between: Callable[..., Tensor], clamp: Callable[..., Tensor]) -> Call
     return call
 
 
+_maximum = _bound(torch.maximum, torch.clamp_min)
+_minimum = _bound(torch.minimum, torch.clamp_max)
+
+
+def _clamp(x: Tensor, low: Any, high: Any) -> Tensor:
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        return _minimum(_maximum(x, low), high)
+    return torch.clamp(x, low, high)
+
+
 def _sign_in_place(x: Tensor) -> Tensor:
     if not x.is_floating_point():
         return x.sgn_()
@@ -56,8 +66,9 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
         + ("logical_and", "logical_or", "logical_xor")
     },
     "sign": _sign,  # Torch's own gives 0 for NaN.
-    "maximum": _bound(torch.maximum, torch.clamp_min),
-    "minimum": _bound(torch.minimum, torch.clamp_max),
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "clamp": _clamp,
 }
 
 

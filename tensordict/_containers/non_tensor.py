@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._core.align import broadcast_with
 from tensordict._core.node import Node, Public
-from tensordict._core.pairing import broadcast_with
 from tensordict._entries.non_tensor import DATA, META, NonTensor
 from tensordict._entries.values import equal, list_shape, unnest
 from tensordict._errors import BadKeyError

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from tensordict._core.dispatch import dispatch, run, sole_backend
+from tensordict._core.dispatch import dispatch, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.views import destinations, modify, rebind, write
@@ -16,17 +16,9 @@ from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
 
 
-def _checked(backend: Backend, arrays: list[Array], values: list[Any] | None) -> list[Array]:
-    if values is None:
-        backend.check_writable(arrays)
-    else:
-        backend.check_write(arrays, values)
+def _checked(backend: Backend, arrays: list[Array], values: list[Any]) -> list[Array]:
+    backend.check_write(arrays, values)
     return arrays
-
-
-def check_writable(arrays: list[Array], paths: Any, values: list[Any] | None = None) -> None:
-    """Raise, naming the entry, if one of the arrays cannot be written, or not with its value."""
-    run(_checked, paths, arrays, values)
 
 
 def paths_at(root: Node, slots: list[Slot]) -> list[Path]:
@@ -46,17 +38,21 @@ class Staged:
 
     _has_objects = False
     _has_views = False
+    _backend: Backend | None = None
+    """After `_check`, the backend of all the targets, if they are arrays that no parent mirrors."""
 
     def __init__(self, root: Node, index: Index, add: bool) -> None:
         self.root = root
         self.index = index
         self.add = add
         self._slots: list[Slot] = []
+        self._targets: list[Any] = []
         self._values: list[Any] = []
         self._others: list[Staged] = []
 
     def _stage(self, holder: Entry, key: str, value: Any) -> None:
         self._slots.append((holder, key))
+        self._targets.append(holder._data[key])
         self._values.append(value)
         if holder._origin is not None:
             self._has_views = True
@@ -66,19 +62,19 @@ class Staged:
         self._has_objects = True
         self._stage(holder, key, value)
 
-    def _targets(self) -> list[Any]:
-        return [holder._data[key] for holder, key in self._slots]
-
-    def _check(self, targets: list[Any]) -> None:
+    def _check(self) -> None:
         """Raise if a write would fail."""
         slots, values = self._slots, self._values
-        arrays = destinations(slots) if self._has_views else targets
+        arrays = destinations(slots) if self._has_views else self._targets
         if self._has_objects:
             places = [place for place, entry in enumerate(arrays) if not isinstance(entry, Rows)]
             arrays, slots, values = ([c[p] for p in places] for c in (arrays, slots, values))
-        check_writable(arrays, lambda: paths_at(self.root, slots), values)
-        if arrays and sole_backend(arrays) is None:
+        backend = sole_backend(arrays)
+        run_on(backend, _checked, lambda: paths_at(self.root, slots), arrays, values)
+        if backend is None and arrays:
             self._isolate()
+        if not self._has_objects and not self._has_views:
+            self._backend = backend
 
     def _send_ahead(self) -> None:
         """Start moving the values to their targets' devices, without waiting."""
@@ -89,31 +85,29 @@ class Staged:
             if backend and device is not None and backend.is_on_accelerator(holder._data[key]):
                 (self._values[place],) = backend.to_device([value], device, True)
 
-    def _settle_repeats(self, targets: list[Any]) -> None:
+    def _settle_repeats(self) -> None:
         """Make the last value win where the index repeats a row."""
-        index, values = self.index, self._values
+        index, targets, values = self.index, self._targets, self._values
         # Numbers are the same for every row, and non-tensor and nested entries settle their own.
         places = [place for place, value in enumerate(values) if type(value) in BY_TYPE]
-        arrays, written = [values[p] for p in places], [targets[p] for p in places]
-        if not arrays:
+        if len(places) < len(values):
+            targets, values = [targets[p] for p in places], [values[p] for p in places]
+        backend = self._backend
+        if backend is None and BY_TYPE.keys() >= set(map(type, targets)):
+            backend = sole_backend(targets)
+        if not values or (backend is not None and backend.keeps_last_value(targets, index, values)):
             return
-        if BY_TYPE.keys() >= set(map(type, written)):
-            backend = sole_backend(written)
-            if backend is not None and backend.keeps_last_value(written, index, arrays):
-                return
         last = last_occurrences(index)
-        if last is None:
-            return
-        regions = [index._shape_for(tuple(target.shape)) for target in written]
-        for place, value in zip(
-            places, dispatch(with_last_values, arrays, regions, index.at, last)
-        ):
-            values[place] = value
+        if last is not None:
+            regions = [index._shape_for(tuple(target.shape)) for target in targets]
+            winners = dispatch(with_last_values, values, regions, index.at, last)
+            for place, value in zip(places, winners):
+                self._values[place] = value
 
-    def _settle_unread(self, targets: list[Any]) -> None:
+    def _settle_unread(self) -> None:
         """Prepare an index that was left on an accelerator."""
         index = self.index
-        read_unless_beside(index, [x for x in targets + self._values if find_backend(x)])
+        read_unless_beside(index, [x for x in self._targets + self._values if find_backend(x)])
         # The index may be one of the entries that are about to change.
         index.arrays = tuple([backend_of(rows).copy([rows])[0] for rows in index.arrays])
 
@@ -141,14 +135,14 @@ class Staged:
 
     def _prepare(self, non_blocking: bool) -> None:
         """Do all that may fail, and change no entry."""
-        index, targets = self.index, self._targets()
-        self._check(targets)
+        index = self.index
+        self._check()
         if non_blocking:
             self._send_ahead()
         if index.is_unread:
-            self._settle_unread(targets)
+            self._settle_unread()
         if index.arrays and not self.add:
-            self._settle_repeats(targets)
+            self._settle_repeats()
 
     def commit(self, non_blocking: bool = False, donate: bool = False) -> None:
         """Carry out the writes."""
@@ -161,17 +155,19 @@ class Staged:
         # Rows must be shared with other containers exactly when the arrays beside them are.
         in_place = not has_objects or all(backend.mutable for backend in self.root._backends())
         for stage in stages:
-            stage._write(in_place, donate and stage is self)
+            stage._write(in_place, donate and stage is self, is_first=stage is stages[0])
 
-    def _write(self, in_place: bool, donate: bool) -> None:
+    def _write(self, in_place: bool, donate: bool, is_first: bool) -> None:
+        index, values, add = self.index, self._values, self.add
         if donate:
             self._unshare()
-
-        def change(old: list[Any]) -> list[Any]:
-            return write(old, self.index, self._values, in_place, add=self.add, donate=donate)
-
-        if self._has_views:
-            modify(self._slots, change, in_place)
+        if donate or not is_first:  # An immutable array may have been replaced by now.
+            self._targets = [holder._data[key] for holder, key in self._slots]
+        if self._backend is not None:
+            results = self._backend.write(self._targets, index, values, add=add, donate=donate)
+            rebind(self._slots, self._targets, results)
         else:
-            targets = self._targets()
-            rebind(self._slots, targets, change(targets))
+            options = {"add": add, "donate": donate}
+            modify(
+                self._slots, lambda old: write(old, index, values, in_place, **options), in_place
+            )

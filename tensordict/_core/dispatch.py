@@ -18,8 +18,10 @@ def sole_backend(arrays: list[Array]) -> Backend | None:
     if not arrays:
         return None
     backend = BY_TYPE.get(type(arrays[0])) or backend_of(arrays[0])
-    if len(set(map(type, arrays))) > 1 and any(backend_of(x) is not backend for x in arrays):
-        return None
+    cls = type(arrays[0])
+    for array in arrays:
+        if type(array) is not cls and backend_of(array) is not backend:
+            return None
     return backend
 
 
@@ -49,8 +51,21 @@ def run(
     call: Call, paths: Callable[[], Iterable[Path]], arrays: list[Array], *columns: Any
 ) -> list[Any]:
     """Dispatch a call that changes nothing. If it fails, find and name the entry at fault."""
+    return run_on(sole_backend(arrays), call, paths, arrays, *columns)
+
+
+def run_on(
+    backend: Backend | None,
+    call: Call,
+    paths: Callable[[], Iterable[Path]],
+    arrays: list[Array],
+    *columns: Any,
+) -> list[Any]:
+    """Do `run` for arrays whose `sole_backend` is known."""
     try:
-        return dispatch(call, arrays, *columns)
+        if backend is None:
+            return dispatch(call, arrays, *columns)
+        return call(backend, arrays, *columns)
     except ENTRY_FAULTS:
         for place, path in enumerate(paths()):
             try:

@@ -15,6 +15,7 @@ from tensordict._plan.index import (
     pick_rows,
     plan_index,
     select,
+    whole,
 )
 from tensordict._typing import Array, Shape
 from tensordict.backend._casts import dtype_of
@@ -171,6 +172,8 @@ def to_index(shape: Shape, index: Any) -> Index:
         return select(shape, 0, index)
     elif shape and type(index) is slice:
         return narrow(shape, 0, index)
+    elif index is Ellipsis:
+        return whole(shape)
     elif isinstance(index, tuple):
         return plan_index(shape, [_to_item(item) for item in index])
     else:

@@ -77,7 +77,7 @@ def _outline(entry: Any) -> Any:
         return entry._shape, {key: _outline(inner) for key, inner in entry._data.items()}
     if kind_name(entry) != "an array":
         return kind_name(entry)
-    model = entry._first_model() if isinstance(entry, Entry) else entry
+    model: Any = entry._first_model() if isinstance(entry, Entry) else entry
     return array_shape(entry), model.dtype
 
 

@@ -73,11 +73,23 @@ def _each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) -
     return [beside(backend, [array], operand)[0] for array, operand in zip(arrays, operands)]
 
 
+def _with_ranks_of(arrays: list[Array], operands: list[Array]) -> list[Array]:
+    """Give each operand trailing dimensions of size 1, up to the rank of its array."""
+    found: list[Array] = []
+    last = ndim = shaped = None  # Neighbours mostly need the same, so they share one.
+    for array, operand in zip(arrays, operands):
+        if operand is not last or array.ndim != ndim:
+            last, ndim = operand, array.ndim
+            shaped = with_rank(operand, operand.ndim, ndim)
+        found.append(shaped)
+    return found
+
+
 def over_batch(node: Node, arrays: list[Array], operand: Array, batched: bool) -> list[Array]:
     """Return an array of the batch dimensions, shaped to broadcast against each of `arrays`."""
     if batched:
         column = run(beside, paths_of(node, batched), arrays, operand)
-        return [with_rank(o, o.ndim, x.ndim) if o.ndim else o for o, x in zip(column, arrays)]
+        return _with_ranks_of(arrays, column) if operand.ndim else column
     column = []
     node._spread(operand, column)
     return run(_each_beside, paths_of(node), arrays, column)
@@ -114,13 +126,16 @@ class Pairs:
                 entry = ours[key] if key in ours else theirs[key]
                 if self._strict or not isinstance(entry, Entry) or entry._has_arrays():
                     raise key_mismatch((*path, key), key in ours)
+        ndim, firsts, seconds = min(len(first._shape), len(second._shape)), self.first, self.second
         for key, a in ours.items():
             b: Any = theirs.get(key)
-            if type(a) is type(b) and type(a) in BY_TYPE and a.ndim == b.ndim:
-                self.first.append(a)
-                self.second.append(b)
+            cls = type(a)
+            if type(b) is cls and cls in BY_TYPE and a.ndim == b.ndim:
+                firsts.append(a)
+                seconds.append(b)
+            elif isinstance(a, Node) and isinstance(b, Node):
+                a._pair(b, self, first, ndim, (*path, key))
             elif b is not None:
-                ndim = min(len(first._shape), len(second._shape))
                 self._entries(first, loaded(a), loaded(b), ndim, (*path, key))
 
     def _entries(self, holder: Node, first: Any, second: Any, ndim: int, path: Path) -> None:

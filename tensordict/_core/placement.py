@@ -1,6 +1,7 @@
 """Deciding the backend and device of what goes into a container."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import is_
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,16 +31,6 @@ def is_host(value: Any) -> bool:
     return isinstance(value, (np.ndarray, np.generic)) and find_backend(value) is host_backend()
 
 
-def _backend_if_kept(node: Node, value: Any) -> Backend | None:
-    """Return the backend of an array whose class `node` may store as given, and else None."""
-    backend = BY_TYPE.get(type(value))
-    if backend is None or (node._backend is not None and node._backend is not backend):
-        return None
-    if type(value) is ndarray:
-        return backend
-    return None if backend.name == HOST or getattr(value, "is_nested", False) else backend
-
-
 def unsettled(
     node: Node, values: Mapping[Any, Any], keeps_numpy: Callable[[Node], bool]
 ) -> dict[Any, None]:
@@ -50,14 +41,23 @@ def unsettled(
         values: Users' values by key.
         keeps_numpy: Tells whether NumPy arrays are not host data for another backend there.
     """
-    shape, device = node._shape, node._device
+    shape, device, pinned = node._shape, node._device, node._backend
     keys: dict[Any, None] = {}  # A set that keeps its order.
     # What the last array had that passed, because comparing is quicker than deciding.
     kept_class = fitting = device_of = native = None
     for key, value in values.items():
         if type(value) is not kept_class:
-            backend = _backend_if_kept(node, value)
-            if backend is None or (type(value) is ndarray and not keeps_numpy(node)):
+            backend = BY_TYPE.get(type(value))
+            if type(value) is ndarray:
+                is_kept = pinned in (None, backend) and keeps_numpy(node)
+            else:  # NumPy's other classes are converted, and so is a framework's nested tensor.
+                is_kept = (
+                    backend is not None
+                    and (pinned is None or pinned is backend)
+                    and backend.name != HOST
+                    and not getattr(value, "is_nested", False)
+                )
+            if backend is None or not is_kept:
                 keys[key] = None
                 continue
             if device is not None:
@@ -69,7 +69,7 @@ def unsettled(
             keys[key] = None
             continue
         if own != fitting:
-            if own[: len(shape)] != shape:
+            if tuple(own)[: len(shape)] != shape:
                 keys[key] = None
                 continue
             fitting = own
@@ -127,13 +127,13 @@ def move(
 
 def placed(entry: E, arrays: list[Array], backend: Backend | None, device: Device | None) -> E:
     """Rebuild `entry` around new arrays, and pin its containers to what is not None."""
-    unchanged = all(new is old for new, old in zip(arrays, entry._arrays([])))
+    unchanged = all(map(is_, arrays, entry._arrays([])))
     result = entry._shallow() if unchanged else entry._mapped(iter(arrays), False)
     return _pinned(result, backend, device)
 
 
 def _pinned(result: E, backend: Backend | None, device: Device | None) -> E:
-    if isinstance(result, Node):
+    if isinstance(result, Node) and (backend is not None or device is not None):
         for _, node in result._tree():
             own = device.host_for(node._backend) if device and node._backend else node._backend
             node._backend = backend or own

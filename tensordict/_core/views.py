@@ -187,7 +187,7 @@ def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place
     held = [holder._data[key] for holder, key in slots]
     groups: dict[tuple[Index, ...], _Group] = {}
     for place, (holder, key) in enumerate(slots):
-        route = _route(holder, key)
+        route = holder._origin and _route(holder, key)
         if route:
             steps = tuple([index for _, index in route])
             group = groups.setdefault(steps, _Group(steps))

@@ -78,19 +78,20 @@ class Writer(Staged):
             self._has_views = True
         if isinstance(value, Node):
             self._by_key(node, value._dense_if_lazy()._data, path, is_lined_up=True)
-        elif isinstance(value, Mapping):
+        elif type(value) is dict or isinstance(value, Mapping):
             self._by_key(node, value, path, is_lined_up=False)
         else:
             self._into_all(node, value, path)
 
     def _by_key(self, node: Node, source: Mapping[Any, Any], path: Path, is_lined_up: bool) -> None:
-        data, slots, values = node._data, self._slots, self._values
+        data, slots, targets, values = node._data, self._slots, self._targets, self._values
         ndim, region = self.index.ndim, self.index.shape
         # The last shapes that matched, because comparing is quicker than slicing.
         target_shape = value_shape = None
         for key, value in source.items():
             target: Any = data.get(key)
-            if type(value) is type(target) and type(value) in BY_TYPE:
+            cls = type(value)
+            if type(target) is cls and cls in BY_TYPE:
                 try:
                     if target.shape != target_shape:
                         target_shape = target.shape
@@ -100,6 +101,7 @@ class Writer(Staged):
                     needs_no_fitting = False
                 if needs_no_fitting:
                     slots.append((node, key))
+                    targets.append(target)
                     values.append(value)
                     continue
             if target is None:
@@ -132,6 +134,7 @@ class Writer(Staged):
                 if number is None or target.dtype is not dtype:
                     dtype, number = target.dtype, scalar_for(value, target, (*path, key), _CAST_FIX)
                 self._slots.append((node, key))
+                self._targets.append(target)
                 self._values.append(number)
             else:
                 self.entry(node, (*path, key), value, aligned=False)

@@ -11,6 +11,7 @@ from tensordict._errors import ShapeError
 from tensordict._ops.blocks import WriteBack
 from tensordict._plan.dims import resized, to_dim, to_names, to_shape
 from tensordict.backend._arrays import Size
+from tensordict.backend._registry import BY_TYPE
 
 
 class BatchOps(Node):
@@ -25,6 +26,9 @@ class BatchOps(Node):
         It is a `torch.Size` if the container holds torch tensors, and otherwise a tuple with
         `numel()`. It can be set to any shape that the entries start with.
         """
+        first = BY_TYPE.get(type(self._first_model()))
+        if first is not None and first.size_type is not Size:  # The other arrays have no say.
+            return first.size_type(self._shape)  # type: ignore[return-value]
         for backend in self._backends() or [self._home()]:
             if backend.size_type is not Size:
                 return backend.size_type(self._shape)  # type: ignore[return-value]

@@ -52,8 +52,12 @@ class BlendOps(Node):
         """
         if min is None and max is None:
             raise TypeError("clamp needs a bound. Give min, max or both.")
-        raised = self if min is None else self.maximum(min)
-        result = raised if max is None else raised.minimum(max)
+        if min is None:
+            result = self.minimum(max)
+        elif max is None:
+            result = self.maximum(min)
+        else:
+            result = compound(self, "clamp", min, max)
         result._unlock()
         return write_out(result, out)
 

@@ -14,32 +14,40 @@ from tensordict._ops.layout import in_format, pinned
 from tensordict._plan.dims import to_shape
 from tensordict._typing import MISSING, Array, Path
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import check_cast, dtype_of, find_dtype, to_dtype
+from tensordict.backend._casts import check_cast, dtype_of, find_dtype, one_of_each_dtype, to_dtype
 from tensordict.backend._devices import Device, to_device
-from tensordict.backend._dtypes import INTEGER, kind_of
+from tensordict.backend._dtypes import INTEGER, kind_of, may_lose
 from tensordict.backend._registry import backend_of, find_backend, get_backend, host_backend
 
 N = TypeVar("N", bound=Node)
 CastFilter = Callable[[Path, Array], bool]
 
 
-def _cast(backend: Backend, arrays: list[Array], wanted: list[bool], dtype: str) -> list[Array]:
-    chosen = [array for array, want in zip(arrays, wanted) if want]
-    for place, array in enumerate(chosen):
-        # Asking for integers from floats is asking to truncate. Nobody asks to wrap around.
-        if kind_of(dtype_of(array)) == INTEGER and dtype != "bool":
-            chosen[place] = check_cast(array, dtype)
-    results = iter(backend.astype(chosen, backend.dtype(dtype)) if chosen else ())
-    return [next(results) if want else array for array, want in zip(arrays, wanted)]
+def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
+    # Asking for integers from floats is asking to truncate. Nobody asks to wrap around.
+    def may_wrap(array: Array) -> bool:
+        own = dtype_of(array)
+        return kind_of(own) == INTEGER and may_lose(own, dtype)
+
+    if dtype != "bool" and any(map(may_wrap, one_of_each_dtype(arrays))):
+        arrays = [check_cast(array, dtype) if may_wrap(array) else array for array in arrays]
+    return backend.astype(arrays, backend.dtype(dtype))
 
 
 def cast(node: N, dtype: str, cast_filter: CastFilter | None = None) -> N:
     """Return the container with its arrays, or those that pass the filter, in a named dtype."""
     arrays, paths = node._arrays([]), paths_of(node)
-    wanted = [True] * len(arrays)
-    if cast_filter is not None:
-        wanted = [bool(cast_filter(path, array)) for path, array in zip(paths(), arrays)]
-    return placed(node, run(_cast, paths, arrays, wanted, dtype), None, None)
+    if cast_filter is None:
+        return placed(node, run(_cast, paths, arrays, dtype), None, None)
+    chosen = {
+        place: path
+        for place, (path, array) in enumerate(zip(paths(), arrays))
+        if cast_filter(path, array)
+    }
+    results = run(_cast, chosen.values, [arrays[place] for place in chosen], dtype)
+    for place, result in zip(chosen, results):
+        arrays[place] = result
+    return placed(node, arrays, None, None)
 
 
 def _moved(node: N, device: Device, non_blocking: bool | None) -> N:
@@ -145,7 +153,8 @@ class CastOps(Node):
     def dtype(self) -> Any:
         """The dtype that all the arrays share, or None if there is none."""
         arrays = self._models([])
-        return arrays[0].dtype if len({dtype_of(array) for array in arrays}) == 1 else None
+        names = set(map(dtype_of, one_of_each_dtype(arrays)))
+        return arrays[0].dtype if len(names) == 1 else None
 
     def to(
         self,

@@ -1,10 +1,8 @@
 """The machinery of element-wise methods."""
 
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from tensordict._core.commit import check_writable
-from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run, sole_backend
+from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.pairing import (
     Column,
@@ -26,7 +24,7 @@ from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import whole
 from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import dtype_of
+from tensordict.backend._casts import dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import BOOL, FLOAT, INTEGER, fit_scalar, kind_of, kind_of_scalar
 from tensordict.backend._formulas import DIVISIONS, FLOATING, SCALED
 from tensordict.backend._registry import backend_of
@@ -104,15 +102,10 @@ def compare_objects(holder: Node, batch_dims: int, function: Any, first: Any, se
     return backend.reshape(array, 1, first._shape)[0]
 
 
-def _one_of_each_dtype(arrays: list[Array]) -> Iterable[Array]:
-    # With the class, because comparing the dtypes of two libraries may raise or warn.
-    return {(type(array), array.dtype): array for array in arrays}.values()
-
-
 def _check_number(name: str, arrays: list[Array], number: Any) -> None:
     """Raise for an integer that some frameworks would wrap around to fit an array's dtype."""
     if type(number) is int and name not in DIVISIONS and not 0 <= number < 128:
-        for array in _one_of_each_dtype(arrays):
+        for array in one_of_each_dtype(arrays):
             if kind_of(dtype_of(array)) == INTEGER:
                 fit_scalar(number, dtype_of(array))
 
@@ -155,7 +148,7 @@ def _call(backend: Backend, arrays: list[Array], name: str, *operands: Column) -
 
 def _check_lerp(node: Node, arrays: list[Array]) -> None:
     """Raise for integers, whose difference could wrap around."""
-    if all(kind_of(dtype_of(array)) >= FLOAT for array in _one_of_each_dtype(arrays)):
+    if all(kind_of(dtype_of(array)) >= FLOAT for array in one_of_each_dtype(arrays)):
         return
     for path, array in zip(paths_of(node)(), arrays):
         if kind_of(dtype_of(array)) < FLOAT:
@@ -178,21 +171,19 @@ def _check_in_place(
     backend: Backend, arrays: list[Array], name: str, *operands: Column
 ) -> list[Array]:
     """Raise if a result would not have the shape of its array, or its kind of dtype."""
-    dtypes = [array.dtype for array in arrays]
-    samples = list(dict(zip(dtypes, arrays)).values())
     needed = FLOAT if name in FLOATING or name in DIVISIONS else BOOL
     for column in operands:
         if not isinstance(column, list):
-            _check_number(name, samples, column)
+            _check_number(name, arrays, column)
             needed = max(needed, kind_of_scalar(column))
             continue
-        for array, dtype, operand in zip(arrays, dtypes, column):
+        for array, operand in zip(arrays, column):
             if operand.shape != array.shape:
                 _check_broadcasts(tuple(operand.shape), tuple(array.shape))
-            if operand.dtype != dtype:
+            if operand.dtype != array.dtype:
                 _check_holds(array, kind_of(dtype_of(operand)))
     if needed > BOOL:
-        for array in samples:
+        for array in one_of_each_dtype(arrays):
             _check_holds(array, needed)
     return arrays
 
@@ -211,6 +202,11 @@ def _check_holds(array: Array, kind: int) -> None:
             f"{dtype_of(array)} cannot hold the result in place. "
             "Cast the entry first, or use the method without the underscore."
         )
+
+
+def _check_writable(backend: Backend, arrays: list[Array]) -> list[Array]:
+    backend.check_writable(arrays)
+    return arrays
 
 
 def _results_to_write(
@@ -257,7 +253,8 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
     arrays = targets.arrays
     if name == "lerp":
         _check_lerp(node, arrays)
-    run(_check_in_place, paths, arrays, name, *operands)
+    backend = sole_backend(arrays)
+    run_on(backend, _check_in_place, paths, arrays, name, *operands)
 
     if targets.has_copies:  # Updating such an array would not reach its entry.
         results = run(_results_to_write, paths, arrays, name, *operands)
@@ -267,20 +264,21 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
         return node
 
     def change(old: list[Array]) -> list[Array]:
-        if sole_backend(old) is None:  # One backend could fail after another has written.
+        if backend is None:  # One backend could fail after another has written.
             run(_rehearse, paths, old, name, *operands)
-        try:
             return dispatch(_update, old, name, *operands)
+        try:
+            return backend.elementwise_in_place(name, old, *operands)
         except ENTRY_FAULTS:
             run(_rehearse, paths, old, name, *operands)  # This names the entry.
             raise
 
     if targets.has_views:
         slots = _slots_of(node)
-        check_writable(destinations(slots), paths)
+        run(_check_writable, paths, destinations(slots))
         modify(slots, change, True)
     else:
-        check_writable(arrays, paths)
+        run_on(backend, _check_writable, paths, arrays)
         results = change(arrays)
         if results is not arrays:
             rebind(_slots_of(node), arrays, results)

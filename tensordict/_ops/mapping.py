@@ -1,11 +1,12 @@
 """Reading, setting and listing entries by key."""
 
 from collections.abc import Callable, Iterator, Set
+from operator import itemgetter
 from typing import Any, Self
 
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
-from tensordict._core.placement import goes_as_given
+from tensordict._core.placement import goes_as_given, is_host
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
@@ -14,6 +15,7 @@ from tensordict._keys import as_path, through_leaf, to_key, to_path
 from tensordict._ops.regroup import regrouped
 from tensordict._plan.index import whole
 from tensordict._typing import MISSING, NestedKey, Path
+from tensordict.backend._registry import BY_TYPE
 
 IsLeaf = Callable[[type], bool]
 
@@ -33,17 +35,27 @@ def _is_non_tensor(cls: type) -> bool:
 
 
 def _walk(
-    node: Node, prefix: Path, nested: bool, keep: IsLeaf | None, parents_last: bool
-) -> list[tuple[Any, Node, Any]]:
-    """Return the key, the holder and the stored form of the entries."""
-    found: list[tuple[Any, Node, Any]] = []
+    node: Node, prefix: Path, nested: bool, keep: IsLeaf | None, exposed: bool
+) -> list[tuple[Any, Any]]:
+    """Return the keys and the entries.
+
+    With `exposed`, the entries are as `get` gives them, and a container comes before its entries.
+    Otherwise they are as stored, and it comes after them.
+    """
+    found: list[tuple[Any, Any]] = []
     for key, entry in node._data.items():
-        wanted = keep is None or keep(node._class_of(entry))
-        own = [((*prefix, key) if prefix else key, node, entry)] if wanted else []
+        own_key = (*prefix, key) if prefix else key
+        if type(entry) in BY_TYPE:
+            if keep is None or keep is default_is_leaf or keep(type(entry)):
+                found.append((own_key, entry))
+            continue
+        is_wanted = keep is None or keep(node._class_of(entry))
+        if is_wanted and exposed:
+            found.append((own_key, node._exposed(entry)))
         if nested and isinstance(entry, Node):
-            inner = _walk(entry, (*prefix, key), nested, keep, parents_last)
-            own = inner + own if parents_last else own + inner
-        found += own
+            found += _walk(entry, (*prefix, key), nested, keep, exposed)
+        if is_wanted and not exposed:
+            found.append((own_key, entry))
     return found
 
 
@@ -67,6 +79,13 @@ def _holders(root: Node, path: Path) -> list[Node]:
     return found
 
 
+def _is_empty(node: Node) -> bool:
+    for entry in node._data.values() if node._members is None else node._members:
+        if not isinstance(entry, Node) or not _is_empty(entry):
+            return False
+    return True
+
+
 class Keys(Set[Any]):
     """A live view of a container's keys."""
 
@@ -83,8 +102,8 @@ class Keys(Set[Any]):
     def _list(self) -> list[Any]:
         if not self._nested and self._keep is None and not self._sort:
             return list(self._node._data)
-        items = _walk(self._node, (), self._nested, self._keep, parents_last=True)
-        return [key for key, _, _ in (sorted(items, key=_by_key) if self._sort else items)]
+        items = _walk(self._node, (), self._nested, self._keep, exposed=False)
+        return [key for key, _ in (sorted(items, key=_by_key) if self._sort else items)]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._list())
@@ -165,10 +184,13 @@ class MappingOps(Node):
             inplace: Write into the entry if it exists, as `set_` does.
             non_blocking: Permit a move to the container's device to end later.
         """
-        if type(key) is str and not inplace and not self._locked and goes_as_given(self, item):
-            self._bind(key, item)
+        path = (key,) if type(key) is str else to_path(key)
+        holder = self if len(path) == 1 else self._find(path[:-1])
+        is_open = not inplace and isinstance(holder, Node) and not holder._locked
+        # Whether a NumPy array stays one depends on the arrays outside a nested holder too.
+        if is_open and goes_as_given(holder, item) and (holder is self or not is_host(item)):
+            holder._bind(path[-1], item)
             return self
-        path = to_path(key)
         if inplace and self._find(path) is not None:
             writer = Writer(self, whole(self._shape))
             writer.write(self, {to_key(path): item}, ())
@@ -228,6 +250,8 @@ class MappingOps(Node):
         return self
 
     def __contains__(self, key: object) -> bool:
+        if type(key) is str:
+            return key in self._data
         path = as_path(key)
         if path is None:
             raise KeyMismatchError(
@@ -270,9 +294,8 @@ class MappingOps(Node):
     ) -> Iterator[tuple[Any, Any]]:
         """Iterate over keys and entries, as `get` gives them. The flags are those of `keys`."""
         keep = (is_leaf or default_is_leaf) if leaves_only else None
-        items = _walk(self, (), include_nested, keep, parents_last=False)
-        items = sorted(items, key=_by_key) if sort else items
-        return iter([(key, holder._exposed(entry)) for key, holder, entry in items])
+        items = _walk(self, (), include_nested, keep, exposed=True)
+        return iter(sorted(items, key=_by_key) if sort else items)
 
     def values(
         self,
@@ -284,7 +307,7 @@ class MappingOps(Node):
     ) -> Iterator[Any]:
         """Iterate over the entries, as `get` gives them. The flags are those of `keys`."""
         items = self.items(include_nested, leaves_only, is_leaf, sort=sort)
-        return iter([value for _, value in items])
+        return map(itemgetter(1), items)
 
     @property
     def sorted_keys(self) -> list[str]:
@@ -298,7 +321,7 @@ class MappingOps(Node):
 
     def is_empty(self) -> bool:
         """Tell whether there is nothing here but empty containers."""
-        return all(isinstance(v, Node) for _, node in self._tree() for v in node._data.values())
+        return _is_empty(self)
 
     def set_non_tensor(self, key: NestedKey, value: Any) -> Self:
         """Store any value, even a number or a list, as one object for the whole batch."""

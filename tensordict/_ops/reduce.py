@@ -28,16 +28,22 @@ def _fractions(q: Any) -> Any:
     return fractions if many else fractions[0]
 
 
-def _truths(node: Node, name: str) -> list[bool]:
+def _has_truth(node: Node, name: str, wanted: bool) -> bool:
+    """Tell whether the reduction `name` of one of the arrays gives `wanted`."""
     arrays = node._arrays([])
-    if (
-        not all(backend_of(array).is_concrete(array) for array in arrays[:1])
-        and not compiling_backend()
-    ):
+    if not arrays:
+        return False
+    backend = backend_of(arrays[0])
+    if not backend.is_concrete(arrays[0]) and not compiling_backend():
         raise BackendError(f"{name}() gives a bool, which traced arrays lack. Use {name}(dim).")
-    dims = [tuple(range(array.ndim)) for array in arrays]
-    flags = dispatch(Reduction(name).on_arrays, arrays, dims)
-    return [bool(flag) for flag in dispatch(lambda b, x: b.evaluate(x) if b.is_lazy else x, flags)]
+    # The first array often settles it. Lazy arrays may share work, so they are computed together.
+    for part in [arrays] if backend.is_lazy else [arrays[:1], arrays[1:]]:
+        dims = [tuple(range(array.ndim)) for array in part]
+        flags = dispatch(Reduction(name).on_arrays, part, dims)
+        flags = dispatch(lambda own, x: own.evaluate(x) if own.is_lazy else x, flags)
+        if any(bool(flag) is wanted for flag in flags):
+            return True
+    return False
 
 
 class ReduceOps(Node):
@@ -182,7 +188,7 @@ class ReduceOps(Node):
     def all(self, dim: int | None = None) -> Any:
         """Tell whether every element is true, or return that along one batch dimension."""
         if dim is None:
-            return False not in _truths(self, "all")
+            return not _has_truth(self, "all", False)
         return Reduction("all", dtype="bool").per_entry(self, dim)
 
     @overload
@@ -192,5 +198,5 @@ class ReduceOps(Node):
     def any(self, dim: int | None = None) -> Any:
         """Tell whether any element is true, or return that along one batch dimension."""
         if dim is None:
-            return True in _truths(self, "any")
+            return _has_truth(self, "any", True)
         return Reduction("any", dtype="bool").per_entry(self, dim)

@@ -14,9 +14,10 @@ from tensordict._keys import show
 from tensordict._ops.casting import cast
 from tensordict._plan import shape as plans
 from tensordict._plan.dims import numel, to_dim, to_ints
+from tensordict._plan.shape import DIMS
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import dtype_of, to_dtype
+from tensordict.backend._casts import dtype_of, one_of_each_dtype, to_dtype
 from tensordict.backend._dtypes import FLOAT, kind_of
 from tensordict.backend._transfer import with_rank
 
@@ -68,18 +69,23 @@ class Reduction:
     def on_arrays(self, backend: Backend, arrays: list[Array], dims: list[Shape]) -> list[Array]:
         """Reduce each array over its item of `dims`."""
         name, keep = self.name, self.keep
-        for array, axes in zip(arrays, dims):
-            if name in _NEED_FLOATS and kind_of(dtype_of(array)) < FLOAT:
-                raise EntryError(
-                    f"A {name} needs floating-point values, got {dtype_of(array)}. "
-                    "Cast to a dtype such as 'float32', or exclude the entry."
-                )
-            if name in _NEED_ELEMENTS and any(array.shape[axis] == 0 for axis in axes):
-                raise EntryError(f"It has no elements to take the {name} of. Exclude it.")
+        if name in _NEED_FLOATS:
+            for array in one_of_each_dtype(arrays):
+                if kind_of(dtype_of(array)) < FLOAT:
+                    raise EntryError(
+                        f"A {name} needs floating-point values, got {dtype_of(array)}. "
+                        "Cast to a dtype such as 'float32', or exclude the entry."
+                    )
+        if name in _NEED_ELEMENTS:
+            for array, axes in zip(arrays, dims):
+                if 0 in array.shape and any(array.shape[axis] == 0 for axis in axes):
+                    raise EntryError(f"It has no elements to take the {name} of. Exclude it.")
         # Some frameworks read "no dimensions" as "all of them", so give those arrays one.
-        arrays = [x if axes else backend.reshape([x], 0, (1,))[0] for x, axes in zip(arrays, dims)]
+        has_bare = () in dims
+        if has_bare:
+            arrays = [x if a else backend.reshape([x], 0, (1,))[0] for x, a in zip(arrays, dims)]
         found = backend.reduce(name, arrays, tuple([a or (0,) for a in dims]), keep, *self.args)
-        if keep:
+        if keep and has_bare:
             ndim = len(self.lead) + 1
             found = [
                 r if a else backend.reshape([r], ndim, self.lead)[0] for r, a in zip(found, dims)
@@ -95,7 +101,7 @@ class Reduction:
         plan: plans.Recompute
         if dim is None and rest:
             plan = plans.Collapse(len(shape), self.keep and not self.lead)
-            dims = [tuple(range(array.ndim)) for array in arrays]
+            dims = [DIMS[: array.ndim] for array in arrays]
         elif isinstance(dim, str) and dim == "feature":
             plan = plans.reduce(shape, (), self.keep)
             holders = [holder for _, holder, _ in node._locate((), batched=True)]

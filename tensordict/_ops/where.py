@@ -32,7 +32,7 @@ from tensordict._plan.index import select
 from tensordict._plan.shape import reduce
 from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import dtype_of
+from tensordict.backend._casts import dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import lie_with, with_rank
@@ -47,11 +47,19 @@ class _Filling(NamedTuple):
 
     def like(self, backend: Backend, arrays: list[Array]) -> list[Array]:
         """Return the number as a 0-d array for each of `arrays`."""
-        try:
-            numbers = [fitted_number(self.number, array) for array in arrays]
-        except DataLossError as error:
-            raise DataLossError(f"{error} Use another value, or exclude the entry.") from None
-        return backend.full(arrays, [()] * len(arrays), numbers)
+        found: list[Array] = []
+        dtype = device = None  # Neighbours mostly need the same, so they share one.
+        for array in arrays:
+            own_device = backend.device_of(array)
+            if array.dtype is dtype and own_device is not None and own_device == device:
+                found.append(found[-1])
+                continue
+            dtype, device = array.dtype, own_device
+            try:
+                found += backend.full([array], [()], [fitted_number(self.number, array)])
+            except DataLossError as error:
+                raise DataLossError(f"{error} Use another value, or exclude the entry.") from None
+        return found
 
 
 _NUMBERS = (*SCALAR_TYPES, _Filling)
@@ -60,9 +68,10 @@ _NUMBERS = (*SCALAR_TYPES, _Filling)
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
     if isinstance(other, _Filling):
         other = other.like(backend, arrays)
-    for array in arrays if type(other) is int else ():
-        if kind_of(dtype_of(array)) == INTEGER:
-            fit_scalar(other, dtype_of(array))  # Some frameworks would wrap it around.
+    if type(other) is int:
+        for dtype in map(dtype_of, one_of_each_dtype(arrays)):
+            if kind_of(dtype) == INTEGER:
+                fit_scalar(other, dtype)  # Some frameworks would wrap it around.
     chosen = backend.elementwise("where", masks, arrays, other)
     for array, result in zip(arrays, chosen):
         if result.ndim != array.ndim:

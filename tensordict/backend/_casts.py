@@ -46,6 +46,17 @@ def dtype_of(array: Array) -> str:
     return backend_of(array).dtype_name(array.dtype) or str(array.dtype)
 
 
+def one_of_each_dtype(arrays: list[Array]) -> list[Array]:
+    """Return arrays that between them have all the dtypes, for checks of the dtype alone."""
+    samples: list[Array] = []
+    dtype = None
+    for array in arrays:
+        if array.dtype is not dtype:  # Not `!=`, which warns for the dtypes of two libraries.
+            dtype = array.dtype
+            samples.append(array)
+    return samples
+
+
 def check_cast(array: Array, dtype: str) -> Array:
     """Return the array to cast, or raise if the cast would change a value.
 

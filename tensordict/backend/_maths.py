@@ -60,13 +60,16 @@ class MathSupport(ArraySupport):
     def function(self, name: str) -> Callable[..., Array]:
         """Return an element-wise function, whose operands may be numbers.
 
-        `name` is one of the standard's, or "erf", "erfc", "frac", "isneginf", "isposinf",
-        "isreal", "lerp", "lgamma" or "sigmoid", which mean what they do in torch. So do "addcmul"
-        and "addcdiv", whose fourth operand is torch's `value`, and "add_scaled" and
+        `name` is one of the standard's, or "clamp", "erf", "erfc", "frac", "isneginf",
+        "isposinf", "isreal", "lerp", "lgamma" or "sigmoid", which mean what they do in torch. So
+        do "addcmul" and "addcdiv", whose fourth operand is torch's `value`, and "add_scaled" and
         "subtract_scaled", whose third is its `alpha`.
         """
         if name in _OPERATORS:
             return _OPERATORS[name]
+        if name == "clamp":
+            maximum, minimum = self.function("maximum"), self.function("minimum")
+            return lambda x, low, high: minimum(maximum(x, low), high)
         function: Callable[..., Array]
         if name in _SPECIAL:
             function = self.special(*_SPECIAL[name])

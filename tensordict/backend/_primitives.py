@@ -1,8 +1,7 @@
 """The primitives that every operation is built from, written against the array API standard."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,15 @@ from tensordict.backend._dtypes import kind_of
 from tensordict.backend._maths import MathSupport
 
 _DTYPE = attrgetter("dtype")
+
+
+def _with_other_dtypes(columns: list[list[Array]]) -> list[int]:
+    """Return a place for each combination of dtypes that the first arrays do not have."""
+    dtypes = [list(map(_DTYPE, column)) for column in columns]
+    if all(own[1:] == own[:-1] for own in dtypes):
+        return []
+    rows = list(zip(*dtypes))
+    return [place for row, place in dict(zip(rows, range(len(rows)))).items() if row != rows[0]]
 
 
 def _row(columns: Sequence[Any], place: int) -> list[Any]:
@@ -314,8 +322,12 @@ class Primitives(MathSupport):
                 only for some dtypes, and before it writes.
         """
         lists = [column for column in operands if isinstance(column, list)]
-        order = None
-        if self.may_overlap([*arrays, *chain.from_iterable(lists)]):
+        order, all_arrays = None, arrays
+        for place, column in enumerate(lists):
+            # As in `addcmul_(grad, grad)`, one operand may be given twice.
+            if not (place and all(map(is_, column, lists[place - 1]))):
+                all_arrays = all_arrays + column
+        if self.may_overlap(all_arrays):
             if self.may_overlap(arrays):
                 order = self._distinct_updates(arrays, operands)
             operands = [
@@ -325,9 +337,7 @@ class Primitives(MathSupport):
         # Try on a copy whatever could fail after another array has been written.
         trials: Iterable[int] = range(len(arrays))
         if not fails_on_values:
-            dtypes = list(zip(*[map(_DTYPE, column) for column in (arrays, *lists)]))
-            others = dict(zip(dtypes, trials))
-            trials = [place for own, place in others.items() if own != dtypes[0]]
+            trials = _with_other_dtypes([arrays, *lists])
         for place in trials:
             kernel(self.copy([arrays[place]]), *_row(operands, place))
         if order is None:
