@@ -7,7 +7,7 @@ from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import Edit
 from tensordict._core.join import can_stack, join
-from tensordict._core.lazy import LazyNode
+from tensordict._core.lazy import LazyNode, stacked_shape
 from tensordict._core.node import Node, Public
 from tensordict._core.routes import check_even, uneven_index
 from tensordict._core.transform import transform
@@ -78,8 +78,13 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             to_names(self.names, self._shape)
 
     def _hold_checked(self, members: list[Node], dim: int) -> None:
-        expected = self._device or members[0]._device
-        for place, member in enumerate(members):
+        self._check_members(members, members[0], 0)
+        self._hold(members, dim)
+
+    def _check_members(self, members: list[Node], first: Node, start: int) -> None:
+        """Raise unless `members`, which count from `start`, can be in a stack with `first`."""
+        expected = self._device or first._device
+        for place, member in enumerate(members, start):
             if member._is_non_tensor:
                 raise TypeError(f"Member {place} cannot be in a lazy stack. Use a TensorDict.")
             own = member._device
@@ -88,7 +93,6 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
                     f"Member {place} has device {member._device and member._device.name}, and the "
                     f"stack {expected and expected.name}. Move it with to()."
                 )
-        self._hold(members, dim)
 
     @property
     def tensordicts(self) -> list[Any]:
@@ -172,7 +176,8 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
 
     def insert(self, index: int, tensordict: TensorDictBase) -> None:
         """Add a member before position `index`, as `list.insert` does."""
-        self._add(to_int(index, "index"), [tensordict])
+        position, _, _ = slice(to_int(index, "index"), None).indices(len(self._members))
+        self._add(position, [tensordict])
 
     def append(self, tensordict: TensorDictBase) -> None:
         """Add a member at the end."""
@@ -183,7 +188,8 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         self._add(len(self._members), list(tensordict))
 
     def _add(self, index: int, new: list[Any]) -> None:
-        self._check_unlocked(())
+        if self.is_locked:  # Adding changes no member, so there is no need to visit each one.
+            self._check_unlocked(())
         dim, held = self._stack_dim, self._members
         inner = self._shape[:dim] + self._shape[dim + 1 :]
         for place, member in enumerate(to_members(new, "A lazy stack") if new else (), index):
@@ -196,8 +202,19 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
                     f"The members have batch size {list(inner)}, and the new one {list(shape)}. "
                     "Give it theirs, or build a new lazy stack."
                 )
-        if new:
-            self._hold_checked([*held[:index], *new, *held[index:]], dim)
+        if not new:
+            return
+        if not held:
+            self._hold_checked(new, dim)
+            return
+        # The first member stands for all that are held, so the cost does not grow with them.
+        self._check_members(new, held[0], index)
+        stacked_shape([held[0], *new], dim)
+        if self._is_record and Public.stack_class([self, *new]) is not type(self):
+            self.__class__ = LazyStackedTensorDict
+        held[index:index] = new
+        self._shape = (*inner[:dim], len(held), *inner[dim:])
+        self._device, self._backend = held[0]._device, held[0]._backend
 
 
 def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options: Any) -> Any:
@@ -233,8 +250,16 @@ def maybe_dense_stack(
     return write_out(result, out)
 
 
+def _without(node: Node, keys: list[str]) -> Node:
+    """Return a dense container without some of its own keys, for reading."""
+    data = {**node._data}
+    for key in keys:
+        del data[key]
+    return node._derive(data, node._shape, node._names)
+
+
 def _stacked(members: list[Any], dim: int) -> Any:
-    if any(member._members is None for member in members):
+    if len({member._members is None for member in members}) > 1:  # Only some are lazy.
         dense = [m._dense() if can_stack(m._members or ()) else m for m in members]
         if can_stack(dense):
             members = dense
@@ -243,9 +268,11 @@ def _stacked(members: list[Any], dim: int) -> Any:
         member._members is None and member._data.keys() == first._data.keys() for member in members
     ):
         nested = [
-            key for key in first._data if all(isinstance(m._data[key], Node) for m in members)
+            key
+            for key, entry in first._data.items()
+            if isinstance(entry, Node) and all(isinstance(m._data[key], Node) for m in members)
         ]
-        leaves = [member.exclude(*nested) for member in members] if nested else members
+        leaves = [_without(member, nested) for member in members] if nested else members
         try:
             result = join(leaves, dim, stack=True)
         except (ShapeError, KeyMismatchError, EntryError):

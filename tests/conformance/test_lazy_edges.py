@@ -112,3 +112,22 @@ def test_entries_of_different_ranks_have_no_shape(lib):
     stack = lazy_stack([lib.make({"x": [1]}), lib.make({"x": [[1]]})])
     with pytest.raises(RuntimeError, match="'x'"):
         stack.get_item_shape("x")
+
+
+def test_only_a_locked_stack_refuses_new_members(lib):
+    stack = lazy_stack([lib.rows(0).lock_(), lib.rows(1)])
+    stack.insert(-1, lib.rows(2))
+    stack.insert(9, lib.rows(3))
+    lib.check_rows(stack.contiguous(), [0, 2, 1, 3])
+    for member in stack.tensordicts:
+        member.lock_()
+    with refused(stack, RuntimeError, "locked"):
+        stack.append(lib.rows(4))
+
+
+def test_a_new_member_reaches_no_other_stack_and_keeps_uneven_sizes(lib):
+    stack = uneven(lib)
+    copies = [stack.copy(), stack[:], stack.select("x")]
+    stack.append(lib.make({"x": grid(2, 2)}, [2, 2]))
+    assert tuple(stack.batch_size) == (3, -1, 2)
+    assert [len(copy.tensordicts) for copy in copies] == [2, 2, 2]
