@@ -52,6 +52,26 @@ def to_key(path: Path) -> NestedKey:
     return path[0] if len(path) == 1 else path
 
 
+def nested_dicts(leaves: dict[Path, Any]) -> dict[Any, Any]:
+    """Return values by path as nested dicts, which `update` takes a container at a time.
+
+    Where one path continues another, the later one keeps a tuple as its key. `update` then meets
+    both values, in their order.
+    """
+    tree: dict[Any, Any] = {}
+    for path, value in leaves.items():
+        level, depth = tree, 0
+        for key in path[:-1]:
+            if key not in level:
+                level[key] = {}
+            elif type(level[key]) is not dict:
+                break
+            level, depth = level[key], depth + 1
+        key = path[depth]
+        level[path[depth:] if key in level else key] = value
+    return tree
+
+
 def show(path: Path) -> str:
     """Name an entry in a message."""
     return f"entry {to_key(path)!r}" if path else "the container"
@@ -122,14 +142,17 @@ def unravel_key(key: NestedKey) -> NestedKey:
     """Return a key as a string or a flat tuple, which is empty if a part is not a string."""
     if not isinstance(key, (str, tuple)):
         raise KeyMismatchError(f"{key!r} is not a key. Use a string, or a tuple of strings.")
-    return to_key(unravel_key_to_tuple(key))
+    return to_key(as_path(key) or ())
 
 
 def unravel_key_list(keys: list[NestedKey] | tuple[NestedKey, ...]) -> list[NestedKey]:
     """Return each of some keys as a string or a flat tuple."""
     if not isinstance(keys, (list, tuple)):
         raise TypeError(f"Expected a list or a tuple of keys, got {keys!r}.")
+    unraveled = []
     for key in keys:
-        if as_path(key) is None:
+        path = as_path(key)
+        if path is None:
             raise KeyMismatchError(f"{key!r} is not a key. Use a string, or a tuple of strings.")
-    return [unravel_key(key) for key in keys]
+        unraveled.append(to_key(path))
+    return unraveled

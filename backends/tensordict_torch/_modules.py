@@ -158,7 +158,7 @@ def swap_into(
     else:
         items = [((k,) if isinstance(k, str) else k, v) for k, v in entries.items(True, True)]
     changes: list[tuple[Slot, Any, Tensor]] = []
-    held = {}
+    held: dict[str, Any] = {}
     for path, new in items:
         owner, name = _locate(module, path)
         if not isinstance(new, Tensor):
@@ -166,7 +166,10 @@ def swap_into(
         old = _home(owner, name)[name]
         changes.append(((owner, name), old, new))
         if old is not None:
-            held[path] = old
+            level = held  # A constructor takes nested dicts faster than nested keys.
+            for key in path[:-1]:
+                level = level.setdefault(key, {})
+            level[name] = old
     swap = TensorDict(held)
     if inplace:
         targets, saved = swap.data, swap.data.clone()
@@ -190,7 +193,7 @@ def _replace(
             target = owner.__dict__
         elif home is owner.__dict__ and isinstance(new, nn.Parameter):
             target = owner._parameters
-        undo.append((home, target, name, home[name], list(home)))
+        undo.append((home, target, name, home[name], [] if target is home else list(home)))
         if target is not home:
             del home[name]
         target[name] = new

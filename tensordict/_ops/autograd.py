@@ -1,7 +1,7 @@
 """Gradients, for frameworks whose arrays carry them."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tensordict._core.dispatch import map_arrays, paths_of, run
 from tensordict._core.node import Node
@@ -15,6 +15,13 @@ from tensordict._plan.index import whole
 from tensordict._typing import Array
 from tensordict.backend._base import Backend
 from tensordict.backend._registry import backend_of
+
+N = TypeVar("N", bound=Node)
+
+
+def detached(node: N) -> N:
+    """Return `node.detach()` for reading: where arrays are immutable, no write reaches `node`."""
+    return map_arrays(node, lambda backend, arrays: backend.detach(arrays), share=True)
 
 
 def _gradients(node: Node) -> Any:
@@ -45,7 +52,13 @@ class AutogradOps(Node):
     @property
     def requires_grad(self) -> bool:
         """Whether any array requires a gradient."""
-        return any(backend_of(array).requires_grad(array) for array in self._models([]))
+        array_class = None
+        for array in self._models([]):
+            if type(array) is not array_class:
+                array_class, requires_grad = type(array), backend_of(array).requires_grad
+            if requires_grad(array):
+                return True
+        return False
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Make every array require a gradient, or none, and return `self`."""
@@ -61,8 +74,7 @@ class AutogradOps(Node):
 
     def detach(self) -> Self:
         """Return a container with the same memory, through which no gradient flows."""
-        detached = map_arrays(self, lambda backend, arrays: backend.detach(arrays), share=True)
-        return alias(self, detached)._locked_like(self)
+        return alias(self, detached(self))._locked_like(self)
 
     def detach_(self) -> Self:
         """Replace the arrays by their detached forms, and return `self`."""
@@ -70,7 +82,7 @@ class AutogradOps(Node):
         for node in locked:  # The values stay as they are, so a lock has nothing to protect.
             node._locked = False
         try:
-            return self._become(self.detach())
+            return self._become(detached(self))
         finally:
             for node in locked:
                 node._locked = True

@@ -9,6 +9,7 @@ from tensordict._keys import to_path
 from tensordict._ops.mapping import MappingOps, is_leaf_nontensor
 from tensordict._ops.structure import StructureOps
 from tensordict._typing import MISSING, NestedKey, Path
+from tensordict.backend._registry import BY_TYPE
 
 KeySet = Iterable[NestedKey] | Mapping[NestedKey, NestedKey] | Callable[[Path, Any], bool]
 
@@ -17,15 +18,26 @@ def _pruned(node: Node, only: list[Path] | None = None, path: Path = ()) -> Any:
     """Return `node` without its empty containers, or those of them on the way to `only`."""
     if node._members is not None:
         return node._restacked([_pruned(member, only, path) for member in node._members])
-    data = {}
+    data = {**node._data}
     for key, entry in node._data.items():
+        if type(entry) in BY_TYPE or not isinstance(entry, Node):
+            continue
         here = (*path, key)
-        if isinstance(entry, Node) and (only is None or any(p[: len(here)] == here for p in only)):
-            entry = _pruned(entry, only, here)
-            if not entry._data and entry.is_empty():
-                continue
-        data[key] = entry
+        if only is None or any(p[: len(here)] == here for p in only):
+            data[key] = inner = _pruned(entry, only, here)
+            if not inner._data and inner.is_empty():
+                del data[key]
     return node._derive(data, node._shape, node._names)
+
+
+def _count_entries(node: Node) -> int:
+    """Count the entries at any depth, containers included."""
+    held = node._data.values() if node._members is None else node._members
+    count = len(held)
+    for entry in held:
+        if type(entry) not in BY_TYPE and isinstance(entry, Node):
+            count += _count_entries(entry)
+    return count
 
 
 def _place(node: Node, entries: list[tuple[Path, Any]]) -> None:
@@ -50,8 +62,7 @@ class PartitionOps(StructureOps, MappingOps):
     def filter_empty_(self) -> Self:
         """Remove the nested containers that have no leaves, and return `self`."""
         pruned = _pruned(self)
-        is_same = len(list(pruned._tree())) == len(list(self._tree()))
-        return self if is_same else self._become(pruned)
+        return self if _count_entries(pruned) == _count_entries(self) else self._become(pruned)
 
     def _present(self, keys: Iterable[Any], strict: bool) -> list[Path]:
         paths = [to_path(key) for key in keys]

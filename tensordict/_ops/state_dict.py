@@ -10,10 +10,11 @@ from tensordict._core.resize import resize
 from tensordict._entries.non_tensor import DATA, META, STACK, NonTensor
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import KeyMismatchError
-from tensordict._keys import show
-from tensordict._ops.autograd import AutogradOps
+from tensordict._keys import nested_dicts, show
+from tensordict._ops.autograd import AutogradOps, detached
 from tensordict._ops.update import UpdateOps
 from tensordict._typing import Path
+from tensordict.backend._registry import BY_TYPE
 
 _ROLE_NAMES = {DATA: "NonTensorData", STACK: "NonTensorStack", META: "MetaData"}
 _ROLES = {name: role for role, name in _ROLE_NAMES.items()}
@@ -33,13 +34,16 @@ def _describe(entry: Any) -> dict[str, Any]:
 def _save(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -> Any:
     if not hasattr(state, "_metadata"):
         state._metadata = OrderedDict()
-    state._metadata[prefix.removesuffix(".")] = _describe(node)
+    metadata = state._metadata
+    metadata[prefix.removesuffix(".")] = _describe(node)
     for key, entry in node._data.items():
         name = prefix + key
-        if name in state or (name and name in state._metadata):
+        if name in state or (name and name in metadata):
             raise given_twice((*path, key), "Rename it, or pass flatten=False.")
-        if type(entry) is NonTensor:
-            state._metadata[name] = _describe(entry)
+        if type(entry) in BY_TYPE:
+            state[name] = entry
+        elif type(entry) is NonTensor:
+            metadata[name] = _describe(entry)
         elif not isinstance(entry, Node):
             state[name] = entry.data if isinstance(entry, UnbatchedTensor) else node._exposed(entry)
         elif flatten:
@@ -57,7 +61,11 @@ def _read(state: Mapping[str, Any], known: dict[str, Path], split: bool) -> dict
 
     leaves: dict[Path, Any] = {}
     for name, value in state.items():
-        if isinstance(value, Mapping) and not isinstance(value, Node):
+        if (
+            type(value) not in BY_TYPE
+            and isinstance(value, Mapping)
+            and not isinstance(value, Node)
+        ):
             leaves.update({(name, *p): v for p, v in _read(value, {}, False).items()})
         else:
             leaves[path_of(name)] = value
@@ -131,26 +139,30 @@ class StateDictOps(AutogradOps, UpdateOps):
         for path in own if strict else ():
             if path not in leaves and type(self._find(path)) is not NonTensor:
                 raise _mismatch(path, "the container")
+        old: list[Path] = []
+        new: list[Path] = []
         for path, value in leaves.items():
             target = self._find(path)
-            if strict and target is None and type(value) is not NonTensor:
-                raise _mismatch(path, "the state dict")
+            if target is None:
+                if strict and type(value) is not NonTensor:
+                    raise _mismatch(path, "the state dict")
+                new.append(path)
+                continue
+            old.append(path)
             if isinstance(target, UnbatchedTensor):
                 leaves[path] = UnbatchedTensor(value)
         record = getattr(state_dict, "_metadata", {}).get("", {})
         shape = tuple(record.get("batch_size", self._shape))
-        incoming = self._derive({}, shape, None, Public.dense).update(leaves)
+        incoming = self._derive({}, shape, None, Public.dense).update(nested_dicts(leaves))
         # Rehearse on a copy of the structure, so that nothing is written if anything is wrong.
         draft = self._shallow().update(incoming, update_batch_size=assign)
         resize(draft, shape)
-        new = [path for path in leaves if self._find(path) is None]
         if not assign:
             for path in new:
                 self._check_unlocked(path)
-            self._untracked().update_(
-                incoming.detach(), keys_to_update=[p for p in leaves if p not in new]
-            )
-        self.update(incoming, keys_to_update=None if assign else new, update_batch_size=assign)
+            self._untracked().update_(detached(incoming), keys_to_update=old if new else None)
+        if assign or new:
+            self.update(incoming, keys_to_update=None if assign else new, update_batch_size=assign)
         resize(self, shape)
         return self
 

@@ -1,6 +1,7 @@
 """Choosing, moving and renaming keys. The leaves are shared, never copied."""
 
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any, Self
 
 from tensordict._core.edit import Edit, given_twice
@@ -9,9 +10,9 @@ from tensordict._core.resize import resize
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import BadKeyError
-from tensordict._keys import show, to_path
+from tensordict._keys import nested_dicts, show, to_path
 from tensordict._ops.blocks import reversible
-from tensordict._ops.mapping import IsLeaf, is_leaf_nontensor
+from tensordict._ops.mapping import IsLeaf
 from tensordict._plan.dims import to_names, to_shape
 from tensordict._typing import MISSING, NestedKey, Path
 from tensordict.backend._devices import to_device
@@ -60,11 +61,13 @@ def _share(source: Node, target: Node, path: Path) -> bool:
 def _excluded(node: Node, tree: Tree) -> Any:
     if node._members is not None:
         return node._restacked([_excluded(member, tree) for member in node._members])
-    data = {}
-    for key, entry in node._data.items():
-        inner = tree.get(key, {})
-        if inner is not None:
-            data[key] = _excluded(entry, inner) if isinstance(entry, Node) else entry
+    data = {**node._data}
+    for key, inner in tree.items():
+        if inner is None:
+            data.pop(key, None)
+    for key, entry in data.items():
+        if type(entry) not in BY_TYPE and isinstance(entry, Node):
+            data[key] = _excluded(entry, tree.get(key) or {})
     return node._derive(data, node._shape, node._names)
 
 
@@ -103,18 +106,52 @@ def _flatten(
             flat[name] = entry._fitted(root._shape) if isinstance(entry, Entry) else entry
 
 
+def _by_path(node: Node, prefix: Path, found: dict[Path, Any]) -> dict[Path, Any]:
+    """Add every entry at any depth, each container after its own entries."""
+    for key, entry in node._data.items():
+        path = (*prefix, key)
+        if type(entry) not in BY_TYPE and isinstance(entry, Node):
+            _by_path(entry, path, found)
+        found[path] = entry
+    return found
+
+
 def _keyed_back(result: Any, source: Any, separator: str, nest: bool) -> Any:
     """Give each entry the key that it has in `source`, and a new one a nested or a flat key."""
     if result._members is not None:
         pairs = zip(result._members, source._members, strict=True)
         return result._restacked([_keyed_back(*pair, separator, nest) for pair in pairs])
-    paths = {separator.join(path): path for path in map(to_path, source.keys(True))}
+    paths = {separator.join(path): path for path in _by_path(source, (), {})}
     entries = {}
-    for key in result.keys(True, True, is_leaf_nontensor):
-        name = separator.join(to_path(key))
-        path = paths.get(name, tuple(name.split(separator)) if nest else (name,))
-        entries[path] = result._find(to_path(key))
-    return result._derive({}, result._shape, result._names, Public.dense).update(entries)
+    for own, entry in _by_path(result, (), {}).items():
+        if not isinstance(entry, Node):
+            name = separator.join(own)
+            path = paths.get(name) or (tuple(name.split(separator)) if nest else (name,))
+            entries[path] = entry
+    keyed: Any = result._derive({}, result._shape, result._names, Public.dense)
+    return keyed.update(nested_dicts(entries))
+
+
+def _unflatten(root: Node, separator: str) -> None:
+    """Move the entries of a dense container whose keys hold `separator` into nested ones."""
+    splits = [(key, tuple(key.split(separator))) for key in root._data if separator in key]
+    with Edit(root, None) as edit:
+        edit.placer.keep_backends()
+        # Neighbours usually go to one container, which is then found and consulted once.
+        for parent, run in groupby(splits, lambda split: split[1][:-1]):
+            entries = {path[-1]: root._data.pop(key) for key, path in run}
+            holder, _, _ = edit.descend(root, (*parent, next(iter(entries))), ())
+            is_dense = holder._members is None
+            unsettled = edit.placer.unsettled(holder, entries) if is_dense else entries
+            for key, entry in entries.items():
+                if key not in unsettled and key not in holder._data:
+                    holder._bind(key, entry)
+                elif root._find((*parent, key)) is None:
+                    edit.set(root, (*parent, key), entry)
+                else:
+                    raise given_twice(
+                        (*parent, key), "Rename one of them, or use another separator."
+                    )
 
 
 def _check_separator(separator: str) -> None:
@@ -249,11 +286,6 @@ class StructureOps(Node):
             result = self._each(lambda member: member.unflatten_keys(separator))
         else:
             result = self._shallow()
-            with Edit(result, None) as edit:
-                for key in [key for key in self._data if separator in key]:
-                    path = tuple(key.split(separator))
-                    if result._find(path) is not None:
-                        raise given_twice(path, "Rename one of them, or use another separator.")
-                    edit.move(result, (key,), path)
+            _unflatten(result, separator)
         result = self._become(result) if inplace else result
         return reversible(self, result, _keyed_back, separator, False)

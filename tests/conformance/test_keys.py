@@ -223,3 +223,9 @@ def test_nesting_cannot_grow_past_the_limit_from_below(lib):
 
     with pytest.raises((RuntimeError, ValueError), match="100"):
         use(lib.make({}))
+
+
+def test_unflatten_keys_keeps_the_order_of_interleaved_keys(lib):
+    flat = lib.make({"n.x": [1], "m.x": [2], "n.d.z": [3], "n.y": [4]}, [1])
+    expected = [("n", "x"), ("n", "d", "z"), ("n", "y"), ("m", "x")]
+    assert list(flat.unflatten_keys().keys(True, True)) == expected

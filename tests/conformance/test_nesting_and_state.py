@@ -99,3 +99,9 @@ def test_a_state_dict_that_does_not_fit_changes_nothing(lib):
         td.load_state_dict({key: lib.array([9]) for key in "abc"})
     with refused(td, RuntimeError, "'b'"):
         td.load_state_dict({"a": lib.array([9]), "b": lib.array([[9, 9]])})
+
+
+def test_a_name_that_continues_an_array_is_refused(lib):
+    td = lib.make({"a": [1]}, [1])
+    with refused(td, KeyError, "leads through entry 'a'"):
+        td.load_state_dict({"a": lib.array([2]), "a.b": lib.array([3])}, strict=False)
