@@ -1,5 +1,6 @@
 """From a padded batch back to its samples."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,8 @@ from tensordict.backend._transfer import peek
 Runs = list[tuple[int, int]]
 
 
-def _runs(mask: Array, axis: int, length: int, count: int, path: Path) -> Runs:
+def _runs(valid: Array | None, axis: int, length: int, count: int, path: Path) -> Runs:
     """Return where the data of each row starts and stops, from a mask whose `axis` is padded."""
-    valid = peek(mask) if find_backend(mask) is not None else None
     if (
         valid is None
         or (valid.dtype.kind != "b" and not np.isin(valid, (0, 1)).all())
@@ -53,6 +53,7 @@ class _Unpadder:
         self.pad_dim = pad_dim
         self.count = root._shape[0]
         self.ndim = len(root._shape)
+        self.known_runs: dict[Hashable, Runs] = {}
 
     def cuts(self, array: Array, path: Path) -> tuple[int, Runs]:
         """Return the padded dimension of a sample's array, and the run of each sample."""
@@ -62,7 +63,13 @@ class _Unpadder:
         if isinstance(mask, Node):
             holder = mask._holder(path, "Give a mask for it, or exclude it from the batch.")
             mask, axis = holder._data[path[-1]], min(dim + 1, self.ndim)
-        return dim, _runs(mask, axis, array.shape[dim + 1], self.count, path)
+        valid, length = peek(mask) if find_backend(mask) is not None else None, array.shape[dim + 1]
+        # Entries usually have equal masks, and comparing one is far quicker than analysing it.
+        content = None if valid is None else (valid.dtype, valid.shape, valid.tobytes())
+        key = (content, axis, length)
+        if key not in self.known_runs:
+            self.known_runs[key] = _runs(valid, axis, length, self.count, path)
+        return dim, self.known_runs[key]
 
     def samples(self, node: Node, path: Path, batch: tuple[int, Runs] | None) -> list[Node]:
         """Return the samples of a container. `batch` says how its parent's batch is cut."""

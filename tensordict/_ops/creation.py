@@ -2,11 +2,14 @@
 
 from typing import Any, Self, TypeVar
 
+from tensordict._core.dispatch import copied
 from tensordict._core.fill import filled, to_scalar
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
+from tensordict._entries.on_disk import OnDisk
 from tensordict._errors import BackendError, EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show
+from tensordict._ops.autograd import detached
 from tensordict._plan.dims import spread, to_shape
 from tensordict._typing import MISSING, Array, Path, Shape
 from tensordict.backend._casts import cast_like
@@ -42,22 +45,27 @@ def _finished(result: Any, device: Any, requires_grad: bool, pin_memory: bool | 
     return result.requires_grad_() if requires_grad else result
 
 
-def _copy_like(value: Array, like: Array, path: Path) -> Array:
+def _matched(value: Array, like: Array, path: Path) -> Array:
+    """Return `value` with the backend, the dtype and the device of `like`."""
     backend = backend_of(like)
     try:
-        (value,) = backend_of(value).detach([value])
-        return convert(cast_like(value, like), backend, backend.device_of(like), True)
+        if type(value) is not type(like) or value.dtype != like.dtype:
+            value = cast_like(value, like)
+        device = backend.device_of(like)
+        return value if backend.device_of(value) == device else convert(value, backend, device)
     except ENTRY_FAULTS as error:
         raise at_key(error, path) from error
 
 
 def _holding(node: Node, source: Any, path: Path) -> Any:
-    """Return a container like `node` whose arrays are copies of `source`, or of its entries."""
-    by_key = isinstance(source, Node)
+    """Return a container like `node` whose arrays are `source`, or its entries."""
+    node, by_key = node._dense_if_lazy(), isinstance(source, Node)
     shape = source._shape if by_key else tuple(source.shape)
     data = {}
     for key, entry in node._data.items():
         value, here = source._data.get(key) if by_key else source, (*path, key)
+        if isinstance(entry, OnDisk):  # Only its dtype and device count, so it is not read.
+            entry = filled(entry, len(node._shape), (0,) * len(node._shape), 0, here)
         if isinstance(entry, Entry) and not entry._has_arrays():
             data[key] = filled(entry, len(entry._shape), shape, 0, here, keep=True)
         elif value is None:
@@ -69,7 +77,7 @@ def _holding(node: Node, source: Any, path: Path) -> Any:
                 f"new_tensor copies plain arrays, and {show(here)} is none. Exclude it."
             )
         else:
-            data[key] = _copy_like(value, entry, here)
+            data[key] = _matched(value, entry, here)
     return node._derive(data, shape, None)
 
 
@@ -148,8 +156,10 @@ class CreationOps(Node):
         The shape of `data` is the batch size. A container is matched by key. See `new_full`.
         """
         if isinstance(data, Node):
-            data = data._dense()
-        elif find_backend(data) is None:
-            data = host_backend().from_python(data)
-        result = _holding(self._blank((0,) * len(self._shape), dtype), data, ())
+            data = detached(data._dense())
+        else:
+            array = host_backend().from_python(data) if find_backend(data) is None else data
+            (data,) = backend_of(array).detach([array])
+        model = self if dtype is None else self._blank((0,) * len(self._shape), dtype)
+        result = copied(_holding(model, data, ()))
         return _finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]

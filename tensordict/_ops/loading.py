@@ -9,6 +9,7 @@ from tensordict import _io
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node, Public
 from tensordict._core.sharding import sharding_backend
+from tensordict._entries.base import loaded
 from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.parts import Parts, buffer_shape, ragged_dims
 from tensordict._errors import KeyMismatchError, StoreError
@@ -16,7 +17,7 @@ from tensordict._io.location import LOADED, MAPPED
 from tensordict._keys import show, through_leaf, to_path
 from tensordict._ops.saving import PathLike, SaveOps, own_directory, take_over
 from tensordict._plan.dims import to_shape
-from tensordict._typing import NestedKey, Shape
+from tensordict._typing import Array, NestedKey, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, to_dtype
 from tensordict.backend._default import fallback_backend
@@ -40,6 +41,14 @@ def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
     if sizes is None:
         return values
     return target.parts(Parts(values, sizes, dims), (len(sizes),), None, False)
+
+
+def _allocated(backend: Backend, layouts: list[tuple[Shape, Any]]) -> list[Array]:
+    """Return an array of zeros in memory for each shape and dtype."""
+    dtypes = {id(dtype): dtype for _, dtype in layouts}  # Not every backend's can be hashed.
+    models = {key: loaded(_zeros(backend, (0,), dtype)) for key, dtype in dtypes.items()}
+    like = [models[id(dtype)] for _, dtype in layouts]
+    return backend.full(like, [shape for shape, _ in layouts], [0] * len(like))
 
 
 class LoadOps(SaveOps):
@@ -272,17 +281,22 @@ class LoadOps(SaveOps):
         """
         owner = fallback_backend(numbers=True) if backend is None else get_backend(backend)
         batch: Shape = to_shape(batch_size)
-        entries = {k: _zeros(owner, batch + to_shape(own), d) for k, (own, d) in schema.items()}
-        model: Any = _io.target.Target(None, None).node({}, batch, None)
-        model._backend = None if backend is None else owner
-        Edit(model, entries).fill(model, entries, ())
-        if storage in ("memmap", "h5", "zarr") and device is None:
-            store = model.memmap_like if storage == "memmap" else getattr(model, f"to_{storage}")
-            return store(**options)
-        if storage not in (None, "shared") or options:
+        is_stored = storage in ("memmap", "h5", "zarr") and device is None
+        layouts = [(batch + to_shape(own), dtype) for own, dtype in schema.values()]
+        if not is_stored and (storage not in (None, "shared") or options):
             raise ValueError(
                 f"storage={storage!r} does not go with {[*options, *['device'] * bool(device)]}. "
                 "Use None or 'shared' with a device, or 'memmap', 'h5' or 'zarr' with options."
             )
-        result = model.contiguous().clone().to(device)
+        arrays = (
+            [_zeros(owner, *each) for each in layouts] if is_stored else _allocated(owner, layouts)
+        )
+        entries = dict(zip(schema, arrays))
+        model: Any = _io.target.Target(None, None).node({}, batch, None)
+        model._backend = None if backend is None else owner
+        Edit(model, entries).fill(model, entries, ())
+        if is_stored:
+            store = model.memmap_like if storage == "memmap" else getattr(model, f"to_{storage}")
+            return store(**options)
+        result = model if device is None else model.to(device)
         return result if storage is None else result.share_memory_()

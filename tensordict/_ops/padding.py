@@ -120,6 +120,13 @@ def pad_sequence(
     return write_out(result, out)
 
 
+def _rows(node: N, dim: int, start: int, stop: int) -> N:
+    """Return a range of a batch dimension, for reading."""
+    if start == 0 and stop == node._shape[dim]:
+        return node
+    return transform(node, narrow(node._shape, dim, slice(start, stop)))
+
+
 def pad(tensordict: N, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False) -> N:
     """Pad the batch dimensions of one container.
 
@@ -148,10 +155,13 @@ def pad(tensordict: N, pad_size: Iterable[int], value: float = 0.0, inplace: boo
             raise ShapeError(
                 f"pad_size {list(sizes)} cuts more than the {shape[dim]} rows of dimension {dim}."
             )
-        parts = [transform(result, narrow(shape, dim, slice(start, stop)))]
-        for place, size in ((1, after), (0, before)):
-            if size > 0:
-                parts.insert(place, filled(result, dim + 1, (*shape[:dim], size), number, ()))
+        parts = [_rows(result, dim, start, stop)]
+        if before > 0 or after > 0:  # Both sides take their rows from one filler.
+            filler = filled(result, dim + 1, (*shape[:dim], max(before, after)), number, ())
+            if before > 0:
+                parts.insert(0, _rows(filler, dim, 0, before))
+            if after > 0:
+                parts.append(_rows(filler, dim, 0, after))
         result = join(parts, dim, stack=False)
     return deliver(tensordict, result if sizes else result._shallow(), inplace=inplace)
 

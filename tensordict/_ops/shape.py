@@ -28,7 +28,7 @@ def _rearranged_back(result: Any, source: Node, plan: plans.Plan) -> Any:
 
 def _expanded_like(node: Any, model: Node, path: Path) -> Any:
     """Broadcast each array to the shape of its match in `model`."""
-    result = node.broadcast_to(model._shape)._shallow()
+    result = (node if node._shape == model._shape else node.broadcast_to(model._shape))._shallow()
     for key, entry in result._data.items():
         other = model._data.get(key)
         if isinstance(entry, Entry) and not entry._has_arrays():
@@ -36,8 +36,10 @@ def _expanded_like(node: Any, model: Node, path: Path) -> Any:
         if other is None:
             raise missing_key((*path, key), model._data, "Give the other container that key.")
         if isinstance(entry, Node) and isinstance(other, Node):
-            result._data[key] = _expanded_like(node._data[key], other, (*path, key))
-        elif not isinstance(entry, Entry):
+            # A container with batch dimensions of its own may have to broadcast those too.
+            inner = entry if entry._shape == other._shape else node._data[key]
+            result._data[key] = _expanded_like(inner, other, (*path, key))
+        elif not isinstance(entry, Entry) and entry.shape != other.shape:
             array = with_rank(entry, len(model._shape), other.ndim)
             try:
                 plan = plans.expand(tuple(array.shape), tuple(other.shape))
