@@ -1,6 +1,6 @@
 """Joining the entries of one container into one array."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from tensordict._core.dispatch import sole_backend
@@ -8,47 +8,49 @@ from tensordict._core.join import joined_shape
 from tensordict._core.node import Public
 from tensordict._entries.base import Entry
 from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
-from tensordict._keys import show, to_path
+from tensordict._keys import show, to_key, to_path
 from tensordict._ops.mapping import MappingOps
 from tensordict._plan.dims import to_dim
-from tensordict._typing import Array, NestedKey, Path
+from tensordict._typing import Array, NestedKey
 
 Order = bool | Iterable[NestedKey] | None
+
+
+def _joined(keys: Sequence[NestedKey], arrays: list[Any], dim: int, stack: bool) -> Array:
+    """Stack or concatenate the entries at `keys`, or raise and name the one at fault."""
+    for key, array in zip(keys, arrays):
+        if isinstance(array, Entry):
+            raise EntryError(f"Cannot join {show(to_path(key))}, which is not a plain array.")
+    backend = sole_backend(arrays)
+    if backend is None:
+        raise BackendError("A join needs at least one array, and all on one backend.")
+    first = tuple(arrays[0].shape)
+    dim = to_dim(dim, first, int(stack))
+    for key, array in zip(keys, arrays):
+        if array.shape == first:
+            continue
+        path = to_path(key)
+        try:
+            joined_shape([first, tuple(array.shape)], dim, stack, path)
+        except ShapeError:
+            raise ShapeError(
+                f"Cannot join {show(to_path(keys[0]))} of shape {list(first)} and {show(path)} "
+                f"of shape {list(array.shape)} along dim {dim}. Reshape one, or use pack()."
+            ) from None
+    return (backend.stack if stack else backend.concat)([arrays], dim)[0]
 
 
 class ColumnOps(MappingOps):
     """`cat` and `stack` across keys. `dim` counts all the dimensions of the arrays."""
 
-    def _across(self, paths: list[Path], dim: int, stack: bool) -> Array:
-        arrays = []
-        for path in paths:
-            holder = self._holder(path)
-            array = holder._exposed(holder._data[path[-1]])
-            if isinstance(array, Entry):
-                raise EntryError(f"Cannot join {show(path)}, which is not a plain array.")
-            arrays.append(array)
-        backend = sole_backend(arrays)
-        if backend is None:
-            raise BackendError("A join needs at least one array, and all on one backend.")
-        shapes = [tuple(array.shape) for array in arrays]
-        dim = to_dim(dim, shapes[0], int(stack))
-        for path, shape in zip(paths, shapes):
-            try:
-                joined_shape([shapes[0], shape], dim, stack, path)
-            except ShapeError:
-                raise ShapeError(
-                    f"Cannot join {show(paths[0])} of shape {list(shapes[0])} and {show(path)} of "
-                    f"shape {list(shape)} along dim {dim}. Reshape one, or use pack()."
-                ) from None
-        return (backend.stack if stack else backend.concat)([arrays], dim)[0]
-
     def _all_joined(self, dim: int, order: Order, out: Any, stack: bool) -> Array:
-        paths = [to_path(key) for key in self.keys(True, True, sort=order is True)]
+        leaves = dict(self.items(True, True, sort=order is True))
         if order is not None and not isinstance(order, bool):
-            own, paths = paths, [to_path(key) for key in order]
+            own, paths = [to_path(key) for key in leaves], [to_path(key) for key in order]
             if sorted(own) != sorted(paths):
                 raise KeyMismatchError(f"sorted must list each of {own} once, got {paths}.")
-        joined = self._across(paths, dim, stack)
+            leaves = {key: leaves[key] for key in map(to_key, paths)}
+        joined = _joined(list(leaves), list(leaves.values()), dim, stack)
         if out is None:
             return joined
         if tuple(out.shape) != tuple(joined.shape):
@@ -63,11 +65,15 @@ class ColumnOps(MappingOps):
         self, keys: Any, out_key: NestedKey, dim: int, keep: bool, stack: bool
     ) -> Self:
         paths, target = [to_path(key) for key in keys], to_path(out_key)
-        joined = self._across(paths, dim, stack)
+        arrays = []
+        for path in paths:
+            holder = self._holder(path)
+            arrays.append(holder._exposed(holder._data[path[-1]]))
+        joined = _joined(paths, arrays, dim, stack)
         dropped = [] if keep else [path for path in dict.fromkeys(paths) if path != target]
         for path in dropped:
             self._holder(path)._check_unlocked(path)
-        self.set(target, joined)
+        self.set(to_key(target), joined)
         for path in dropped:
             self.pop(path, None)  # The result may have replaced the container that held it.
         return self

@@ -16,15 +16,17 @@ from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
 from tensordict._ops.copying import CopyOps
 from tensordict._plan.dims import to_shape
 from tensordict._typing import NestedKey, Path
-from tensordict.backend._registry import host_backend
+from tensordict.backend._registry import BY_TYPE, host_backend
+
+_MAY_HAVE_FIELDS = (np.ndarray, np.void)
 
 
 def _is_struct(value: Any) -> bool:
-    return isinstance(value, (np.ndarray, np.void)) and value.dtype.names is not None
+    return isinstance(value, _MAY_HAVE_FIELDS) and value.dtype.names is not None
 
 
 def _items(value: Any) -> dict[Any, Any] | None:
-    """Return the parts of a value that becomes a container, or None if it does not."""
+    """Return a new dict of the parts of a value that becomes a container, or else None."""
     if isinstance(value, (Entry, type)):
         return None
     if isinstance(value, Mapping):
@@ -44,7 +46,11 @@ def _as_dicts(value: Any, path: Path) -> Any:
         return value
     if len(path) > MAX_DEPTH:
         raise too_deep(path)
-    return {key: _as_dicts(inner, path + to_path(key)) for key, inner in items.items()}
+    for key, inner in items.items():
+        # Most values are arrays, and only NumPy's can have fields.
+        if type(key) is not str or type(inner) not in BY_TYPE or _is_struct(inner):
+            items[key] = _as_dicts(inner, path + to_path(key))
+    return items
 
 
 def _builder(cls: Any) -> Any:

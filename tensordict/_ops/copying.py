@@ -1,11 +1,11 @@
 """Copies, pickles and plain Python forms."""
 
+from operator import is_not
 from typing import Any, Self, SupportsIndex
 
 from tensordict._core.dispatch import copied, dispatch, map_arrays
 from tensordict._core.node import Node, Public
 from tensordict._core.pickling import _rebuild, as_memory, encode, pickles_as_usual, state_of
-from tensordict._core.placement import placed
 from tensordict._core.transform import unbind
 from tensordict._entries.base import loaded
 from tensordict._entries.non_tensor import NonTensor
@@ -15,7 +15,7 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._ops.layout import row_major
 from tensordict._ops.linked_list import LinkedRows
-from tensordict._typing import Path
+from tensordict._typing import Array, Path
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 from tensordict.backend._transfer import convert
 
@@ -33,8 +33,14 @@ class _Export:
 
     def as_dict(self, node: Node, path: Path) -> dict[str, Any]:
         node = node._dense_if_lazy()
-        data = {key: self._entry(loaded(entry), (*path, key)) for key, entry in node._data.items()}
-        data.update(dict.fromkeys(node._unset()))
+        data = {**node._data}
+        for key, entry in data.items():
+            if type(entry) not in BY_TYPE:
+                data[key] = self._entry(loaded(entry), (*path, key))
+            elif self.arrays:
+                data[key] = self._array(entry, (*path, key))
+        for key in node._unset():
+            data[key] = None
         return data if self.retain_none else {k: v for k, v in data.items() if v is not None}
 
     def as_list(self, node: Node, path: Path) -> Any:
@@ -54,7 +60,9 @@ class _Export:
             return nested.tolist() if self.arrays else as_native(entry)
         if not self.arrays:
             return entry
-        array = entry.data if isinstance(entry, UnbatchedTensor) else entry
+        return self._array(entry.data if isinstance(entry, UnbatchedTensor) else entry, path)
+
+    def _array(self, array: Array, path: Path) -> Any:
         try:
             if self.arrays == "numpy":
                 return convert(array, host_backend())
@@ -69,6 +77,10 @@ def _evaluated(node: Node) -> Node:
     if not any(backend.is_lazy for backend in node._backends()):
         return node
     return map_arrays(node, lambda b, arrays: b.evaluate(arrays) if b.is_lazy else arrays)
+
+
+def _is_on_disk(node: Node) -> bool:
+    return any(isinstance(holder, OnDisk) for _, holder, _ in node._locate((), batched=False))
 
 
 def untyped(node: Node, retain_none: bool = False) -> Any:
@@ -108,11 +120,11 @@ class CopyOps(Node):
         the entries of this container, and returns it.
         """
         dense = self._dense()
-        arrays = dispatch(row_major, dense._arrays([]), canonical)
-        if any(isinstance(holder, OnDisk) for _, holder, _ in self._locate((), batched=False)):
-            result = dense._mapped(iter(arrays), False)  # The strings leave the store too.
-        else:
-            result = placed(dense, arrays, None, None)
+        old = dense._arrays([])
+        new = dispatch(row_major, old, canonical)
+        # The strings of a container on disk leave the store with its arrays.
+        is_copy = (dense is not self and _is_on_disk(self)) or any(map(is_not, new, old))
+        result = dense._mapped(iter(new), False) if is_copy else dense._shallow()
         return self._become(result) if inplace else result
 
     def to_tensordict(self, *, retain_none: bool | None = None) -> Any:

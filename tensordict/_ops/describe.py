@@ -7,6 +7,7 @@ import numpy as np
 
 from tensordict import _io
 from tensordict._core.node import Node, Public
+from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.stacked import Stacked
@@ -15,7 +16,7 @@ from tensordict._plan.dims import common_sizes, numel
 from tensordict._typing import Array, NestedKey, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import FLOAT, itemsize, kind_of
-from tensordict.backend._registry import backend_of, host_backend
+from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 
 _ATTRIBUTES = ("device", "dtype", "shape")
 
@@ -45,6 +46,23 @@ def _addresses(node: Node, storage: bool) -> dict[str, Any]:
             (array,) = node._derive({key: entry}, (), None, Public.dense)._arrays([])
             found[key] = np.array(backend_of(array).address(array, storage), np.int64)
     return found
+
+
+def _is_contiguous(node: Node) -> bool:
+    if node._members is not None:
+        return False
+    for entry in node._data.values():
+        backend = BY_TYPE.get(type(entry))
+        if backend is not None:
+            is_contiguous = backend.is_contiguous(entry)
+        elif isinstance(entry, Node):
+            is_contiguous = _is_contiguous(entry)
+        else:
+            arrays = entry._arrays([]) if isinstance(entry, Entry) else [entry]
+            is_contiguous = all(backend_of(x).is_contiguous(x) for x in arrays)
+        if not is_contiguous:
+            return False
+    return True
 
 
 class DescribeOps(Node):
@@ -102,8 +120,7 @@ class DescribeOps(Node):
 
     def is_contiguous(self) -> bool:
         """Tell whether `contiguous` would copy nothing."""
-        is_dense = all(node._members is None for _, node in self._tree())
-        return is_dense and all(backend_of(x).is_contiguous(x) for x in self._arrays([]))
+        return _is_contiguous(self)
 
     def _is_on(self, kind: str) -> bool:
         return self._device is not None and self._device.name.partition(":")[0] == kind

@@ -65,8 +65,11 @@ def from_arrow(table: Any, nulls: Nulls, copy: bool | None) -> Node:
 
 
 def _note(holder: Any, what: str) -> Note:
+    text = (getattr(holder, "metadata", None) or {}).get(KEY)
+    if text is None:
+        return {}
     try:
-        note = json.loads((getattr(holder, "metadata", None) or {}).get(KEY, "{}"))
+        note = json.loads(text)
     except (ValueError, RecursionError):
         note = None
     if not isinstance(note, dict):

@@ -84,7 +84,9 @@ def _real(array: Array, path: Path) -> tuple[Array, Note]:
         result = result.view(result.real.dtype).reshape(*array.shape, 2)
     if result.dtype.itemsize > 8:
         raise EntryError(f"Arrow has no {array.dtype}, the dtype of {show(path)}. Cast it first.")
-    return result, {} if result.dtype.name == array.dtype.name else {"dtype": array.dtype.name}
+    # NumPy is slow to spell the name of a dtype. Equal names may still differ in byte order.
+    is_same = result.dtype == array.dtype or result.dtype.name == array.dtype.name
+    return result, {} if is_same else {"dtype": array.dtype.name}
 
 
 def _dense(entry: Array, path: Path) -> tuple[Any, Note]:
