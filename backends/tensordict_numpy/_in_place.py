@@ -21,7 +21,7 @@ def ufunc_for(name: str) -> np.ufunc | None:
 
 def may_fail_on_values(name: str, arrays: list[Array]) -> bool:
     """Tell whether an update can raise for the values that it meets, and not for their dtypes."""
-    if name == "pow" and any(x.dtype.kind == "i" for x in arrays):
+    if name == "pow" and any(x.dtype.kind in "iu" for x in arrays):
         return True  # An exponent may be negative.
     modes = set(np.geterr().values())
     if not modes <= {"ignore", "warn", "print"}:
@@ -39,11 +39,11 @@ def update_each(
     columns = [c if isinstance(c, list) else [c] * len(arrays) for c in operands]
     for row in zip(arrays, *columns):
         x = row[0]
-        if not x.size:  # It may be read-only.
-            continue
+        if not x.size:  # It may be read-only, and must still raise for a wrong dtype.
+            x = x.copy()
         if ufunc is not None:
             ufunc(*row, out=x, casting="unsafe")
-        elif x.size <= _BLOCK:
+        elif x.size <= _BLOCK or not x.flags.forc:  # Its blocks might share elements.
             x[...] = formula(*row)
         else:
             _update_in_blocks(formula, list(row))

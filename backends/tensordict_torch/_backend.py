@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from multiprocessing.context import get_spawning_popen
 from operator import getitem, itemgetter
 from typing import Any
@@ -15,9 +16,13 @@ from tensordict.backend import BackendError, Index
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
 from tensordict_torch._foreach import (
     ORDINARY_CLASSES,
+    are_contiguous,
     are_on_cpu,
+    are_resolved,
+    are_strided,
     are_unrecorded,
     as_operand,
+    have_dtypes,
     kernel_for,
     needs_grad,
     tensors_in,
@@ -32,6 +37,11 @@ Shape = tuple[int, ...]
 ALL = slice(None)
 
 _NUMBERS = frozenset((bool, int, float, complex))
+_FILLED = frozenset(
+    (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+    + (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+)
+"""The dtypes for which `fill_` takes every number that the container has let through."""
 _COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
 _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
 _SERIAL_SIZE = 3000
@@ -164,12 +174,8 @@ class TorchBackend(TorchPacking):
     def check_writable(self, arrays: list[Tensor]) -> None:
         if is_compiling():
             return  # The compiler makes these checks before anything runs.
-        try:
-            are_dense = all(map(Tensor.is_contiguous, arrays))
-        except RuntimeError:  # Some sparse layouts cannot say.
-            are_dense = False
         is_recorded = torch.is_grad_enabled() and needs_grad(arrays)
-        if not are_dense or is_recorded or any(map(Tensor.is_inference, arrays)):
+        if is_recorded or not are_contiguous(arrays) or any(map(Tensor.is_inference, arrays)):
             for x in arrays:
                 _check_unusual(x)
 
@@ -216,7 +222,7 @@ class TorchBackend(TorchPacking):
     ) -> list[Tensor]:
         is_basic = not (len(index.arrays) or index.backwards or add)
         classes = set(map(type, values))
-        if is_basic and classes <= _NUMBERS:
+        if is_basic and classes <= _NUMBERS and have_dtypes(arrays, _FILLED):
             _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
             return arrays
         if not (classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
@@ -229,7 +235,7 @@ class TorchBackend(TorchPacking):
             self._write_backwards(arrays, index, values, add)
             return arrays
         views = _sliced(arrays, index.basic) if len(index.basic) else arrays
-        if is_basic and are_apart and are_unrecorded(tensors):
+        if is_basic and are_apart and are_unrecorded(tensors) and are_resolved(tensors):
             torch._foreach_copy_(views, values)
         else:
             self._write_each(views, index, values, add)
@@ -241,6 +247,8 @@ class TorchBackend(TorchPacking):
             views = self.permute(views, index.order)
         has_leading_rows = bool(index.arrays and index.arrays[0].ndim and not index.at)
         for x, value, rows in zip(views, values, _positions_for(views, index.arrays)):
+            if x.requires_grad:
+                _catch_up(x)
             if x.dtype in SIGNED:
                 x, value = x.view(SIGNED[x.dtype]), value.view(SIGNED[x.dtype])
             if has_leading_rows:
@@ -330,18 +338,24 @@ class TorchBackend(TorchPacking):
 
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
         tensors = tensors_in((arrays, *operands))
-        if not are_unrecorded(tensors):
-            return self._update_recorded(name, arrays, *operands)
-        kernel = kernel_for(name, arrays, operands, in_place=True)
+        if not are_unrecorded(tensors) or not are_strided(tensors):
+            return self._update_through_results(name, arrays, *operands)
+        kernel, function = None, self.function(name)
+        # An in-place kernel would update twice an element that two windows of a tensor share.
+        if are_contiguous(arrays) and are_resolved(tensors):
+            kernel = kernel_for(name, arrays, operands, in_place=True)
+            function = IN_PLACE.get(name, function)
         if kernel is None:
-            kernel = partial(_update_each, IN_PLACE.get(name) or self.function(name))
+            kernel = partial(_update_each, function)
         fails = name in _PARTIAL_ON_INTEGERS and not all(map(Tensor.is_floating_point, arrays))
         if not are_on_cpu(tensors) and len({x.device for x in tensors}) > 1:
             fails = True  # Any one operand may lie on the wrong device.
         return self.update_with(kernel, arrays, operands, fails_on_values=fails)
 
-    def _update_recorded(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
-        """Update tensors that autograd or a transform follows, by way of new tensors."""
+    def _update_through_results(
+        self, name: str, arrays: list[Tensor], *operands: Any
+    ) -> list[Tensor]:
+        """Compute and then write, for sparse operands and under autograd or a transform."""
         # Autograd may save the inputs for the backward pass, and the write would spoil them.
         columns = (arrays, *operands)
         if torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(columns)):
@@ -351,6 +365,7 @@ class TorchBackend(TorchPacking):
         if not is_transformed() and self.may_overlap(arrays):
             return super().elementwise_in_place(name, arrays, *operands)
         for x, result in zip(arrays, results):
+            _catch_up(x)
             x.copy_(result)
         return arrays
 
@@ -373,11 +388,20 @@ def _beside_targets(arrays: list[Tensor], values: list[Any]) -> list[Tensor]:
     return tensors
 
 
+def _catch_up(x: Tensor) -> None:
+    """Make autograd see that a write into another view has given the base of `x` a history.
+
+    Torch otherwise takes `x` for a leaf that requires a gradient, and refuses to write it.
+    """
+    if not is_compiling():
+        _ = x.grad_fn
+
+
 def _fill(arrays: list[Tensor], numbers: list[Any]) -> None:
     """Write one number into all of each tensor."""
     # -0.0 equals 0, but is not what `zero_` writes.
-    is_zero = all(number == 0 and math.copysign(1, number.real) > 0 for number in set(numbers))
-    if is_zero and arrays and are_unrecorded(arrays):
+    is_zero = not any(numbers) and min(map(math.copysign, repeat(1), numbers), default=-1) > 0
+    if is_zero and are_unrecorded(arrays) and are_resolved(arrays):
         torch._foreach_zero_(arrays)
     else:
         for x, number in zip(arrays, numbers):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from tensordict_torch._arrays import is_transformed
 from tensordict_torch._mapped import MemoryMappedTensor
@@ -15,7 +16,9 @@ _IS_CPU = attrgetter("is_cpu")
 ORDINARY_CLASSES = frozenset((Tensor, torch.nn.Parameter, MemoryMappedTensor))
 _FLOATS = frozenset((torch.bfloat16, torch.float16, torch.float32, torch.float64))
 _REALS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
-_EXACT_FOR_NUMBERS = (torch.float32, torch.float64)
+_WIDE_FLOATS = frozenset((torch.float32, torch.float64))
+_WIDE_REALS = _REALS - (_FLOATS - _WIDE_FLOATS)
+"""The dtypes whose list kernels take a number as operators do. Half precision rounds it first."""
 
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
 _BINARY = {"maximum": "clamp_min", "minimum": "clamp_max", "pow": "pow"}
@@ -42,7 +45,32 @@ def are_unrecorded(tensors: list[Tensor]) -> bool:
     """Tell whether a list kernel is safe: it defeats transforms, and spreads gradients."""
     if is_transformed() or not ORDINARY_CLASSES.issuperset(map(type, tensors)):
         return False
+    if forward_ad._current_level >= 0:  # Any of them may carry a tangent.
+        return False
     return not (torch.is_grad_enabled() and needs_grad(tensors))
+
+
+def are_contiguous(tensors: list[Tensor]) -> bool:
+    """Tell whether the tensors are dense and in row-major order, so no two elements overlap."""
+    try:
+        return all(map(Tensor.is_contiguous, tensors))
+    except RuntimeError:  # Some sparse layouts cannot say.
+        return False
+
+
+def are_resolved(tensors: list[Tensor]) -> bool:
+    """Tell that no tensor is a conjugated or negated view, which list kernels cannot write."""
+    return not any(map(Tensor.is_conj, tensors)) and not any(map(Tensor.is_neg, tensors))
+
+
+def are_strided(tensors: list[Tensor]) -> bool:
+    """Tell that no tensor is sparse."""
+    return are_contiguous(tensors) or all(x.layout is torch.strided for x in tensors)
+
+
+def have_dtypes(tensors: list[Tensor], dtypes: frozenset[torch.dtype]) -> bool:
+    """Tell whether each tensor has one of the dtypes."""
+    return dtypes.issuperset(map(_DTYPE, tensors))
 
 
 def tensors_in(operands: Sequence[Any]) -> list[Tensor]:
@@ -59,16 +87,21 @@ def as_operand(number: Any, arrays: list[Tensor]) -> Any:
 
     Torch wraps a number anew for each call, which takes as long as a small kernel does.
     """
-    if type(number) not in (int, float) or len(arrays) < 2 or not -1e38 < number < 1e38:
+    if len(arrays) < 2 or not _is_modest(number):
         return number
     dtypes = set(map(_DTYPE, arrays))
-    if len(dtypes) > 1 or arrays[0].dtype not in _EXACT_FOR_NUMBERS or not are_on_cpu(arrays):
+    if len(dtypes) > 1 or arrays[0].dtype not in _WIDE_FLOATS or not are_on_cpu(arrays):
         return number
     return torch.scalar_tensor(number, dtype=arrays[0].dtype, device="cpu")
 
 
 def _is_real(operand: Any) -> bool:
     return type(operand) in (int, float)
+
+
+def _is_modest(operand: Any) -> bool:
+    """Tell whether an operand is a real number that fits every kernel's argument."""
+    return _is_real(operand) and -1e18 < operand < 1e18
 
 
 def _are_alike(allowed: frozenset[torch.dtype], arrays: list[Tensor], *columns: Any) -> bool:
@@ -94,17 +127,18 @@ def _arithmetic(name: str, arrays: list[Tensor], operand: Any, in_place: bool) -
     tensor = as_operand(operand, arrays)
     if tensor is not operand:
         return lambda own, _: kernel(own, [tensor] * len(own))
-    return kernel if _are_alike(_REALS if arrays[0].is_cpu else _FLOATS, arrays) else None
+    return kernel if _are_alike(_WIDE_REALS if arrays[0].is_cpu else _WIDE_FLOATS, arrays) else None
 
 
 def _compound(name: str, arrays: list[Tensor], operands: Any, in_place: bool) -> Kernel | None:
     *others, factor = operands
+    if not in_place and not are_strided(tensors_in([arrays, *operands])):
+        return None
     if name == "lerp" and isinstance(factor, list):
         return _native(name, in_place) if _are_alike(_FLOATS, arrays, *operands) else None
     keeps_integers = type(factor) is int and name not in ("lerp", "addcdiv") and arrays[0].is_cpu
-    allowed = _REALS if keeps_integers and 0 <= factor < 128 else _FLOATS
-    # These kernels refuse a factor that half precision cannot hold, and an operator does not.
-    if not (_is_real(factor) and abs(factor) < 6e4 and _are_alike(allowed, arrays, *others)):
+    allowed = _WIDE_REALS if keeps_integers and 0 <= factor < 128 else _WIDE_FLOATS
+    if not (_is_modest(factor) and _are_alike(allowed, arrays, *others)):
         return None
     if name not in _SCALED:
         return _native(name, in_place)
@@ -130,5 +164,7 @@ def kernel_for(name: str, arrays: Any, operands: Sequence[Any], in_place: bool) 
         (operand,) = operands
         allowed = _FLOATS if name == "pow" or type(operand) is float else _REALS
         columns = [] if _is_real(operand) else [operand]
+        if name == "pow" and not columns:
+            allowed = _WIDE_FLOATS
         return _native(_BINARY[name], in_place) if _are_alike(allowed, arrays, *columns) else None
     return None

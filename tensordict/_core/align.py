@@ -5,21 +5,27 @@ the batch size. Otherwise it is one element, which every row gets whole. If it c
 element either, arrays that start with the batch size are rows that broadcast within each row.
 """
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from tensordict._core.node import Node
 from tensordict._core.resize import refitted
 from tensordict._core.transform import transform
-from tensordict._entries.base import array_shape
+from tensordict._entries.base import Entry, array_shape
 from tensordict._errors import ShapeError
+from tensordict._keys import to_path
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import Index
 from tensordict._plan.shape import expand
 from tensordict._typing import Shape
+from tensordict.backend._registry import BY_TYPE
 
 N = TypeVar("N", bound=Node)
 Match = tuple[Shape, Shape]
 """The shape of an operand's array, and the shape of its match beyond the batch dimensions."""
+
+_UNEVEN = -2
+"""A size in which the members of a lazy stack differ. Unlike ragged parts, they keep theirs."""
 
 
 def _matches(operand: Node, target: Node, ndim: int) -> list[Match]:
@@ -30,8 +36,11 @@ def _matches(operand: Node, target: Node, ndim: int) -> list[Match]:
             found += _matches(entry, match, ndim)
         elif match is not None:
             own, theirs = array_shape(entry), array_shape(match)
-            if own is not None and theirs is not None:
-                found.append((own, theirs[ndim:]))
+            if own is None or theirs is None:
+                continue
+            if isinstance(match, Entry) and not match._acts_as_array:
+                theirs = tuple([_UNEVEN if size == -1 else size for size in theirs])
+            found.append((own, theirs[ndim:]))
     return found
 
 
@@ -98,11 +107,26 @@ def lined_up_with(operand: Node, target: Node) -> Node:
     return transform(operand, expand(operand._shape, target._shape))
 
 
-def for_writing(source: Node, target: Node, index: Index) -> Node:
-    """Return a container whose entries are the rows to write into `target` at an index.
+def for_writing(source: Any, target: Node, index: Index) -> Any:
+    """Return a user's value for `target` at an index, with the containers in it turned into rows.
 
-    If `source` fits neither as rows nor as one element, the write names the entry at fault.
+    A value that needs no change is returned itself. The arrays of a mapping are always rows.
     """
+    if isinstance(source, Node):
+        return _as_rows(source, target, index)
+    changed = {}
+    if type(source) is dict or isinstance(source, Mapping):
+        for key, value in source.items():
+            if type(value) not in BY_TYPE and isinstance(value, Mapping):
+                match = target._find(to_path(key))
+                rows = for_writing(value, match, index) if isinstance(match, Node) else value
+                if rows is not value:
+                    changed[key] = rows
+    return {**source, **changed} if changed else source
+
+
+def _as_rows(source: Node, target: Node, index: Index) -> Node:
+    """Broadcast one element. If `source` fits neither way, the write names the entry at fault."""
     own, batch = source._shape, index.shape
     if len(own) >= len(batch) or batch[len(batch) - len(own) :] != own:
         return source

@@ -2,17 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import STACK, NonTensor
-from tensordict._entries.on_disk import OnDisk, PartsOnDisk
-from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Ragged
 from tensordict._errors import DataLossError
 from tensordict._keys import at_key
-from tensordict._plan.dims import compact, numel, resized
+from tensordict._plan.dims import compact, resized
 from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import OPAQUE, fit_scalar, kind_of
@@ -44,11 +38,33 @@ def scalar_for(value: Scalar, like: Array, path: Path, fix: str) -> Scalar:
         raise at_key(error, path, fix) from None
 
 
-def _emptied(entry: Ragged, shape: Shape) -> Ragged:
-    parts = entry._store.parts
-    sizes = np.tile(np.maximum(parts.dims, 0), (numel(shape), 1))
-    values = backend_of(parts.values).full([parts.values], [(0, *parts.values.shape[1:])], [0])
-    return entry._like(Parts(values[0], sizes, parts.dims), shape)
+class _Fill:
+    """One call of `filled`."""
+
+    def __init__(self, ndim: int, shape: Shape, value: Scalar, keep: bool) -> None:
+        self.ndim = ndim
+        self.shape = shape
+        self.value = value
+        self.keep = keep
+
+    def shape_for(self, shape: Shape) -> Shape:
+        return self.shape + tuple(shape)[self.ndim :]
+
+    def array(self, like: Array, shape: Shape, path: Path) -> Array:
+        number = scalar_for(self.value, like, path, "Use another value, or exclude the entry.")
+        return backend_of(like).full([like], [self.shape_for(shape)], [number])[0]
+
+    def entry(self, entry: Any, path: Path) -> Any:
+        if not isinstance(entry, Entry):
+            return self.array(entry, entry.shape, path)
+        if not isinstance(entry, Node):
+            return entry._filled(self, path)
+        node = entry._dense_if_lazy()
+        data = {key: self.entry(inner, (*path, key)) for key, inner in node._data.items()}
+        names = resized(node._names, len(node._shape))
+        if len(self.shape) != self.ndim:
+            names = (None,) * len(self.shape) + names[self.ndim :]
+        return node._derive(data, self.shape_for(node._shape), compact(names))
 
 
 def filled(
@@ -59,25 +75,4 @@ def filled(
     Arrays hold `value`, nested tensors have empty parts, and unbatched arrays stay as they are.
     Non-tensor data holds None, unless it has one value for the whole batch and `keep` is set.
     """
-    if isinstance(entry, PartsOnDisk):
-        entry = entry._loaded()
-    if isinstance(entry, OnDisk) or not isinstance(entry, Entry):
-        like = entry._models([])[0] if isinstance(entry, OnDisk) else entry
-        number = scalar_for(value, like, path, "Use another value, or exclude the entry.")
-        return backend_of(like).full([like], [shape + tuple(entry.shape[ndim:])], [number])[0]
-    own = shape + entry._shape[ndim:]
-    if isinstance(entry, Ragged):
-        return _emptied(entry, own)
-    if isinstance(entry, Node):
-        if entry._members is not None:
-            return filled(entry._dense(), ndim, shape, value, path, keep)
-        data = {k: filled(v, ndim, shape, value, (*path, k), keep) for k, v in entry._data.items()}
-        names = resized(entry._names, len(entry._shape))
-        if len(shape) != ndim:
-            names = (None,) * len(shape) + names[ndim:]
-        return entry._derive(data, own, compact(names))
-    if type(entry) is not NonTensor:
-        return entry._fitted(own)
-    if keep and entry.is_single:
-        return NonTensor.constant(entry.first(), own, entry.role)
-    return NonTensor.constant(None, own, STACK)
+    return _Fill(ndim, shape, value, keep).entry(entry, path)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensordict._core.node import Node, Public
-from tensordict._entries.base import loaded
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
@@ -70,24 +70,10 @@ def _compact(backend: Backend, array: Array) -> Any:
 def encode(entry: Any, form: Callable[[Backend, Array], Any] = _compact) -> Any:
     """Return the pickled form of an entry, with `form` of each array."""
     entry = loaded(entry)
-    if isinstance(entry, UnbatchedTensor):
-        return ("unbatched", encode(entry.data, form))
-    if isinstance(entry, Ragged):
-        parts = entry._parts()
-        return (
-            "ragged",
-            encode(parts.values, form),
-            parts.sizes.ravel().tolist(),
-            parts.dims,
-            entry._shape,
-            entry._native,
-        )
-    if type(entry) is not NonTensor:
-        backend = find_backend(entry)
-        return entry if backend is None else form(backend, entry)
-    if entry._store.items is None or not entry._shape:
-        return ("constant", entry.first(), entry._shape, entry.role)
-    return ("column", entry.flat(), entry._shape)
+    if isinstance(entry, Entry):
+        return entry._pickled(lambda array: encode(array, form))
+    backend = find_backend(entry)
+    return entry if backend is None else form(backend, entry)
 
 
 def _decode(value: Any, shape: tuple[int, ...]) -> Any:

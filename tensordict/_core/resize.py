@@ -4,10 +4,6 @@ from typing import Any, TypeVar
 
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk
-from tensordict._entries.ragged import Ragged
-from tensordict._entries.values import list_shape
 from tensordict._errors import ShapeError
 from tensordict._keys import misfit, show
 from tensordict._plan.dims import common_prefix, compact, even_prefix, resized
@@ -70,10 +66,8 @@ def _largest(node: Node, limit: int | None, keep: bool, found: list[tuple[Node, 
                 shapes.append(shape)
         elif not isinstance(entry, Entry):
             shapes.append(tuple(entry.shape))
-        elif isinstance(entry, (Ragged, OnDisk)):
-            shapes.append(entry._shape)
-        elif type(entry) is NonTensor and entry._shape:
-            shapes.append(entry._shape + (() if entry.is_single else list_shape(entry.flat())))
+        elif (longest := entry._longest_batch()) is not None:
+            shapes.append(longest)
     if not shapes:
         found.append((node, node._shape[:limit]))
         return None

@@ -14,8 +14,8 @@ from typing import Any
 
 from tensordict._core.dispatch import dispatch
 from tensordict._core.node import Node
+from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows
-from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.walks import Slot
 from tensordict._plan.index import Index, whole
 from tensordict.backend._registry import BY_TYPE
@@ -58,15 +58,9 @@ def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bo
         if isinstance(entry, Node):
             link(entry, [view._data[key] for view in views], indices, hold)
             continue
-        if isinstance(entry, Rows) and entry._is_shared:  # Its views reach the store themselves.
+        if isinstance(entry, Entry) and not entry._follow_views([v._data for v in views], key):
             continue
-        for data in [view._data for view in views]:
-            if isinstance(data[key], Rows):  # Their items are shared only where the arrays are.
-                data[key] = data[key].copy()
-            # No index applies to an unbatched array, so one slot serves both.
-            if isinstance(entry, UnbatchedTensor) and data[key].data is entry.data:
-                data[key]._data = entry._data
-        if key not in links and not isinstance(entry, UnbatchedTensor):
+        if key not in links:
             links[key] = _Token()
     for view, index in zip(views, indices):
         view._links = links.copy()

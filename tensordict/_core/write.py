@@ -47,10 +47,9 @@ class Writer(Staged):
 
     def lined_up(self, node: Node, source: Any) -> Any:
         """Return a user's value for all of `node`, as rows if it is a container. See `align`."""
-        if not isinstance(source, Node) or source._shape == self.index.shape:
-            return source
         source = for_writing(source, node, self.index)
-        if not source._has_arrays():
+        is_other_size = isinstance(source, Node) and source._shape != self.index.shape
+        if is_other_size and not source._has_arrays():
             check_compatible(source, self.index.shape)  # Otherwise an array shows it, by name.
         return source
 
@@ -77,13 +76,13 @@ class Writer(Staged):
         if node._origin is not None:
             self._has_views = True
         if isinstance(value, Node):
-            self._by_key(node, value._dense_if_lazy()._data, path, is_lined_up=True)
+            self._by_key(node, value._dense_if_lazy()._data, path)
         elif type(value) is dict or isinstance(value, Mapping):
-            self._by_key(node, value, path, is_lined_up=False)
+            self._by_key(node, value, path)
         else:
             self._into_all(node, value, path)
 
-    def _by_key(self, node: Node, source: Mapping[Any, Any], path: Path, is_lined_up: bool) -> None:
+    def _by_key(self, node: Node, source: Mapping[Any, Any], path: Path) -> None:
         data, slots, targets, values = node._data, self._slots, self._targets, self._values
         ndim, region = self.index.ndim, self.index.shape
         # The last shapes that matched, because comparing is quicker than slicing.
@@ -106,10 +105,8 @@ class Writer(Staged):
                     continue
             if target is None:
                 self._at_path(node, to_path(key), value, path)
-                continue
-            if not is_lined_up and isinstance(value, Node) and isinstance(target, Node):
-                value = for_writing(value, target, self.index)
-            self.entry(node, (*path, key), value, aligned=True)
+            else:
+                self.entry(node, (*path, key), value, aligned=True)
 
     def _at_path(self, node: Node, path: Path, value: Any, prefix: Path) -> None:
         """Write one value at a key that may be nested or new."""

@@ -1,9 +1,9 @@
 """The protocol that lets an operation treat all entries alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
-from tensordict._entries.walks import MapWalk, WriteWalk, ZipWalk
+from tensordict._entries.walks import FillWalk, MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import BackendError, EntryError
 from tensordict._keys import show
 from tensordict._plan.index import Selections
@@ -25,6 +25,7 @@ class Entry:
         _origin: For a view, the parent to write back to. See `_core/views.py`.
         _kind_name: What messages call it. Entries can be paired or joined if this is equal.
         _takes_numbers: Whether `td[index] = number` and `zero_` write into it.
+        _acts_as_array: Whether `apply` calls its function on what `get` gives for it.
         _is_in_memory: Whether `_loaded` returns the entry itself.
     """
 
@@ -34,6 +35,7 @@ class Entry:
     _shape: Shape
     _kind_name: ClassVar[str]
     _takes_numbers: ClassVar[bool] = False
+    _acts_as_array: ClassVar[bool] = False
     _is_in_memory: ClassVar[bool] = True
     _origin: Any = None
 
@@ -131,6 +133,14 @@ class Entry:
         """Stack or concatenate `members`, the first of which is this entry."""
         raise NotImplementedError
 
+    def _filled(self, walk: FillWalk, path: Path) -> Any:
+        """Return an entry like this one for rows that nobody has written yet."""
+        raise NotImplementedError
+
+    def _longest_batch(self) -> Shape | None:
+        """Return the longest batch size that the entry fits, or None if it fits any."""
+        return self._shape
+
     # Writing.
 
     def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
@@ -143,6 +153,14 @@ class Entry:
     def _collect_targets(self, targets: "Targets") -> None:
         """Add `_arrays` to the targets of an element-wise update."""
         self._arrays(targets.arrays)
+
+    def _follow_views(self, views: list[dict[str, Any]], key: str) -> bool:
+        """Prepare what views of arrays that share no memory hold for this entry, under `key`.
+
+        Returns:
+            Whether a write into those must be replayed on this entry. See `_core/views.py`.
+        """
+        return False
 
     # Passing between users and containers.
 
@@ -160,6 +178,14 @@ class Entry:
 
     def _as_value(self, holder: Any) -> Any:
         """Return what `get` gives users for this entry of the container `holder`."""
+        return self
+
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        """Describe the entry in a `repr`, reading no file. `describe` does that for its parts."""
+        return f"{self._kind_name}{list(self._shape)}"
+
+    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
+        """Return what a pickle holds for the entry. `encode` gives that for its arrays."""
         return self
 
     def _value_class(self, holder: Any) -> type:

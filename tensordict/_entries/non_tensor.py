@@ -1,14 +1,14 @@
 """Python objects as entries: one value for the batch, or one for each element."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from tensordict._entries.base import Entry, cannot_write, different_kinds
 from tensordict._entries.rows import Rows, check_concrete
-from tensordict._entries.values import cloned, nest, same, unnest
-from tensordict._entries.walks import WriteWalk, ZipWalk
+from tensordict._entries.values import brief, cloned, list_shape, nest, same, unnest
+from tensordict._entries.walks import FillWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError
 from tensordict._keys import at_key, misfit
 from tensordict._plan.dims import numel
@@ -199,6 +199,25 @@ class NonTensor(Rows):
 
     def _as_value(self, holder: Any) -> Any:
         return holder._non_tensor_value(self)
+
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        return f"objects{list(self._shape)} stored" if self._is_shared else brief(self.content())
+
+    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
+        if self._store.items is None or not self._shape:
+            return ("constant", self.first(), self._shape, self.role)
+        return ("column", self.flat(), self._shape)
+
+    def _filled(self, walk: FillWalk, path: Path) -> "NonTensor":
+        shape = walk.shape_for(self._shape)
+        if walk.keep and self.is_single:
+            return NonTensor.constant(self.first(), shape, self.role)
+        return NonTensor.constant(None, shape, STACK)
+
+    def _longest_batch(self) -> Shape | None:
+        if not self._shape:
+            return None
+        return self._shape if self.is_single else self._shape + list_shape(self.flat())
 
     def _planned(self, plan: Plan) -> Self:
         shape, items, role = plan._shape_for(self._shape), self._store.items, self.role

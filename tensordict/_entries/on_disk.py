@@ -1,6 +1,6 @@
 """Entries that stay in a store, because their backend's arrays cannot view it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,14 +10,14 @@ from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal
-from tensordict._entries.walks import WriteWalk
+from tensordict._entries.walks import FillWalk, WriteWalk
 from tensordict._errors import BackendError, EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.index import Index, whole
 from tensordict._plan.shape import Plan, Reshape, View
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import cast_like
+from tensordict.backend._casts import cast_like, dtype_of
 from tensordict.backend._registry import host_backend
 from tensordict.backend._transfer import with_rank
 
@@ -40,6 +40,7 @@ class OnDisk(Rows):
 
     _kind_name = "an array"
     _takes_numbers = True
+    _acts_as_array = True
     _is_in_memory = False
 
     def __init__(self, source: Any, backend: Backend, device: Any = None) -> None:
@@ -144,6 +145,12 @@ class OnDisk(Rows):
     def _value_class(self, holder: Any) -> type:
         return type(self._models([])[0])
 
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        return f"{dtype_of(self.like())}{list(self.shape)} on disk"
+
+    def _filled(self, walk: FillWalk, path: Path) -> Any:
+        return walk.array(self._models([])[0], self.shape, path)
+
     def _collect_targets(self, targets: Targets) -> None:
         self._arrays(targets.arrays)
         targets.has_copies = True
@@ -215,6 +222,12 @@ class PartsOnDisk(OnDisk):
     def _value_class(self, holder: Any) -> type:
         return type(self.source)
 
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        return f"{describe(self.source)} on disk"
+
+    def _filled(self, walk: FillWalk, path: Path) -> Any:
+        return self._loaded()._filled(walk, path)
+
     def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
         _refuse_adding(walk, path)
         self.source._receive(value, walk, holder, path, aligned)
@@ -281,6 +294,9 @@ class UnbatchedOnDisk(UnbatchedTensor):
 
     def _fitted(self, shape: Shape) -> Self:
         return self.of(self.stored, shape)
+
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        return f"unbatched {describe(self.stored)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UnbatchedTensor, (self.data, self._shape)

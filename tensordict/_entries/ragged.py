@@ -1,6 +1,6 @@
 """An array of any shape for each element of the batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from tensordict._entries.base import Entry, Targets, different_kinds, mixed_back
 from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.parts import Parts
 from tensordict._entries.rows import Rows, check_concrete
-from tensordict._entries.walks import WriteWalk, ZipWalk
+from tensordict._entries.walks import FillWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.dims import numel
@@ -53,6 +53,7 @@ class Ragged(Rows):
     _native: str | None
     _kind_name = "a nested tensor"
     _takes_numbers = True
+    _acts_as_array = True
 
     @classmethod
     def _over(cls, store: Store, layout: Layout, native: str | None) -> Self:
@@ -143,6 +144,22 @@ class Ragged(Rows):
 
     def _as_value(self, holder: Any) -> Any:
         return as_native(self)
+
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        return f"nested {dtype_of(self._store.parts.values)}{list(self._array_shape())}"
+
+    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
+        parts = self._parts()
+        sizes = parts.sizes.ravel().tolist()
+        return ("ragged", encode(parts.values), sizes, parts.dims, self._shape, self._native)
+
+    def _filled(self, walk: FillWalk, path: Path) -> Self:
+        """Return empty parts."""
+        parts, shape = self._store.parts, walk.shape_for(self._shape)
+        sizes = np.tile(np.maximum(parts.dims, 0), (numel(shape), 1))
+        backend, no_rows = backend_of(parts.values), (0, *parts.values.shape[1:])
+        (values,) = backend.full([parts.values], [no_rows], [0])
+        return self._like(Parts(values, sizes, parts.dims), shape)
 
     def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
         if not isinstance(other, Entry) and not walk.batched:

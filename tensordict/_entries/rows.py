@@ -32,6 +32,14 @@ class Rows(Entry):
         """Return an entry with its own store."""
         raise NotImplementedError
 
+    def _follow_views(self, views: list[dict[str, Any]], key: str) -> bool:
+        if self._is_shared:  # Its views reach the store themselves.
+            return False
+        for data in views:
+            if isinstance(data[key], Rows):  # Their items are shared only where the arrays are.
+                data[key] = data[key].copy()
+        return True
+
     def _check_write(self, index: Index, value: Any) -> None:
         """Raise if `_write` would fail."""
         raise NotImplementedError

@@ -8,6 +8,8 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._plan.dims import common_sizes
 from tensordict._typing import Shape
 
+_MOST_DESCRIBED = 50
+
 
 class Stacked(Entry):
     """The entries that the members of a lazy stack hold under one key.
@@ -39,6 +41,12 @@ class Stacked(Entry):
             return None
         sizes = common_sizes(known)
         return (*sizes[: self.dim], len(known), *sizes[self.dim :])
+
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        forms = list(dict.fromkeys(map(describe, self.entries[:_MOST_DESCRIBED])))
+        if len(forms) > 3:
+            forms[3:] = ["..."]
+        return f"each {' | '.join(forms)}"
 
     def _as_value(self, holder: Any) -> Any:
         return holder._exposed(self._stored())

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensordict._entries.base import Entry
 from tensordict._entries.values import equal
-from tensordict._entries.walks import WriteWalk
+from tensordict._entries.walks import FillWalk, WriteWalk
 from tensordict._errors import EntryError
 from tensordict._plan.dims import to_shape
 from tensordict._plan.index import Index
@@ -56,6 +56,7 @@ class UnbatchedTensor(Entry):
     __slots__ = ("_data", "_shape")
 
     _kind_name = "an unbatched array"
+    _acts_as_array = True
 
     def __init__(self, data: Any, batch_size: Any = None) -> None:
         data = _unwrapped(data)
@@ -116,6 +117,24 @@ class UnbatchedTensor(Entry):
         array = value.data if isinstance(value, UnbatchedTensor) else value
         if array is not self.data or walk.add:
             walk.whole_array(self, "data", array, path)
+
+    def _filled(self, walk: FillWalk, path: Path) -> Self:
+        return self._fitted(walk.shape_for(self._shape))
+
+    def _longest_batch(self) -> None:
+        return None
+
+    def _follow_views(self, views: list[dict[str, Any]], key: str) -> bool:
+        for data in views:
+            if data[key].data is self.data:  # No index applies to it, so one slot serves both.
+                data[key]._data = self._data
+        return False
+
+    def _summary(self, describe: Callable[[Any], str]) -> str:
+        return f"unbatched {describe(self.data)}"
+
+    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
+        return ("unbatched", encode(self.data))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -1,6 +1,7 @@
 """Helpers for the Python objects that non-tensor entries hold."""
 
 import copy
+import reprlib
 from typing import Any
 
 from tensordict._keys import MAX_DEPTH
@@ -69,3 +70,13 @@ def list_shape(items: list[Any]) -> Shape:
             break
         sizes, items = (*sizes, len(items[0])), inner
     return sizes
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist = 3
+_BRIEF.maxstring = _BRIEF.maxother = 30
+
+
+def brief(value: Any) -> str:
+    """Return the `repr` of a value, cut short."""
+    return _BRIEF.repr(value)

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from tensordict._plan.index import Index
 from tensordict._plan.shape import Plan
-from tensordict._typing import Array, Path
+from tensordict._typing import Array, Path, Shape
 from tensordict.backend._registry import backend_of
 
 Slot = tuple[Any, str]
@@ -84,3 +84,19 @@ class WriteWalk(Protocol):
 
     def whole_array(self, holder: Any, key: str, value: Any, path: Path) -> None:
         """Write into all of an array, whatever the index."""
+
+
+class FillWalk(Protocol):
+    """One pass that makes a constant container which is laid out like another.
+
+    Attributes:
+        keep: Whether non-tensor data that has one value for the whole batch keeps that value.
+    """
+
+    keep: bool
+
+    def shape_for(self, shape: Shape) -> Shape:
+        """Return the shape that an entry of `shape` takes."""
+
+    def array(self, like: Array, shape: Shape, path: Path) -> Array:
+        """Return the constant for an array of `shape`, with the dtype and device of `like`."""

@@ -8,8 +8,6 @@ from tensordict._core.node import Node
 from tensordict._core.placement import unsettled
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk
-from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import missing_key, to_key
 from tensordict._ops.mapping import IsLeaf
@@ -125,10 +123,10 @@ class _Application:
                 if value is not None:
                     data[key] = value
                 continue
+            elif self.inplace:
+                continue
             else:
-                value = (
-                    None if self.inplace else entry.copy() if type(entry) is NonTensor else entry
-                )
+                value = entry.copy() if type(entry) is NonTensor else entry
             if value is not None:
                 data[key] = None
                 self.unchecked.append((result, (*prefix, key), value))
@@ -162,7 +160,7 @@ class _Application:
             return True
         if self.is_leaf is not None:
             return self.is_leaf(node._class_of(entry))
-        return isinstance(entry, (UnbatchedTensor, Ragged, OnDisk))
+        return bool(entry._acts_as_array)
 
     def _call(self, path: Path, entry: Any, others: tuple[Any, ...]) -> Any:
         operands = [self._operand(other, path) for other in others] if others else ()

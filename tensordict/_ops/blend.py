@@ -3,16 +3,20 @@
 from typing import Any, Self
 
 from tensordict._core.node import Node
-from tensordict._ops.elementwise import binary, compound, in_place
+from tensordict._ops.elementwise import binary, compound, either_side, in_place
 from tensordict._ops.output import write_out
 
 
-def _fused(name: str, first: Any, second: Any, value: Any) -> tuple[Any, ...]:
+def _fused(node: Node, name: str, first: Any, second: Any, value: Any) -> tuple[Any, ...]:
     """Return the function and the operands that add `value` times a product or a quotient."""
-    if isinstance(first, Node) or isinstance(second, Node):
+    shapes = [operand._shape for operand in (first, second) if isinstance(operand, Node)]
+    if shapes and all(shape == node._shape for shape in shapes):
         return name, first, second, 1 if value is None else value
-    # Without a container, the operands line up with each other as their own library says.
-    term = first * second if name == "addcmul" else first / second
+    # The two line up with each other first, which may differ from lining each up with `node`.
+    if shapes:
+        term = either_side("multiply" if name == "addcmul" else "divide", first, second)
+    else:
+        term = first * second if name == "addcmul" else first / second
     return "add", term if value is None else term * value
 
 
@@ -71,16 +75,16 @@ class BlendOps(Node):
 
     def addcmul(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Return `self + value * other1 * other2`."""
-        return compound(self, *_fused("addcmul", other1, other2, value))
+        return compound(self, *_fused(self, "addcmul", other1, other2, value))
 
     def addcmul_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Do `addcmul` in place."""
-        return in_place(self, *_fused("addcmul", other1, other2, value))
+        return in_place(self, *_fused(self, "addcmul", other1, other2, value))
 
     def addcdiv(self, other1: Any, other2: Any, value: Any = 1) -> Self:
         """Return `self + value * other1 / other2`."""
-        return compound(self, *_fused("addcdiv", other1, other2, value))
+        return compound(self, *_fused(self, "addcdiv", other1, other2, value))
 
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Do `addcdiv` in place."""
-        return in_place(self, *_fused("addcdiv", other1, other2, value))
+        return in_place(self, *_fused(self, "addcdiv", other1, other2, value))

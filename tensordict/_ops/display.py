@@ -1,59 +1,33 @@
 """The text form of a container."""
 
-import reprlib
 from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, UnbatchedOnDisk
-from tensordict._entries.ragged import Ragged
-from tensordict._entries.stacked import Stacked
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.base import Entry
+from tensordict._entries.values import brief
 from tensordict._options import PRINT_OPTIONS
 from tensordict._plan.dims import numel
-from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import itemsize
 from tensordict.backend._registry import find_backend
 
 _WIDTH = 95
 _MOST_ENTRIES = 50
 
-_brief = reprlib.Repr()
-_brief.maxlist = 3
-_brief.maxstring = _brief.maxother = 30
-
 
 def _leaf(entry: Any, mixed: bool) -> str:
-    if type(entry) is NonTensor:
-        if entry._is_shared:
-            return f"objects{list(entry._shape)} stored"
-        return _brief.repr(entry.content())
-    if type(entry) is Stacked:
-        forms = list(
-            dict.fromkeys([_leaf(inner, mixed) for inner in entry.entries[:_MOST_ENTRIES]])
-        )
-        return f"each {' | '.join(forms[:3])}{' | ...' * (len(forms) > 3)}"
-    if isinstance(entry, OnDisk):
-        if isinstance(entry.source, Ragged):
-            return f"{_leaf(entry.source, mixed)} on disk"
-        return f"{dtype_of(entry.like())}{list(entry.shape)} on disk"
-    if isinstance(entry, Ragged):
-        parts = entry._store.parts
-        return f"nested {dtype_of(parts.values)}{[*entry._shape, *parts.dims]}"
     if isinstance(entry, Node):
         return "{...}"
-    if isinstance(entry, UnbatchedTensor):
-        array = entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data
-        return f"unbatched {_leaf(array, mixed)}"
+    if isinstance(entry, Entry):
+        return entry._summary(lambda part: _leaf(part, mixed))
     backend = find_backend(entry)
     if backend is None:  # A framework's transform may put anything in the place of an array.
-        return _brief.repr(entry)
+        return brief(entry)
     shown, dtype = PRINT_OPTIONS, backend.dtype_name(entry.dtype) or str(entry.dtype)
-    text: str = (
-        f"{backend.name} " * mixed
-        + dtype * shown["show_dtype"]
-        + str(list(entry.shape)) * shown["show_shape"]
-    )
+    text = f"{backend.name} " if mixed else ""
+    if shown["show_dtype"]:
+        text += dtype
+    if shown["show_shape"]:
+        text += str(list(entry.shape))
     if shown["show_field_device"] and backend.is_concrete(entry):
         text += f" on {backend.device_name(backend.current_device(entry))}"
     if shown["show_grad"]:
@@ -110,7 +84,7 @@ def settings(node: Node) -> list[str]:
     if node._members is not None:
         parts.append(f"stack_dim={node._stack_dim}")
         some = sorted({key for m in node._members for key in m._data} - set(node._data))
-        parts += [f"in_some_members={_brief.repr(some)}"] if some else []
+        parts += [f"in_some_members={brief(some)}"] if some else []
     if node._locked:
         parts.append("lock=True")
     return parts

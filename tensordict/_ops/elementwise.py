@@ -1,5 +1,6 @@
 """The machinery of element-wise methods."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run, run_on, sole_backend
@@ -26,7 +27,7 @@ from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import BOOL, FLOAT, INTEGER, fit_scalar, kind_of, kind_of_scalar
-from tensordict.backend._formulas import DIVISIONS, FLOATING, SCALED
+from tensordict.backend._formulas import DIVISIONS, FLOATING, PRODUCTS, SCALED
 from tensordict.backend._registry import backend_of
 
 N = TypeVar("N", bound=Node)
@@ -110,6 +111,19 @@ def _check_number(name: str, arrays: list[Array], number: Any) -> None:
                 fit_scalar(number, dtype_of(array))
 
 
+def _check_numbers(name: str, arrays: list[Array], operands: Sequence[Column]) -> None:
+    """Do `_check_number` for each operand, with the arrays that the function combines it with."""
+    for number in operands:
+        if type(number) is not int or 0 <= number < 128:
+            continue
+        if name in PRODUCTS:  # The number meets the other factors, and not the container's own.
+            factors = zip(*[column for column in operands if isinstance(column, list)])
+            partners = [backend_of(row[0]).promote(list(row))[0] for row in factors]
+        else:
+            partners = arrays
+        _check_number(name, partners, number)
+
+
 def binary(
     node: N, name: str, other: Any, reflected: bool = False, alpha: Any = None, default: Any = None
 ) -> N:
@@ -141,8 +155,7 @@ def binary(
 
 
 def _call(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
-    for column in operands:
-        _check_number(name, arrays, column)
+    _check_numbers(name, arrays, operands)
     return backend.elementwise(name, arrays, *operands)
 
 
@@ -171,10 +184,10 @@ def _check_in_place(
     backend: Backend, arrays: list[Array], name: str, *operands: Column
 ) -> list[Array]:
     """Raise if a result would not have the shape of its array, or its kind of dtype."""
+    _check_numbers(name, arrays, operands)
     needed = FLOAT if name in FLOATING or name in DIVISIONS else BOOL
     for column in operands:
         if not isinstance(column, list):
-            _check_number(name, arrays, column)
             needed = max(needed, kind_of_scalar(column))
             continue
         for array, operand in zip(arrays, column):

@@ -13,11 +13,11 @@ from tensordict._core.placement import goes_as_given
 from tensordict._core.transform import transform, unbind
 from tensordict._core.views import read
 from tensordict._core.write import Writer
+from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.ragged import Ragged, is_native
 from tensordict._entries.rows import read_unless_beside
-from tensordict._entries.stacked import Stacked
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BadIndexError, ShapeError
 from tensordict._keys import as_path, to_path
@@ -116,9 +116,10 @@ class IndexOps(MappingOps):
         entry = self._find(path)
         if entry is None:
             self._holder(path)
-        entry = entry._stored() if type(entry) is Stacked else entry
+        if isinstance(entry, Entry):
+            entry = entry._stored()
         if type(entry) is not NonTensor:
-            return self._exposed(entry) if isinstance(entry, (Ragged, OnDisk)) else entry
+            return self._exposed(entry)
         if entry.is_single:
             return entry.first()
         return LinkedList(entry.tolist(), self, path, (), len(entry._shape))

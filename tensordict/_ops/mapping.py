@@ -193,7 +193,7 @@ class MappingOps(Node):
             return self
         if inplace and self._find(path) is not None:
             writer = Writer(self, whole(self._shape))
-            writer.write(self, {to_key(path): item}, ())
+            writer.write(self, writer.lined_up(self, {to_key(path): item}), ())
             writer.commit(non_blocking)
         else:
             with Edit(self, item, non_blocking) as edit:

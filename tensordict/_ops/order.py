@@ -45,7 +45,7 @@ def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
     A row with several values is compared as a tuple. NaN comes last, and equals NaN.
     """
     entry, path = _entry(node, key)
-    entry = entry._stored() if type(entry) is Stacked else loaded(entry)
+    entry = loaded(entry._stored()) if isinstance(entry, Entry) else entry
     if type(entry) is NonTensor:
         rows = _row_values(entry)
         try:

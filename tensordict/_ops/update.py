@@ -15,7 +15,7 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError, KeyMismatchError
 from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
 from tensordict._ops.mapping import IsLeaf
-from tensordict._plan.index import Index, whole
+from tensordict._plan.index import whole
 from tensordict._typing import NestedKey, Path
 from tensordict.backend._registry import BY_TYPE, find_backend
 
@@ -74,10 +74,6 @@ def _prepared(
             entries, [to_path(k) for k in ([keys] if type(keys) is str else keys)]
         )
     return _cloned(entries) if clone else entries
-
-
-def _rows_for(node: Node, index: Index, source: Source) -> Source:
-    return for_writing(source, node, index) if isinstance(source, Node) else source
 
 
 def _clashes(node: Node, source: Any) -> bool:
@@ -159,7 +155,8 @@ class UpdateOps(Node):
         a locked container. A value that the dtype cannot hold is an error.
         """
         writer = Writer(self, whole(self._shape))
-        writer.write(self, {key if type(key) is str else to_path(key): item}, ())
+        source = {key if type(key) is str else to_path(key): item}
+        writer.write(self, for_writing(source, self, writer.index), ())
         writer.commit(non_blocking)
         return self
 
@@ -235,7 +232,7 @@ class UpdateOps(Node):
         """
         source = input_dict_or_td
         if inplace:
-            source = _rows_for(self, whole(self._shape), source)
+            source = for_writing(source, self, whole(self._shape))
             clone = clone or source is not input_dict_or_td  # A broadcast cannot be written.
         entries = _prepared(source, kwargs, keys_to_update, clone)
         if update_batch_size and _clashes(self, source):
@@ -264,7 +261,7 @@ class UpdateOps(Node):
     ) -> Self:
         """Write into existing entries, as `set_` does for one. A missing key is an error."""
         writer = Writer(self, whole(self._shape))
-        source = _rows_for(self, writer.index, input_dict_or_td)
+        source = for_writing(input_dict_or_td, self, writer.index)
         writer.write(self, _prepared(source, kwargs, keys_to_update, clone), ())
         writer.commit(non_blocking)
         return self

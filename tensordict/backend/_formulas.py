@@ -19,6 +19,9 @@ DIVISIONS = frozenset(("divide", "addcdiv"))
 SCALED = {"add": "add_scaled", "subtract": "subtract_scaled"}
 """The functions that multiply their second operand by a third one first."""
 
+PRODUCTS = frozenset((*SCALED.values(), "addcmul"))
+"""The functions that add the product of their other operands to the first, or subtract it."""
+
 
 def _sigmoid(xp: Any, x: Array) -> Array:
     small = xp.exp(xp.where(x < 0, x, -x))  # Never overflows, and keeps the gradient at 0.

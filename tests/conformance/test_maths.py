@@ -194,3 +194,13 @@ def test_masked_methods(lib):
     lib.check_rows(td.masked_select(mask), [0, 2])
     assert td.masked_select(mask, inplace=True) is td
     lib.check_rows(td, [0, 2])
+
+
+def test_a_factor_must_fit_the_operand_that_it_multiplies(lib):
+    floats, bytes_ = (lib.make({"x": np.array([3], dtype)}) for dtype in ("float32", "uint8"))
+    for scaled in (floats.add, floats.add_):
+        with refused(floats, OverflowError, "'x'"):
+            scaled(bytes_, alpha=-1)
+    with refused(floats, OverflowError, "'x'"):
+        floats.addcmul(bytes_, 300)
+    lib.check(floats.add(floats, alpha=-2)["x"], [-3])
