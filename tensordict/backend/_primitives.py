@@ -1,34 +1,16 @@
 """The primitives that every operation is built from, written against the array API standard."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from operator import attrgetter, is_
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensordict._errors import BackendError
-from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index, select, whole
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._dtypes import kind_of
 from tensordict.backend._maths import MathSupport
-
-_DTYPE = attrgetter("dtype")
-
-
-def _with_other_dtypes(columns: list[list[Array]]) -> list[int]:
-    """Return a place for each combination of dtypes that the first arrays do not have."""
-    dtypes = [list(map(_DTYPE, column)) for column in columns]
-    if all(own[1:] == own[:-1] for own in dtypes):
-        return []
-    rows = list(zip(*dtypes))
-    return [place for row, place in dict(zip(rows, range(len(rows)))).items() if row != rows[0]]
-
-
-def _row(columns: Sequence[Any], place: int) -> list[Any]:
-    """Return the operands for one key, in the form that `elementwise` takes."""
-    return [[column[place]] if isinstance(column, list) else column for column in columns]
 
 
 class Primitives(MathSupport):
@@ -39,10 +21,6 @@ class Primitives(MathSupport):
     def reshape(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
         """Reshape the leading dimensions, with a copy only if needed."""
         return [self.xp.reshape(x, shape + tuple(x.shape[ndim:])) for x in arrays]
-
-    def reshaper(self, ndim: int, shape: Shape) -> Callable[[Array], Array] | None:
-        """Return `reshape` as a function of one array, if a loop over that is the faster way."""
-        return None
 
     def view(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
         """Reshape the leading dimensions, or raise if that needs a copy."""
@@ -69,13 +47,6 @@ class Primitives(MathSupport):
         if index.order is not None:
             arrays = self.permute(arrays, index.order)
         return self.take(arrays, index.at, index.arrays) if index.arrays else arrays
-
-    def indexer(self, index: Index, like: Array) -> Callable[[Array], Array] | None:
-        """Like `reshaper`, for `index`. A basic index must then give views that share memory.
-
-        The function may raise for an array that is not like `like`, and `index` then runs.
-        """
-        return None
 
     def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:
         """Index the adjacent dimensions from `at` on with integer arrays, into new memory."""
@@ -156,29 +127,6 @@ class Primitives(MathSupport):
             else:
                 target[...] = target + value if add else value
         return arrays
-
-    def keeps_last_value(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
-        """Tell whether `write` keeps the last of the values for a position that repeats.
-
-        If it may keep any, the container first gives all those positions the last value.
-        """
-        return False
-
-    def independent(self, arrays: list[Array], values: list[Any]) -> list[Any]:
-        """Return `values`, copied where a write to one of `arrays` could change them."""
-        return [self.copy([value])[0] if self.owns(value) else value for value in values]
-
-    def try_write(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
-        """Check mutable arrays and write into them, or do nothing and return False.
-
-        Each value has its target's dtype and the selection's shape, and no position repeats.
-        """
-        try:
-            self.check_write(arrays, values)
-        except ENTRY_FAULTS:
-            return False
-        self.write(arrays, index, values)
-        return True
 
     def _replaced(self, x: Array, index: Index, value: Array, add: bool) -> Array:
         """Return `x` with `value` at any index, which becomes positions in the flat batch."""
@@ -262,14 +210,6 @@ class Primitives(MathSupport):
         """Like `compact`, for `multiprocessing`, through which an array may go by handle."""
         return self.compact(array)
 
-    def identity(self, array: Array) -> Hashable:
-        """Return a value that is equal for arrays which are the same view of the same memory."""
-        return id(array)
-
-    def may_overlap(self, arrays: list[Array]) -> bool:
-        """Tell whether two of the arrays might share memory."""
-        return len({id(x) for x in arrays}) < len(arrays)
-
     def astype(self, arrays: list[Array], dtype: Any) -> list[Array]:
         """Cast arrays. Those that have the dtype are returned as they are."""
         return [x if x.dtype == dtype else self.xp.astype(x, dtype) for x in arrays]
@@ -285,79 +225,6 @@ class Primitives(MathSupport):
         count = max([len(column) for column in operands if isinstance(column, list)])
         columns = [c if isinstance(c, list) else [c] * count for c in operands]
         return [function(*row) for row in zip(*columns)]
-
-    def combiner(self, name: str, like: Array) -> Callable[[Array, Array], Array] | None:
-        """Like `indexer`, for `elementwise` on two arrays that have dimensions."""
-        return None
-
-    def elementwise_in_place(
-        self, name: str, arrays: list[Array], *operands: list[Array] | Scalar
-    ) -> list[Array]:
-        """Write the results of `elementwise` into `arrays`, all or none, as `write` does."""
-        results = self.elementwise(name, arrays, *operands)
-        if self.mutable and self.may_overlap(arrays):
-            # Each update starts from the result of the last, and one that repeats is made once.
-            columns = [self.copy(c) if isinstance(c, list) else c for c in operands]
-            for place in self._distinct_updates(arrays, operands):
-                self.elementwise_in_place(name, [arrays[place]], *_row(columns, place))
-            return arrays
-        values = [self.astype([result], x.dtype)[0] for x, result in zip(arrays, results)]
-        return self.write(arrays, whole(()), values)
-
-    def update_with(
-        self,
-        kernel: Callable[..., object],
-        arrays: list[Array],
-        operands: Sequence[list[Array] | Scalar],
-        *,
-        fails_on_values: bool,
-    ) -> list[Array]:
-        """Do `elementwise_in_place` with a library's own kernel, and little extra memory.
-
-        Args:
-            kernel: `kernel(arrays, *operands)` updates the arrays, first to last.
-            arrays: The targets, which are mutable.
-            operands: As for `elementwise`.
-            fails_on_values: Whether the kernel can raise for some values. If not, it must raise
-                only for some dtypes, and before it writes.
-        """
-        lists = [column for column in operands if isinstance(column, list)]
-        order, all_arrays = None, arrays
-        for place, column in enumerate(lists):
-            # As in `addcmul_(grad, grad)`, one operand may be given twice.
-            if not (place and all(map(is_, column, lists[place - 1]))):
-                all_arrays = all_arrays + column
-        if self.may_overlap(all_arrays):
-            if self.may_overlap(arrays):
-                order = self._distinct_updates(arrays, operands)
-            operands = [
-                self._unshared(arrays, c, order is None) if isinstance(c, list) else c
-                for c in operands
-            ]
-        # Try on a copy whatever could fail after another array has been written.
-        trials: Iterable[int] = range(len(arrays))
-        if not fails_on_values:
-            trials = _with_other_dtypes([arrays, *lists])
-        for place in trials:
-            kernel(self.copy([arrays[place]]), *_row(operands, place))
-        if order is None:
-            kernel(arrays, *operands)
-        else:
-            for place in order:
-                kernel([arrays[place]], *_row(operands, place))
-        return arrays
-
-    def _unshared(self, arrays: list[Array], column: list[Array], are_apart: bool) -> list[Array]:
-        """Like `independent`. An array may be its own operand if no other update changes it."""
-        others = [None if are_apart and value is x else value for x, value in zip(arrays, column)]
-        safe = self.independent(arrays, others)
-        return [x if value is None else value for x, value in zip(arrays, safe)]
-
-    def _distinct_updates(self, arrays: list[Array], operands: Sequence[Any]) -> list[int]:
-        """Return the places of the updates, without those that repeat another exactly."""
-        lists = [column for column in (arrays, *operands) if isinstance(column, list)]
-        updates = [tuple([self.identity(x) for x in row]) for row in zip(*lists)]
-        return list({update: place for place, update in enumerate(updates)}.values())
 
     def reduce(
         self, name: str, arrays: list[Array], dims: tuple[Shape, ...], keep: bool, *args: Any
