@@ -1,7 +1,6 @@
 """Choosing, moving and renaming keys. The leaves are shared, never copied."""
 
 from collections.abc import Callable, Iterable
-from itertools import groupby
 from typing import Any, Self
 
 from tensordict._core.edit import Edit, given_twice
@@ -134,12 +133,16 @@ def _keyed_back(result: Any, source: Any, separator: str, nest: bool) -> Any:
 
 def _unflatten(root: Node, separator: str) -> None:
     """Move the entries of a dense container whose keys hold `separator` into nested ones."""
-    splits = [(key, tuple(key.split(separator))) for key in root._data if separator in key]
+    # Neighbours usually go to one container, which is then found and consulted once.
+    runs: list[tuple[Path, dict[str, Any]]] = []
+    for key in [key for key in root._data if separator in key]:
+        path = tuple(key.split(separator))
+        if not runs or runs[-1][0] != path[:-1]:
+            runs.append((path[:-1], {}))
+        runs[-1][1][path[-1]] = root._data.pop(key)
     with Edit(root, None) as edit:
         edit.placer.keep_backends()
-        # Neighbours usually go to one container, which is then found and consulted once.
-        for parent, run in groupby(splits, lambda split: split[1][:-1]):
-            entries = {path[-1]: root._data.pop(key) for key, path in run}
+        for parent, entries in runs:
             holder, _, _ = edit.descend(root, (*parent, next(iter(entries))), ())
             is_dense = holder._members is None
             unsettled = edit.placer.unsettled(holder, entries) if is_dense else entries
