@@ -204,7 +204,7 @@ class TorchBackend(TorchPacking):
         if any(isinstance(rows, Tensor) or rows.ndim != 1 for rows in index.arrays):
             return False
         # Autograd would give a gradient to the values that were overwritten as well.
-        if not are_on_cpu(arrays) or not are_unrecorded(arrays + values):
+        if not are_unrecorded(arrays + values) or not are_on_cpu(arrays):
             return False
         if torch.get_num_threads() == 1:
             return True
@@ -222,13 +222,14 @@ class TorchBackend(TorchPacking):
     ) -> list[Tensor]:
         is_basic = not (len(index.arrays) or index.backwards or add)
         classes = set(map(type, values))
-        if is_basic and classes <= _NUMBERS and have_dtypes(arrays, _FILLED):
+        is_eager = not is_transformed()  # A compiler cannot follow the passes over whole lists.
+        if is_eager and is_basic and classes <= _NUMBERS and have_dtypes(arrays, _FILLED):
             _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
             return arrays
-        if not (classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
+        if not (is_eager and classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
             values = _beside_targets(arrays, values)
         tensors = arrays + values
-        are_apart = not is_transformed() and not may_overlap(tensors)
+        are_apart = is_eager and not may_overlap(tensors)
         if not are_apart:
             values = self.independent(arrays, values)
         if index.backwards:

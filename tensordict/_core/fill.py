@@ -46,13 +46,17 @@ class _Fill:
         self.shape = shape
         self.value = value
         self.keep = keep
+        self._dtype: Any = None
+        self._number: Scalar = 0  # The value for that dtype.
 
     def shape_for(self, shape: Shape) -> Shape:
         return self.shape + tuple(shape)[self.ndim :]
 
     def array(self, like: Array, shape: Shape, path: Path) -> Array:
-        number = scalar_for(self.value, like, path, "Use another value, or exclude the entry.")
-        return backend_of(like).full([like], [self.shape_for(shape)], [number])[0]
+        if like.dtype is not self._dtype:
+            fix = "Use another value, or exclude the entry."
+            self._dtype, self._number = like.dtype, scalar_for(self.value, like, path, fix)
+        return backend_of(like).full([like], [self.shape_for(shape)], [self._number])[0]
 
     def entry(self, entry: Any, path: Path) -> Any:
         if not isinstance(entry, Entry):

@@ -331,7 +331,7 @@ class LazyNode(Node):
                 for own, new in zip(self._members, members)
             ]
         if members:
-            self._hold(members, dim)
+            self._hold(list(members), dim)
         self._rename(other._names)
         self._location = other._location
         return self
