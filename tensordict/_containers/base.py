@@ -4,74 +4,36 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._ops.apply import ApplyOps
-from tensordict._ops.batch import BatchOps
-from tensordict._ops.blend import BlendOps
-from tensordict._ops.columns import ColumnOps
-from tensordict._ops.combine import CombineOps
-from tensordict._ops.converting import ConvertOps
-from tensordict._ops.creation import CreationOps
-from tensordict._ops.densify import DensifyOps
-from tensordict._ops.describe import DescribeOps
-from tensordict._ops.dtypes import DtypeOps
-from tensordict._ops.extremes import ExtremeOps
-from tensordict._ops.formats import FormatOps
-from tensordict._ops.indexing import IndexOps
-from tensordict._ops.loading import LoadOps
-from tensordict._ops.modules import ModuleOps
-from tensordict._ops.nesting import NestingOps
-from tensordict._ops.notebook import NotebookOps
-from tensordict._ops.order import OrderOps
-from tensordict._ops.pack import PackOps
-from tensordict._ops.padding import PaddingOps
-from tensordict._ops.parallel import ParallelOps
-from tensordict._ops.partition import PartitionOps
-from tensordict._ops.pointwise import PointwiseOps
-from tensordict._ops.protocols import ProtocolOps
-from tensordict._ops.reduce import ReduceOps
-from tensordict._ops.reorder import ReorderOps
-from tensordict._ops.state_dict import StateDictOps
-from tensordict._ops.tables import TableOps
-from tensordict._ops.transport import TransportOps
-from tensordict._ops.unary import UnaryOps
-from tensordict._ops.where import WhereOps
+from tensordict._methods.arithmetic import ArithmeticMethods
+from tensordict._methods.batching import BatchingMethods
+from tensordict._methods.convert import ConversionMethods
+from tensordict._methods.distributed import DistributedMethods
+from tensordict._methods.indexing import IndexMethods
+from tensordict._methods.inspection import InspectionMethods
+from tensordict._methods.io import StorageMethods
+from tensordict._methods.keys import KeyMethods
+from tensordict._methods.reductions import ReductionMethods
+from tensordict._methods.shape import ShapeMethods
+from tensordict._methods.tables import TableMethods
+from tensordict._methods.training import TrainingMethods
 
 CLASS_WATCHERS: list[Callable[[type], object]] = []
 """Called with each new container class, so that frameworks can register it."""
 
 
 class TensorDictBase(
-    PointwiseOps,
-    UnaryOps,
-    BlendOps,
-    IndexOps,
-    BatchOps,
-    PartitionOps,
-    ExtremeOps,
-    ColumnOps,
-    StateDictOps,
-    ReorderOps,
-    CombineOps,
-    WhereOps,
-    PaddingOps,
-    DensifyOps,
-    PackOps,
-    OrderOps,
-    ReduceOps,
-    ApplyOps,
-    DtypeOps,
-    ConvertOps,
-    CreationOps,
-    DescribeOps,
-    ProtocolOps,
-    NotebookOps,
-    ModuleOps,
-    NestingOps,
-    ParallelOps,
-    LoadOps,
-    FormatOps,
-    TableOps,
-    TransportOps,
+    ArithmeticMethods,
+    ReductionMethods,
+    KeyMethods,
+    IndexMethods,
+    ShapeMethods,
+    BatchingMethods,
+    ConversionMethods,
+    InspectionMethods,
+    TrainingMethods,
+    StorageMethods,
+    TableMethods,
+    DistributedMethods,
 ):
     """The methods that every container has. Use it in `isinstance` checks and annotations."""
 

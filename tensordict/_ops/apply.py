@@ -1,7 +1,7 @@
 """Calling a user's function on every entry."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
@@ -9,7 +9,7 @@ from tensordict._core.placement import unsettled
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._keys import missing_key, to_key
+from tensordict._keys import missing_key
 from tensordict._ops.mapping import IsLeaf
 from tensordict._plan.dims import to_names, to_shape
 from tensordict._typing import MISSING, Names, Path, Shape
@@ -17,7 +17,7 @@ from tensordict.backend._devices import to_device
 from tensordict.backend._registry import BY_TYPE, find_backend, host_backend
 
 
-class _Application:
+class Application:
     """One call of `apply`. `key_of` makes the key that `fn` takes first, if it takes one."""
 
     def __init__(
@@ -169,50 +169,3 @@ class _Application:
         if self.key_of is None:
             return self.fn(entry, *operands)
         return self.fn(self.key_of(path), entry, *operands)
-
-
-class ApplyOps(Node):
-    """Mapping a function over the entries."""
-
-    def apply(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
-        """Return a container of `fn(array, *matching entries of others)` for every array.
-
-        An entry for which `fn` returns None is left out, and if nothing remains the result is
-        None. Non-tensor data is kept as it is.
-
-        Args:
-            fn: The function.
-            *others: Containers that are matched by key.
-            **options: The keywords below.
-
-        Keyword Args:
-            batch_size: The batch size of the result, if `fn` changes it.
-            device: The device of the result. None gives it none.
-            names: The dimension names of the result.
-            inplace: Write the results into the entries, and return `self`.
-            default: Passed to `fn` for an entry that one of `others` lacks.
-            filter_empty: True drops all empty nested containers and False keeps them. By
-                default only those that `fn` emptied are dropped.
-            propagate_lock: Lock the result if this container is locked.
-            call_on_nested: Call `fn` on the top-level entries, whatever they are.
-            is_leaf: Call `fn` on the entries whose class passes.
-            out: A container to set the results in.
-
-        Example:
-            >>> td = TensorDict(x=np.array([1.0, 4.0]), batch_size=[2])
-            >>> td.apply(lambda x, y: np.sqrt(x) + y, td)["x"]
-            array([2., 6.])
-        """
-        return _Application(fn, None, **options).run(self, others)
-
-    def apply_(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Self:
-        """The same as `apply` with `inplace=True`."""
-        self.apply(fn, *others, inplace=True, **options)
-        return self
-
-    def named_apply(
-        self, fn: Callable[..., Any], *others: Any, nested_keys: bool = False, **options: Any
-    ) -> Any:
-        """Like `apply`, but `fn` first takes the key: its last part, or all with `nested_keys`."""
-        key_of = to_key if nested_keys else (lambda path: path[-1])
-        return _Application(fn, key_of, **options).run(self, others)

@@ -56,27 +56,3 @@ def dense_stack_tds(td_list: Any, dim: int | None = None) -> Any:
     if dim is None:
         raise ValueError("A list of containers needs a dimension to stack along. Pass dim.")
     return Public.lazy.maybe_dense_stack(td_list, dim)
-
-
-class CombineOps(Node):
-    """The joining functions, as class methods."""
-
-    @classmethod
-    def stack(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
-        """The same as `tensordict.stack`."""
-        return stack(input, dim, out=out)
-
-    @classmethod
-    def cat(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
-        """The same as `tensordict.cat`."""
-        return cat(input, dim, out=out)
-
-    @classmethod
-    def lazy_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
-        """The same as `tensordict.lazy_stack`."""
-        return Public.lazy.lazy_stack(input, dim, **options)
-
-    @classmethod
-    def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
-        """The same as `tensordict.maybe_dense_stack`."""
-        return Public.lazy.maybe_dense_stack(input, dim, **options)

@@ -53,13 +53,13 @@ def listed(node: Node) -> list[tuple[str, Any]]:
     return [(key, node._data.get(key)) for key in keys[:_MOST_ENTRIES]]
 
 
-def _fields(node: Node, mixed: bool, indent: int, used: int) -> str:
+def describe_fields(node: Node, mixed: bool, indent: int, used: int) -> str:
     """Describe the entries, on one line if they fit after the `used` columns."""
     parts = []
     for key, entry in listed(node):
         if isinstance(entry, Node):
             size = "" if entry._shape == node._shape else str(list(entry._shape))
-            text = size + _fields(entry, mixed, indent + 4, indent + 4 + len(key + size))
+            text = size + describe_fields(entry, mixed, indent + 4, indent + 4 + len(key + size))
         else:
             text = _leaf(entry, mixed)
         parts.append(f"{key if key.isidentifier() else repr(key)}: {text}")
@@ -88,11 +88,3 @@ def settings(node: Node) -> list[str]:
     if node._locked:
         parts.append("lock=True")
     return parts
-
-
-class DisplayOps(Node):
-    """The `repr`, which reads no array's values and nothing from a file."""
-
-    def __repr__(self) -> str:
-        head = f"{type(self).__name__}({', '.join(settings(self))}, fields="
-        return f"{head}{_fields(self, len(self._held_backends()) > 1, 0, len(head))})"

@@ -31,7 +31,7 @@ def _as_dicts(tree: Any, path: Path) -> Any:
     }
 
 
-def _as_tree(entry: Any) -> Any:
+def as_tree(entry: Any) -> Any:
     if type(entry) is NonTensor:
         return entry.content()
     if not isinstance(entry, Node) or _TYPE not in entry._data:
@@ -39,7 +39,7 @@ def _as_tree(entry: Any) -> Any:
     data = dict(entry._data)
     cls = data.pop(_TYPE).first()
     keys = data.pop(_KEYS).first() if _KEYS in data else None
-    items = {key: _as_tree(value) for key, value in data.items()}
+    items = {key: as_tree(value) for key, value in data.items()}
     if hasattr(cls, "_fields"):
         return cls(**items)
     if keys is not None or not issubclass(cls, dict):
@@ -81,16 +81,3 @@ def from_pytree(
     return dense.from_dict(
         _as_dicts(pytree, ()), auto_batch_size=auto_batch_size or None, **options
     )
-
-
-class NestingOps(Node):
-    """Conversion to and from Python's own nested structures."""
-
-    @classmethod
-    def from_pytree(cls, pytree: Any, **options: Any) -> Any:
-        """The same as `tensordict.from_pytree`."""
-        return from_pytree(pytree, **options)
-
-    def to_pytree(self) -> Any:
-        """Rebuild the structure that `from_pytree` converted. Any other container gives itself."""
-        return _as_tree(self)

@@ -9,19 +9,18 @@ from tensordict._entries.on_disk import OnDisk, UnbatchedOnDisk
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.stacked import Stacked
 from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._keys import to_key
-from tensordict._ops.display import DisplayOps, listed, settings, visible_keys
+from tensordict._ops.display import listed, visible_keys
 from tensordict._plan.dims import numel
-from tensordict._typing import NestedKey, Path, Shape
+from tensordict._typing import Path, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import itemsize
 from tensordict.backend._registry import find_backend
 
-_MOST_ROWS = 200
+MOST_ROWS = 200
 _MOST_OPEN = 8
 _MOST_CHARACTERS = 60
 
-_STYLE = """<style>
+STYLE = """<style>
 .tensordict{font:13px/1.7 ui-monospace,monospace;max-width:62em;text-align:left}
 .tensordict summary{cursor:pointer}
 .tensordict .td-row{display:grid;grid-template-columns:minmax(5em,1fr) 12em 13em 9em 6em;gap:0 1em}
@@ -46,7 +45,7 @@ class _Facts(NamedTuple):
     size: float | None = None
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     import html
 
     return html.escape(text)
@@ -73,7 +72,7 @@ def _of_objects(entry: NonTensor) -> _Facts:
 
 
 def _of_stack(entry: Stacked) -> _Facts:
-    each = [_facts(inner) for inner in entry.entries]
+    each = [facts_of(inner) for inner in entry.entries]
     sizes = [set(sizes) for sizes in zip(*[facts.shape for facts in each])]
     shape = [options.pop() if len(options) == 1 else -1 for options in sizes]
     shape += [-1] * (max([len(facts.shape) for facts in each]) - len(shape))
@@ -87,25 +86,25 @@ def _total(each: list[_Facts]) -> float | None:
     return sum(sizes) if sizes else None
 
 
-def _facts(entry: Any) -> _Facts:
+def facts_of(entry: Any) -> _Facts:
     if isinstance(entry, Node):
         inner = entry._data.values() if entry._members is None else entry._members
-        return _Facts(entry._shape, "", "", _total([_facts(value) for value in inner]))
+        return _Facts(entry._shape, "", "", _total([facts_of(value) for value in inner]))
     if type(entry) is NonTensor:
         return _of_objects(entry)
     if type(entry) is Stacked:
         return _of_stack(entry)
     if isinstance(entry, UnbatchedTensor):
-        facts = _facts(entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data)
+        facts = facts_of(entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data)
         return facts._replace(dtype=f"unbatched {facts.dtype}")
     if isinstance(entry, OnDisk):
         if isinstance(entry.source, Ragged):
-            return _facts(entry.source)._replace(device="disk")
+            return facts_of(entry.source)._replace(device="disk")
         like = entry.like()
         return _Facts(entry.shape, dtype_of(like), "disk", numel(entry.shape) * like.itemsize)
     if isinstance(entry, Ragged):
         parts, ids = entry._store.parts, entry._ids().ravel()
-        buffer, rows = _facts(parts.values), (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
+        buffer, rows = facts_of(parts.values), (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
         size = buffer.size and buffer.size * int(rows) // buffer.shape[0]
         return _Facts((*entry._shape, *parts.dims), f"nested {buffer.dtype}", buffer.device, size)
     backend = find_backend(entry)
@@ -122,7 +121,7 @@ def _facts(entry: Any) -> _Facts:
     return _Facts(shape, dtype, f"{backend.name} {device}", size)
 
 
-def _in_units(size: float | None) -> str:
+def in_units(size: float | None) -> str:
     if size is None or size != size:  # A lazy array may have NaN for a size that is not known.
         return ""
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
@@ -132,54 +131,35 @@ def _in_units(size: float | None) -> str:
     return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
-def _row(tag: str, cells: list[str], style: str = "td-row") -> str:
-    spans = " ".join([f"<span>{_escaped(cell)}</span>" for cell in cells])
+def table_row(tag: str, cells: list[str], style: str = "td-row") -> str:
+    spans = " ".join([f"<span>{escaped(cell)}</span>" for cell in cells])
     return f'<{tag} class="{style}">{spans}</{tag}>'
 
 
-def _rows(node: Node, allowed: int) -> str:
+def table_rows(node: Node, allowed: int) -> str:
     """Describe the entries in at most `allowed` rows. Nested containers share those left over."""
     shown, rows = listed(node)[:allowed], []
     nested = sum([isinstance(entry, Node) for _, entry in shown])
     for key, entry in shown:
-        facts = _facts(entry)
+        facts = facts_of(entry)
         shape = "" if entry is None else str(list(facts.shape))
-        cells = [_short(key), shape, facts.dtype, facts.device, _in_units(facts.size)]
+        cells = [_short(key), shape, facts.dtype, facts.device, in_units(facts.size)]
         if isinstance(entry, Node):
             count = len(visible_keys(entry))
             cells[2] = f"{count} key{'s' * (count != 1)}"
             state = " open" * (count <= _MOST_OPEN and len(shown) <= _MOST_OPEN)
-            inner = _rows(entry, (allowed - len(shown)) // nested)
-            rows.append(f"<details{state}>{_row('summary', cells)}{inner}</details>")
+            inner = table_rows(entry, (allowed - len(shown)) // nested)
+            rows.append(f"<details{state}>{table_row('summary', cells)}{inner}</details>")
         else:
-            rows.append(_row("div", cells))
+            rows.append(table_row("div", cells))
     more = len(visible_keys(node)) - len(shown)
     return "".join(rows) + f'<div class="td-note td-more">... {more} more</div>' * (more > 0)
 
 
-def _paths(node: Node, prefix: Path) -> list[Path]:
+def key_paths(node: Node, prefix: Path) -> list[Path]:
     found = []
     for key in visible_keys(node):
         entry = node._data.get(key)
         found.append((*prefix, key))
-        found += _paths(entry, (*prefix, key)) if isinstance(entry, Node) else []
+        found += key_paths(entry, (*prefix, key)) if isinstance(entry, Node) else []
     return found
-
-
-class NotebookOps(DisplayOps):
-    """The hooks that IPython and Jupyter call."""
-
-    def _repr_html_(self) -> str | None:
-        if self._is_non_tensor:
-            return None  # Its text form shows the values, and it has no keys.
-        details = ", ".join(filter(None, [*settings(self), _in_units(_facts(self).size)]))
-        title = f"<b>{_escaped(type(self).__name__)}</b> {_escaped(details)}"
-        heads = _row("div", ["key", "shape", "dtype", "device", "bytes"], "td-row td-note")
-        # The last two classes keep MathJax from reading a dollar sign in a key as a formula.
-        return (
-            f'{_STYLE}<div class="tensordict tex2jax_ignore mathjax_ignore"><details open>'
-            f"<summary>{title}</summary>{heads}{_rows(self, _MOST_ROWS)}</details></div>"
-        )
-
-    def _ipython_key_completions_(self) -> list[NestedKey]:
-        return [to_key(path) for path in _paths(self, ())]

@@ -1,8 +1,7 @@
 """Ordering, grouping and batching rows by the values of an entry."""
 
-from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._entries.base import Entry, kind_name, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import PartsOnDisk
-from tensordict._entries.ragged import Ragged
-from tensordict._entries.stacked import Stacked
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import show, to_path
 from tensordict._plan.dims import numel, to_dim, to_int
@@ -26,7 +22,7 @@ from tensordict.backend._transfer import peek
 N = TypeVar("N", bound=Node)
 
 
-def _entry(node: Node, key: NestedKey) -> tuple[Any, Path]:
+def entry_at(node: Node, key: NestedKey) -> tuple[Any, Path]:
     path = to_path(key)
     to_dim(0, node._shape)
     return node._holder(path)._data[path[-1]], path
@@ -44,7 +40,7 @@ def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
 
     A row with several values is compared as a tuple. NaN comes last, and equals NaN.
     """
-    entry, path = _entry(node, key)
+    entry, path = entry_at(node, key)
     entry = loaded(entry._stored()) if isinstance(entry, Entry) else entry
     if type(entry) is NonTensor:
         rows = _row_values(entry)
@@ -76,7 +72,7 @@ def _row_values(entry: NonTensor) -> list[Any]:
     return [tuple(items[row * width : (row + 1) * width]) for row in range(entry._shape[0])]
 
 
-def _rows(node: N, index: Any) -> N:
+def rows_at(node: N, index: Any) -> N:
     return transform(node, to_index(node._shape, index))
 
 
@@ -96,8 +92,8 @@ def group_by(tensordict: N, key: NestedKey) -> tuple[Any, tuple[N, ...]]:
     ranks, entry = rank_rows(tensordict, key)
     order = np.argsort(ranks, kind="stable")
     bounds = [0, *np.cumsum(np.bincount(ranks)).tolist()]
-    ordered, firsts = _rows(tensordict, order), order[bounds[:-1]]
-    groups = tuple([_rows(ordered, slice(a, b)) for a, b in pairwise(bounds)])
+    ordered, firsts = rows_at(tensordict, order), order[bounds[:-1]]
+    groups = tuple([rows_at(ordered, slice(a, b)) for a, b in pairwise(bounds)])
     if type(entry) is NonTensor:
         rows = _row_values(entry)
         return [rows[row] for row in firsts], groups
@@ -156,57 +152,3 @@ def length_batches(
             start = place
     batches += [order[start:]] if len(order) else []
     return [batches[i] for i in random.permutation(len(batches))] if shuffle else batches
-
-
-class OrderOps(Node):
-    """The methods that arrange rows along the first batch dimension."""
-
-    def sort_by(self, key: NestedKey, descending: bool = False) -> Self:
-        """Return the rows in the order of an entry. Rows with equal values keep their order.
-
-        The entry may hold strings. Several values in a row compare as a tuple, and NaN is largest.
-
-        Example:
-            >>> td = TensorDict(n=np.array([2, 1, 2]), tag=list("abc"), batch_size=[3])
-            >>> td.sort_by("n", descending=True)["tag"]
-            LinkedList(['a', 'c', 'b'])
-        """
-        ranks, _ = rank_rows(self, key)
-        return _rows(self, np.argsort(-ranks if descending else ranks, kind="stable"))
-
-    def batches_by_length(self, key: NestedKey, max_tokens: int, **options: Any) -> Iterator[Self]:
-        """Iterate over minibatches of rows of similar length. See `length_batches`.
-
-        Args:
-            key: A nested tensor or an entry of a lazy stack, whose rows have the lengths; or an
-                integer for each row, which is its length.
-            max_tokens: The most rows times padded length in one minibatch.
-            **options: `shuffle`, `seed` and `pad_to_multiple_of`.
-
-        Example:
-            >>> data = lazy_stack([TensorDict(ids=np.ones(n)) for n in (2, 8, 3)])
-            >>> [pad_sequence(batch)["ids"].shape for batch in data.batches_by_length("ids", 8)]
-            [(2, 3), (1, 8)]
-        """
-        entry, path = _entry(self, key)
-        entry = entry.source if isinstance(entry, PartsOnDisk) else loaded(entry)
-        if (
-            type(entry) is Stacked
-            and entry.dim == 0
-            and all(
-                getattr(e, "shape", ()) and not isinstance(e, (Node, Ragged)) for e in entry.entries
-            )
-        ):
-            lengths = [part.shape[0] for part in entry.entries]
-        elif isinstance(entry, Ragged) and len(entry._shape) == 1:
-            parts = entry._store.parts
-            lengths = parts.sizes[entry._ids(), parts.dims.index(-1)]
-        else:
-            lengths = entry._stored() if isinstance(entry, Entry) else entry
-            if isinstance(lengths, Entry) or lengths.ndim != 1:
-                raise EntryError(
-                    f"{show(path)} gives no length for each row. Use another key, or store lists "
-                    "of numbers as nested.nested_tensor(lists)."
-                )
-        batches = length_batches(lengths, max_tokens, **options)
-        return (_rows(self, rows) for rows in batches)

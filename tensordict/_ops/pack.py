@@ -5,11 +5,10 @@ from typing import Any
 
 from tensordict._core.dispatch import sole_backend
 from tensordict._core.node import Node, Public
-from tensordict._core.placement import home_device
 from tensordict._entries.base import Entry, kind_name
 from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
 from tensordict._keys import show, to_key, to_path
-from tensordict._plan.dims import numel, to_dim, to_shape
+from tensordict._plan.dims import numel, to_shape
 from tensordict._plan.index import ALL, Index
 from tensordict._typing import Array, NestedKey, Path, Shape
 from tensordict.backend._base import Backend
@@ -130,13 +129,15 @@ def _record_class(node: Node) -> type | None:
     return type(node) if node._is_record else None
 
 
-def _gather(node: Node, prefix: Path, leaves: dict[Path, Array], nested: dict[Path, Node]) -> None:
+def gather_arrays(
+    node: Node, prefix: Path, leaves: dict[Path, Array], nested: dict[Path, Node]
+) -> None:
     for key, entry in node._data.items():
         if type(entry) in BY_TYPE or not isinstance(entry, Entry):
             leaves[prefix + (key,)] = entry
         elif isinstance(entry, Node):
             nested[prefix + (key,)] = entry
-            _gather(entry, prefix + (key,), leaves, nested)
+            gather_arrays(entry, prefix + (key,), leaves, nested)
         else:
             raise EntryError(
                 f"Cannot pack {show((*prefix, key))}, which is {kind_name(entry)}. "
@@ -144,7 +145,7 @@ def _gather(node: Node, prefix: Path, leaves: dict[Path, Array], nested: dict[Pa
             )
 
 
-def _layout_of(node: Node, dim: int, leaves: dict[Path, Array], nested: Any) -> PackLayout:
+def layout_of(node: Node, dim: int, leaves: dict[Path, Array], nested: Any) -> PackLayout:
     paths, ndim = [path for _, path in sorted([(".".join(p), p) for p in leaves])], len(node._shape)
     layout = object.__new__(PackLayout)  # The constructor would check what is known to be right.
     object.__setattr__(layout, "dim", dim - ndim - 1)
@@ -158,7 +159,7 @@ def _layout_of(node: Node, dim: int, leaves: dict[Path, Array], nested: Any) -> 
     return layout
 
 
-def _check_layout(layout: PackLayout, leaves: dict[Path, Array], ndim: int, dim: int) -> None:
+def check_layout(layout: PackLayout, leaves: dict[Path, Array], ndim: int, dim: int) -> None:
     paths = [to_path(key) for key in layout.keys]
     for path in [path for path in [*paths, *leaves] if (path in leaves) != (path in paths)]:
         raise KeyMismatchError(
@@ -175,7 +176,7 @@ def _check_layout(layout: PackLayout, leaves: dict[Path, Array], ndim: int, dim:
         raise ShapeError(f"The layout packs along dim {layout.dim}. Pass that as dim.")
 
 
-def _check_alike(leaves: dict[Path, Array]) -> Backend:
+def check_alike(leaves: dict[Path, Array]) -> Backend:
     (first, model), *rest = leaves.items()
     if sole_backend(list(leaves.values())) is None:
         raise BackendError("Cannot pack arrays of several backends. Use to_backend first.")
@@ -190,46 +191,3 @@ def _check_alike(leaves: dict[Path, Array]) -> Backend:
         if device is not None and backend.device_of(array) not in (device, None):
             raise EntryError(f"{show(path)} is on another device than {show(first)}. Use to().")
     return backend
-
-
-class PackOps(Node):
-    """The method `pack`."""
-
-    def pack(self, dim: int = -1, *, layout: PackLayout | None = None) -> tuple[Array, PackLayout]:
-        """Return the arrays, flattened beyond the batch and side by side, and their layout.
-
-        They must have one backend, dtype and device. The columns are in the order of the sorted
-        keys, and `layout.unpack` reverses it.
-
-        Args:
-            dim: Where the packed dimension goes among the batch dimensions, as for `stack`.
-            layout: Pack in this layout's order. The keys, shapes and `dim` must match it.
-
-        Example:
-            >>> flat, layout = TensorDict(v=np.ones((2, 3)), p=np.zeros(2), batch_size=[2]).pack()
-            >>> flat.shape, layout.keys, layout.unpack(flat[0])["v"]
-            ((2, 4), ('p', 'v'), array([1., 1., 1.]))
-        """
-        node = self._dense()
-        batch, ndim, dim = node._shape, len(node._shape), to_dim(dim, node._shape, 1)
-        leaves: dict[Path, Array] = {}
-        nested: dict[Path, Node] = {}
-        _gather(node, (), leaves, nested)
-        if layout is None:
-            layout = _layout_of(node, dim, leaves, nested)
-        else:
-            _check_layout(layout, leaves, ndim, dim)
-        if not leaves:
-            backend = node._home()
-            empty = backend.from_python([], home_device(node, backend))
-            return backend.reshape([empty], 1, (*batch[:dim], 0, *batch[dim:]))[0], layout
-        backend = _check_alike(leaves)
-        columns = []
-        for key, shape in zip(layout.keys, layout.shapes):
-            array = leaves[to_path(key)]
-            if len(shape) != 1:
-                (array,) = backend.reshape([array], array.ndim, (*batch, numel(shape)))
-            columns.append(array)
-        if dim != ndim:
-            columns = backend.permute(columns, (*range(dim), ndim, *range(dim, ndim)))
-        return backend.contiguous(backend.concat([columns], dim))[0], layout

@@ -1,7 +1,7 @@
 """Padding containers."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, to_scalar
@@ -164,11 +164,3 @@ def pad(tensordict: N, pad_size: Iterable[int], value: float = 0.0, inplace: boo
                 parts.append(_rows(filler, dim, 0, after))
         result = join(parts, dim, stack=False)
     return deliver(tensordict, result if sizes else result._shallow(), inplace=inplace)
-
-
-class PaddingOps(Node):
-    """Padding as a method."""
-
-    def pad(self, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False) -> Self:
-        """The same as `tensordict.pad`."""
-        return pad(self, pad_size, value, inplace)

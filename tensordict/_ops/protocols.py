@@ -8,7 +8,7 @@ from typing import Any
 
 from tensordict._core.dispatch import map_arrays
 from tensordict._core.node import Node
-from tensordict._ops import namespace
+from tensordict._methods import namespace
 from tensordict._ops.combine import cat, stack
 from tensordict._ops.creation import full_like
 from tensordict._ops.elementwise import either_side
@@ -46,7 +46,7 @@ def _scaled(name: str) -> Callable[..., Any]:
     return call
 
 
-def _each_like(func: Any, input: Node, *args: Any, **options: Any) -> Any:
+def each_like(func: Any, input: Node, *args: Any, **options: Any) -> Any:
     """Call a function such as `torch.rand_like` on each array, with all its options."""
     device = options.pop("device", None)
     source: Any = input if device is None else full_like(input, 0, device=device)
@@ -93,18 +93,18 @@ _NUMPY_NAMES = {
     "rint": "round",
     **{alias: name for name, aliases in _OPERATORS.items() for alias in aliases},
 }
-_UFUNCS = {
+UFUNCS = {
     **namespace.ELEMENTWISE,
     **{alias: namespace.ELEMENTWISE[name] for alias, name in _NUMPY_NAMES.items()},
 }
-_LIKE = ("empty_like", "full_like", "ones_like", "zeros_like")
-_RANDOM = ("rand_like", "randint_like", "randn_like")
+LIKE = ("empty_like", "full_like", "ones_like", "zeros_like")
+RANDOM = ("rand_like", "randint_like", "randn_like")
 
 # The functions that NumPy has under the standard's name and with its meaning.
 _STANDARD = """all any broadcast_arrays broadcast_to clip expand_dims flip imag max mean min
 moveaxis prod real repeat reshape roll round squeeze stack sum take tile unstack where"""
-_NUMPY = {
-    **{name: getattr(namespace, name) for name in (*_LIKE, *_STANDARD.split())},
+NUMPY_FUNCTIONS = {
+    **{name: getattr(namespace, name) for name in (*LIKE, *_STANDARD.split())},
     "amax": namespace.max,
     "amin": namespace.min,
     "concatenate": namespace.concat,
@@ -121,62 +121,20 @@ flatten flip fliplr flipud frac gather isneginf isposinf isreal lerp lgamma
 logsumexp masked_fill masked_select max mean min moveaxis movedim nanmean nansum narrow neg permute
 prod quantile repeat_interleave reshape roll rot90 sigmoid softmax split squeeze std sum swapaxes
 swapdims tensor_split tile transpose unbind unflatten unsqueeze var"""
-_TORCH = {
+TORCH_FUNCTIONS = {
     **{name: _method(name) for name in _METHODS.split()},
-    **{name: call for name, call in _UFUNCS.items() if name != "equal"},  # That gives a bool.
-    **{name: getattr(namespace, name) for name in _LIKE},
+    **{name: call for name, call in UFUNCS.items() if name != "equal"},  # That gives a bool.
+    **{name: getattr(namespace, name) for name in LIKE},
     "where": namespace.where,
     "add": _scaled("add"),
     **dict.fromkeys(("sub", "subtract"), _scaled("subtract")),
-    **{f"__{name}__": call for name, call in _UFUNCS.items()},
+    **{f"__{name}__": call for name, call in UFUNCS.items()},
     **{
         f"__r{alias}__": _reflected(name)
         for name, aliases in _OPERATORS.items()
         for alias in (name, *aliases)
     },
     **dict.fromkeys(("cat", "concat", "concatenate"), _joiner(cat)),
-    **dict.fromkeys(("eq", "__eq__"), _UFUNCS["equal"]),
+    **dict.fromkeys(("eq", "__eq__"), UFUNCS["equal"]),
     "stack": _joiner(stack),
 }
-
-
-class ProtocolOps(Node):
-    """The hooks that array libraries call."""
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        name, options = func.__name__, dict(kwargs or {})
-        if not args and "input" in options:
-            args = (options.pop("input"),)
-        is_native = any(key not in ("dtype", "device", "fill_value") for key in options)
-        if name in _RANDOM or (name in _LIKE and is_native):
-            return _each_like(func, *args, **options)
-        call = _TORCH.get(name)
-        return NotImplemented if call is None else call(*args, **options)
-
-    def __class_getitem__(cls, item: Any) -> Any:
-        inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.
-        return cls if inherited is None else inherited(item)
-
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """Return the array API functions that take containers. `xp` has those for the entries."""
-        if api_version is not None and api_version > namespace.__array_api_version__:
-            raise ValueError(
-                f"Containers follow the standard up to {namespace.__array_api_version__}."
-            )
-        return namespace
-
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        call = _NUMPY.get(func.__name__)
-        return NotImplemented if call is None else call(*args, **kwargs)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        call = _UFUNCS.get(ufunc.__name__)
-        return NotImplemented if call is None or method != "__call__" or kwargs else call(*inputs)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError(
-            "A container is not one array. Take an entry with td[key], or all with td.numpy()."
-        )

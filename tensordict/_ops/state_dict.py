@@ -2,17 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from tensordict._core.edit import given_twice
-from tensordict._core.node import Node, Public
-from tensordict._core.resize import resize
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, STACK, NonTensor
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import KeyMismatchError
-from tensordict._keys import nested_dicts, show
-from tensordict._ops.autograd import AutogradOps, detached
-from tensordict._ops.update import UpdateOps
+from tensordict._keys import show
 from tensordict._typing import Path
 from tensordict.backend._registry import BY_TYPE
 
@@ -31,7 +28,7 @@ def _describe(entry: Any) -> dict[str, Any]:
     return record
 
 
-def _save(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -> Any:
+def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -> Any:
     if not hasattr(state, "_metadata"):
         state._metadata = OrderedDict()
     metadata = state._metadata
@@ -47,13 +44,13 @@ def _save(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -> Any
         elif not isinstance(entry, Node):
             state[name] = entry.data if isinstance(entry, UnbatchedTensor) else node._exposed(entry)
         elif flatten:
-            _save(entry, state, f"{name}.", (*path, key), flatten)
+            save_state(entry, state, f"{name}.", (*path, key), flatten)
         else:
-            state[name] = _save(entry, OrderedDict(), "", (*path, key), flatten)
+            state[name] = save_state(entry, OrderedDict(), "", (*path, key), flatten)
     return state
 
 
-def _read(state: Mapping[str, Any], known: dict[str, Path], split: bool) -> dict[Path, Any]:
+def read_state(state: Mapping[str, Any], known: dict[str, Path], split: bool) -> dict[Path, Any]:
     """Return the leaves of a state dict. `known` resolves the names that have a dot in a key."""
 
     def path_of(name: str) -> Path:
@@ -66,7 +63,7 @@ def _read(state: Mapping[str, Any], known: dict[str, Path], split: bool) -> dict
             and isinstance(value, Mapping)
             and not isinstance(value, Node)
         ):
-            leaves.update({(name, *p): v for p, v in _read(value, {}, False).items()})
+            leaves.update({(name, *p): v for p, v in read_state(value, {}, False).items()})
         else:
             leaves[path_of(name)] = value
     for name, record in getattr(state, "_metadata", {}).items():
@@ -80,7 +77,7 @@ def _read(state: Mapping[str, Any], known: dict[str, Path], split: bool) -> dict
     return leaves
 
 
-def _leaf_paths(node: Node) -> list[Path]:
+def leaf_paths(node: Node) -> list[Path]:
     return [
         (*path, key)
         for path, member in node._tree()
@@ -90,84 +87,7 @@ def _leaf_paths(node: Node) -> list[Path]:
     ]
 
 
-class StateDictOps(AutogradOps, UpdateOps):
-    """Saving to and loading from a state dict."""
-
-    def state_dict(
-        self,
-        destination: Any = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-        flatten: bool = True,
-    ) -> Any:
-        """Return the arrays in an `OrderedDict`, as `torch.nn.Module.state_dict` does.
-
-        Batch sizes and non-tensor data go into its attribute `_metadata`.
-
-        Args:
-            destination: An `OrderedDict` to write into.
-            prefix: Starts every key.
-            keep_vars: Leave the arrays attached to autograd.
-            flatten: Join nested keys with dots. Otherwise nest state dicts.
-
-        Example:
-            >>> list(TensorDict(layer={"w": np.zeros(2)}).state_dict())
-            ['layer.w']
-        """
-        state = OrderedDict() if destination is None else destination
-        return _save((self if keep_vars else self.detach())._dense(), state, prefix, (), flatten)
-
-    def load_state_dict(
-        self,
-        state_dict: Mapping[str, Any],
-        strict: bool = True,
-        assign: bool = False,
-        from_flatten: bool | None = None,
-    ) -> Self:
-        """Write the result of `state_dict` into this container, and return `self`.
-
-        Args:
-            state_dict: A flat or nested state dict. Its batch size, if it has one, is taken.
-            strict: Raise unless it has exactly this container's arrays.
-            assign: Store its arrays, instead of copying their values into ours.
-            from_flatten: Whether dots in its keys mean nesting. By default they do, except in
-                the keys that this container has.
-        """
-        own = _leaf_paths(self)
-        known = {".".join(path): path for path in own}
-        leaves = _read(state_dict, known, split=from_flatten is not False)
-        for path in own if strict else ():
-            if path not in leaves and type(self._find(path)) is not NonTensor:
-                raise _mismatch(path, "the container")
-        old: list[Path] = []
-        new: list[Path] = []
-        for path, value in leaves.items():
-            target = self._find(path)
-            if target is None:
-                if strict and type(value) is not NonTensor:
-                    raise _mismatch(path, "the state dict")
-                new.append(path)
-                continue
-            old.append(path)
-            if isinstance(target, UnbatchedTensor):
-                leaves[path] = UnbatchedTensor(value)
-        record = getattr(state_dict, "_metadata", {}).get("", {})
-        shape = tuple(record.get("batch_size", self._shape))
-        incoming = self._derive({}, shape, None, Public.dense).update(nested_dicts(leaves))
-        # Rehearse on a copy of the structure, so that nothing is written if anything is wrong.
-        draft = self._shallow().update(incoming, update_batch_size=assign)
-        resize(draft, shape)
-        if not assign:
-            for path in new:
-                self._check_unlocked(path)
-            self._untracked().update_(detached(incoming), keys_to_update=old if new else None)
-        if assign or new:
-            self.update(incoming, keys_to_update=None if assign else new, update_batch_size=assign)
-        resize(self, shape)
-        return self
-
-
-def _mismatch(path: Path, where: str) -> KeyMismatchError:
+def mismatch(path: Path, where: str) -> KeyMismatchError:
     return KeyMismatchError(
         f"Only {where} has {show(path)}. Make the keys match, or pass strict=False."
     )

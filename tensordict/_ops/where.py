@@ -1,14 +1,13 @@
 """Choosing between two containers by a condition."""
 
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensordict._core.align import lined_up_with
 from tensordict._core.dispatch import paths_of, run
 from tensordict._core.edit import Edit
-from tensordict._core.fill import filled, fitted_number, to_scalar
-from tensordict._core.indices import Mask, to_index, to_picker
+from tensordict._core.fill import filled, fitted_number
+from tensordict._core.indices import Mask, to_picker
 from tensordict._core.join import join_entries
 from tensordict._core.node import Node
 from tensordict._core.pairing import (
@@ -17,16 +16,13 @@ from tensordict._core.pairing import (
     completed,
     over_batch,
     replace_objects,
-    to_operand,
 )
-from tensordict._core.transform import recomputed, transform
+from tensordict._core.transform import recomputed
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
-from tensordict._ops.output import deliver, owned, write_out
-from tensordict._ops.update import UpdateOps
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import select
 from tensordict._plan.shape import reduce
@@ -40,7 +36,7 @@ from tensordict.backend._transfer import lie_with, with_rank
 N = TypeVar("N", bound=Node)
 
 
-class _Filling(NamedTuple):
+class Filling(NamedTuple):
     """A number that takes the dtype of each array that it goes into."""
 
     number: Scalar
@@ -62,11 +58,11 @@ class _Filling(NamedTuple):
         return found
 
 
-_NUMBERS = (*SCALAR_TYPES, _Filling)
+_NUMBERS = (*SCALAR_TYPES, Filling)
 
 
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
-    if isinstance(other, _Filling):
+    if isinstance(other, Filling):
         other = other.like(backend, arrays)
     if type(other) is int:
         for dtype in map(dtype_of, one_of_each_dtype(arrays)):
@@ -107,7 +103,7 @@ def _chosen_objects(first: NonTensor, second: NonTensor, mask: Mask, path: Path)
     return chosen
 
 
-def _to_condition(condition: Any, shape: Shape) -> Mask:
+def to_condition(condition: Any, shape: Shape) -> Mask:
     mask = to_picker(condition, computes=False)
     own = tuple(mask.array.shape)[: len(shape)]
     if not isinstance(mask, Mask):
@@ -143,10 +139,10 @@ def _where_in_members(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> 
     others = [operand] * len(members)
     if isinstance(operand, Node):
         others = [piece for _, piece in edit.for_members(node, operand, ())]
-    return node._restacked([_where(*row, pad) for row in zip(members, masks, others)])  # type: ignore[arg-type]
+    return node._restacked([chosen_by_mask(*row, pad) for row in zip(members, masks, others)])  # type: ignore[arg-type]
 
 
-def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
+def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     if node._members is not None and isinstance(operand, (Node, *_NUMBERS)):
         return _where_in_members(node, mask, operand, pad)
     node, objects, plan = node._dense(), [], reduce(node._shape, (), keep=True)
@@ -185,62 +181,3 @@ def _where(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     result = recomputed(node, plan, run(_choose, paths_of(node, True), arrays, masks, column))
     replace_objects(node, result, objects, choose)
     return result
-
-
-def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:
-    """The function `where`, in which either of the two choices may be the container."""
-    if isinstance(condition, Node):
-        raise TypeError("The condition must be an array over the batch dimensions.")
-    if isinstance(input, WhereOps):
-        return input.where(condition, other, out=out)
-    return other.where(~to_picker(condition, computes=False).array, input, out=out)
-
-
-class WhereOps(UpdateOps):
-    """The methods that take a mask."""
-
-    def where(
-        self,
-        condition: Any,
-        other: Any,
-        *,
-        out: Any = None,
-        pad: float | None = None,
-        update_batch_size: bool = False,
-    ) -> Self:
-        """Return the elements of this container where `condition` holds, else those of `other`.
-
-        Args:
-            condition: A boolean array, of any backend, over the leading batch dimensions.
-            other: A container, which is matched by key, or a number or array for every entry.
-            out: A container to write the result into.
-            pad: Stands in for an entry that only one of the two containers has.
-            update_batch_size: As in `update`, for writing into `out`.
-
-        Example:
-            >>> td = TensorDict(x=np.array([1, 2, 3]), batch_size=[3])
-            >>> td.where(td["x"] > 1, 0)["x"]
-            array([0, 2, 3])
-        """
-        mask, operand = _to_condition(condition, self._shape), to_operand(self, other)
-        if operand is None:
-            raise TypeError(f"other must be a container, an array or a number, got {other!r}.")
-        if isinstance(operand, Node) and operand._shape != self._shape:
-            operand = lined_up_with(operand, self)
-        number = None if pad is None else to_scalar(pad, "pad")
-        return write_out(_where(self, mask, operand, number), out, update_batch_size)
-
-    def masked_fill(self, mask: Any, value: Any) -> Self:
-        """Return a copy with a number in every array where `mask`, as for `where`, is true."""
-        is_kept = _to_condition(~_to_condition(mask, self._shape).array, self._shape)
-        return _where(self, is_kept, _Filling(to_scalar(value, "value")), None)
-
-    def masked_fill_(self, mask: Any, value: Any) -> Self:
-        """Do `masked_fill` in place."""
-        arrays: Any = self
-        return self.update_(arrays.filter_non_tensor_data().masked_fill(mask, value))
-
-    def masked_select(self, mask: Any, *, inplace: bool = False) -> Self:
-        """Return `self[mask]`, or with `inplace` make this container that."""
-        selected = transform(self, to_index(self._shape, _to_condition(mask, self._shape).array))
-        return deliver(self, owned(selected, self), inplace=inplace)

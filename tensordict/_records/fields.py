@@ -14,7 +14,7 @@ from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import FieldError, FrozenError
 from tensordict._keys import to_path
-from tensordict._ops.indexing import IndexOps
+from tensordict._methods.indexing import IndexMethods
 from tensordict._records.schema import Schema
 from tensordict._records.values import admitted
 from tensordict._typing import Names, NestedKey, Shape
@@ -27,7 +27,7 @@ def accessor(name: str) -> property:
         entry = self._data.get(name)
         if entry is None:
             return self._missing(name)
-        return IndexOps.__getitem__(self, name) if isinstance(entry, Entry) else entry
+        return IndexMethods.__getitem__(self, name) if isinstance(entry, Entry) else entry
 
     def write(self: Fields, value: Any) -> None:
         self._check_mutable(name)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, dataclass_transform, overload
 
 from tensordict._core.node import Public
-from tensordict._ops.indexing import IndexOps
+from tensordict._methods.indexing import IndexMethods
 from tensordict._records.base import Record
 from tensordict._typing import MISSING, NestedKey
 from tensordict.backend._arrays import Size
@@ -72,7 +72,7 @@ class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
         """Like `TensorDict.get`, but non-tensor data comes as its value, as from the field."""
         entry = super().get(key, default, **options)
         is_data = getattr(entry, "_is_non_tensor", False) and entry is not default
-        return IndexOps.__getitem__(self, key) if is_data else entry
+        return IndexMethods.__getitem__(self, key) if is_data else entry
 
     def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
         entry = super().get(key, None)

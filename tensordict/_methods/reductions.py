@@ -1,53 +1,27 @@
-"""Reductions."""
+"""Reductions, and the largest and smallest values."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, overload
+from typing import Any, Self, overload
 
-from tensordict._core.dispatch import dispatch
-from tensordict._core.fill import to_scalar
-from tensordict._core.node import Node
-from tensordict._errors import BackendError, EntryError
+from tensordict._errors import DimError, EntryError
+from tensordict._methods.keys import KeyMethods
+from tensordict._ops.extremes import Extremes
 from tensordict._ops.output import write_out
-from tensordict._ops.reducing import Reduction
+from tensordict._ops.reductions import (
+    INTERPOLATIONS,
+    Dims,
+    Reduction,
+    Rename,
+    has_truth,
+    to_fractions,
+)
 from tensordict._plan.dims import to_int
-from tensordict.backend._registry import backend_of, compiling_backend
-
-Dims = int | Iterable[int] | Literal["feature"] | None
-Rename = Callable[[str], str] | None
-
-_INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 
 
-def _fractions(q: Any) -> Any:
-    """Return the argument of `quantile` as a number or a tuple of numbers."""
-    many = isinstance(q, (list, tuple)) or getattr(q, "ndim", 0) > 0
-    items = [q[i] for i in range(q.shape[0] if hasattr(q, "shape") else len(q))] if many else [q]
-    fractions: Any = tuple([to_scalar(item, "q") for item in items])
-    if not fractions or not all(0 <= fraction <= 1 for fraction in fractions):
-        raise EntryError(f"q must be one or more numbers from 0 to 1, got {list(fractions)}.")
-    return fractions if many else fractions[0]
+class ReductionMethods(KeyMethods):
+    """Reductions. Unbatched arrays, and non-tensor values that all rows share, are kept.
 
-
-def _has_truth(node: Node, name: str, wanted: bool) -> bool:
-    """Tell whether the reduction `name` of one of the arrays gives `wanted`."""
-    arrays = node._arrays([])
-    if not arrays:
-        return False
-    backend = backend_of(arrays[0])
-    if not backend.is_concrete(arrays[0]) and not compiling_backend():
-        raise BackendError(f"{name}() gives a bool, which traced arrays lack. Use {name}(dim).")
-    # The first array often settles it. Lazy arrays may share work, so they are computed together.
-    for part in [arrays] if backend.is_lazy else [arrays[:1], arrays[1:]]:
-        dims = [tuple(range(array.ndim)) for array in part]
-        flags = dispatch(Reduction(name).on_arrays, part, dims)
-        flags = dispatch(lambda own, x: own.evaluate(x) if own.is_lazy else x, flags)
-        if any(bool(flag) is wanted for flag in flags):
-            return True
-    return False
-
-
-class ReduceOps(Node):
-    """Reductions. Unbatched arrays, and non-tensor values that all rows share, are kept."""
+    To the methods that pick an element, NaN is both the largest and the smallest.
+    """
 
     def sum(
         self,
@@ -163,9 +137,9 @@ class ReduceOps(Node):
             reduce: As for `sum`.
             key_transform: As for `sum`.
         """
-        if interpolation not in _INTERPOLATIONS:
-            raise EntryError(f"interpolation is {interpolation!r}. Use one of {_INTERPOLATIONS}.")
-        quantile = Reduction("quantile", _fractions(q), interpolation, keep=keepdim)
+        if interpolation not in INTERPOLATIONS:
+            raise EntryError(f"interpolation is {interpolation!r}. Use one of {INTERPOLATIONS}.")
+        quantile = Reduction("quantile", to_fractions(q), interpolation, keep=keepdim)
         return quantile.of(self, dim, reduce, key_transform)
 
     def norm(self, *, out: Any = None, dtype: Any = None, key_transform: Rename = None) -> Any:
@@ -188,7 +162,7 @@ class ReduceOps(Node):
     def all(self, dim: int | None = None) -> Any:
         """Tell whether every element is true, or return that along one batch dimension."""
         if dim is None:
-            return not _has_truth(self, "all", False)
+            return not has_truth(self, "all", False)
         return Reduction("all", dtype="bool").per_entry(self, dim)
 
     @overload
@@ -198,5 +172,64 @@ class ReduceOps(Node):
     def any(self, dim: int | None = None) -> Any:
         """Tell whether any element is true, or return that along one batch dimension."""
         if dim is None:
-            return _has_truth(self, "any", True)
+            return has_truth(self, "any", True)
         return Reduction("any", dtype="bool").per_entry(self, dim)
+
+    def _located(self, name: str, dim: Any, keep: bool, together: Any, indices: bool) -> Any:
+        if dim is None or not indices:
+            return Reduction(name, keep=keep).of(self, dim, together)
+        if not isinstance(dim, str):
+            dim = to_int(dim, "dim")
+        elif not together:
+            raise DimError(f"{name} gives indices along one batch dimension. Use a{name} instead.")
+        arrays = self.filter_non_tensor_data()
+        return Extremes(
+            *[Reduction(n, keep=keep).of(arrays, dim, together) for n in (name, "arg" + name)]
+        )
+
+    def max(
+        self,
+        dim: int | str | None = None,
+        keepdim: bool = False,
+        *,
+        reduce: bool | None = None,
+        return_indices: bool = True,
+    ) -> Any:
+        """Return the largest element of each array, or `(values, indices)` along `dim`.
+
+        That pair has no non-tensor entries, and gives the first index at a tie. With
+        `return_indices=False` this is `amax`. See `sum` for the other arguments.
+
+        Example:
+            >>> values, indices = TensorDict(x=np.array([3, 9, 4]), batch_size=[3]).max(0)
+            >>> values["x"], indices["x"]
+            (array(9), array(1))
+        """
+        return self._located("max", dim, keepdim, reduce, return_indices)
+
+    def min(
+        self,
+        dim: int | str | None = None,
+        keepdim: bool = False,
+        *,
+        reduce: bool | None = None,
+        return_indices: bool = True,
+    ) -> Any:
+        """Return the smallest element of each array. See `max`."""
+        return self._located("min", dim, keepdim, reduce, return_indices)
+
+    def amax(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None = None) -> Any:
+        """Return the largest values of each array. See `sum`."""
+        return Reduction("max", keep=keepdim).of(self, dim, reduce)
+
+    def amin(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None = None) -> Any:
+        """Return the smallest values of each array. See `sum`."""
+        return Reduction("min", keep=keepdim).of(self, dim, reduce)
+
+    def cummax(self, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
+        """Return the running maximum along a batch dimension, and the last index that has it."""
+        return self._located("cummax", to_int(dim, "dim"), False, reduce, return_indices)
+
+    def cummin(self, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
+        """Return the running minimum along a batch dimension, and the last index that has it."""
+        return self._located("cummin", to_int(dim, "dim"), False, reduce, return_indices)

@@ -1,14 +1,31 @@
-"""Sharing entries out among containers, and renaming many at once."""
+"""Selecting, renaming, flattening and splitting keys."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from tensordict._core.edit import Edit, given_twice
-from tensordict._core.node import Node
-from tensordict._keys import to_path
-from tensordict._ops.mapping import MappingOps, is_leaf_nontensor
-from tensordict._ops.structure import StructureOps
+from tensordict._core.node import Node, Public
+from tensordict._core.resize import resize
+from tensordict._errors import BadKeyError
+from tensordict._keys import show, to_path
+from tensordict._methods.dict_api import DictMethods
+from tensordict._ops.blocks import reversible
+from tensordict._ops.mapping import IsLeaf, is_leaf_nontensor
+from tensordict._ops.nesting import as_tree, from_pytree
+from tensordict._ops.structure import (
+    check_separator,
+    emptied,
+    excluded,
+    filtered,
+    flatten_keys,
+    key_tree,
+    keyed_back,
+    share,
+    unflatten_keys,
+)
+from tensordict._plan.dims import to_names, to_shape
 from tensordict._typing import MISSING, NestedKey, Path
+from tensordict.backend._devices import to_device
 from tensordict.backend._registry import BY_TYPE
 
 KeySet = Iterable[NestedKey] | Mapping[NestedKey, NestedKey] | Callable[[Path, Any], bool]
@@ -50,8 +67,136 @@ def _place(node: Node, entries: list[tuple[Path, Any]]) -> None:
             edit.set(node, path, entry._shallow() if isinstance(entry, Node) else entry)
 
 
-class PartitionOps(StructureOps, MappingOps):
-    """The methods that move several entries. Leaves are shared, never copied."""
+class KeyMethods(DictMethods):
+    """The methods that change which entries there are, and where."""
+
+    def _each(self, function: Callable[[Any], Any]) -> Self:
+        """Apply a function to the members of a lazy stack."""
+        return self._restacked([function(member) for member in self._members or ()])
+
+    def select(
+        self,
+        *keys: NestedKey,
+        inplace: bool = False,
+        strict: bool = True,
+        as_tensordict: bool = False,
+    ) -> Self:
+        """Return a container with only the entries at `keys`.
+
+        Args:
+            keys: The key of a nested container keeps all of it.
+            inplace: Remove the other entries from this container, and return it.
+            strict: Raise if a key is missing.
+            as_tensordict: Give a plain `TensorDict` for a typed record.
+
+        Example:
+            >>> td = TensorDict(a=np.zeros(1), b={"c": np.zeros(1), "d": np.zeros(1)})
+            >>> list(td.select("a", ("b", "d")).keys(True, True))
+            ['a', ('b', 'd')]
+        """
+        result: Self = emptied(self)
+        for key in keys:
+            path = (key,) if type(key) is str else to_path(key)
+            if not share(self, result, path) and strict:
+                self._holder(path, "Use one of them, or pass strict=False.")
+        if as_tensordict:
+            if inplace:
+                raise ValueError("as_tensordict gives a new container. Drop inplace=True.")
+            dense = result._dense()
+            return dense._derive(dense._data, dense._shape, dense._names, Public.dense)
+        return self._become(result) if inplace else result
+
+    def exclude(self, *keys: NestedKey, inplace: bool = False) -> Self:
+        """Return a container without the entries at `keys`. Missing keys are ignored."""
+        result: Self = excluded(self, key_tree([to_path(key) for key in keys]))
+        return self._become(result) if inplace else result
+
+    def filter_non_tensor_data(self) -> Self:
+        """Return a container without the non-tensor entries."""
+        result: Self = filtered(self, non_tensor=False)
+        return result
+
+    filter_non_tensor = filter_non_tensor_data
+
+    def empty(
+        self,
+        recurse: bool = False,
+        *,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = MISSING,
+        names: Iterable[str | None] | None = None,
+    ) -> Self:
+        """Return a container like this one that has no arrays.
+
+        Args:
+            recurse: Keep the nested containers and the non-tensor data.
+            batch_size: Replaces this container's.
+            device: Replaces this container's. None gives no device.
+            names: Replace this container's.
+        """
+        result: Self = filtered(self, non_tensor=True) if recurse else emptied(self)
+        if batch_size is not None:
+            resize(result, to_shape(batch_size))
+        if names is not None:
+            result._rename(to_names(names, result._shape))
+        if device is not MISSING:
+            for _, node in result._tree():
+                node._device = to_device(device)
+        return result
+
+    def rename_key_(self, old_key: NestedKey, new_key: NestedKey, safe: bool = False) -> Self:
+        """Move an entry to another key, and return `self`.
+
+        An entry at `new_key` is replaced, unless `safe` is set, which makes that an error.
+        """
+        old, new = to_path(old_key), to_path(new_key)
+        holder = self._holder(old)
+        holder._check_unlocked(old)
+        if old == new:
+            return self
+        if safe and new[: len(old)] != old and self._find(new) is not None:
+            raise BadKeyError(
+                f"Cannot rename {show(old)}: {show(new)} exists. "
+                "Choose another key, or pass safe=False to replace it."
+            )
+        with Edit(self, None) as edit:
+            edit.move(holder, old, new)
+        return self
+
+    def flatten_keys(
+        self, separator: str = ".", inplace: bool = False, is_leaf: IsLeaf | None = None
+    ) -> Self:
+        """Return a container with every leaf at the top, under its joined key.
+
+        Args:
+            separator: Joins the parts of a key. Keys that become equal are an error.
+            inplace: Change this container, and return it.
+            is_leaf: Keeps whole the nested containers whose class passes.
+
+        Example:
+            >>> list(TensorDict(next={"obs": np.zeros(1)}).flatten_keys().keys())
+            ['next.obs']
+        """
+        check_separator(separator)
+        if self._members is not None:
+            result = self._each(lambda member: member.flatten_keys(separator, False, is_leaf))
+        else:
+            flat: dict[str, Any] = {}
+            flatten_keys(self, self, "", separator, is_leaf, flat)
+            result = self._derive(flat, self._shape, self._names)
+        result = self._become(result) if inplace else result
+        return reversible(self, result, keyed_back, separator, True)
+
+    def unflatten_keys(self, separator: str = ".", inplace: bool = False) -> Self:
+        """Return a container with the top-level keys split into nested ones at `separator`."""
+        check_separator(separator)
+        if self._members is not None:
+            result = self._each(lambda member: member.unflatten_keys(separator))
+        else:
+            result = self._shallow()
+            unflatten_keys(result, separator)
+        result = self._become(result) if inplace else result
+        return reversible(self, result, keyed_back, separator, False)
 
     def create_nested(self, key: NestedKey) -> Self:
         """Store an empty container at `key`, and return `self`."""
@@ -167,3 +312,12 @@ class PartitionOps(StructureOps, MappingOps):
             taken.setdefault(key, default)
         self._become(_pruned(rest) if filter_empty else rest)
         return taken
+
+    @classmethod
+    def from_pytree(cls, pytree: Any, **options: Any) -> Any:
+        """The same as `tensordict.from_pytree`."""
+        return from_pytree(pytree, **options)
+
+    def to_pytree(self) -> Any:
+        """Rebuild the structure that `from_pytree` converted. Any other container gives itself."""
+        return as_tree(self)

@@ -1,10 +1,11 @@
 """The machinery of reductions."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
 
 from tensordict._core.dispatch import dispatch, paths_of, run, sole_backend
 from tensordict._core.edit import given_twice
+from tensordict._core.fill import to_scalar
 from tensordict._core.node import Node
 from tensordict._core.transform import recomputed
 from tensordict._entries.ragged import Ragged
@@ -19,9 +20,14 @@ from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, one_of_each_dtype, to_dtype
 from tensordict.backend._dtypes import FLOAT, kind_of
+from tensordict.backend._registry import backend_of, compiling_backend
 from tensordict.backend._transfer import with_rank
 
 N = TypeVar("N", bound=Node)
+Dims = int | Iterable[int] | Literal["feature"] | None
+Rename = Callable[[str], str] | None
+
+INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 
 _NEED_FLOATS = ("mean", "nanmean", "norm", "quantile", "softmax", "std", "var")
 _NEED_ELEMENTS = ("argmax", "argmin", "max", "min", "quantile")
@@ -177,3 +183,31 @@ def _renamed(node: Any, rename: Callable[[str], str], path: Path) -> Any:
             raise given_twice((*path, new), "Make key_transform give distinct keys.")
         data[new] = _renamed(entry, rename, (*path, key)) if isinstance(entry, Node) else entry
     return node._derive(data, node._shape, node._names)
+
+
+def to_fractions(q: Any) -> Any:
+    """Return the argument of `quantile` as a number or a tuple of numbers."""
+    many = isinstance(q, (list, tuple)) or getattr(q, "ndim", 0) > 0
+    items = [q[i] for i in range(q.shape[0] if hasattr(q, "shape") else len(q))] if many else [q]
+    fractions: Any = tuple([to_scalar(item, "q") for item in items])
+    if not fractions or not all(0 <= fraction <= 1 for fraction in fractions):
+        raise EntryError(f"q must be one or more numbers from 0 to 1, got {list(fractions)}.")
+    return fractions if many else fractions[0]
+
+
+def has_truth(node: Node, name: str, wanted: bool) -> bool:
+    """Tell whether the reduction `name` of one of the arrays gives `wanted`."""
+    arrays = node._arrays([])
+    if not arrays:
+        return False
+    backend = backend_of(arrays[0])
+    if not backend.is_concrete(arrays[0]) and not compiling_backend():
+        raise BackendError(f"{name}() gives a bool, which traced arrays lack. Use {name}(dim).")
+    # The first array often settles it. Lazy arrays may share work, so they are computed together.
+    for part in [arrays] if backend.is_lazy else [arrays[:1], arrays[1:]]:
+        dims = [tuple(range(array.ndim)) for array in part]
+        flags = dispatch(Reduction(name).on_arrays, part, dims)
+        flags = dispatch(lambda own, x: own.evaluate(x) if own.is_lazy else x, flags)
+        if any(bool(flag) is wanted for flag in flags):
+            return True
+    return False

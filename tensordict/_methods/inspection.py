@@ -11,7 +11,18 @@ from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk
 from tensordict._entries.stacked import Stacked
-from tensordict._keys import to_path
+from tensordict._keys import to_key, to_path
+from tensordict._ops.display import describe_fields, settings
+from tensordict._ops.notebook import (
+    MOST_ROWS,
+    STYLE,
+    escaped,
+    facts_of,
+    in_units,
+    key_paths,
+    table_row,
+    table_rows,
+)
 from tensordict._plan.dims import common_sizes, numel
 from tensordict._typing import Array, NestedKey, Shape
 from tensordict.backend._casts import dtype_of
@@ -65,8 +76,27 @@ def _is_contiguous(node: Node) -> bool:
     return True
 
 
-class DescribeOps(Node):
-    """Sizes, places and layouts."""
+class InspectionMethods(Node):
+    """The methods that describe a container. They read no array's values."""
+
+    def __repr__(self) -> str:
+        head = f"{type(self).__name__}({', '.join(settings(self))}, fields="
+        return f"{head}{describe_fields(self, len(self._held_backends()) > 1, 0, len(head))})"
+
+    def _repr_html_(self) -> str | None:
+        if self._is_non_tensor:
+            return None  # Its text form shows the values, and it has no keys.
+        details = ", ".join(filter(None, [*settings(self), in_units(facts_of(self).size)]))
+        title = f"<b>{escaped(type(self).__name__)}</b> {escaped(details)}"
+        heads = table_row("div", ["key", "shape", "dtype", "device", "bytes"], "td-row td-note")
+        # The last two classes keep MathJax from reading a dollar sign in a key as a formula.
+        return (
+            f'{STYLE}<div class="tensordict tex2jax_ignore mathjax_ignore"><details open>'
+            f"<summary>{title}</summary>{heads}{table_rows(self, MOST_ROWS)}</details></div>"
+        )
+
+    def _ipython_key_completions_(self) -> list[NestedKey]:
+        return [to_key(path) for path in key_paths(self, ())]
 
     def _counted(self, duplicates: bool) -> list[tuple[Array, int]]:
         """Return each array, or a model of one that is on disk, and its number of elements."""

@@ -1,0 +1,1 @@
+"""The public methods of containers, one topic a file."""

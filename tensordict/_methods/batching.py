@@ -1,0 +1,381 @@
+"""Making batches: creating, joining, padding, packing and sorting."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tensordict._core.dispatch import copied, sole_backend
+from tensordict._core.edit import Edit
+from tensordict._core.fill import filled, to_scalar
+from tensordict._core.join import joined_shape
+from tensordict._core.node import Node, Public
+from tensordict._core.placement import home_device
+from tensordict._core.routes import check_even
+from tensordict._core.transform import unbind
+from tensordict._entries.base import Entry, loaded
+from tensordict._entries.on_disk import PartsOnDisk
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.stacked import Stacked
+from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
+from tensordict._keys import show, to_key, to_path
+from tensordict._methods.dict_api import DictMethods
+from tensordict._ops.autograd import detached
+from tensordict._ops.combine import N, cat, stack
+from tensordict._ops.creation import finished, holding, without_stacked_entries
+from tensordict._ops.densify import densified, shared_mask, with_padded_entries
+from tensordict._ops.order import entry_at, length_batches, rank_rows, rows_at
+from tensordict._ops.pack import PackLayout, check_alike, check_layout, gather_arrays, layout_of
+from tensordict._ops.padding import pad, pad_sequence, padding_values
+from tensordict._ops.regroup import layout_name
+from tensordict._plan.dims import numel, resized, spread, to_dim, to_shape
+from tensordict._typing import MISSING, Array, NestedKey, Path, Shape
+from tensordict.backend._registry import backend_of, find_backend, host_backend
+
+Order = bool | Iterable[NestedKey] | None
+
+
+def _joined(keys: Sequence[NestedKey], arrays: list[Any], dim: int, stack: bool) -> Array:
+    """Stack or concatenate the entries at `keys`, or raise and name the one at fault."""
+    for key, array in zip(keys, arrays):
+        if isinstance(array, Entry):
+            raise EntryError(f"Cannot join {show(to_path(key))}, which is not a plain array.")
+    backend = sole_backend(arrays)
+    if backend is None:
+        raise BackendError("A join needs at least one array, and all on one backend.")
+    first = tuple(arrays[0].shape)
+    dim = to_dim(dim, first, int(stack))
+    for key, array in zip(keys, arrays):
+        if array.shape == first:
+            continue
+        path = to_path(key)
+        try:
+            joined_shape([first, tuple(array.shape)], dim, stack, path)
+        except ShapeError:
+            raise ShapeError(
+                f"Cannot join {show(to_path(keys[0]))} of shape {list(first)} and {show(path)} "
+                f"of shape {list(array.shape)} along dim {dim}. Reshape one, or use pack()."
+            ) from None
+    return (backend.stack if stack else backend.concat)([arrays], dim)[0]
+
+
+class BatchingMethods(DictMethods):
+    """The methods that build a batch from parts, or arrange its rows."""
+
+    def _blank(self, shape: Shape, dtype: Any) -> Any:
+        """Return zeros of a batch size, made so that no old value has to fit `dtype`."""
+        blank = filled(self, len(self._shape), shape, 0, (), keep=True)
+        return blank if dtype is None else blank.to(dtype=dtype, cast_filter=None)
+
+    def new_full(
+        self,
+        size: Any,
+        fill_value: Any,
+        *,
+        dtype: Any = None,
+        device: Any = MISSING,
+        requires_grad: bool = False,
+        layout: Any = None,
+        pin_memory: bool | None = None,
+        empty_lazy: bool = False,
+    ) -> Self:
+        """Return a container of batch size `size`, with these keys and one number in every array.
+
+        A non-tensor entry keeps a value that all its rows share, and otherwise holds None.
+
+        Args:
+            size: The batch size.
+            fill_value: The number.
+            dtype: The dtype of every array. By default each keeps its own.
+            device: The device of the result. By default each array keeps its own.
+            requires_grad: Make every array require a gradient.
+            layout: None or torch's strided layout.
+            pin_memory: Put the arrays in page-locked memory.
+            empty_lazy: Give an empty container for each lazy stack.
+
+        Example:
+            >>> TensorDict(x=np.ones((5, 2)), batch_size=[5]).new_full([1], 7)["x"]
+            array([[7., 7.]])
+        """
+        if layout is not None and str(layout).rpartition(".")[2] != "strided":
+            raise BackendError(f"Only the strided layout is supported, got {layout!r}.")
+        shape, value = to_shape(size), to_scalar(fill_value, "fill_value")
+        model = without_stacked_entries(self) if empty_lazy else self
+        if dtype is not None:
+            model = model._blank((0,) * len(self._shape), dtype)
+        result = filled(model, len(self._shape), shape, value, (), keep=True)
+        if self._names is not None:  # They line up with the last dimensions, as in `expand`.
+            result._rename(((None,) * len(shape) + self._names)[len(self._shape) :])
+        return finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]
+
+    def new_zeros(self, *size: Any, **options: Any) -> Self:
+        """The same as `new_full` with 0. The size may be given one integer at a time."""
+        return self.new_full(spread(size, None, "size"), 0, **options)
+
+    def new_ones(self, *size: Any, **options: Any) -> Self:
+        """The same as `new_full` with 1. The size may be given one integer at a time."""
+        return self.new_full(spread(size, None, "size"), 1, **options)
+
+    def new_empty(self, *size: Any, **options: Any) -> Self:
+        """The same as `new_zeros`, so that no stale memory can be read."""
+        return self.new_zeros(*size, **options)
+
+    def new_tensor(
+        self,
+        data: Any,
+        *,
+        dtype: Any = None,
+        device: Any = MISSING,
+        requires_grad: bool = False,
+        pin_memory: bool | None = None,
+    ) -> Self:
+        """Return a container with these keys and dtypes, in which every array is a copy of `data`.
+
+        The shape of `data` is the batch size. A container is matched by key. See `new_full`.
+        """
+        if isinstance(data, Node):
+            data = detached(data._dense())
+        else:
+            array = host_backend().from_python(data) if find_backend(data) is None else data
+            (data,) = backend_of(array).detach([array])
+        model = self if dtype is None else self._blank((0,) * len(self._shape), dtype)
+        result = copied(holding(model, data, ()))
+        return finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]
+
+    @classmethod
+    def stack(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
+        """The same as `tensordict.stack`."""
+        return stack(input, dim, out=out)
+
+    @classmethod
+    def cat(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
+        """The same as `tensordict.cat`."""
+        return cat(input, dim, out=out)
+
+    @classmethod
+    def lazy_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
+        """The same as `tensordict.lazy_stack`."""
+        return Public.lazy.lazy_stack(input, dim, **options)
+
+    @classmethod
+    def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
+        """The same as `tensordict.maybe_dense_stack`."""
+        return Public.lazy.maybe_dense_stack(input, dim, **options)
+
+    def _all_joined(self, dim: int, order: Order, out: Any, stack: bool) -> Array:
+        leaves = dict(self.items(True, True, sort=order is True))
+        if order is not None and not isinstance(order, bool):
+            own, paths = [to_path(key) for key in leaves], [to_path(key) for key in order]
+            if sorted(own) != sorted(paths):
+                raise KeyMismatchError(f"sorted must list each of {own} once, got {paths}.")
+            leaves = {key: leaves[key] for key in map(to_key, paths)}
+        joined = _joined(list(leaves), list(leaves.values()), dim, stack)
+        if out is None:
+            return joined
+        if tuple(out.shape) != tuple(joined.shape):
+            raise ShapeError(f"out has shape {list(out.shape)}. Give it {list(joined.shape)}.")
+        if not sole_backend([out]).mutable:  # type: ignore[union-attr]
+            raise BackendError("out cannot be written, because its arrays are immutable. Drop it.")
+        box: Any = self._derive({"out": out}, (), None, Public.dense)
+        box.set_("out", joined)
+        return out
+
+    def _replace_joined(
+        self, keys: Any, out_key: NestedKey, dim: int, keep: bool, stack: bool
+    ) -> Self:
+        paths, target = [to_path(key) for key in keys], to_path(out_key)
+        arrays = []
+        for path in paths:
+            holder = self._holder(path)
+            arrays.append(holder._exposed(holder._data[path[-1]]))
+        joined = _joined(paths, arrays, dim, stack)
+        dropped = [] if keep else [path for path in dict.fromkeys(paths) if path != target]
+        for path in dropped:
+            self._holder(path)._check_unlocked(path)
+        self.set(to_key(target), joined)
+        for path in dropped:
+            self.pop(path, None)  # The result may have replaced the container that held it.
+        return self
+
+    def cat_from_tensordict(self, dim: int = 0, *, sorted: Order = None, out: Any = None) -> Array:
+        """Concatenate all the arrays into one.
+
+        Args:
+            dim: A dimension of the arrays.
+            sorted: True takes them in alphabetical order, and a list of all the keys in its own.
+            out: An array to write the result into.
+        """
+        return self._all_joined(dim, sorted, out, stack=False)
+
+    def stack_from_tensordict(
+        self, dim: int = 0, *, sorted: Order = None, out: Any = None
+    ) -> Array:
+        """Stack all the arrays into one. See `cat_from_tensordict`."""
+        return self._all_joined(dim, sorted, out, stack=True)
+
+    def cat_tensors(
+        self, *keys: NestedKey, out_key: NestedKey, dim: int = 0, keep_entries: bool = False
+    ) -> Self:
+        """Concatenate entries into the entry `out_key`, and remove them unless `keep_entries`."""
+        return self._replace_joined(keys, out_key, dim, keep_entries, stack=False)
+
+    def stack_tensors(
+        self, *keys: NestedKey, out_key: NestedKey, dim: int = 0, keep_entries: bool = False
+    ) -> Self:
+        """Stack entries into the entry `out_key`, and remove them unless `keep_entries`."""
+        return self._replace_joined(keys, out_key, dim, keep_entries, stack=True)
+
+    def pad(self, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False) -> Self:
+        """The same as `tensordict.pad`."""
+        return pad(self, pad_size, value, inplace)
+
+    def to_lazystack(self, dim: int = 0) -> Any:
+        """Return a lazy stack of the views along a batch dimension."""
+        dim = to_dim(dim, self._shape)
+        if self._members is not None and dim == self._stack_dim:
+            return self
+        check_even(self._shape, dim)
+        if not self._shape[dim]:
+            raise ShapeError(f"Dimension {dim} is empty, so a lazy stack would lose the keys.")
+        return Public.lazy._of(unbind(self, dim), dim, resized(self._names, len(self._shape))[dim])
+
+    def densify(self, layout: Any = None) -> Any:
+        """Return the container with its lazy stacks really stacked.
+
+        Arrays that differ in shape become nested tensors. A member that lacks a key gives an
+        empty part, or None for non-tensor data. If the members differ in batch size, that of the
+        result stops before the first size that differs.
+
+        Args:
+            layout: A torch layout, to get torch's own nested tensors instead of `NestedTensor`.
+
+        Example:
+            >>> lazy_stack([TensorDict(x=np.ones(n)) for n in (1, 2)]).densify()["x"].tolist()
+            [[1.0], [1.0, 1.0]]
+        """
+        native = layout_name(layout)
+        if all(node._members is None for _, node in self._tree()):
+            return self
+        return densified(self, native, ())
+
+    def to_padded_tensor(
+        self, padding: float | Mapping[NestedKey, float] = 0.0, mask_key: NestedKey | None = None
+    ) -> Any:
+        """Return a dense container with each nested tensor, or uneven lazy entry, padded.
+
+        Args:
+            padding: One number, or one by key, with 0 for the keys left out.
+            mask_key: Where to store the mask of the positions that hold data. All the padded
+                entries must then have the same lengths.
+        """
+        found = list[tuple[Path, Ragged]]()
+        if self._shape.count(-1) == 1 and self._stack_dim == 0 and self._members:
+            # The padded dimension is a batch dimension, which non-tensor entries have too.
+            dim = self._shape.index(-1) - 1
+            result: Any = pad_sequence(self._members, dim, padding)
+            lengths = [member._shape[dim] for member in self._members]
+            like = result._arrays([])[:1] or [result._home().from_python(0)]
+            mask = backend_of(like[0]).length_mask(like[0], lengths, dim + 1, result._shape, False)
+        else:
+            dense = self.densify()
+            result = with_padded_entries(
+                dense, padding_values(padding, dense, "padding"), found, ()
+            )
+            mask = None if mask_key is None else shared_mask(found)
+        if mask_key is not None:
+            path = to_path(mask_key)
+            if result._find(path) is not None:
+                raise ValueError(f"The mask would replace {show(path)}. Choose another mask_key.")
+            with Edit(result, None) as edit:
+                edit.placer.keep_backends()
+                edit.set(result, path, mask)
+        return result
+
+    def pack(self, dim: int = -1, *, layout: PackLayout | None = None) -> tuple[Array, PackLayout]:
+        """Return the arrays, flattened beyond the batch and side by side, and their layout.
+
+        They must have one backend, dtype and device. The columns are in the order of the sorted
+        keys, and `layout.unpack` reverses it.
+
+        Args:
+            dim: Where the packed dimension goes among the batch dimensions, as for `stack`.
+            layout: Pack in this layout's order. The keys, shapes and `dim` must match it.
+
+        Example:
+            >>> flat, layout = TensorDict(v=np.ones((2, 3)), p=np.zeros(2), batch_size=[2]).pack()
+            >>> flat.shape, layout.keys, layout.unpack(flat[0])["v"]
+            ((2, 4), ('p', 'v'), array([1., 1., 1.]))
+        """
+        node = self._dense()
+        batch, ndim, dim = node._shape, len(node._shape), to_dim(dim, node._shape, 1)
+        leaves: dict[Path, Array] = {}
+        nested: dict[Path, Node] = {}
+        gather_arrays(node, (), leaves, nested)
+        if layout is None:
+            layout = layout_of(node, dim, leaves, nested)
+        else:
+            check_layout(layout, leaves, ndim, dim)
+        if not leaves:
+            backend = node._home()
+            empty = backend.from_python([], home_device(node, backend))
+            return backend.reshape([empty], 1, (*batch[:dim], 0, *batch[dim:]))[0], layout
+        backend = check_alike(leaves)
+        columns = []
+        for key, shape in zip(layout.keys, layout.shapes):
+            array = leaves[to_path(key)]
+            if len(shape) != 1:
+                (array,) = backend.reshape([array], array.ndim, (*batch, numel(shape)))
+            columns.append(array)
+        if dim != ndim:
+            columns = backend.permute(columns, (*range(dim), ndim, *range(dim, ndim)))
+        return backend.contiguous(backend.concat([columns], dim))[0], layout
+
+    def sort_by(self, key: NestedKey, descending: bool = False) -> Self:
+        """Return the rows in the order of an entry. Rows with equal values keep their order.
+
+        The entry may hold strings. Several values in a row compare as a tuple, and NaN is largest.
+
+        Example:
+            >>> td = TensorDict(n=np.array([2, 1, 2]), tag=list("abc"), batch_size=[3])
+            >>> td.sort_by("n", descending=True)["tag"]
+            LinkedList(['a', 'c', 'b'])
+        """
+        ranks, _ = rank_rows(self, key)
+        return rows_at(self, np.argsort(-ranks if descending else ranks, kind="stable"))
+
+    def batches_by_length(self, key: NestedKey, max_tokens: int, **options: Any) -> Iterator[Self]:
+        """Iterate over minibatches of rows of similar length. See `length_batches`.
+
+        Args:
+            key: A nested tensor or an entry of a lazy stack, whose rows have the lengths; or an
+                integer for each row, which is its length.
+            max_tokens: The most rows times padded length in one minibatch.
+            **options: `shuffle`, `seed` and `pad_to_multiple_of`.
+
+        Example:
+            >>> data = lazy_stack([TensorDict(ids=np.ones(n)) for n in (2, 8, 3)])
+            >>> [pad_sequence(batch)["ids"].shape for batch in data.batches_by_length("ids", 8)]
+            [(2, 3), (1, 8)]
+        """
+        entry, path = entry_at(self, key)
+        entry = entry.source if isinstance(entry, PartsOnDisk) else loaded(entry)
+        if (
+            type(entry) is Stacked
+            and entry.dim == 0
+            and all(
+                getattr(e, "shape", ()) and not isinstance(e, (Node, Ragged)) for e in entry.entries
+            )
+        ):
+            lengths = [part.shape[0] for part in entry.entries]
+        elif isinstance(entry, Ragged) and len(entry._shape) == 1:
+            parts = entry._store.parts
+            lengths = parts.sizes[entry._ids(), parts.dims.index(-1)]
+        else:
+            lengths = entry._stored() if isinstance(entry, Entry) else entry
+            if isinstance(lengths, Entry) or lengths.ndim != 1:
+                raise EntryError(
+                    f"{show(path)} gives no length for each row. Use another key, or store lists "
+                    "of numbers as nested.nested_tensor(lists)."
+                )
+        batches = length_batches(lengths, max_tokens, **options)
+        return (rows_at(self, rows) for rows in batches)

@@ -1,0 +1,312 @@
+"""Reading and writing rows, by index or by mask."""
+
+from collections.abc import Iterator
+from typing import Any, Self, overload
+
+import numpy as np
+
+from tensordict._core.align import lined_up_with
+from tensordict._core.edit import read_nested
+from tensordict._core.fill import to_scalar
+from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
+from tensordict._core.node import Node, Public
+from tensordict._core.pairing import (
+    to_operand,
+)
+from tensordict._core.placement import goes_as_given
+from tensordict._core.transform import transform, unbind
+from tensordict._core.views import read
+from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.ragged import Ragged, is_native
+from tensordict._entries.rows import read_unless_beside
+from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import BadIndexError, ShapeError
+from tensordict._keys import as_path, to_path
+from tensordict._methods.dict_api import DictMethods
+from tensordict._ops.indexing import At, write_rows
+from tensordict._ops.linked_list import LinkedList
+from tensordict._ops.output import deliver, owned, write_out
+from tensordict._ops.where import Filling, chosen_by_mask, to_condition
+from tensordict._plan.dims import to_dim, to_int, to_ints
+from tensordict._plan.index import narrow, plan_index, select
+from tensordict._plan.shape import split_sizes
+from tensordict._typing import MISSING, NestedKey
+from tensordict.backend._registry import BY_TYPE
+from tensordict.backend._transfer import with_rank
+
+
+class IndexMethods(DictMethods):
+    """The methods that select along the batch dimensions."""
+
+    @overload
+    def __getitem__(self, index: str | tuple[str, ...]) -> Any: ...
+    @overload
+    def __getitem__(self, index: int | slice) -> Self: ...
+    @overload
+    def __getitem__(self, index: Any) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
+        """Return the entry at a key, or the container of the rows at an index."""
+        entry: Any
+        if type(index) is str:
+            try:
+                entry = self._data[index]
+            except KeyError:
+                entry = None
+            if type(entry) in BY_TYPE:
+                return entry
+        elif (kind := type(index)) is tuple:
+            entry = self
+            for key in index:
+                if type(key) is not str or (entry is not self and not isinstance(entry, Node)):
+                    break
+                entry = entry._data.get(key)
+            else:
+                if type(entry) in BY_TYPE:
+                    return entry
+        elif kind is int and self._shape:
+            return transform(self, select(self._shape, 0, index))
+        elif kind is slice and self._shape:
+            return transform(self, narrow(self._shape, 0, index))
+        path = as_path(index)
+        if path is None:
+            return transform(self, to_index(self._shape, index))
+        entry = self._find(path)
+        if entry is None:
+            self._holder(path)
+        if isinstance(entry, Entry):
+            entry = entry._stored()
+        if type(entry) is not NonTensor:
+            return self._exposed(entry)
+        if entry.is_single:
+            return entry.first()
+        return LinkedList(entry.tolist(), self, path, (), len(entry._shape))
+
+    def __getitems__(self, indices: Any) -> Any:
+        """Return several rows at once. Torch's `DataLoader` calls it."""
+        return self[indices]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Set the entry at a key, or write the rows at an index.
+
+        Rows take a container or a mapping, whose new keys are allocated with zeros in the other
+        rows, or a number or array, which goes into every array.
+        """
+        is_simple = type(index) is str and type(self) is Public.dense and not self._locked
+        if is_simple and goes_as_given(self, value):  # A subclass may have its own `set`.
+            self._bind(index, value)
+        elif as_path(index) is None:
+            write_rows(self, index, value)
+        # `td[key] += 1` has written into the array already, and sets it back.
+        elif not self._locked or value is None or self._find(to_path(index)) is not value:
+            self.set(index, value)
+
+    @property
+    def at(self) -> At[Self]:
+        """Writes that return an updated copy: `td.at[index].set(x)` and `.add(x)`.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros(3), batch_size=[3])
+            >>> td.at[1].set({"x": 5.0})["x"], td["x"]
+            (array([0., 5., 0.]), array([0., 0., 0.]))
+        """
+        return At(self)
+
+    def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
+        """Return `get(key)[index]`, or `default` if the key is missing."""
+        entry = self._find(to_path(key))
+        if isinstance(entry, OnDisk):
+            return self._exposed(entry._planned(to_index(entry._shape, index)))
+        entry = self.get(key, None)
+        if entry is None:
+            return default
+        if is_native(entry):
+            entry = read_nested(entry)
+        if isinstance(entry, (Node, Ragged)):
+            return self._exposed(entry[index])  # type: ignore[index]
+        array = entry.data if isinstance(entry, UnbatchedTensor) else entry
+        plan = to_index(tuple(array.shape), index)
+        if plan.is_unread:
+            read_unless_beside(plan, [array])
+        return read([array], plan)[0]
+
+    def get_non_tensor(self, key: NestedKey, default: Any = MISSING) -> Any:
+        """Return `td[key]`, or `default` if one is given and the key is missing."""
+        path = to_path(key)
+        return default if default is not MISSING and self._find(path) is None else self[path]
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self._shape:
+            raise TypeError(
+                "Cannot iterate over a container without batch dimensions. "
+                "Use keys(), values() or items() for its entries."
+            )
+        return (self[row] for row in range(self._shape[0]))
+
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        """Return a view of each position along a batch dimension."""
+        return tuple(unbind(self, to_dim(dim, self._shape)))
+
+    def split(
+        self, split_size: int | list[int] | tuple[int, ...], dim: int = 0
+    ) -> tuple[Self, ...]:
+        """Return views of consecutive parts, given one size for all or the size of each."""
+        dim = to_dim(dim, self._shape)
+        parts, start = [], 0
+        for size in split_sizes(self._shape[dim], split_size):
+            parts.append(self._sliced(dim, start, start + size))
+            start += size
+        return tuple(parts)
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Self, ...]:
+        """Return views of at most `chunks` parts, all but the last of one size."""
+        length = self._shape[to_dim(dim, self._shape)]
+        if to_int(chunks, "chunks") < 1:
+            raise ShapeError(f"chunks must be positive, got {chunks}.")
+        return self.split(-(-length // chunks) if length else [0] * chunks, dim)
+
+    def narrow(self, dim: int, start: int, length: int) -> Self:
+        """Return a view of `length` positions from `start` on, along a batch dimension."""
+        dim, start, length = (
+            to_dim(dim, self._shape),
+            to_int(start, "start"),
+            to_int(length, "length"),
+        )
+        size = self._shape[dim]
+        first = start + size if start < 0 else start
+        if not 0 <= first <= first + length <= size:
+            raise BadIndexError(
+                f"Dimension {dim} of size {size} has no {length} positions from {start} on."
+            )
+        return self._sliced(dim, first, first + length)
+
+    def _sliced(self, dim: int, start: int, stop: int) -> Self:
+        return transform(self, narrow(self._shape, dim, slice(start, stop)))._locked_like(self)
+
+    def tensor_split(self, indices_or_sections: Any, dim: int = 0) -> tuple[Self, ...]:
+        """Return views of so many nearly equal parts, or of the parts between some indices."""
+        dim, given = to_dim(dim, self._shape), indices_or_sections
+        size, bounds = self._shape[dim], to_ints(given, "indices_or_sections")
+        if not isinstance(given, (list, tuple, range)) and not getattr(given, "ndim", 0):
+            (count,) = bounds
+            if count < 1:
+                raise ShapeError(f"The number of sections must be positive, got {count}.")
+            bounds = tuple([n * (size // count) + min(n, size % count) for n in range(1, count)])
+        return tuple([self._sliced(dim, a, b) for a, b in zip((0, *bounds), (*bounds, size))])
+
+    def gather(self, dim: int, index: Any, out: Any = None, *, inplace: bool = False) -> Self:
+        """Return, for each element of `index`, the element at that position along `dim`.
+
+        Args:
+            dim: A batch dimension.
+            index: Integers, with one dimension for each batch dimension. Its shape is the batch
+                size of the result.
+            out: A container to write the result into.
+            inplace: Replace the entries of this container, and return it.
+
+        Example:
+            >>> td = TensorDict(x=np.array([[1, 2], [3, 4]]), batch_size=[2, 2])
+            >>> td.gather(1, [[1], [0]])["x"].tolist()
+            [[2], [3]]
+        """
+        dim, picker = to_dim(dim, self._shape), to_picker(index, may_stay=True)
+        shape = tuple(picker.array.shape)
+        if (
+            not isinstance(picker, Positions)
+            or len(shape) != len(self._shape)
+            or any(d != dim and size > self._shape[d] for d, size in enumerate(shape))
+        ):
+            raise BadIndexError(
+                f"gather needs integers with one dimension for each of batch size "
+                f"{list(self._shape)}, no larger outside dim {dim}. Got shape {list(shape)}."
+            )
+        items = [picker] * len(shape)
+        for other, size in enumerate(shape):
+            if other != dim:
+                steps = steps_beside(picker.array if picker.host is None else picker.host, size)
+                steps = with_rank(steps, 1, len(shape) - other)
+                items[other] = Positions(steps, None if picker.host is None else steps)
+        plan = plan_index(self._shape, items)
+        plan.sources = tuple(range(len(shape)))
+        return deliver(self, owned(transform(self, plan), self), out, inplace)
+
+    def batches(
+        self, size: int, *, shuffle: bool = False, seed: int | None = None, drop_last: bool = False
+    ) -> Iterator[Self]:
+        """Iterate over minibatches along the first batch dimension.
+
+        Args:
+            size: The number of rows in each.
+            shuffle: Visit the rows in random order. Minibatches are then copies, not views.
+            seed: Fixes that order, which is the same on every backend.
+            drop_last: Leave out a last minibatch that is smaller than `size`.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(5), batch_size=[5])
+            >>> [batch["x"].tolist() for batch in td.batches(2)]
+            [[0, 1], [2, 3], [4]]
+        """
+        length = self._shape[to_dim(0, self._shape)]
+        if to_int(size, "size") < 1:
+            raise ShapeError(f"The minibatch size must be positive, got {size}.")
+        starts = range(0, length - length % size if drop_last else length, size)
+        if not shuffle:
+            return (self[start : start + size] for start in starts)
+        order = np.random.default_rng(seed).permutation(length)
+        return (self[order[start : start + size]] for start in starts)
+
+    def where(
+        self,
+        condition: Any,
+        other: Any,
+        *,
+        out: Any = None,
+        pad: float | None = None,
+        update_batch_size: bool = False,
+    ) -> Self:
+        """Return the elements of this container where `condition` holds, else those of `other`.
+
+        Args:
+            condition: A boolean array, of any backend, over the leading batch dimensions.
+            other: A container, which is matched by key, or a number or array for every entry.
+            out: A container to write the result into.
+            pad: Stands in for an entry that only one of the two containers has.
+            update_batch_size: As in `update`, for writing into `out`.
+
+        Example:
+            >>> td = TensorDict(x=np.array([1, 2, 3]), batch_size=[3])
+            >>> td.where(td["x"] > 1, 0)["x"]
+            array([0, 2, 3])
+        """
+        mask, operand = to_condition(condition, self._shape), to_operand(self, other)
+        if operand is None:
+            raise TypeError(f"other must be a container, an array or a number, got {other!r}.")
+        if isinstance(operand, Node) and operand._shape != self._shape:
+            operand = lined_up_with(operand, self)
+        number = None if pad is None else to_scalar(pad, "pad")
+        return write_out(chosen_by_mask(self, mask, operand, number), out, update_batch_size)
+
+    def masked_fill(self, mask: Any, value: Any) -> Self:
+        """Return a copy with a number in every array where `mask`, as for `where`, is true."""
+        is_kept = to_condition(~to_condition(mask, self._shape).array, self._shape)
+        return chosen_by_mask(self, is_kept, Filling(to_scalar(value, "value")), None)
+
+    def masked_fill_(self, mask: Any, value: Any) -> Self:
+        """Do `masked_fill` in place."""
+        arrays: Any = self
+        return self.update_(arrays.filter_non_tensor_data().masked_fill(mask, value))
+
+    def masked_select(self, mask: Any, *, inplace: bool = False) -> Self:
+        """Return `self[mask]`, or with `inplace` make this container that."""
+        selected = transform(self, to_index(self._shape, to_condition(mask, self._shape).array))
+        return deliver(self, owned(selected, self), inplace=inplace)
+
+
+def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:
+    """The function `where`, in which either of the two choices may be the container."""
+    if isinstance(condition, Node):
+        raise TypeError("The condition must be an array over the batch dimensions.")
+    if isinstance(input, IndexMethods):
+        return input.where(condition, other, out=out)
+    return other.where(~to_picker(condition, computes=False).array, input, out=out)

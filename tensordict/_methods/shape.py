@@ -1,0 +1,506 @@
+"""Batch size, dimension names, locking, and the operations that rearrange the batch."""
+
+from collections.abc import Callable, Iterable
+from types import EllipsisType, TracebackType
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from tensordict._core.dispatch import copied, map_arrays
+from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
+from tensordict._core.lazy import element_count
+from tensordict._core.node import Node
+from tensordict._core.resize import auto_resize, resize
+from tensordict._core.transform import transform
+from tensordict._entries.base import Entry
+from tensordict._entries.rows import Rows
+from tensordict._errors import BackendError, DimError, EntryError, ShapeError
+from tensordict._keys import at_key, missing_key
+from tensordict._ops.blocks import WriteBack, reversible
+from tensordict._ops.output import deliver, owned
+from tensordict._plan import shape as plans
+from tensordict._plan.dims import resized, spread, to_dim, to_int, to_ints, to_names, to_shape
+from tensordict._plan.index import ALL
+from tensordict._typing import Array, Path, Shape
+from tensordict.backend._arrays import Size
+from tensordict.backend._casts import find_dtype
+from tensordict.backend._checks import skips_checks
+from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend
+from tensordict.backend._transfer import with_rank
+
+
+def _rearranged_back(result: Any, source: Node, plan: plans.Plan) -> Any:
+    if isinstance(plan, plans.Permute):
+        return result.permute([plan.sources.index(dim) for dim in range(plan.ndim)])
+    return result.reshape(source._shape)
+
+
+def _expanded_like(node: Any, model: Node, path: Path) -> Any:
+    """Broadcast each array to the shape of its match in `model`."""
+    result = (node if node._shape == model._shape else node.broadcast_to(model._shape))._shallow()
+    for key, entry in result._data.items():
+        other = model._data.get(key)
+        if isinstance(entry, Entry) and not entry._has_arrays():
+            continue
+        if other is None:
+            raise missing_key((*path, key), model._data, "Give the other container that key.")
+        if isinstance(entry, Node) and isinstance(other, Node):
+            # A container with batch dimensions of its own may have to broadcast those too.
+            inner = entry if entry._shape == other._shape else node._data[key]
+            result._data[key] = _expanded_like(inner, other, (*path, key))
+        elif not isinstance(entry, Entry) and entry.shape != other.shape:
+            array = with_rank(entry, len(model._shape), other.ndim)
+            try:
+                plan = plans.expand(tuple(array.shape), tuple(other.shape))
+            except ShapeError as error:
+                raise at_key(error, (*path, key)) from None
+            (result._data[key],) = plan._run(backend_of(array), [array])
+    return result
+
+
+N = TypeVar("N", bound=Node)
+
+
+def _steps(node: Node, count: int) -> Array:
+    """Return the positions up to `count`: on the host, unless a graph is being recorded."""
+    compiler = compiling_backend()
+    for like in node._models([])[:1]:
+        if backend_of(like) is compiler or skips_checks(like):
+            return steps_beside(like, count)
+    return (np if compiler is None else compiler.xp).arange(count)
+
+
+def _taken(node: N, positions: dict[int, Array]) -> N:
+    """Return a copy that has, along each of some dimensions, the elements at its positions."""
+    result = node
+    for dim, rows in positions.items():
+        result = transform(result, to_index(result._shape, (ALL,) * dim + (rows,)))
+    if not positions:
+        return copied(result)._locked_like(node)
+    return owned(result, node)._locked_like(node)
+
+
+def _distinct(dims: Any, shape: Shape) -> Shape:
+    found = tuple([to_dim(dim, shape) for dim in to_ints(dims, "dims")])
+    if len(set(found)) != len(found):
+        raise DimError(f"The dimensions {list(found)} repeat. Name each one once.")
+    return found
+
+
+def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Array:
+    """Return each of `size` positions of `node` as often as `repeats` says."""
+    if type(repeats) is int and repeats >= 0:
+        return _steps(node, size * repeats) // max(repeats, 1)
+    picker = to_picker([repeats] if type(repeats) is int else repeats)
+    shape = tuple(picker.array.shape)
+    negative = picker.host is not None and (picker.host < 0).any()
+    if not isinstance(picker, Positions) or shape not in ((), (1,), (size,)) or negative:
+        raise ShapeError(f"repeats must be one count or {size} of them, and none negative.")
+    if picker.host is not None:
+        return np.repeat(np.arange(size), picker.host.astype(np.int64))
+    if total is None:
+        raise ShapeError("Traced repeats give an unknown number of rows. Pass output_size.")
+    backend = backend_of(picker.array)
+    ends = backend.reduction("cumsum")(backend.xp.broadcast_to(picker.array, (size,)), (0,), False)
+    return backend.xp.searchsorted(ends, steps_beside(ends, total), side="right")
+
+
+class ShapeMethods(Node):
+    """The methods that describe the batch dimensions or change them.
+
+    Entries keep their other dimensions. After a `with` block on the result of a reshape or a
+    permutation, its entries are put back into the source in the source's shape.
+    """
+
+    _exits: tuple[Callable[[Any], object], ...] = ()
+
+    @property
+    def batch_size(self) -> Size:
+        """The leading dimensions that all entries share.
+
+        It is a `torch.Size` if the container holds torch tensors, and otherwise a tuple with
+        `numel()`. It can be set to any shape that the entries start with.
+        """
+        first = BY_TYPE.get(type(self._first_model()))
+        if first is not None and first.size_type is not Size:  # The other arrays have no say.
+            return first.size_type(self._shape)  # type: ignore[return-value]
+        for backend in self._backends() or [self._home()]:
+            if backend.size_type is not Size:
+                return backend.size_type(self._shape)  # type: ignore[return-value]
+        return Size(self._shape)
+
+    @batch_size.setter
+    def batch_size(self, value: Iterable[int] | int) -> None:
+        resize(self, to_shape(value))
+
+    @property
+    def shape(self) -> Size:
+        """The same as `batch_size`."""
+        return self.batch_size
+
+    @property
+    def batch_dims(self) -> int:
+        """The number of batch dimensions."""
+        return len(self._shape)
+
+    ndim = batch_dims
+
+    def dim(self) -> int:
+        """Return the number of batch dimensions."""
+        return len(self._shape)
+
+    ndimension = dim
+
+    def size(self, dim: int | None = None) -> Any:
+        """Return the batch size, or the size of one batch dimension."""
+        return self.batch_size if dim is None else self._shape[to_dim(dim, self._shape)]
+
+    def numel(self) -> int:
+        """Return the number of elements in the batch."""
+        return element_count(self)
+
+    def __len__(self) -> int:
+        return self._shape[0] if self._shape else 0
+
+    def __bool__(self) -> bool:
+        raise RuntimeError(
+            "A container has no truth value. Use all(), any(), is_empty() or `is not None`."
+        )
+
+    def auto_batch_size_(
+        self, batch_dims: int | None = None, keep_compliant_size: bool = False
+    ) -> Self:
+        """Set the batch size, here and in nested containers, to the longest that fits.
+
+        Args:
+            batch_dims: The most dimensions to take.
+            keep_compliant_size: Leave alone the nested containers that already have
+                `batch_dims` dimensions or more.
+
+        Example:
+            >>> td = TensorDict(a=np.zeros((3, 4)), b=np.zeros((3, 5)))
+            >>> td.auto_batch_size_().batch_size
+            (3,)
+        """
+        if batch_dims is not None and batch_dims < 0:
+            raise ShapeError(f"batch_dims cannot be negative, got {batch_dims}.")
+        auto_resize(self, batch_dims, keep_compliant_size)
+        return self
+
+    @property
+    def names(self) -> list[str | None]:
+        """The name of each batch dimension, or None. Nested containers share them."""
+        return list(resized(self._names, len(self._shape)))
+
+    @names.setter
+    def names(self, value: Iterable[str | None] | None) -> None:
+        self._rename(to_names(value, self._shape))
+
+    def rename_(self, *names: str | None, **rename_map: str | None) -> Self:
+        """Name the batch dimensions in order or as `old="new"`. A lone None drops all names."""
+        if (names and rename_map) or (self._shape and not names and not rename_map):
+            raise ValueError("Give the new names either in order, or as old='new' keywords.")
+        unknown = [name for name in rename_map if name not in self.names]
+        if unknown:
+            raise ValueError(f"No dimension is named {unknown[0]!r}. The names are {self.names}.")
+        if rename_map:
+            self.names = [name and rename_map.get(name, name) for name in self.names]
+        else:
+            self.names = None if names == (None,) else names
+        return self
+
+    def rename(self, *names: str | None, **rename_map: str | None) -> Self:
+        """Return a shallow copy with other dimension names. See `rename_`."""
+        return self._shallow().rename_(*names, **rename_map)
+
+    def refine_names(self, *names: str | EllipsisType | None) -> Self:
+        """Name unnamed dimensions, in place. An ellipsis stands for those that stay as they are."""
+        current = self.names
+        wanted: list[Any] = list(names)
+        if Ellipsis in wanted:
+            at = wanted.index(Ellipsis)
+            wanted[at : at + 1] = current[at : at + max(len(current) - len(wanted) + 1, 0)]
+        if any(old is not None and old != new for old, new in zip(current, wanted)):
+            raise ShapeError(f"Cannot refine the names {current} to {wanted}. Use rename_.")
+        self.names = wanted
+        return self
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether entries cannot be added, removed or replaced. They can still be written."""
+        return self._locked
+
+    @is_locked.setter
+    def is_locked(self, value: bool) -> None:
+        if value:
+            self._lock()
+        else:
+            self._unlock()
+
+    def lock_(self) -> Self:
+        """Lock this container and the nested ones. In a `with` statement, for the block only.
+
+        Example:
+            >>> td = TensorDict(a=np.zeros(3), batch_size=[3])
+            >>> with td.lock_():
+            ...     td.is_locked
+            True
+            >>> td.is_locked
+            False
+        """
+        self._on_exit = Node._lock if self._locked else Node._unlock
+        return self._lock()
+
+    def unlock_(self) -> Self:
+        """Unlock this container and the nested ones. In a `with` statement, for the block only."""
+        restore = Node._lock if self._locked else Node._unlock
+        self._unlock()
+        self._on_exit = restore
+        return self
+
+    def __enter__(self) -> Self:
+        if self._on_exit is None:
+            raise RuntimeError(
+                "This container has nothing to undo after a `with` block. "
+                "Use the result of lock_(), to_module(), to() or a reversible shape method."
+            )
+        self._exits, self._on_exit = (*self._exits, self._on_exit), None
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        undo, self._exits = self._exits[-1], self._exits[:-1]
+        if kind is None or not isinstance(undo, WriteBack):
+            undo(self)
+
+    def _arranged(self, plan: plans.Plan) -> Self:
+        if isinstance(plan, plans.Reshape) and self._has_rows() and not compiling_backend():
+            result = self._with_whole_rows(plan)
+        else:
+            result = transform(self, plan)
+        if isinstance(plan, plans.Broadcast):
+            return result._locked_like(self)
+        return reversible(self, result._locked_like(self), _rearranged_back, plan)
+
+    def _has_rows(self) -> bool:
+        for value in self._data.values() if self._members is None else ():
+            if type(value) in BY_TYPE:
+                continue
+            if isinstance(value, Rows) or (isinstance(value, ShapeMethods) and value._has_rows()):
+                return True
+        return False
+
+    def _with_whole_rows(self, plan: plans.Reshape) -> Self:
+        """Reshape so that a write to the result reaches all the entries of a row, or none."""
+        general = plans.Reshape(plan.ndim, plan.shape, plan.sources)
+        if not all(backend.mutable for backend in self._backends()):
+            return transform(self, general if type(plan) is plans.View else plan)
+        if type(plan) is not plans.Reshape:
+            return transform(self, plan)
+        try:
+            return transform(self, plans.View(plan.ndim, plan.shape, plan.sources))
+        except (BackendError, EntryError):
+            return transform(copied(self), plan)
+
+    def _resized(self, plan: plans.Plan) -> Self:
+        if plan.shape == self._shape:
+            return reversible(self, self, _rearranged_back, plan)
+        return self._arranged(plan)
+
+    def _at_least(self, ndim: int) -> Self:
+        return self._resized(plans.at_least(self._shape, ndim))
+
+    def _lifted(self, ndim: int) -> Self:
+        """Like `_at_least`, but a `NonTensorData` stays one value."""
+        plan = plans.at_least(self._shape, ndim)
+        return self._resized(plans.Reshape(plan.ndim, plan.shape, plan.sources))
+
+    def reshape(self, *sizes: Any, shape: Any = None, inplace: bool = False) -> Self:
+        """Return the same elements under another batch size, without names. One size may be -1.
+
+        Example:
+            >>> TensorDict(x=np.zeros((6, 5)), batch_size=[6]).reshape(2, -1)["x"].shape
+            (2, 3, 5)
+        """
+        result = self._resized(plans.reshape(self._shape, spread(sizes, shape, "the shape")))
+        return self._become(result) if inplace and result is not self else result
+
+    def view(self, *shape: Any, size: Any = None, batch_size: Any = None) -> Self:
+        """Like `reshape`, but raise if a mutable array would have to be copied.
+
+        Given a dtype instead, read the bytes of each array as that dtype. If that changes the
+        size of a batch dimension, pass the new `batch_size`.
+        """
+        dtype = find_dtype(shape[0]) if len(shape) == 1 and type(shape[0]) is not int else None
+        if dtype is not None:
+            result = map_arrays(self, lambda b, xs: b.reinterpret(xs, b.dtype(dtype)), share=True)
+            resize(result, self._shape if batch_size is None else to_shape(batch_size))
+            return result._locked_like(self)
+        if batch_size is not None:
+            raise TypeError("batch_size goes with a dtype. Give the new shape alone.")
+        target = spread(shape, size, "the shape")
+        return self._resized(plans.reshape(self._shape, target, plans.View))
+
+    def flatten(
+        self, start_dim: int | None = None, end_dim: int | None = None, *, inplace: bool = False
+    ) -> Self:
+        """Merge the batch dimensions from `start_dim` to `end_dim`, by default all of them."""
+        plan = plans.flatten(self._shape, start_dim or 0, -1 if end_dim is None else end_dim)
+        return deliver(self, self._arranged(plan), inplace=inplace)
+
+    def unflatten(self, dim: int, unflattened_size: Any, *, inplace: bool = False) -> Self:
+        """Split one batch dimension into several. One size may be -1."""
+        plan = plans.unflatten(self._shape, dim, unflattened_size)
+        return deliver(self, self._arranged(plan), inplace=inplace)
+
+    def squeeze(self, dim: int | None = None) -> Self:
+        """Drop batch dimension `dim` if its size is 1, or by default all such dimensions."""
+        return self._resized(plans.squeeze(self._shape, dim))
+
+    def unsqueeze(self, dim: int) -> Self:
+        """Insert a batch dimension of size 1."""
+        return self._arranged(plans.unsqueeze(self._shape, dim))
+
+    def permute(self, *order: Any, dims: Any = None) -> Self:
+        """Reorder the batch dimensions."""
+        return self._arranged(plans.permute(self._shape, spread(order, dims, "the dimensions")))
+
+    def transpose(self, dim0: int, dim1: int) -> Self:
+        """Swap two batch dimensions."""
+        return self._arranged(plans.transpose(self._shape, dim0, dim1))
+
+    def swapaxes(self, axis0: int, axis1: int) -> Self:
+        """The same as `transpose`."""
+        return self.transpose(axis0, axis1)
+
+    swapdims = swapaxes
+
+    def movedim(self, source: Any, destination: Any) -> Self:
+        """Move one batch dimension, or several, and keep the order of the others."""
+        return self._arranged(plans.move(self._shape, source, destination))
+
+    moveaxis = movedim
+
+    def atleast_1d(self) -> Self:
+        """Give a container without batch dimensions one of size 1."""
+        return self._at_least(1)
+
+    def atleast_2d(self) -> Self:
+        """Add leading batch dimensions of size 1 until there are two."""
+        return self._at_least(2)
+
+    def atleast_3d(self) -> Self:
+        """Add leading batch dimensions of size 1 until there are three."""
+        return self._at_least(3)
+
+    def expand(self, *sizes: Any, shape: Any = None) -> Self:
+        """Broadcast to a batch size, in which -1 keeps a dimension. Clone it before writing."""
+        return self._resized(plans.expand(self._shape, spread(sizes, shape, "the shape")))
+
+    def broadcast_to(self, shape: Any) -> Self:
+        """Like `expand`, but a `NonTensorData` stays one value."""
+        target = plans.expand(self._shape, to_ints(shape, "shape")).shape
+        return self._lifted(len(target)).expand(target)
+
+    def expand_as(self, other: Any) -> Self:
+        """Broadcast the batch to the shape of an array, or each entry to that of its match."""
+        if not isinstance(other, Node):
+            return self.broadcast_to(tuple(other.shape))
+        result: Self = _expanded_like(self._dense(), other._dense(), ())
+        return result
+
+    def flip(self, dims: Any) -> Self:
+        """Reverse the order along one batch dimension, or several."""
+        shape, dims = self._shape, _distinct(dims, self._shape)
+        result = _taken(self, {dim: shape[dim] - 1 - _steps(self, shape[dim]) for dim in dims})
+        return reversible(self, result, lambda flipped, _: flipped.flip(dims))
+
+    def flipud(self) -> Self:
+        """The same as `flip(0)`."""
+        return self.flip(0)
+
+    def fliplr(self) -> Self:
+        """The same as `flip(1)`."""
+        return self.flip(1)
+
+    def rot90(self, k: int = 1, dims: Any = (0, 1)) -> Self:
+        """Rotate by `k` quarter turns, from the first of two batch dimensions to the second."""
+        plane, turns = _distinct(dims, self._shape), to_int(k, "k") % 4
+        if len(plane) != 2:
+            raise DimError(f"rot90 needs two dimensions, got {list(plane)}.")
+        result = self.flip(((), plane[1], plane, plane[0])[turns])
+        result = result.transpose(*plane) if turns % 2 else result
+        return reversible(self, result, lambda turned, _: turned.rot90(-turns, plane))
+
+    def roll(self, shifts: Any, dims: Any = None, *, inplace: bool = False) -> Self:
+        """Shift elements along `dims`, by default the flattened batch, and wrap them around.
+
+        Example:
+            >>> TensorDict(tag=["a", "b", "c"], batch_size=[3]).roll(1)["tag"]
+            LinkedList(['c', 'a', 'b'])
+        """
+        amounts, source = to_ints(shifts, "shifts"), self.flatten() if dims is None else self
+        shape = source._shape
+        axes = [to_dim(dim, shape) for dim in to_ints(0 if dims is None else dims, "dims")]
+        if len(amounts) != len(axes):
+            raise ShapeError(f"Got {len(amounts)} shifts for {len(axes)} dims. Give one for each.")
+        totals = {dim: sum([n for n, d in zip(amounts, axes) if d == dim]) for dim in axes}
+        rows = {
+            dim: (_steps(self, shape[dim]) - n) % max(shape[dim], 1) for dim, n in totals.items()
+        }
+        result = _taken(source, rows)
+        if dims is None:
+            result = result.reshape(self._shape)
+            result._rename(self._names)
+        result = deliver(self, result, inplace=inplace)
+        return reversible(self, result, lambda rolled, _: rolled.roll([-n for n in amounts], dims))
+
+    def repeat(self, *repeats: Any, inplace: bool = False) -> Self:
+        """Repeat the whole batch, with a count for each batch dimension."""
+        counts, shape = spread(repeats, None, "repeats"), self._shape
+        if len(counts) != len(shape) or any(count < 0 for count in counts):
+            raise ShapeError(
+                f"Got the repeats {list(counts)} for batch size {list(shape)}. "
+                "Give one for each batch dimension, and none negative."
+            )
+        rows = {
+            dim: _steps(self, size * count) % max(size, 1)
+            for dim, (size, count) in enumerate(zip(shape, counts))
+            if count != 1
+        }
+        return deliver(self, _taken(self, rows), inplace=inplace)
+
+    def tile(self, dims: Any) -> Self:
+        """Like `repeat`, but counts line up with the last dimensions. The result has no names."""
+        counts = to_ints(dims, "dims")
+        source = self._lifted(len(counts))
+        result = source.repeat((1,) * (len(source._shape) - len(counts)) + counts)
+        result._rename(None)
+        return result
+
+    def repeat_interleave(
+        self,
+        repeats: Any,
+        dim: int | None = None,
+        *,
+        output_size: int | None = None,
+        inplace: bool = False,
+    ) -> Self:
+        """Repeat each element next to itself.
+
+        Args:
+            repeats: One count for all the elements, or a count for each.
+            dim: A batch dimension. By default, the batch is flattened first.
+            output_size: The sum of the counts, which is needed if they are traced.
+            inplace: Replace the entries of this container, and return it.
+        """
+        source = self.flatten() if dim is None else self._at_least(1)
+        dim = to_dim(dim or 0, source._shape)
+        rows = _repeated_rows(source, repeats, source._shape[dim], output_size)
+        if output_size is not None and output_size != rows.shape[0]:
+            raise ShapeError(f"The repeats add up to {rows.shape[0]}. Pass that as output_size.")
+        return deliver(self, _taken(source, {dim: rows}), inplace=inplace)
