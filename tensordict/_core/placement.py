@@ -219,7 +219,11 @@ class Placer:
         return unsettled(node, values, self._stays_numpy)
 
     def _stays_numpy(self, node: Node) -> bool:
-        return self._host_target(node, numbers=False) is host_backend()
+        if node._device is not None or node._backend is not None:
+            return self._host_target(node, numbers=False) is host_backend()
+        if not self._keeps_numpy:  # Once so, it is so for every container without a placement.
+            self._keeps_numpy = self._host_target(node, numbers=False) is host_backend()
+        return self._keeps_numpy
 
     def numbers(self, node: Node, value: Any) -> Array:
         """Return an array for a number, or for nested lists of numbers."""

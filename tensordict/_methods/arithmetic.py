@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from tensordict._core.node import Node
 from tensordict._core.pairing import to_operand
-from tensordict._methods import namespace
+from tensordict._ops import namespace
 from tensordict._ops.elementwise import binary, compound, either_side, in_place, unary
 from tensordict._ops.output import write_out
 from tensordict._ops.protocols import (

@@ -301,12 +301,3 @@ class IndexMethods(DictMethods):
         """Return `self[mask]`, or with `inplace` make this container that."""
         selected = transform(self, to_index(self._shape, to_condition(mask, self._shape).array))
         return deliver(self, owned(selected, self), inplace=inplace)
-
-
-def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:
-    """The function `where`, in which either of the two choices may be the container."""
-    if isinstance(condition, Node):
-        raise TypeError("The condition must be an array over the batch dimensions.")
-    if isinstance(input, IndexMethods):
-        return input.where(condition, other, out=out)
-    return other.where(~to_picker(condition, computes=False).array, input, out=out)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensordict._core.dispatch import map_arrays
 from tensordict._core.node import Node
-from tensordict._methods import namespace
+from tensordict._ops import namespace
 from tensordict._ops.combine import cat, stack
 from tensordict._ops.creation import full_like
 from tensordict._ops.elementwise import either_side

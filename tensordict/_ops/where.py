@@ -181,3 +181,12 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     result = recomputed(node, plan, run(_choose, paths_of(node, True), arrays, masks, column))
     replace_objects(node, result, objects, choose)
     return result
+
+
+def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:
+    """The function `where`, in which either of the two choices may be the container."""
+    if isinstance(condition, Node):
+        raise TypeError("The condition must be an array over the batch dimensions.")
+    if isinstance(input, Node):
+        return input.where(condition, other, out=out)  # type: ignore[attr-defined]
+    return other.where(~to_picker(condition, computes=False).array, input, out=out)

@@ -6,11 +6,11 @@ It has the standard's manipulation, element-wise, `*_like` and statistical funct
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tensordict._methods.indexing import choose
 from tensordict._ops import combine
 from tensordict._ops.creation import full_like as _full_like
 from tensordict._ops.elementwise import either_side, unary
 from tensordict._ops.reductions import Reduction
+from tensordict._ops.where import choose
 from tensordict._plan.dims import broadcast_shapes, to_dim, to_ints
 from tensordict._plan.index import ALL
 
