@@ -160,6 +160,7 @@ class NumpyBackend(NumpyLikeBackend):
             and value.shape == (len(rows), target.shape[1])
             and 0 < value.nbytes < _LARGEST_ITEM
             and value.dtype == target.dtype
+            and not target.dtype.hasobject
             and target.flags.carray
             and value.flags.c_contiguous
         ):

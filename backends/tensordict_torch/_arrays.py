@@ -118,8 +118,8 @@ class TorchArrays(Backend):
         if device.type == "cuda" and not is_transformed():
             moved = moved_in_bulk(arrays, device, non_blocking is not False)
         else:
-            blocks = non_blocking is False
-            moved = [x if x.device == device else x.to(device, None, not blocks) for x in arrays]
+            early = non_blocking is not False
+            moved = [x if x.device == device else x.to(device, non_blocking=early) for x in arrays]
         if non_blocking is not None:
             return moved
         # A CUDA stream orders later work after the copies. Nothing does that for the host.

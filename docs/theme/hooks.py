@@ -1,10 +1,12 @@
 """MkDocs hooks: the README as the home page, and an API reference that follows the code.
 
-A page lists the methods from some files of `tensordict/_ops` with `<!-- methods: FILE ... -->`,
-and a module's public names with `<!-- names: MODULE -->`, less those that a page has placed with
-mkdocstrings' own `:::`. The build fails if a public method is on no page.
+A page lists the methods under the comments `# Section: TITLE.` in `tensordict/_methods` with
+`<!-- methods: TITLE -->`. It lists a module's public names with `<!-- names: MODULE -->`, less
+those that a page has placed with mkdocstrings' own `:::`. The build fails if a public method is on
+no page.
 """
 
+import functools
 import importlib
 import inspect
 import re
@@ -18,7 +20,9 @@ import tensordict
 from tensordict import TensorDictBase
 
 ROOT = Path(__file__).parents[2]
+SECTION = re.compile(r"# Section: (.+)\.")
 METHODS = re.compile(r"<!-- methods: (.+) -->")
+source_of = functools.cache(inspect.getsource)
 NAMES = re.compile(r"<!-- names: (.+) -->")
 
 
@@ -27,20 +31,21 @@ def reference() -> str:
     return "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
 
 
-def methods_by_file() -> dict[str, list[str]]:
-    """Return the public methods and properties of containers, by the file that defines them."""
+def methods_by_section() -> dict[str, list[str]]:
+    """Return the public methods and properties of containers, by the comment above them."""
     found: dict[str, list[str]] = {}
     for name in dir(TensorDictBase):
         if not name.startswith("_"):
             owner = next(cls for cls in TensorDictBase.__mro__ if name in vars(cls))
-            found.setdefault(owner.__module__.rpartition(".")[2], []).append(name)
+            source = source_of(owner)
+            start = re.search(rf"^    (def {name}\(|{name} = )", source, re.MULTILINE).start()
+            found.setdefault(SECTION.findall(source, 0, start)[-1], []).append(name)
     return found
 
 
 def list_methods(match: re.Match[str]) -> str:
     """Expand a `methods` comment."""
-    found = methods_by_file()
-    names = sorted(name for file in match[1].split() for name in found[file])
+    names = sorted(methods_by_section()[match[1]])
     return "\n\n".join(f"::: tensordict.TensorDictBase.{name}" for name in names)
 
 
@@ -68,7 +73,7 @@ def list_names(match: re.Match[str]) -> str:
 
 def on_files(files, config):
     """Add the home page, and check that the reference is whole."""
-    missing = methods_by_file().keys() - " ".join(METHODS.findall(reference())).split()
+    missing = methods_by_section().keys() - METHODS.findall(reference())
     if missing:
         raise PluginError(f"No page in docs/api lists the methods of {sorted(missing)}.")
     readme = (ROOT / "README.md").read_text(encoding="utf-8").replace("](docs/", "](")

@@ -38,6 +38,8 @@ class ArithmeticMethods(Node):
     and `!=` between containers compare them.
     """
 
+    # Section: Arithmetic.
+
     def add(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
         """Return `self + alpha * other`.
 
@@ -244,6 +246,8 @@ class ArithmeticMethods(Node):
     def __ne__(self, other: object) -> Any:
         operand = to_operand(self, other)
         return NotImplemented if operand is None else binary(self, "not_equal", operand)
+
+    # Section: Functions of each element.
 
     def acos(self) -> Self:
         """Return the inverse cosine of each element."""
@@ -481,6 +485,8 @@ class ArithmeticMethods(Node):
         """Return which elements are real."""
         return unary(self, "isreal")
 
+    # Section: Arithmetic.
+
     def maximum(self, other: Any, *, default: Any = None) -> Self:
         """Return the larger of each element and its match in `other`. NaN wins."""
         return binary(self, "maximum", other, default=default)
@@ -546,6 +552,8 @@ class ArithmeticMethods(Node):
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Do `addcdiv` in place."""
         return in_place(self, *_fused(self, "addcdiv", other1, other2, value))
+
+    # Section: Hooks for NumPy and torch.
 
     @classmethod
     def __torch_function__(

@@ -62,6 +62,8 @@ def _joined(keys: Sequence[NestedKey], arrays: list[Any], dim: int, stack: bool)
 class BatchingMethods(DictMethods):
     """The methods that build a batch from parts, or arrange its rows."""
 
+    # Section: New containers.
+
     def _blank(self, shape: Shape, dtype: Any) -> Any:
         """Return zeros of a batch size, made so that no old value has to fit `dtype`."""
         blank = filled(self, len(self._shape), shape, 0, (), keep=True)
@@ -142,6 +144,8 @@ class BatchingMethods(DictMethods):
         result = copied(holding(model, data, ()))
         return finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]
 
+    # Section: Joining and padding.
+
     @classmethod
     def stack(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
         """The same as `tensordict.stack`."""
@@ -161,6 +165,8 @@ class BatchingMethods(DictMethods):
     def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
         """The same as `tensordict.maybe_dense_stack`."""
         return Public.lazy.maybe_dense_stack(input, dim, **options)
+
+    # Section: Joining entries.
 
     def _all_joined(self, dim: int, order: Order, out: Any, stack: bool) -> Array:
         leaves = dict(self.items(True, True, sort=order is True))
@@ -224,6 +230,8 @@ class BatchingMethods(DictMethods):
     ) -> Self:
         """Stack entries into the entry `out_key`, and remove them unless `keep_entries`."""
         return self._replace_joined(keys, out_key, dim, keep_entries, stack=True)
+
+    # Section: Joining and padding.
 
     def pad(self, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False) -> Self:
         """The same as `tensordict.pad`."""
@@ -291,6 +299,8 @@ class BatchingMethods(DictMethods):
                 edit.set(result, path, mask)
         return result
 
+    # Section: Joining entries.
+
     def pack(self, dim: int = -1, *, layout: PackLayout | None = None) -> tuple[Array, PackLayout]:
         """Return the arrays, flattened beyond the batch and side by side, and their layout.
 
@@ -329,6 +339,8 @@ class BatchingMethods(DictMethods):
         if dim != ndim:
             columns = backend.permute(columns, (*range(dim), ndim, *range(dim, ndim)))
         return backend.contiguous(backend.concat([columns], dim))[0], layout
+
+    # Section: Indexing and splitting.
 
     def sort_by(self, key: NestedKey, descending: bool = False) -> Self:
         """Return the rows in the order of an entry. Rows with equal values keep their order.

@@ -64,6 +64,8 @@ _TENSOR_TYPES = {
 class ConversionMethods(Node):
     """The methods that give the same entries in another form."""
 
+    # Section: Copies.
+
     def clone(self, recurse: bool = True) -> Self:
         """Return an unlocked copy, which has its own arrays and objects if `recurse`."""
         if not recurse:
@@ -167,6 +169,8 @@ class ConversionMethods(Node):
     def numpy(self) -> Any:
         """Return the entries as nested dicts of NumPy arrays."""
         return self.to_dict(convert_tensors="numpy")
+
+    # Section: Python structures.
 
     @classmethod
     def from_any(cls, obj: Any, **options: Any) -> Any:
@@ -281,6 +285,8 @@ class ConversionMethods(Node):
         """Copy the entries into a NumPy structured array with the shape of the batch."""
         this: Any = self._dense()
         return as_struct(this.to_backend(host_backend().name), self._shape, ())
+
+    # Section: Backends and devices.
 
     _cast_filter: ClassVar[CastFilter | None] = None
 
@@ -461,6 +467,8 @@ class ConversionMethods(Node):
             place.on(target)
         arrays = run(move, paths_of(self), self._arrays([]), target, place, None, copy)
         return placed(self, arrays, target, place)._locked_like(self)
+
+    # Section: Dtypes.
 
     def type(self, dst_type: Any, *, cast_filter: Any = MISSING) -> Self:
         """Cast to a dtype, or to that of a torch tensor type such as "torch.FloatTensor"."""

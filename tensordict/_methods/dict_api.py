@@ -44,6 +44,8 @@ from tensordict._typing import MISSING, NestedKey
 class DictMethods(Node):
     """The methods that a container shares with a dict. A write changes everything, or nothing."""
 
+    # Section: Reading and setting.
+
     def get(self, key: NestedKey, default: Any = MISSING, **options: Any) -> Any:
         """Return the entry at `key`, or `default` (None if not given) if there is none.
 
@@ -253,6 +255,8 @@ class DictMethods(Node):
             (key, value) for key, value in self.items(include_nested, True, is_non_tensor_class)
         )
 
+    # Section: Writing in place.
+
     def set_(self, key: NestedKey, item: Any, *, non_blocking: bool = False) -> Self:
         """Write `item` into the existing entry at `key`, and return `self`.
 
@@ -404,6 +408,8 @@ class DictMethods(Node):
     def replace(self, *args: Any, **kwargs: Any) -> Self:
         """Return a shallow copy, updated with a mapping or with keywords."""
         return self._shallow().update(dict(*[entries_of(arg) for arg in args], **kwargs))
+
+    # Section: Any function.
 
     def apply(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
         """Return a container of `fn(array, *matching entries of others)` for every array.

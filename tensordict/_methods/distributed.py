@@ -47,6 +47,8 @@ class DistributedMethods(Node):
     pickled, so every rank must be trusted.
     """
 
+    # Section: Workers.
+
     def map(
         self,
         fn: Callable[[Any], Any],
@@ -130,6 +132,8 @@ class DistributedMethods(Node):
         chunks = (dim, num_workers, chunksize, num_chunks, pool, executor, generator)
         how = (max_tasks_per_child, worker_threads, index_with_generator, pbar, mp_start_method)
         return _io.job.Job(self, fn, *chunks, *how, shuffle=shuffle).results()
+
+    # Section: torch.distributed.
 
     def send(
         self,

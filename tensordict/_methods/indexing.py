@@ -40,6 +40,8 @@ from tensordict.backend._transfer import with_rank
 class IndexMethods(DictMethods):
     """The methods that select along the batch dimensions."""
 
+    # Section: Indexing and splitting.
+
     @overload
     def __getitem__(self, index: str | tuple[str, ...]) -> Any: ...
     @overload
@@ -255,6 +257,8 @@ class IndexMethods(DictMethods):
             return (self[start : start + size] for start in starts)
         order = np.random.default_rng(seed).permutation(length)
         return (self[order[start : start + size]] for start in starts)
+
+    # Section: Choosing by a mask.
 
     def where(
         self,

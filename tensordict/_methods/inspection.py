@@ -79,6 +79,8 @@ def _is_contiguous(node: Node) -> bool:
 class InspectionMethods(Node):
     """The methods that describe a container. They read no array's values."""
 
+    # Section: Describing.
+
     def __repr__(self) -> str:
         head = f"{type(self).__name__}({', '.join(settings(self))}, fields="
         return f"{head}{describe_fields(self, len(self._held_backends()) > 1, 0, len(head))})"

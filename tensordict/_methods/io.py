@@ -89,6 +89,8 @@ def _opened(
 class StorageMethods(Node):
     """The methods that save and load."""
 
+    # Section: Stores and shared memory.
+
     def memmap(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
@@ -440,6 +442,8 @@ class StorageMethods(Node):
             return store(**options)
         result = model if device is None else model.to(device)
         return result if storage is None else result.share_memory_()
+
+    # Section: Other formats.
 
     def consolidate(
         self,

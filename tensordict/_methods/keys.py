@@ -70,6 +70,8 @@ def _place(node: Node, entries: list[tuple[Path, Any]]) -> None:
 class KeyMethods(DictMethods):
     """The methods that change which entries there are, and where."""
 
+    # Section: Choosing and renaming.
+
     def _each(self, function: Callable[[Any], Any]) -> Self:
         """Apply a function to the members of a lazy stack."""
         return self._restacked([function(member) for member in self._members or ()])
@@ -312,6 +314,8 @@ class KeyMethods(DictMethods):
             taken.setdefault(key, default)
         self._become(_pruned(rest) if filter_empty else rest)
         return taken
+
+    # Section: Python structures.
 
     @classmethod
     def from_pytree(cls, pytree: Any, **options: Any) -> Any:

@@ -23,6 +23,8 @@ class ReductionMethods(KeyMethods):
     To the methods that pick an element, NaN is both the largest and the smallest.
     """
 
+    # Section: Reductions.
+
     def sum(
         self,
         dim: Dims = None,

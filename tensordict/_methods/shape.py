@@ -112,6 +112,8 @@ class ShapeMethods(Node):
     permutation, its entries are put back into the source in the source's shape.
     """
 
+    # Section: Batch size, names and locks.
+
     _exits: tuple[Callable[[Any], object], ...] = ()
 
     @property
@@ -277,6 +279,8 @@ class ShapeMethods(Node):
         if kind is None or not isinstance(undo, WriteBack):
             undo(self)
 
+    # Section: Reshaping.
+
     def _arranged(self, plan: plans.Plan) -> Self:
         if isinstance(plan, plans.Reshape) and self._has_rows() and not compiling_backend():
             result = self._with_whole_rows(plan)
@@ -412,6 +416,8 @@ class ShapeMethods(Node):
             return self.broadcast_to(tuple(other.shape))
         result: Self = _expanded_like(self._dense(), other._dense(), ())
         return result
+
+    # Section: Reordering and repeating.
 
     def flip(self, dims: Any) -> Self:
         """Reverse the order along one batch dimension, or several."""

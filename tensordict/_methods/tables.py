@@ -13,6 +13,8 @@ from tensordict._ops.tabulate import SHARED, Read, as_table, loaded, parted
 class TableMethods(Node):
     """The methods that read and write tables."""
 
+    # Section: Tables.
+
     @classmethod
     def from_pandas(cls, dataframe: Any, *, index: bool | None = None, **options: Any) -> Self:
         """Copy a data frame, with an entry for each column.

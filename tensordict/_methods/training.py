@@ -27,6 +27,8 @@ from tensordict.backend._registry import backend_of
 class TrainingMethods(DictMethods):
     """The methods that training a model needs."""
 
+    # Section: Gradients and modules.
+
     @property
     def requires_grad(self) -> bool:
         """Whether any array requires a gradient."""

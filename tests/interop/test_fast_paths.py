@@ -83,7 +83,7 @@ def test_torch_pads_many_samples_in_as_few_calls_as_some(on_torch):
 
 def test_torch_moves_small_tensors_in_one_transfer_for_each_dtype():
     torch = pytest.importorskip("torch")
-    from tensordict_torch._bulk import moved_in_bulk
+    from tensordict_torch._transfers import moved_in_bulk
 
     transfers = []
 
