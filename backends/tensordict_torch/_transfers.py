@@ -27,7 +27,8 @@ def wait_for_pinned(sources: list[Tensor], device: torch.device) -> None:
 
 def moved_in_bulk(tensors: list[Tensor], device: torch.device, non_blocking: bool) -> list[Tensor]:
     """Move tensors to a device, with one transfer for the small host tensors of each dtype."""
-    if torch.cuda.is_current_stream_capturing():  # A graph must read the tensors themselves.
+    # A graph must read the tensors themselves.
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         return [x.to(device, non_blocking=non_blocking) for x in tensors]
     groups: dict[torch.dtype, list[int]] = {}
     for place, x in enumerate(tensors):

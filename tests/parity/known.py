@@ -136,7 +136,6 @@ MATHS = [
          they_say("not implemented for", "Integer division", "to have floating point")),
     Rule(REFUSED, "*", "they raise", lambda c: c.backend != "torch",
          they_say("not implemented for", "bool tensor")),
-    Rule(REFUSED, "lerp", "exception", they_say("mismatch"), we_say("needs floating-point")),
     Rule(REFUSED, "softmax", "we raise", has_no_rows, we_say("needs floating-point")),
     Rule("`alpha` with booleans", "add", "values, dtype",
          lambda c: c.option("alpha") and c.theirs.dtype == bool),

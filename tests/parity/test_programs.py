@@ -66,7 +66,8 @@ def test_most_steps_are_valid(recordings):
 
 def test_every_known_difference_still_occurs(replays):
     cases = [case for name in MODULES for run in replays(name) for case in run.cases]
-    assert [rule for rule in RULES if not any(map(rule.covers, cases))] == []
+    unused = [(n, rule.row) for n, rule in enumerate(RULES) if not any(map(rule.covers, cases))]
+    assert unused == []
 
 
 def test_every_known_difference_is_a_row_of_the_migration_page():
