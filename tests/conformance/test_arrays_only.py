@@ -1,4 +1,4 @@
-"""Containers of nothing but arrays, which take the short ways, against NumPy's values."""
+"""Containers of nothing but arrays, against NumPy's values."""
 
 import numpy as np
 import pytest

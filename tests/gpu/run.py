@@ -61,6 +61,8 @@ def environment() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(paths),
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": "1",
+        # Warnings are errors, and a plugin that the machine happens to have may give one.
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         # By default, the first JAX process takes most of the GPU's memory.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
@@ -111,7 +113,7 @@ def pytest_command(suite: Suite, workers: int, rehearse: bool, extra: list[str])
     if not (rehearse or suite.on_cpu_too):
         options.append("--gpu-only")
     output = ["-q", "-rfEs", "--tb=short", "--durations=10", "-p", "no:cacheprovider"]
-    workers_option = [f"--numprocesses={workers}", "--dist=worksteal"]
+    workers_option = ["-p", "xdist", f"--numprocesses={workers}", "--dist=worksteal"]
     return [sys.executable, "-m", "pytest", *output, *workers_option, *options, *paths, *extra]
 
 
