@@ -16,6 +16,7 @@ from tensordict.backend import BackendError, Index
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
 from tensordict_torch._foreach import (
     ORDINARY_CLASSES,
+    REALS,
     are_contiguous,
     are_on_cpu,
     are_resolved,
@@ -37,10 +38,7 @@ Shape = tuple[int, ...]
 ALL = slice(None)
 
 _NUMBERS = frozenset((bool, int, float, complex))
-_FILLED = frozenset(
-    (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-    + (torch.bfloat16, torch.float16, torch.float32, torch.float64)
-)
+_FILLED = REALS | {torch.bool}
 """The dtypes for which `fill_` takes every number that the container has let through."""
 _COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
 _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))

@@ -15,9 +15,9 @@ _DTYPE = attrgetter("dtype")
 _IS_CPU = attrgetter("is_cpu")
 ORDINARY_CLASSES = frozenset((Tensor, torch.nn.Parameter, MemoryMappedTensor))
 _FLOATS = frozenset((torch.bfloat16, torch.float16, torch.float32, torch.float64))
-_REALS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+REALS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _WIDE_FLOATS = frozenset((torch.float32, torch.float64))
-_WIDE_REALS = _REALS - (_FLOATS - _WIDE_FLOATS)
+_WIDE_REALS = REALS - (_FLOATS - _WIDE_FLOATS)
 """The dtypes whose list kernels take a number as operators do. Half precision rounds it first."""
 
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
@@ -158,11 +158,11 @@ def kernel_for(name: str, arrays: Any, operands: Sequence[Any], in_place: bool) 
     if name in _COMPOUND:
         return _compound(name, arrays, operands, in_place)
     if name in _UNARY:
-        allowed = _REALS if name in ("abs", "negative") else _FLOATS
+        allowed = REALS if name in ("abs", "negative") else _FLOATS
         return _native(_UNARY[name], in_place) if _are_alike(allowed, arrays) else None
     if name in _BINARY:
         (operand,) = operands
-        allowed = _FLOATS if name == "pow" or type(operand) is float else _REALS
+        allowed = _FLOATS if name == "pow" or type(operand) is float else REALS
         columns = [] if _is_real(operand) else [operand]
         if name == "pow" and not columns:
             allowed = _WIDE_FLOATS

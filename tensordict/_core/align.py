@@ -55,19 +55,25 @@ def _broadcasts(shape: Shape, to: Shape, may_grow: bool) -> bool:
 
 
 def _is_element(own_batch: Shape, batch: Shape, matches: list[Match], may_grow: bool) -> bool:
-    """Tell whether an operand could be one element."""
-    return _broadcasts(own_batch, batch, may_grow) and all(
+    """Tell whether the rule reads an operand as one element, and it fits as one.
+
+    With `may_grow`, its matches broadcast to it as well.
+    """
+    if _are_plainly_rows(batch, matches) or not _broadcasts(own_batch, batch, may_grow):
+        return False
+    return all(
         _broadcasts(shape[len(own_batch) :], element, may_grow) for shape, element in matches
     )
 
 
-def _is_rows(own_batch: Shape, batch: Shape, matches: list[Match], may_grow: bool) -> bool:
-    """Apply the rule to an operand. With `may_grow`, its matches broadcast to it as well."""
-    if any(shape[: len(batch)] != batch for shape, _ in matches):
-        return False
-    if all(len(shape) == len(batch) + len(element) for shape, element in matches):
-        return True
-    return not _is_element(own_batch, batch, matches, may_grow)
+def _start_with(batch: Shape, matches: list[Match]) -> bool:
+    return all(shape[: len(batch)] == batch for shape, _ in matches)
+
+
+def _are_plainly_rows(batch: Shape, matches: list[Match]) -> bool:
+    """Tell whether each array has the rank of its match and starts with the batch size."""
+    has_ranks = all(len(shape) == len(batch) + len(element) for shape, element in matches)
+    return has_ranks and _start_with(batch, matches)
 
 
 def _in_batch_of(operand: N, target: Node) -> N:
@@ -76,7 +82,8 @@ def _in_batch_of(operand: N, target: Node) -> N:
     if len(operand._shape) >= len(batch):
         return operand
     matches = _matches(operand, target, len(batch))
-    if matches and _is_rows(operand._shape, batch, matches, may_grow=True):
+    could_be_rows = bool(matches) and _start_with(batch, matches)
+    if could_be_rows and not _is_element(operand._shape, batch, matches, may_grow=True):
         return refitted(operand._dense_if_lazy(), batch, ())
     return operand
 
@@ -131,10 +138,6 @@ def _as_rows(source: Node, target: Node, index: Index) -> Node:
     if len(own) >= len(batch) or batch[len(batch) - len(own) :] != own:
         return source
     matches = _matches(source, target, index.ndim)
-    if matches:
-        is_element = not _is_rows(own, batch, matches, may_grow=False) and _is_element(
-            own, batch, matches, may_grow=False
-        )
-    else:
-        is_element = bool(own)  # New keys without batch dimensions are rows.
+    # New keys have no match. They are rows if they have no batch dimensions.
+    is_element = _is_element(own, batch, matches, may_grow=False) if matches else bool(own)
     return transform(source, expand(own, batch)) if is_element else source

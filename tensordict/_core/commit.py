@@ -62,8 +62,8 @@ class Staged:
         self._has_objects = True
         self._stage(holder, key, value)
 
-    def _check(self) -> None:
-        """Raise if a write would fail."""
+    def _check(self) -> bool:
+        """Raise if a write would fail. Return whether the arrays have several backends."""
         slots, values = self._slots, self._values
         arrays = destinations(slots) if self._has_views else self._targets
         if self._has_objects:
@@ -71,10 +71,9 @@ class Staged:
             arrays, slots, values = ([c[p] for p in places] for c in (arrays, slots, values))
         backend = sole_backend(arrays)
         run_on(backend, _checked, lambda: paths_at(self.root, slots), arrays, values)
-        if backend is None and arrays:
-            self._isolate()
         if not self._has_objects and not self._has_views:
             self._backend = backend
+        return backend is None and bool(arrays)
 
     def _send_ahead(self) -> None:
         """Start moving the values to their targets' devices, without waiting."""
@@ -133,10 +132,12 @@ class Staged:
             stages += other._stages()
         return stages
 
-    def _prepare(self, non_blocking: bool) -> None:
+    def _prepare(self, non_blocking: bool, is_alone: bool) -> None:
         """Do all that may fail, and change no entry."""
         index = self.index
-        self._check()
+        is_mixed = self._check()
+        if is_mixed or not is_alone:
+            self._isolate()
         if non_blocking:
             self._send_ahead()
         if index.is_unread:
@@ -148,9 +149,7 @@ class Staged:
         """Carry out the writes."""
         stages, has_objects = self._stages(), False
         for stage in stages:
-            stage._prepare(non_blocking)
-            if len(stages) > 1:
-                stage._isolate()
+            stage._prepare(non_blocking, is_alone=len(stages) == 1)
             has_objects = has_objects or stage._has_objects
         # Rows must be shared with other containers exactly when the arrays beside them are.
         in_place = not has_objects or all(backend.mutable for backend in self.root._backends())

@@ -25,7 +25,8 @@ def sole_backend(arrays: list[Array]) -> Backend | None:
     return backend
 
 
-def _rows(columns: tuple[Any, ...], places: list[int]) -> list[Any]:
+def rows_at(columns: tuple[Any, ...], places: list[int]) -> list[Any]:
+    """Return the columns of `dispatch` for some of the arrays."""
     return [[c[place] for place in places] if isinstance(c, list) else c for c in columns]
 
 
@@ -42,7 +43,7 @@ def dispatch(call: Call, arrays: list[Array], *columns: Any) -> list[Any]:
         groups.setdefault(backend_of(array), []).append(place)
     results: list[Any] = [None] * len(arrays)
     for backend, places in groups.items():
-        for place, result in zip(places, call(backend, *_rows((arrays, *columns), places))):
+        for place, result in zip(places, call(backend, *rows_at((arrays, *columns), places))):
             results[place] = result
     return results
 
@@ -69,7 +70,7 @@ def run_on(
     except ENTRY_FAULTS:
         for place, path in enumerate(paths()):
             try:
-                dispatch(call, *_rows((arrays, *columns), [place]))
+                dispatch(call, *rows_at((arrays, *columns), [place]))
             except ENTRY_FAULTS as error:
                 raise at_key(error, path) from error
         raise

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from tensordict._core.dispatch import dispatch, map_arrays, paths_of, run, run_on, sole_backend
+from tensordict._core.dispatch import (
+    dispatch,
+    map_arrays,
+    paths_of,
+    rows_at,
+    run,
+    run_on,
+    sole_backend,
+)
 from tensordict._core.node import Node
 from tensordict._core.pairing import (
     Column,
@@ -235,9 +243,8 @@ def _update(backend: Backend, arrays: list[Array], name: str, *operands: Column)
 
 def _rehearse(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
     """Compute the results one at a time and drop them, to see whether that raises."""
-    for place, array in enumerate(arrays):
-        row = [[column[place]] if isinstance(column, list) else column for column in operands]
-        backend.elementwise(name, [array], *row)
+    for place in range(len(arrays)):
+        backend.elementwise(name, *rows_at((arrays, *operands), [place]))
     return arrays
 
 
