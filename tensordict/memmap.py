@@ -9,8 +9,8 @@ from typing import Any
 from tensordict import _io
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
-from tensordict._io.handles import send, send_mapping
 from tensordict._ops.saving import PathLike
+from tensordict._parallel.handles import send, send_mapping
 from tensordict.backend import MemoryMap
 from tensordict.pytree import for_each_container_class
 

@@ -19,7 +19,7 @@ from tensordict._containers.dense import TensorDict
 from tensordict._containers.external import ExternalTensorDict
 from tensordict._containers.nested import NestedTensor
 from tensordict._core.join import can_stack
-from tensordict._core.lazy import LazyNode, stacked_shape
+from tensordict._core.lazy.node import LazyNode, stacked_shape
 from tensordict._core.node import Node
 from tensordict._core.static import carried_names, freeze, short_names, thaw
 from tensordict._entries.base import Entry, loaded

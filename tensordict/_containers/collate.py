@@ -35,7 +35,7 @@ def _collate_containers(
             raise ValueError("pad_keys needs samples without batch dimensions. Use pad_sequence.")
     rest = [sample.exclude(*keys) for sample in samples] if keys else samples
     batch = maybe_dense_stack(rest)
-    if nested and any(node._members is not None for _, node in batch._tree()):
+    if nested and batch._has_stacks():
         raise ValueError(
             "The samples differ in an entry that is in neither pad_keys nor nested_keys. "
             "Add it to one of them."

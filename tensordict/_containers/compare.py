@@ -6,10 +6,8 @@ import numpy as np
 
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
-from tensordict._entries.base import kind_name, loaded
-from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.base import Entry, kind_name, loaded
 from tensordict._entries.ragged import Ragged
-from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal
 from tensordict._errors import BadKeyError
 from tensordict._keys import show, to_path
@@ -73,20 +71,8 @@ class _Comparison:
         self.same("the kind", kind_name(actual), kind_name(expected), path)
         if isinstance(actual, Node):
             self.nodes(actual, expected, path)
-        elif type(actual) is NonTensor:
-            self.same("the number of values", len(actual.flat()), len(expected.flat()), path)
-            for first, second in zip(actual.flat(), expected.flat()):
-                if first is not second:
-                    self.same("the value", first, second, path)
-        elif isinstance(actual, Ragged):
-            ours, theirs = actual._parts(), expected._parts()
-            self.same("parts of the shapes", ours.sizes.tolist(), theirs.sizes.tolist(), path)
-            everywhere = (-1,) * len(ours.dims)
-            self.arrays(
-                ours.with_dims(everywhere).values, theirs.with_dims(everywhere).values, path
-            )
-        elif isinstance(actual, UnbatchedTensor):
-            self.arrays(actual.data, expected.data, path)
+        elif isinstance(actual, Entry):
+            actual._check_same(expected, self, path)
         else:
             self.arrays(actual, expected, path)
 

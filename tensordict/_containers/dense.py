@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._core.edit import Edit
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import MAX_DEPTH
 from tensordict._plan.dims import to_names, to_shape
@@ -149,4 +149,4 @@ from_tuple = TensorDict.from_tuple
 fromkeys = TensorDict.fromkeys
 
 
-Public.dense = TensorDict
+Node._plain_class = TensorDict

@@ -7,9 +7,9 @@ from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import Edit
 from tensordict._core.join import can_stack, join
-from tensordict._core.lazy import LazyNode, stacked_shape
-from tensordict._core.node import Node, Public
-from tensordict._core.routes import check_even, uneven_index
+from tensordict._core.lazy.node import LazyNode, stacked_shape
+from tensordict._core.lazy.routes import check_even, uneven_index
+from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._core.write import Writer
 from tensordict._errors import BadKeyError, EntryError, KeyMismatchError, ShapeError
@@ -210,7 +210,7 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         # The first member stands for all that are held, so the cost does not grow with them.
         self._check_members(new, held[0], index)
         stacked_shape([held[0], *new], dim)
-        if self._is_record and Public.stack_class([self, *new]) is not type(self):
+        if self._is_record and self._class_of_stack([self, *new]) is not type(self):
             self.__class__ = LazyStackedTensorDict
         held[index:index] = new
         self._shape = (*inner[:dim], len(held), *inner[dim:])
@@ -285,4 +285,4 @@ def _stacked(members: list[Any], dim: int) -> Any:
     return LazyStackedTensorDict(*members, stack_dim=dim)
 
 
-Public.lazy = LazyStackedTensorDict
+Node._stack_class = LazyStackedTensorDict

@@ -9,7 +9,6 @@ import numpy as np
 from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
-from tensordict._core.node import Public
 from tensordict._core.pickling import _rebuild, state_of
 from tensordict._entries.ragged import Ragged, as_native, is_native
 from tensordict._errors import BackendError, BadIndexError, DimError, EntryError, ShapeError
@@ -340,4 +339,4 @@ class NestedTensor(Ragged):
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
 
-Public.nested = NestedTensor
+Ragged._public_class = NestedTensor

@@ -11,7 +11,7 @@ from typing import Any, Self
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._core.align import broadcast_with
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, NonTensor
 from tensordict._entries.values import equal, list_shape, unnest
 from tensordict._errors import BadKeyError
@@ -89,7 +89,7 @@ class NonTensorDataBase(TensorDictBase):
 
     def to_dict(self) -> Any:  # type: ignore[override]
         """Return the single value, or else nested lists."""
-        return self._stored().content()
+        return self._stored()._content()
 
     def keys(self, *args: Any, **kwargs: Any) -> Keys:
         """Return no keys: the value is not an entry."""
@@ -254,4 +254,4 @@ def _expose(entry: NonTensor, owner: Node) -> NonTensorDataBase:
     return face  # type: ignore[no-any-return]
 
 
-Public.non_tensor = _expose
+NonTensor._public_form = _expose

@@ -6,7 +6,7 @@ from typing import Any, Self
 from tensordict import _io
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.external import ExternalTensorDict
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._errors import EntryError
 
 
@@ -103,12 +103,12 @@ class PersistentTensorDict(ExternalTensorDict):
         if changes:
             self._data.describe(self._shape, self._names)
 
-    def _become(self, other: Node) -> Self:
+    def _take_state(self, other: Node) -> Self:
         if other._location is not None:
             raise EntryError(
                 f"The entries live in {self._data.file}, and cannot move. Work on a clone()."
             )
-        return super()._become(other)
+        return super()._take_state(other)
 
     @property
     def file(self) -> Any:
@@ -145,4 +145,4 @@ def _format(backend: str) -> str:
     return backend
 
 
-Public.persistent = PersistentTensorDict
+Node._persistent_class = PersistentTensorDict

@@ -5,14 +5,14 @@ from types import TracebackType
 from typing import Any, Self
 
 from tensordict._core.join import join
-from tensordict._core.node import Node, Public
-from tensordict._core.pieces import cut
+from tensordict._core.lazy.pieces import cut
+from tensordict._core.node import Node
 from tensordict._core.placement import Placer, is_host
 from tensordict._core.resize import refitted
 from tensordict._entries.base import Entry
 from tensordict._entries.lists import numeric_shape
 from tensordict._entries.non_tensor import NonTensor, read_numpy
-from tensordict._entries.ragged import is_native
+from tensordict._entries.ragged import Ragged, is_native
 from tensordict._errors import KeyTakenError, ShapeError
 from tensordict._keys import (
     ENTRY_FAULTS,
@@ -70,16 +70,29 @@ class Edit:
 
     def set(self, node: Node, path: Path, value: Any, prefix: Path = ()) -> None:
         """Store `value` at `path` below `node`, which is at `prefix` in the root."""
-        node, path, prefix = self.descend(node, path, prefix)
-        if not self.ignore_lock and len(path) == 1:
-            node._check_unlocked(prefix + path)
-        if node._members is not None:
-            for member, piece in self.for_members(node, value, prefix + path):
-                self.set(member, path, piece, prefix)
+        node._set_entry(self, path, value, prefix)
+
+    def set_in_dense(self, node: Node, path: Path, value: Any, prefix: Path) -> None:
+        """Do `set` for a container that holds its entries itself."""
+        key, here = path[0], (*prefix, path[0])
+        if len(path) > 1:
+            self.child(node, path, prefix)._set_entry(self, path[1:], value, here)
             return
-        self.bind(node, path[-1], self.entry(node, value, prefix + path))
+        if node._locked and not self.ignore_lock:
+            node._check_unlocked(here)
+        self.bind(node, key, self.entry(node, value, here))
         if node._locked:
             node._lock()
+
+    def child(self, node: Node, path: Path, prefix: Path) -> Node:
+        """Return the container at the first part of `path`, and create it if it is missing."""
+        key = path[0]
+        if key not in node._data:
+            self.set_in_dense(node, (key,), {}, prefix)
+        child = node._data[key]
+        if not isinstance(child, Node):
+            raise through_leaf((*prefix, key), prefix + path)
+        return child
 
     def descend(self, node: Node, path: Path, prefix: Path) -> tuple[Node, Path, Path]:
         """Follow `path` to its last part or to a lazy stack, and create containers on the way.
@@ -88,11 +101,7 @@ class Edit:
             That container, the rest of the path, and the path to the container from the root.
         """
         while len(path) > 1 and node._members is None:
-            if path[0] not in node._data:
-                self.set(node, path[:1], {}, prefix)
-            node, prefix, path = node._data[path[0]], (*prefix, path[0]), path[1:]
-            if not isinstance(node, Node):
-                raise through_leaf(prefix, prefix + path)
+            node, prefix, path = self.child(node, path, prefix), (*prefix, path[0]), path[1:]
         return node, path, prefix
 
     def for_members(
@@ -140,7 +149,7 @@ class Edit:
                 data[key] = self.entry(node, value, (*prefix, key))
 
     def _nested(self, node: Node, source: Mapping[Any, Any], path: Path) -> Node:
-        child = node._derive({}, node._shape, node._names, Public.dense)
+        child = node._plain({}, node._shape, node._names)
         child._level = self._check_level(node._level + 1, path)
         self.fill(child, source, path)
         return child
@@ -175,7 +184,7 @@ class Edit:
             fitted = value._fitted(node._shape)
             if fitted is None:
                 raise misfit(path, value._shape, node._shape)
-            return fitted if type(fitted) is NonTensor else self.placer.entry(node, fitted, path)
+            return self.placer.entry(node, fitted, path) if fitted._has_arrays() else fitted
         if value.shape[: len(node._shape)] != node._shape:
             raise misfit(path, value.shape, node._shape)
         return self.placer.array(node, value, path)
@@ -193,7 +202,7 @@ class Edit:
         if not isinstance(value, (list, tuple)):
             return NonTensor.constant(value, node._shape)
         if value and all(_is_stackable(item, value[0]) for item in value):
-            rows = [node._derive({}, node._shape[1:], None, Public.dense) for _ in value]
+            rows = [node._plain({}, node._shape[1:]) for _ in value]
             for row, item in zip(rows, value):
                 row._data["item"] = self.entry(row, item, ())
             return join(rows, 0, stack=True)._data["item"]
@@ -259,4 +268,4 @@ def _is_stackable(item: Any, first: Any) -> bool:
 
 def read_nested(value: Any) -> Any:
     """Return the entry for a framework's own nested tensor."""
-    return Public.nested._of_native(value)
+    return Ragged._public_class._of_native(value)

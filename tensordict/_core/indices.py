@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import BadIndexError
 from tensordict._plan.dims import numel
 from tensordict._plan.index import (
@@ -102,9 +102,8 @@ def _from_list(item: Any) -> Array:
 
 
 def _to_array(item: Any) -> Array:
-    if isinstance(item, UnbatchedTensor):
-        item = item.data
-    elif isinstance(item, (list, tuple, range)):
+    item = unwrapped(item)
+    if isinstance(item, (list, tuple, range)):
         item = _from_list(item)
     elif isinstance(item, (bool, np.generic)):
         item = np.asarray(item)

@@ -1,12 +1,12 @@
 """The state of a container: entries, batch size, names, placement and lock."""
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
+from tensordict._entries.facts import Facts, total_size
 from tensordict._entries.lists import is_number
-from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.walks import MapWalk, ZipWalk
 from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf
@@ -19,18 +19,11 @@ from tensordict.backend._devices import Device
 from tensordict.backend._registry import BY_TYPE, find_backend
 from tensordict.backend._transfer import with_rank
 
-
-class Public:
-    """The public classes that the core creates. They are defined, and filled in, above it."""
-
-    dense: ClassVar[type["Node"]]
-    lazy: ClassVar[Any]
-    persistent: ClassVar[Any]
-    nested: ClassVar[Any]
-    attrs: ClassVar[Any]
-    from_dataclass: ClassVar[Any]
-    stack_class: ClassVar[Any]
-    non_tensor: ClassVar[Callable[[NonTensor, "Node"], Any]]
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
+    from tensordict._containers.lazy import LazyStackedTensorDict
+    from tensordict._containers.persistent import PersistentTensorDict
+    from tensordict._core.edit import Edit
 
 
 class Node(Entry):
@@ -39,6 +32,10 @@ class Node(Entry):
     Most attributes keep their class-level default, so that making a node is cheap.
 
     Attributes:
+        _plain_class: `TensorDict`. The core creates the public classes, which are defined above
+            it, so each sets its hook here.
+        _stack_class: `LazyStackedTensorDict`.
+        _persistent_class: `PersistentTensorDict`.
         _dense_class: For a lazy stack of typed records, their class.
         _on_exit: What a `with` block on this container calls with it at the end.
         _names: The dimension names, or None if no dimension has one.
@@ -54,10 +51,15 @@ class Node(Entry):
         _stack_dim: The batch dimension along which those lie.
     """
 
+    _plain_class: ClassVar[type["TensorDict"]]
+    _stack_class: ClassVar[type["LazyStackedTensorDict"]]
+    _persistent_class: ClassVar[type["PersistentTensorDict"]]
+
     _kind_name = "a container"
     _takes_numbers = True
     _is_non_tensor: ClassVar[bool] = False
     _is_record: ClassVar[bool] = False
+    _is_attrs: ClassVar[bool] = False
     _dense_class: ClassVar[Any] = None
     _on_exit: Callable[[Any], object] | None = None
 
@@ -89,9 +91,19 @@ class Node(Entry):
             node._backend = self._backend
         return node
 
-    def _child(self) -> "Node":
+    def _plain(
+        self, data: dict[str, Any], shape: Shape, names: Names | None = None
+    ) -> "TensorDict":
+        """Like `_derive`, for a `TensorDict` whatever this container's class is."""
+        return self._derive(data, shape, names, Node._plain_class)  # type: ignore[return-value]
+
+    def _child(self) -> "TensorDict":
         """Make an empty container to nest in this one."""
-        return self._derive({}, self._shape, self._names, Public.dense)
+        return self._plain({}, self._shape, self._names)
+
+    def _class_of_stack(self, members: list["Node"]) -> type["LazyStackedTensorDict"]:
+        """Return the class for a lazy stack of `members`, the first of which is this container."""
+        return Node._stack_class
 
     def _shallow(self) -> Self:
         data = {**self._data}
@@ -122,6 +134,17 @@ class Node(Entry):
             if isinstance(value, Entry) and not value._is_dense():
                 return False
         return True
+
+    def _has_stacks(self) -> bool:
+        """Tell whether this container, or one in it, is a lazy stack."""
+        return any(child._has_stacks() for _, child in self._children())
+
+    def _memberwise(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Return `function(self, *args)`, or for a lazy stack the stack of that for each member.
+
+        So `function` only ever sees a container that holds its entries itself.
+        """
+        return function(self, *args)
 
     def _is_like(self, other: "Node") -> bool:
         """Tell whether both containers are lazy stacks, or neither is."""
@@ -254,7 +277,40 @@ class Node(Entry):
 
     def _children(self) -> list[tuple[Path, "Node"]]:
         """Return the containers that this one holds, each with the path from here to it."""
-        return [((key,), value) for key, value in self._data.items() if isinstance(value, Node)]
+        return [
+            ((key,), value)
+            for key, value in self._data.items()
+            if type(value) not in BY_TYPE and isinstance(value, Node)
+        ]
+
+    def _contents(self) -> Collection[Any]:
+        """Return what this container holds: its entries, or the members of a lazy stack."""
+        return self._data.values()
+
+    def _own_holders(self) -> list["Node"]:
+        """Return the distinct containers in whose `_data` this one's keys really are."""
+        return [self]
+
+    def _holders(self, path: Path = ()) -> Iterator[tuple[Path, "Node"]]:
+        """Like `_tree`, without the lazy stacks, whose entries are their members'."""
+        yield path, self
+        for step, child in self._children():
+            yield from child._holders(path + step)
+
+    def _clone_objects(self) -> None:
+        for entry in self._contents():
+            if type(entry) not in BY_TYPE and isinstance(entry, Entry):
+                entry._clone_objects()
+
+    def _holds_view(self) -> bool:
+        """Tell whether a container in this one writes back to a parent."""
+        for entry in self._contents():
+            if isinstance(entry, Node) and (entry._origin is not None or entry._holds_view()):
+                return True
+        return False
+
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        return Facts(self._shape, "", "", total_size(list(map(facts_of, self._contents()))))
 
     def _tree(self, path: Path = ()) -> Iterator[tuple[Path, "Node"]]:
         """Yield this container and all those in it, parents first."""
@@ -293,10 +349,6 @@ class Node(Entry):
         """Return the class of `_exposed(entry)`, without stacking any array."""
         return entry._value_class(self) if isinstance(entry, Entry) else type(entry)
 
-    def _non_tensor_value(self, entry: NonTensor) -> Any:
-        """Return the `NonTensorData`, or the like, that shows users one of the entries."""
-        return Public.non_tensor(entry, self)
-
     def _unset(self) -> list[str]:
         """Return the fields of a typed record that are None, and so have no entry."""
         return []
@@ -330,6 +382,10 @@ class Node(Entry):
 
     # Changing.
 
+    def _set_entry(self, edit: "Edit", path: Path, value: Any, prefix: Path) -> None:
+        """Store a user's value at `path`. This container is at `prefix` in the root of `edit`."""
+        edit.set_in_dense(self, path, value, prefix)
+
     def _bind(self, key: str, entry: Any) -> None:
         """Add or replace an entry, checking nothing."""
         self._data[key] = entry
@@ -348,14 +404,19 @@ class Node(Entry):
     def _become(self, other: "Node") -> Self:
         """Take over the state of a container derived from this one, keeping nested identities."""
         self._check_unlocked((), nested=True)
+        return self._take_state(other)
+
+    def _take_state(self, other: "Node") -> Self:
         other = other._dense_if_lazy()
         for key in [key for key in self._data if key not in other._data]:
             self._unbind(key)
         for key, entry in other._data.items():
             current = self._data.get(key)
+            if current is entry:
+                continue
             if isinstance(current, Node) and isinstance(entry, Node) and current._is_like(entry):
-                current._become(entry)
-            elif current is not entry:
+                current._take_state(entry)
+            else:
                 self._bind(key, entry)
         self._shape, self._names = other._shape, other._names
         self._device, self._backend = other._device, other._backend
@@ -381,8 +442,8 @@ class Node(Entry):
                 "replaced. Write into existing entries with set_(), or call unlock_() first."
             )
         if nested:
-            for inner, node in self._tree(path):
-                node._check_unlocked(inner)
+            for step, child in self._children():
+                child._check_unlocked(path + step, nested)
 
     def _lock(self) -> Self:
         self._locked = True

@@ -5,10 +5,9 @@ from typing import Any, TypeVar
 
 from tensordict._core.fill import filled, scalar_for
 from tensordict._core.join import groups_by_key, join_entries, shared_names
-from tensordict._core.node import Node, Public
-from tensordict._entries.base import Entry
+from tensordict._core.node import Node
+from tensordict._entries.base import Entry, holds_objects
 from tensordict._entries.lists import numeric_shape
-from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.rows import Rows
 from tensordict._errors import DimError, EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show, to_key
@@ -39,7 +38,7 @@ def _padded_shape(shapes: Sequence[Shape], dim: int | None, path: Path) -> Shape
 
 def refuse_number_lists(entries: Sequence[Any], path: Path) -> None:
     """Raise for lists of numbers of different lengths, which look as if they could be padded."""
-    if any(type(entry) is not NonTensor for entry in entries):
+    if not all(map(holds_objects, entries)):
         return
     values = [value for entry in entries for value in entry.flat()]
     if any(type(value) is not list for value in values):
@@ -125,7 +124,7 @@ class Padder:
         names = None if names is None else (None, *names)
         result = nodes[0]._derive(data, shape, names)
         lead = None if names is None else compact(names[: ndim + 1])
-        return result, result._derive(masks, shape[: ndim + 1], lead, Public.dense)
+        return result, result._plain(masks, shape[: ndim + 1], lead)
 
     def _entries(self, group: list[Any], batch: Shape, dim: int | None, path: Path) -> Any:
         if dim is None:

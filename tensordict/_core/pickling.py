@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import Parts
@@ -85,13 +85,13 @@ def _decode(value: Any, shape: tuple[int, ...]) -> Any:
     if kind == "ragged":
         values, sizes, dims, own, native = fields
         table = np.array(sizes, np.int64).reshape(-1, len(dims))
-        return Public.nested._of(Parts(values, table, dims), own, native)
+        return Ragged._public_class._of(Parts(values, table, dims), own, native)
     return NonTensor.constant(*fields) if kind == "constant" else NonTensor.column(*fields)
 
 
 def pickles_as_usual(node: Node) -> bool:
     """Tell whether the class of a container has no `__reduce__` of its own."""
-    return type(node).__reduce__ is Public.dense.__reduce__
+    return type(node).__reduce__ is Node._plain_class.__reduce__
 
 
 def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any]:
@@ -100,7 +100,9 @@ def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any
     return {
         "version": VERSION,
         "class": None
-        if type(node) in (Public.dense, Public.lazy) or node._is_non_tensor or node._dense_class
+        if type(node) in (Node._plain_class, Node._stack_class)
+        or node._is_non_tensor
+        or node._dense_class
         else type(node),
         "only": "data" if node._is_non_tensor else None,  # Stands for this one of its entries.
         "entries": {k: encode(v) for k, v in node._data.items()} if members is None else {},
@@ -130,12 +132,14 @@ def _rebuild(state: dict[str, Any]) -> Any:
             f"This container was pickled in format {state['version']}, and this release reads "
             f"formats up to {VERSION}. Upgrade tensordict-xp."
         )
-    node: Any = object.__new__(state["class"] or (Public.lazy if state["stack"] else Public.dense))
+    node: Any = object.__new__(
+        state["class"] or (Node._stack_class if state["stack"] else Node._plain_class)
+    )
     node._shape = state["batch_size"]
     if state["stack"]:
         node._held, node._stack_dim = state["stack"]
         if node._held and node._held[0]._is_record:
-            node.__class__ = Public.stack_class(node._held)
+            node.__class__ = node._held[0]._class_of_stack(node._held)
     else:
         node._data = {key: _decode(value, node._shape) for key, value in state["entries"].items()}
     node._names = state["names"]

@@ -76,14 +76,7 @@ def _needs_link(node: Node, arrays: list[Array], index: Index) -> bool:
     backends = map(backend_of, arrays) if backend is None else [backend]
     if not all(each.shares_memory(index) for each in backends):
         return True
-    return _holds_view(node)
-
-
-def _holds_view(node: Node) -> bool:
-    for entry in node._data.values() if node._members is None else node._members:
-        if isinstance(entry, Node) and (entry._origin is not None or _holds_view(entry)):
-            return True
-    return False
+    return node._holds_view()
 
 
 def _link(node: Node, views: list[N], indices: list[Index]) -> None:

@@ -7,7 +7,7 @@ from tensordict._core.align import for_writing
 from tensordict._core.commit import Staged
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, scalar_for
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.base import Entry, cannot_write, loaded
 from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.ragged import is_native
@@ -182,7 +182,7 @@ class Writer(Staged):
 
     def _from_list(self, items: Any, like: Array, path: Path) -> Any:
         if numeric_shape(items) is None:
-            scratch = self.root._derive({}, (), None, Public.dense)
+            scratch = self.root._plain({}, ())
             return Edit(scratch, items).entry(scratch, items, path)
         compiler = compiling_backend()
         if compiler is None:
@@ -212,7 +212,7 @@ class Writer(Staged):
             raise missing_key(path, node._data, "Add it with set() or update(), or leave it out.")
         node._check_unlocked(path)
         index = self.index
-        selection = node._derive({}, index._shape_for(node._shape), None, Public.dense)
+        selection = node._plain({}, index._shape_for(node._shape))
         value = value._shallow() if isinstance(value, Node) else value
         entry = loaded(self.edit.entry(selection, value, path))
         blank = filled(entry, len(index.shape), node._shape[: index.ndim], 0, path, keep=True)

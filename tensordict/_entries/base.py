@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
-from tensordict._entries.walks import FillWalk, MapWalk, WriteWalk, ZipWalk
+from tensordict._entries.facts import Facts
+from tensordict._entries.walks import (
+    CompareWalk,
+    ExportWalk,
+    FillWalk,
+    MapWalk,
+    ShardWalk,
+    WriteWalk,
+    ZipWalk,
+)
 from tensordict._errors import BackendError, EntryError
 from tensordict._keys import show
 from tensordict._plan.index import Selections
@@ -26,6 +35,8 @@ class Entry:
         _kind_name: What messages call it. Entries can be paired or joined if this is equal.
         _takes_numbers: Whether `td[index] = number` and `zero_` write into it.
         _acts_as_array: Whether `apply` calls its function on what `get` gives for it.
+        _holds_objects: Whether users know it as non-tensor data.
+        _has_rows: Whether it has something of its own for each element of the batch.
         _is_in_memory: Whether `_loaded` returns the entry itself.
     """
 
@@ -36,6 +47,8 @@ class Entry:
     _kind_name: ClassVar[str]
     _takes_numbers: ClassVar[bool] = False
     _acts_as_array: ClassVar[bool] = False
+    _holds_objects: ClassVar[bool] = False
+    _has_rows: ClassVar[bool] = True
     _is_in_memory: ClassVar[bool] = True
     _origin: Any = None
 
@@ -79,6 +92,17 @@ class Entry:
         """Return what a copy of the container holds: the same memory, in new slots."""
         return self
 
+    def _unshared(self) -> Self:
+        """Return what a container with other arrays holds, if it keeps this entry unchanged."""
+        return self
+
+    def _clone_objects(self) -> None:
+        """Replace the Python objects that the entry holds by deep copies."""
+
+    def _sharded(self, walk: ShardWalk) -> Any:
+        """Return the entry on several devices. By default, each has all of it."""
+        return self._mapped(iter([walk.whole(array) for array in self._arrays([])]), False)
+
     def _spread(self, operand: Array, found: list[Array]) -> None:
         """Append, for each of `_arrays`, an array over the batch that is shaped to match it."""
 
@@ -98,6 +122,11 @@ class Entry:
         if not walk.batched:
             for ours, theirs in zip(self._arrays([]), other._arrays([])):
                 walk.arrays(ours, theirs, 0, path)
+
+    def _check_same(self, other: Any, walk: CompareWalk, path: Path) -> None:
+        """Give `walk` what must be the same in `other`, an entry of the same kind."""
+        for ours, theirs in zip(self._arrays([]), other._arrays([])):
+            walk.arrays(ours, theirs, path)
 
     # The batch dimensions.
 
@@ -124,6 +153,11 @@ class Entry:
     def _array_shape(self) -> Shape | None:
         """Return the shape of the batched array that this entry stands for, if it is one."""
         return None
+
+    def _full_shape(self) -> Shape:
+        """Return the shape that users see, with -1 for a size that varies."""
+        shape = self._array_shape()
+        return self._shape if shape is None else shape
 
     def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
         """Prepare `members` for `_joined`, or raise. Their holders have `ndim` dimensions."""
@@ -180,6 +214,18 @@ class Entry:
         """Return what `get` gives users for this entry of the container `holder`."""
         return self
 
+    def _content(self) -> Any:
+        """Return the Python values that the entry holds, or else the entry."""
+        return self
+
+    def _exported(self, walk: ExportWalk, path: Path) -> Any:
+        """Return what `to_dict` gives for the entry."""
+        return self._content()
+
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        """Like `_summary`, for a notebook."""
+        return Facts(self._shape, self._kind_name)
+
     def _summary(self, describe: Callable[[Any], str]) -> str:
         """Describe the entry in a `repr`, reading no file. `describe` does that for its parts."""
         return f"{self._kind_name}{list(self._shape)}"
@@ -212,6 +258,21 @@ class Targets:
 def kind_name(entry: Any) -> str:
     """Describe the kind of an array or an entry in a message."""
     return entry._kind_name if isinstance(entry, Entry) else "an array"
+
+
+def holds_objects(entry: Any) -> bool:
+    """Tell whether an array or an entry is non-tensor data."""
+    return isinstance(entry, Entry) and entry._holds_objects
+
+
+def content(entry: Any) -> Any:
+    """Return the Python values of non-tensor data, and any other entry or array as it is."""
+    return entry._content() if isinstance(entry, Entry) else entry
+
+
+def full_shape(entry: Any) -> Shape:
+    """Return the shape that users see for an array or an entry."""
+    return entry._full_shape() if isinstance(entry, Entry) else tuple(entry.shape)
 
 
 def loaded(entry: Any) -> Any:

@@ -1,14 +1,15 @@
 """Python objects as entries: one value for the batch, or one for each element."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from tensordict._entries.base import Entry, cannot_write, different_kinds
+from tensordict._entries.facts import Facts, shortened
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.values import brief, cloned, list_shape, nest, same, unnest
-from tensordict._entries.walks import FillWalk, WriteWalk, ZipWalk
+from tensordict._entries.walks import CompareWalk, FillWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError
 from tensordict._keys import at_key, misfit
 from tensordict._plan.dims import numel
@@ -18,6 +19,9 @@ from tensordict._plan.strides import Layout, packed, positions
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import find_backend
+
+if TYPE_CHECKING:
+    from tensordict._containers.non_tensor import NonTensorDataBase
 
 # What an entry of equal values is to users: NonTensorData, NonTensorStack or MetaData.
 DATA, STACK, META = "data", "stack", "meta"
@@ -40,12 +44,20 @@ class Store:
 
 
 class NonTensor(Rows):
-    """A Python object for each element of the batch."""
+    """A Python object for each element of the batch.
+
+    Attributes:
+        _public_form: Makes the `NonTensorData`, or the like, that shows users an entry of a
+            container. The module that defines those classes sets it.
+    """
 
     __slots__ = ("_store", "role")
 
+    _public_form: ClassVar[Callable[["NonTensor", Any], "NonTensorDataBase"]]
+
     _data = _NO_ARRAYS
     _kind_name = "non-tensor data"
+    _holds_objects = True
 
     def __init__(self, store: Store, layout: Layout, role: str) -> None:
         self._store = store
@@ -92,7 +104,7 @@ class NonTensor(Rows):
         """Return the objects as nested lists, or the one object of an empty shape."""
         return nest(self.flat(), self._shape) if self._shape else self.first()
 
-    def content(self) -> Any:
+    def _content(self) -> Any:
         """Return the single value, or else nested lists."""
         return self.first() if self.is_single else self.tolist()
 
@@ -108,8 +120,9 @@ class NonTensor(Rows):
             return self.column(self.flat(), self._shape)
         return self.constant(self.first(), self._shape, self.role)
 
-    def clone_objects(self) -> None:
-        """Replace the objects in the store by deep copies."""
+    _unshared = copy
+
+    def _clone_objects(self) -> None:
         store = self._store
         if store.items is None:
             (store.value,) = cloned([store.value])
@@ -197,11 +210,40 @@ class NonTensor(Rows):
             raise different_kinds(path, self, other)
         walk.objects(holder, self, other, path)
 
+    def _check_same(self, other: Any, walk: CompareWalk, path: Path) -> None:
+        ours, theirs = self.flat(), other.flat()
+        walk.same("the number of values", len(ours), len(theirs), path)
+        for first, second in zip(ours, theirs):
+            if first is not second:
+                walk.same("the value", first, second, path)
+
+    def _chosen(self, other: Self, mask_for: Callable[[Shape], Array], path: Path) -> Self:
+        if self.is_single and other.is_single and self._holds(other):
+            return self.copy()
+        ndim = min(len(self._shape), len(other._shape))
+        first, second = self.folded(ndim), other.folded(ndim)
+        picks = mask_for(first._shape).flat
+        items = [a if pick else b for pick, a, b in zip(picks, first.flat(), second.flat())]
+        chosen = self.column(items, first._shape)
+        if first.is_single and items and chosen.is_uniform():
+            return self.constant(items[0], first._shape)
+        return chosen
+
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        if self._is_shared:
+            return Facts(self._shape, "objects", "stored")
+        if 0 in self._shape:
+            return Facts(self._shape, "objects")
+        value = self.first()
+        # The repr of any other object may read an array that it holds.
+        text = repr(shortened(value)) if type(value) is str else type(value).__name__
+        return Facts(self._shape, text if self.is_single else f"{text}, ...")
+
     def _as_value(self, holder: Any) -> Any:
-        return holder._non_tensor_value(self)
+        return NonTensor._public_form(self, holder)
 
     def _summary(self, describe: Callable[[Any], str]) -> str:
-        return f"objects{list(self._shape)} stored" if self._is_shared else brief(self.content())
+        return f"objects{list(self._shape)} stored" if self._is_shared else brief(self._content())
 
     def _pickled(self, encode: Callable[[Any], Any]) -> Any:
         if self._store.items is None or not self._shape:

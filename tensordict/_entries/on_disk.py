@@ -6,13 +6,15 @@ from typing import Any, Self, cast
 import numpy as np
 
 from tensordict._entries.base import Entry, Targets
+from tensordict._entries.facts import Facts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal
-from tensordict._entries.walks import FillWalk, WriteWalk
+from tensordict._entries.walks import FillWalk, ShardWalk, WriteWalk
 from tensordict._errors import BackendError, EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
+from tensordict._plan.dims import numel
 from tensordict._plan.index import Index, whole
 from tensordict._plan.shape import Plan, Reshape, View
 from tensordict._typing import Array, Path, Shape
@@ -148,6 +150,13 @@ class OnDisk(Rows):
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"{dtype_of(self.like())}{list(self.shape)} on disk"
 
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        like = self.like()
+        return Facts(self.shape, dtype_of(like), "disk", numel(self.shape) * like.itemsize)
+
+    def _sharded(self, walk: ShardWalk) -> Any:
+        return walk.in_blocks(self.shape, self.read)
+
     def _filled(self, walk: FillWalk, path: Path) -> Any:
         return walk.array(self._models([])[0], self.shape, path)
 
@@ -225,6 +234,12 @@ class PartsOnDisk(OnDisk):
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"{describe(self.source)} on disk"
 
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        return facts_of(self.source)._replace(device="disk")
+
+    def _sharded(self, walk: ShardWalk) -> Any:
+        return self.source._sharded(walk)
+
     def _filled(self, walk: FillWalk, path: Path) -> Any:
         return self._loaded()._filled(walk, path)
 
@@ -295,8 +310,8 @@ class UnbatchedOnDisk(UnbatchedTensor):
     def _fitted(self, shape: Shape) -> Self:
         return self.of(self.stored, shape)
 
-    def _summary(self, describe: Callable[[Any], str]) -> str:
-        return f"unbatched {describe(self.stored)}"
+    def _unread(self) -> OnDisk:
+        return self.stored
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UnbatchedTensor, (self.data, self._shape)

@@ -1,15 +1,16 @@
 """An array of any shape for each element of the batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from tensordict._entries.base import Entry, Targets, different_kinds, mixed_backends
+from tensordict._entries.facts import Facts
 from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.parts import Parts
 from tensordict._entries.rows import Rows, check_concrete
-from tensordict._entries.walks import FillWalk, WriteWalk, ZipWalk
+from tensordict._entries.walks import CompareWalk, ExportWalk, FillWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.dims import numel
@@ -21,6 +22,9 @@ from tensordict.backend._casts import cast_like, dtype_of, promoted
 from tensordict.backend._dtypes import fit_scalar
 from tensordict.backend._registry import backend_of, find_backend, host_backend
 from tensordict.backend._transfer import convert, with_rank
+
+if TYPE_CHECKING:
+    from tensordict._containers.nested import NestedTensor
 
 _WHAT = "A nested tensor"
 
@@ -44,10 +48,13 @@ class Ragged(Rows):
     """A strided view of packed parts. `NestedTensor` adds the public methods.
 
     Attributes:
+        _public_class: `NestedTensor`, whose module sets it. What a container holds has this class.
         _native: The framework's own layout that users gave this entry in, and get it back in.
     """
 
     __slots__ = ("_native", "_store")
+
+    _public_class: ClassVar[type["NestedTensor"]]
 
     _store: Store
     _native: str | None
@@ -145,6 +152,18 @@ class Ragged(Rows):
     def _as_value(self, holder: Any) -> Any:
         return as_native(self)
 
+    def _exported(self, walk: ExportWalk, path: Path) -> Any:
+        public: Any = self
+        if walk.arrays == "numpy":
+            return public.to_backend(host_backend().name)
+        return public.tolist() if walk.arrays else as_native(self)
+
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        parts, ids = self._store.parts, self._ids().ravel()
+        buffer, rows = facts_of(parts.values), (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
+        size = buffer.size and buffer.size * int(rows) // buffer.shape[0]
+        return Facts(self._array_shape(), f"nested {buffer.dtype}", buffer.device, size)
+
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"nested {dtype_of(self._store.parts.values)}{list(self._array_shape())}"
 
@@ -171,6 +190,17 @@ class Ragged(Rows):
         else:
             ours, theirs = _matching_values(self._parts(), other._parts(), path)
             walk.arrays(ours, theirs, 1, path)
+
+    def _check_same(self, other: Any, walk: CompareWalk, path: Path) -> None:
+        ours, theirs = self._parts(), other._parts()
+        walk.same("parts of the shapes", ours.sizes.tolist(), theirs.sizes.tolist(), path)
+        everywhere = (-1,) * len(ours.dims)
+        walk.arrays(ours.with_dims(everywhere).values, theirs.with_dims(everywhere).values, path)
+
+    def _chosen(self, other: Self, mask_for: Callable[[Shape], Array], path: Path) -> Self:
+        picks = mask_for(self._shape)
+        both = self._joined(self._joinable([self, other], len(self._shape), path), 0, True)
+        return self._like(both._parts().take(np.arange(picks.size) + picks.size * ~picks.ravel()))
 
     def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
         buffers = [member._store.parts.values for member in members]

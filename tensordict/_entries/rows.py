@@ -1,5 +1,6 @@
 """What the entries have in common that keep one item for each element of the batch."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from tensordict._entries.base import Entry
 from tensordict._errors import EntryError
 from tensordict._plan.index import Index, checked_positions
 from tensordict._plan.strides import Layout
-from tensordict._typing import Array
+from tensordict._typing import Array, Path, Shape
 from tensordict.backend._transfer import lie_with, peek
 
 
@@ -39,6 +40,13 @@ class Rows(Entry):
             if isinstance(data[key], Rows):  # Their items are shared only where the arrays are.
                 data[key] = data[key].copy()
         return True
+
+    def _chosen(self, other: Self, mask_for: Callable[[Shape], Array], path: Path) -> Self:
+        """Return this entry's items where a mask holds, and elsewhere those of `other`.
+
+        `mask_for(shape)` gives the mask on the host, broadcast from the left.
+        """
+        raise NotImplementedError
 
     def _check_write(self, index: Index, value: Any) -> None:
         """Raise if `_write` would fail."""

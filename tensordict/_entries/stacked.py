@@ -3,12 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensordict._entries.base import Entry, array_shape
-from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.base import Entry, array_shape, full_shape
+from tensordict._entries.facts import Facts, total_size
 from tensordict._plan.dims import common_sizes
 from tensordict._typing import Shape
 
 _MOST_DESCRIBED = 50
+
+
+def _some(texts: list[str]) -> str:
+    """List the first three texts that differ."""
+    distinct = list(dict.fromkeys(texts))
+    if len(distinct) > 3:
+        distinct[3:] = ["..."]
+    return " | ".join(distinct)
 
 
 class Stacked(Entry):
@@ -39,14 +47,26 @@ class Stacked(Entry):
         known = [shape for shape in shapes if shape is not None]
         if len(known) < len(shapes) or len(set(map(len, known))) > 1:
             return None
-        sizes = common_sizes(known)
-        return (*sizes[: self.dim], len(known), *sizes[self.dim :])
+        return self._around(common_sizes(known))
+
+    def _full_shape(self) -> Shape:
+        shapes = [full_shape(entry) for entry in self.entries]
+        if len(set(map(len, shapes))) > 1:
+            self._stored()  # Raises, with the key.
+        return self._around(common_sizes(shapes))
+
+    def _around(self, sizes: Shape) -> Shape:
+        return (*sizes[: self.dim], len(self.entries), *sizes[self.dim :])
+
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        each = list(map(facts_of, self.entries))
+        ndim = max([len(facts.shape) for facts in each])
+        sizes = common_sizes([f.shape + (-1,) * (ndim - len(f.shape)) for f in each])
+        dtype, device = _some([f.dtype for f in each]), _some([f.device for f in each])
+        return Facts(self._around(sizes), dtype, device, total_size(each))
 
     def _summary(self, describe: Callable[[Any], str]) -> str:
-        forms = list(dict.fromkeys(map(describe, self.entries[:_MOST_DESCRIBED])))
-        if len(forms) > 3:
-            forms[3:] = ["..."]
-        return f"each {' | '.join(forms)}"
+        return f"each {_some(list(map(describe, self.entries[:_MOST_DESCRIBED])))}"
 
     def _as_value(self, holder: Any) -> Any:
         return holder._exposed(self._stored())
@@ -56,6 +76,4 @@ class Stacked(Entry):
         if not isinstance(first, Entry):
             return type(first)
         # The class of non-tensor data depends on whether the members' values differ.
-        return (
-            type(self._as_value(holder)) if type(first) is NonTensor else first._value_class(holder)
-        )
+        return type(self._as_value(holder)) if first._holds_objects else first._value_class(holder)

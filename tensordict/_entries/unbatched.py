@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from tensordict._entries.base import Entry
+from tensordict._entries.facts import Facts
 from tensordict._entries.values import equal
-from tensordict._entries.walks import FillWalk, WriteWalk
+from tensordict._entries.walks import ExportWalk, FillWalk, WriteWalk
 from tensordict._errors import EntryError
 from tensordict._plan.dims import to_shape
 from tensordict._plan.index import Index
@@ -18,10 +19,15 @@ from tensordict.backend._default import fallback_backend
 from tensordict.backend._registry import backend_of, find_backend
 
 
+def unwrapped(value: Any) -> Any:
+    """Return the array in an `UnbatchedTensor`, and any other value as it is."""
+    return value.data if isinstance(value, UnbatchedTensor) else value
+
+
 def _unwrapped(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)([_unwrapped(item) for item in value])
-    return value.data if isinstance(value, UnbatchedTensor) else value
+    return unwrapped(value)
 
 
 def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -57,6 +63,7 @@ class UnbatchedTensor(Entry):
 
     _kind_name = "an unbatched array"
     _acts_as_array = True
+    _has_rows = False
 
     def __init__(self, data: Any, batch_size: Any = None) -> None:
         data = _unwrapped(data)
@@ -114,7 +121,7 @@ class UnbatchedTensor(Entry):
         return self._holding(dict(self._data), self._shape)
 
     def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
-        array = value.data if isinstance(value, UnbatchedTensor) else value
+        array = unwrapped(value)
         if array is not self.data or walk.add:
             walk.whole_array(self, "data", array, path)
 
@@ -130,8 +137,22 @@ class UnbatchedTensor(Entry):
                 data[key]._data = self._data
         return False
 
+    def _full_shape(self) -> Shape:
+        return tuple(self.data.shape)
+
+    def _exported(self, walk: ExportWalk, path: Path) -> Any:
+        return walk.array(self.data, path) if walk.arrays else self
+
+    def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
+        facts = facts_of(self._unread())
+        return facts._replace(dtype=f"unbatched {facts.dtype}")
+
+    def _unread(self) -> Any:
+        """Return the array, or the entry on disk that holds it."""
+        return self.data
+
     def _summary(self, describe: Callable[[Any], str]) -> str:
-        return f"unbatched {describe(self.data)}"
+        return f"unbatched {describe(self._unread())}"
 
     def _pickled(self, encode: Callable[[Any], Any]) -> Any:
         return ("unbatched", encode(self.data))

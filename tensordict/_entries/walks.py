@@ -100,3 +100,36 @@ class FillWalk(Protocol):
 
     def array(self, like: Array, shape: Shape, path: Path) -> Array:
         """Return the constant for an array of `shape`, with the dtype and device of `like`."""
+
+
+class CompareWalk(Protocol):
+    """One pass that raises at the first difference between two trees."""
+
+    def same(self, what: str, actual: Any, expected: Any, path: Path) -> None:
+        """Compare two Python values. `what` names them in the message."""
+
+    def arrays(self, actual: Array, expected: Array, path: Path) -> None:
+        """Compare two arrays."""
+
+
+class ExportWalk(Protocol):
+    """One call of `to_dict` or `tolist`.
+
+    Attributes:
+        arrays: What arrays become: False keeps them, True gives lists and "numpy" NumPy arrays.
+    """
+
+    arrays: bool | str
+
+    def array(self, array: Array, path: Path) -> Any:
+        """Convert an array, if `arrays` is set."""
+
+
+class ShardWalk(Protocol):
+    """One pass that spreads a batch over several devices."""
+
+    def whole(self, array: Array) -> Array:
+        """Return an array of which each device has all."""
+
+    def in_blocks(self, shape: Shape, read: Callable[[Index], Array]) -> Array:
+        """Return a batched array of `shape`. `read` gives a device's block as a NumPy array."""

@@ -10,9 +10,6 @@ from tensordict._lazy_modules import on_first_use
 
 if TYPE_CHECKING:
     from tensordict._io import (
-        handles,
-        job,
-        parcel,
         persistent,
         raw,
         sharing,
@@ -25,9 +22,6 @@ else:
     __getattr__ = on_first_use(__name__)
 
 __all__ = [
-    "handles",
-    "job",
-    "parcel",
     "persistent",
     "raw",
     "sharing",

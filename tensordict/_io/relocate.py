@@ -7,7 +7,7 @@ from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, ragged_in
 from tensordict._entries.parts import Parts
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
 from tensordict._io.location import Location
 from tensordict._io.raw import Raw, typed
 from tensordict._io.target import Target
@@ -42,8 +42,8 @@ class Block:
         self.places: dict[int, tuple[Raw, int | None]] = {}
         self.size = 0
         self._paths: dict[int, Path] = {}
-        for path, holder in node._tree():
-            for key, entry in holder._data.items() if holder._members is None else ():
+        for path, holder in node._holders():
+            for key, entry in holder._data.items():
                 if not isinstance(entry, (Node, NonTensor)) and id(entry) not in self.places:
                     try:
                         if not stays(entry):
@@ -53,7 +53,7 @@ class Block:
                     self._paths[id(entry)] = (*path, key)
 
     def _place(self, entry: Any, native: bool, alignment: int) -> None:
-        raw = Raw.of(entry.data if isinstance(entry, UnbatchedTensor) else entry)
+        raw = Raw.of(unwrapped(entry))
         if native and not isinstance(entry, OnDisk) and raw.backend.share_memory([raw.array]):
             self.places[id(entry)] = (raw, None)
         else:

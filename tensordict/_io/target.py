@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.on_disk import OnDisk, PartsOnDisk, UnbatchedOnDisk
 from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Store
+from tensordict._entries.ragged import Ragged, Store
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._plan.strides import packed
 from tensordict._typing import Array, Shape
@@ -90,14 +90,14 @@ class Target:
         values = parts.values
         if isinstance(values, OnDisk):
             parts = Parts(values.source, parts.sizes, parts.dims)
-        entry = Public.nested._over(Store(parts, is_shared), packed(shape), native)
+        entry = Ragged._public_class._over(Store(parts, is_shared), packed(shape), native)
         if isinstance(values, OnDisk):
             return PartsOnDisk(entry, values.backend, values.device)
         return entry
 
     def node(self, data: dict[str, Any], shape: Shape, names: Any, cls: Any = None) -> Any:
         """Make a container of loaded entries, checking nothing."""
-        node: Node = object.__new__(cls or Public.dense)
+        node: Node = object.__new__(cls or Node._plain_class)
         node._data, node._shape, node._names = data, shape, names
         return node
 

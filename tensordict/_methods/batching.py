@@ -9,9 +9,9 @@ from tensordict._core.dispatch import copied, sole_backend
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, to_scalar
 from tensordict._core.join import joined_shape
-from tensordict._core.node import Node, Public
+from tensordict._core.lazy.routes import check_even
+from tensordict._core.node import Node
 from tensordict._core.placement import home_device
-from tensordict._core.routes import check_even
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.on_disk import PartsOnDisk
@@ -159,12 +159,12 @@ class BatchingMethods(DictMethods):
     @classmethod
     def lazy_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
         """The same as `tensordict.lazy_stack`."""
-        return Public.lazy.lazy_stack(input, dim, **options)
+        return Node._stack_class.lazy_stack(input, dim, **options)
 
     @classmethod
     def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
         """The same as `tensordict.maybe_dense_stack`."""
-        return Public.lazy.maybe_dense_stack(input, dim, **options)
+        return Node._stack_class.maybe_dense_stack(input, dim, **options)
 
     # Section: Joining entries.
 
@@ -182,7 +182,7 @@ class BatchingMethods(DictMethods):
             raise ShapeError(f"out has shape {list(out.shape)}. Give it {list(joined.shape)}.")
         if not sole_backend([out]).mutable:  # type: ignore[union-attr]
             raise BackendError("out cannot be written, because its arrays are immutable. Drop it.")
-        box: Any = self._derive({"out": out}, (), None, Public.dense)
+        box = self._plain({"out": out}, ())
         box.set_("out", joined)
         return out
 
@@ -245,7 +245,9 @@ class BatchingMethods(DictMethods):
         check_even(self._shape, dim)
         if not self._shape[dim]:
             raise ShapeError(f"Dimension {dim} is empty, so a lazy stack would lose the keys.")
-        return Public.lazy._of(unbind(self, dim), dim, resized(self._names, len(self._shape))[dim])
+        return Node._stack_class._of(
+            unbind(self, dim), dim, resized(self._names, len(self._shape))[dim]
+        )
 
     def densify(self, layout: Any = None) -> Any:
         """Return the container with its lazy stacks really stacked.
@@ -262,7 +264,7 @@ class BatchingMethods(DictMethods):
             [[1.0], [1.0, 1.0]]
         """
         native = layout_name(layout)
-        if all(node._members is None for _, node in self._tree()):
+        if not self._has_stacks():
             return self
         return densified(self, native, ())
 

@@ -1,12 +1,12 @@
 """Copies, Python forms, backends, devices and dtypes."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import is_not
 from typing import Any, ClassVar, Self, SupportsIndex
 
 from tensordict._core.dispatch import copied, dispatch, map_arrays, paths_of, run
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.pickling import _rebuild, as_memory, encode, pickles_as_usual, state_of
 from tensordict._core.placement import move, placed
 from tensordict._core.resize import resize
@@ -34,7 +34,7 @@ from tensordict._ops.converting import (
     require,
     retyped,
 )
-from tensordict._ops.copying import Export, clone_objects, evaluated, is_on_disk, untyped
+from tensordict._ops.copying import Export, evaluated, is_on_disk, untyped
 from tensordict._ops.layout import in_format, pinned, row_major
 from tensordict._ops.linked_list import LinkedRows
 from tensordict._plan.dims import to_shape
@@ -64,6 +64,9 @@ _TENSOR_TYPES = {
 class ConversionMethods(Node):
     """The methods that give the same entries in another form."""
 
+    _record_from_dataclass: ClassVar[Callable[..., Any]]
+    """`tensordict.from_dataclass`, whose module sets it."""
+
     # Section: Copies.
 
     def clone(self, recurse: bool = True) -> Self:
@@ -71,7 +74,7 @@ class ConversionMethods(Node):
         if not recurse:
             return self._shallow()
         result = copied(self)
-        clone_objects(result)
+        result._clone_objects()
         return result
 
     def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:
@@ -191,7 +194,9 @@ class ConversionMethods(Node):
         if items_of(obj) is not None:
             return built(cls, obj, **options)
         return (
-            built(Public.dense, {"item": obj}, **options).get("item") if type(obj) is list else obj
+            built(Node._plain_class, {"item": obj}, **options).get("item")
+            if type(obj) is list
+            else obj
         )
 
     @classmethod
@@ -220,7 +225,7 @@ class ConversionMethods(Node):
         With `as_tensorclass` or `dest_cls`, this is the function `tensordict.from_dataclass`.
         """
         if as_tensorclass or dest_cls is not None:
-            return Public.from_dataclass(dataclass, dest_cls=dest_cls, **options)
+            return ConversionMethods._record_from_dataclass(dataclass, dest_cls=dest_cls, **options)
         fits = dataclasses.is_dataclass(dataclass) and not isinstance(dataclass, type)
         require(dataclass, fits, "a dataclass instance")
         if isinstance(dataclass, Node):
@@ -274,8 +279,7 @@ class ConversionMethods(Node):
 
     def from_dict_instance(self, input_dict: Mapping[Any, Any], **options: Any) -> Any:
         """Like `from_dict`, but nested dicts take the classes of this container's nested ones."""
-        dense: Any = Public.dense
-        return retyped(dense.from_dict(input_dict, **options), self)
+        return retyped(self._plain_class.from_dict(input_dict, **options), self)
 
     def to_namedtuple(self, dest_cls: Any = None) -> Any:
         """Return the entries as nested named tuples. `dest_cls` is the class of the outermost."""

@@ -159,15 +159,11 @@ class DictMethods(Node):
 
     def clear(self) -> Self:
         """Remove all entries, and return `self`."""
-        holders = [self] if self._members is None else [n for p, n in self._tree() if not p]
-        keys = [
-            (holder, key) for holder in holders if holder._members is None for key in holder._data
-        ]
+        keys = [(holder, key) for holder in self._own_holders() for key in holder._data]
         for holder, key in keys:
             holder._check_unlocked((key,))
         for holder, key in keys:
-            if key in holder._data:  # A member may be in the stack twice.
-                holder._unbind(key)
+            holder._unbind(key)
         return self
 
     def __contains__(self, key: object) -> bool:

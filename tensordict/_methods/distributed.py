@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from tensordict import _io
-from tensordict._core.node import Node, Public
+from tensordict import _parallel
+from tensordict._core.node import Node
+from tensordict._entries.ragged import Ragged
 from tensordict._ops.combine import cat, stack
 from tensordict._ops.transport import (
     array_count,
@@ -27,16 +28,15 @@ if TYPE_CHECKING:
 
 def _joined(results: list[Any], dim: int, are_rows: bool) -> Any:
     if all(isinstance(result, Node) for result in results):
-        return Public.lazy.maybe_dense_stack(results, dim) if are_rows else cat(results, dim)
+        return Node._stack_class.maybe_dense_stack(results, dim) if are_rows else cat(results, dim)
     boxes: list[Any] = []
     for result in results:
-        if not isinstance(result, Public.nested) and find_backend(result) is None:
+        if not isinstance(result, Ragged) and find_backend(result) is None:
             raise TypeError(
                 "map joins containers or arrays, all of one kind, and the function returned a "
                 f"{type(result).__name__}. Use map_iter for other results."
             )
-        dense: Any = Public.dense
-        boxes.append(dense({"result": result}, result.shape[: dim + (not are_rows)]))
+        boxes.append(Node._plain_class({"result": result}, result.shape[: dim + (not are_rows)]))
     return (stack if are_rows else cat)(boxes, dim)["result"]
 
 
@@ -102,7 +102,7 @@ class DistributedMethods(Node):
         """
         chunks = (dim, num_workers, chunksize, num_chunks, pool, executor, generator)
         how = (max_tasks_per_child, worker_threads, index_with_generator, pbar, mp_start_method)
-        job = _io.job.Job(self, fn, *chunks, *how, out=out)
+        job = _parallel.job.Job(self, fn, *chunks, *how, out=out)
         results = [result for result in job.results() if result is not None]
         return _joined(results, job.dim, chunksize == 0) if results else out
 
@@ -131,7 +131,7 @@ class DistributedMethods(Node):
         """
         chunks = (dim, num_workers, chunksize, num_chunks, pool, executor, generator)
         how = (max_tasks_per_child, worker_threads, index_with_generator, pbar, mp_start_method)
-        return _io.job.Job(self, fn, *chunks, *how, shuffle=shuffle).results()
+        return _parallel.job.Job(self, fn, *chunks, *how, shuffle=shuffle).results()
 
     # Section: torch.distributed.
 

@@ -9,7 +9,7 @@ from tensordict._core.align import lined_up_with
 from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
 from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.pairing import (
     to_operand,
 )
@@ -95,7 +95,7 @@ class IndexMethods(DictMethods):
         Rows take a container or a mapping, whose new keys are allocated with zeros in the other
         rows, or a number or array, which goes into every array.
         """
-        is_simple = type(index) is str and type(self) is Public.dense and not self._locked
+        is_simple = type(index) is str and type(self) is Node._plain_class and not self._locked
         if is_simple and goes_as_given(self, value):  # A subclass may have its own `set`.
             self._bind(index, value)
         elif as_path(index) is None:

@@ -1,16 +1,13 @@
 """Questions about a container that need no look at the values."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tensordict import _io
-from tensordict._core.node import Node, Public
-from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk
-from tensordict._entries.stacked import Stacked
+from tensordict._core.node import Node
+from tensordict._entries.base import Entry, full_shape, holds_objects
 from tensordict._keys import to_key, to_path
 from tensordict._ops.display import describe_fields, settings
 from tensordict._ops.notebook import (
@@ -23,23 +20,16 @@ from tensordict._ops.notebook import (
     table_row,
     table_rows,
 )
-from tensordict._plan.dims import common_sizes, numel
+from tensordict._plan.dims import numel
 from tensordict._typing import Array, NestedKey, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import FLOAT, itemsize, kind_of
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 
+if TYPE_CHECKING:
+    from tensordict._records.public import TensorAttrs
+
 _ATTRIBUTES = ("device", "dtype", "shape")
-
-
-def _shape_of(entry: Any) -> Shape:
-    if type(entry) is not Stacked:
-        return tuple(entry._shape if isinstance(entry, (Node, NonTensor)) else entry.shape)
-    shapes = [_shape_of(inner) for inner in entry.entries]
-    if len({len(shape) for shape in shapes}) > 1:
-        entry._stored()  # Raises, with the key.
-    shape = common_sizes(shapes)
-    return (*shape[: entry.dim], len(shapes), *shape[entry.dim :])
 
 
 def _attribute(array: Any, name: str) -> Any:
@@ -53,8 +43,8 @@ def _addresses(node: Node, storage: bool) -> dict[str, Any]:
     for key, entry in node._data.items():
         if isinstance(entry, Node):
             found[key] = _addresses(entry, storage)
-        elif type(entry) is not NonTensor:
-            (array,) = node._derive({key: entry}, (), None, Public.dense)._arrays([])
+        elif not holds_objects(entry):
+            (array,) = node._plain({key: entry}, ())._arrays([])
             found[key] = np.array(backend_of(array).address(array, storage), np.int64)
     return found
 
@@ -78,6 +68,9 @@ def _is_contiguous(node: Node) -> bool:
 
 class InspectionMethods(Node):
     """The methods that describe a container. They read no array's values."""
+
+    _attrs_class: ClassVar[type["TensorAttrs"]]
+    """Its module sets it."""
 
     # Section: Describing.
 
@@ -104,7 +97,7 @@ class InspectionMethods(Node):
         """Return each array, or a model of one that is on disk, and its number of elements."""
         found = []
         for _, holder, key in self._locate((), batched=False):
-            if isinstance(holder, OnDisk):
+            if not holder._is_in_memory:
                 found.append(
                     (id(holder), holder._models([])[0], numel(_io.raw.Raw.of(holder).shape))
                 )
@@ -138,7 +131,7 @@ class InspectionMethods(Node):
     def get_item_shape(self, key: NestedKey) -> Shape:
         """Return the shape of an entry, with -1 where the members of a lazy stack differ."""
         path = to_path(key)
-        return self._home().size_type(_shape_of(self._holder(path)._data[path[-1]]))
+        return self._home().size_type(full_shape(self._holder(path)._data[path[-1]]))
 
     def is_non_tensor(self, key: NestedKey) -> bool:
         """Tell whether the entry at `key` is non-tensor data."""
@@ -179,8 +172,7 @@ class InspectionMethods(Node):
         integers, unless the arrays are mutable and of one backend.
         """
         backend = self._home() if self._home().mutable else host_backend()
-        dense: Any = Public.dense
-        return dense(_addresses(self, storage), backend=backend.name)
+        return self._plain_class(_addresses(self, storage), backend=backend.name)
 
     def attrs(self, *, fields: Iterable[str] = _ATTRIBUTES) -> Any:
         """Return a container with a `TensorAttrs` for each array. `to` takes it.
@@ -191,10 +183,11 @@ class InspectionMethods(Node):
         wanted = [fields] if isinstance(fields, str) else list(fields)
         if not set(wanted) <= set(_ATTRIBUTES):
             raise ValueError(f"fields must be among {_ATTRIBUTES}, got {wanted}.")
-        dense: Any = Public.dense
-        return dense(
+        return self._plain_class(
             {
-                path: Public.attrs(**{f"tgt_{n}": _attribute(holder._data[key], n) for n in wanted})
+                path: self._attrs_class(
+                    **{f"tgt_{n}": _attribute(holder._data[key], n) for n in wanted}
+                )
                 for path, holder, key in self._dense()._locate((), batched=False)
             }
         )

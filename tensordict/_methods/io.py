@@ -9,10 +9,9 @@ import numpy as np
 
 from tensordict import _io
 from tensordict._core.edit import Edit
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.sharding import sharding_backend
-from tensordict._entries.base import loaded
-from tensordict._entries.on_disk import OnDisk
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import Parts, buffer_shape, ragged_dims
 from tensordict._errors import BackendError, KeyMismatchError, LockedError, StoreError
 from tensordict._io.location import LOADED, MAPPED, SHARED, Location
@@ -328,7 +327,7 @@ class StorageMethods(Node):
             raise StoreError(f"Only a dense container of a directory can gain {show(path)}.")
         if not location.writes:
             raise StoreError("The store is open for reading. Load it with mode='r+' to add to it.")
-        scratch, name = holder._derive({}, holder._shape, holder._names, Public.dense), path[depth]
+        scratch, name = holder._plain({}, holder._shape, holder._names), path[depth]
         edit = Edit(self, value)
         edit.set(scratch, path[depth:], value, path[:depth])
         holder._shallow()._bind(name, scratch._data[name])  # A record may refuse the key.
@@ -345,7 +344,9 @@ class StorageMethods(Node):
         return self._find(path)
 
     def _if_mapped(self, entry: Any) -> Any:
-        return None if isinstance(entry, OnDisk) else self._exposed(entry)
+        return (
+            None if isinstance(entry, Entry) and not entry._is_in_memory else self._exposed(entry)
+        )
 
     def make_memmap(
         self, key: NestedKey, shape: Any, *, dtype: Any = None, robust_key: bool | None = True

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from tensordict._core.edit import Edit, given_twice
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.resize import resize
 from tensordict._errors import BadKeyError
 from tensordict._keys import show, to_path
@@ -17,11 +17,11 @@ from tensordict._ops.structure import (
     emptied,
     excluded,
     filtered,
-    flatten_keys,
     key_tree,
     keyed_back,
     share,
-    unflatten_keys,
+    with_flat_keys,
+    with_nested_keys,
 )
 from tensordict._plan.dims import to_names, to_shape
 from tensordict._typing import MISSING, NestedKey, Path
@@ -33,8 +33,10 @@ KeySet = Iterable[NestedKey] | Mapping[NestedKey, NestedKey] | Callable[[Path, A
 
 def _pruned(node: Node, only: list[Path] | None = None, path: Path = ()) -> Any:
     """Return `node` without its empty containers, or those of them on the way to `only`."""
-    if node._members is not None:
-        return node._restacked([_pruned(member, only, path) for member in node._members])
+    return node._memberwise(_pruned_dense, only, path)
+
+
+def _pruned_dense(node: Node, only: list[Path] | None, path: Path) -> Node:
     data = {**node._data}
     for key, entry in node._data.items():
         if type(entry) in BY_TYPE or not isinstance(entry, Node):
@@ -49,7 +51,7 @@ def _pruned(node: Node, only: list[Path] | None = None, path: Path = ()) -> Any:
 
 def _count_entries(node: Node) -> int:
     """Count the entries at any depth, containers included."""
-    held = node._data.values() if node._members is None else node._members
+    held = node._contents()
     count = len(held)
     for entry in held:
         if type(entry) not in BY_TYPE and isinstance(entry, Node):
@@ -67,14 +69,23 @@ def _place(node: Node, entries: list[tuple[Path, Any]]) -> None:
             edit.set(node, path, entry._shallow() if isinstance(entry, Node) else entry)
 
 
+def _renamed(node: "KeyMethods", mapping: Mapping[Any, NestedKey]) -> Node:
+    sources = node._present(mapping, strict=False)
+    targets = {to_path(old): to_path(new) for old, new in mapping.items()}
+    moved = []
+    for path in sources:
+        entry = node._find(path)
+        inside = [other[len(path) :] for other in sources if other[: len(path)] == path != other]
+        moved.append((targets[path], _pruned(entry.exclude(*inside), inside) if inside else entry))
+    result: Node = _pruned(node.exclude(*sources), sources)
+    _place(result, moved)
+    return result
+
+
 class KeyMethods(DictMethods):
     """The methods that change which entries there are, and where."""
 
     # Section: Choosing and renaming.
-
-    def _each(self, function: Callable[[Any], Any]) -> Self:
-        """Apply a function to the members of a lazy stack."""
-        return self._restacked([function(member) for member in self._members or ()])
 
     def select(
         self,
@@ -105,17 +116,17 @@ class KeyMethods(DictMethods):
             if inplace:
                 raise ValueError("as_tensordict gives a new container. Drop inplace=True.")
             dense = result._dense()
-            return dense._derive(dense._data, dense._shape, dense._names, Public.dense)
+            return dense._plain(dense._data, dense._shape, dense._names)  # type: ignore[return-value]
         return self._become(result) if inplace else result
 
     def exclude(self, *keys: NestedKey, inplace: bool = False) -> Self:
         """Return a container without the entries at `keys`. Missing keys are ignored."""
-        result: Self = excluded(self, key_tree([to_path(key) for key in keys]))
+        result: Self = self._memberwise(excluded, key_tree([to_path(key) for key in keys]))
         return self._become(result) if inplace else result
 
     def filter_non_tensor_data(self) -> Self:
         """Return a container without the non-tensor entries."""
-        result: Self = filtered(self, non_tensor=False)
+        result: Self = self._memberwise(filtered, False)
         return result
 
     filter_non_tensor = filter_non_tensor_data
@@ -136,7 +147,7 @@ class KeyMethods(DictMethods):
             device: Replaces this container's. None gives no device.
             names: Replace this container's.
         """
-        result: Self = filtered(self, non_tensor=True) if recurse else emptied(self)
+        result: Self = self._memberwise(filtered, True) if recurse else emptied(self)
         if batch_size is not None:
             resize(result, to_shape(batch_size))
         if names is not None:
@@ -180,23 +191,14 @@ class KeyMethods(DictMethods):
             ['next.obs']
         """
         check_separator(separator)
-        if self._members is not None:
-            result = self._each(lambda member: member.flatten_keys(separator, False, is_leaf))
-        else:
-            flat: dict[str, Any] = {}
-            flatten_keys(self, self, "", separator, is_leaf, flat)
-            result = self._derive(flat, self._shape, self._names)
+        result: Self = self._memberwise(with_flat_keys, separator, is_leaf)
         result = self._become(result) if inplace else result
         return reversible(self, result, keyed_back, separator, True)
 
     def unflatten_keys(self, separator: str = ".", inplace: bool = False) -> Self:
         """Return a container with the top-level keys split into nested ones at `separator`."""
         check_separator(separator)
-        if self._members is not None:
-            result = self._each(lambda member: member.unflatten_keys(separator))
-        else:
-            result = self._shallow()
-            unflatten_keys(result, separator)
+        result: Self = self._memberwise(with_nested_keys, separator)
         result = self._become(result) if inplace else result
         return reversible(self, result, keyed_back, separator, False)
 
@@ -230,21 +232,8 @@ class KeyMethods(DictMethods):
             >>> TensorDict(a=np.zeros(1)).rename_keys({"a": ("next", "a")}).to_dict()
             {'next': {'a': array([0.])}}
         """
-        sources = self._present(mapping, strict)
-        if self._members is not None:
-            return self._each(lambda member: member.rename_keys(mapping, strict=False))
-        targets = {to_path(old): to_path(new) for old, new in mapping.items()}
-        moved = []
-        for path in sources:
-            entry = self._find(path)
-            inside = [
-                other[len(path) :] for other in sources if other[: len(path)] == path != other
-            ]
-            moved.append(
-                (targets[path], _pruned(entry.exclude(*inside), inside) if inside else entry)
-            )
-        result: Self = _pruned(self.exclude(*sources), sources)
-        _place(result, moved)
+        self._present(mapping, strict)
+        result: Self = self._memberwise(_renamed, mapping)
         return result
 
     def split_keys(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensordict._core.dispatch import copied, map_arrays
 from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
-from tensordict._core.lazy import element_count
+from tensordict._core.lazy.node import element_count
 from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
 from tensordict._core.transform import transform
@@ -282,7 +282,7 @@ class ShapeMethods(Node):
     # Section: Reshaping.
 
     def _arranged(self, plan: plans.Plan) -> Self:
-        if isinstance(plan, plans.Reshape) and self._has_rows() and not compiling_backend():
+        if isinstance(plan, plans.Reshape) and self._holds_rows() and not compiling_backend():
             result = self._with_whole_rows(plan)
         else:
             result = transform(self, plan)
@@ -290,11 +290,11 @@ class ShapeMethods(Node):
             return result._locked_like(self)
         return reversible(self, result._locked_like(self), _rearranged_back, plan)
 
-    def _has_rows(self) -> bool:
+    def _holds_rows(self) -> bool:
         for value in self._data.values() if self._members is None else ():
             if type(value) in BY_TYPE:
                 continue
-            if isinstance(value, Rows) or (isinstance(value, ShapeMethods) and value._has_rows()):
+            if isinstance(value, Rows) or (isinstance(value, ShapeMethods) and value._holds_rows()):
                 return True
         return False
 

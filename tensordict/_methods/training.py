@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from tensordict._core.dispatch import map_arrays, paths_of, run
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.resize import resize
 from tensordict._core.transform import alias
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.base import holds_objects
+from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
 from tensordict._errors import EntryError
 from tensordict._keys import missing_key, nested_dicts, show
 from tensordict._methods.dict_api import DictMethods
@@ -119,7 +119,7 @@ class TrainingMethods(DictMethods):
                 given = gradient.get(path, None)
                 if given is None:
                     raise missing_key(path, gradient.keys(), "Give gradient an entry for it.")
-                gradients.append(given.data if isinstance(given, UnbatchedTensor) else given)
+                gradients.append(unwrapped(given))
             elif numel(tuple(array.shape)) != 1:
                 raise EntryError(
                     f"Cannot differentiate {show(path)}, which has shape {list(array.shape)}. "
@@ -184,14 +184,14 @@ class TrainingMethods(DictMethods):
         known = {".".join(path): path for path in own}
         leaves = read_state(state_dict, known, split=from_flatten is not False)
         for path in own if strict else ():
-            if path not in leaves and type(self._find(path)) is not NonTensor:
+            if path not in leaves and not holds_objects(self._find(path)):
                 raise mismatch(path, "the container")
         old: list[Path] = []
         new: list[Path] = []
         for path, value in leaves.items():
             target = self._find(path)
             if target is None:
-                if strict and type(value) is not NonTensor:
+                if strict and not holds_objects(value):
                     raise mismatch(path, "the state dict")
                 new.append(path)
                 continue
@@ -200,7 +200,7 @@ class TrainingMethods(DictMethods):
                 leaves[path] = UnbatchedTensor(value)
         record = getattr(state_dict, "_metadata", {}).get("", {})
         shape = tuple(record.get("batch_size", self._shape))
-        incoming = self._derive({}, shape, None, Public.dense).update(nested_dicts(leaves))
+        incoming = self._plain({}, shape).update(nested_dicts(leaves))
         # Rehearse on a copy of the structure, so that nothing is written if anything is wrong.
         draft = self._shallow().update(incoming, update_batch_size=assign)
         resize(draft, shape)

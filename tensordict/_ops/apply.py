@@ -7,7 +7,6 @@ from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._core.placement import unsettled
 from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import missing_key
 from tensordict._ops.mapping import IsLeaf
@@ -126,7 +125,7 @@ class Application:
             elif self.inplace:
                 continue
             else:
-                value = entry.copy() if type(entry) is NonTensor else entry
+                value = entry._unshared() if isinstance(entry, Entry) else entry
             if value is not None:
                 data[key] = None
                 self.unchecked.append((result, (*prefix, key), value))
@@ -154,7 +153,7 @@ class Application:
         return node._restacked([b if r is None else r for r, b in zip(results, blanks)])
 
     def _is_called(self, node: Node, entry: Any) -> bool:
-        if isinstance(entry, UnbatchedTensor) and self.shape is not None:
+        if self.shape is not None and isinstance(entry, Entry) and not entry._has_rows:
             return False
         if self.call_on_nested:
             return True

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensordict._core.dispatch import paths_of, run
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.placement import move, placed
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
@@ -67,18 +67,19 @@ def default_place(array: Array) -> Any:
 
 
 def is_attrs(node: Node) -> bool:
-    return any(isinstance(inner, Public.attrs) for _, inner in node._tree())
+    return any(inner._is_attrs for _, inner in node._tree())
 
 
 def like_attrs(node: N, attrs: Node, non_blocking: bool | None = None) -> N:
     """Give each array the device and the dtype that `attrs` has for its key, if any."""
     arrays = []
     for path, holder, key in node._locate((), batched=False):
-        box: Any = node._derive({}, (), None, Public.dense)
+        box = node._plain({}, ())
         box._data[path[-1]], wanted = holder._data[key], attrs._find(path)
-        if isinstance(wanted, Public.attrs):
+        if isinstance(wanted, Node) and wanted._is_attrs:
+            record: Any = wanted
             box = box.to(
-                device=wanted.tgt_device, dtype=wanted.tgt_dtype, non_blocking=non_blocking
+                device=record.tgt_device, dtype=record.tgt_dtype, non_blocking=non_blocking
             )
         arrays.append(box._data[path[-1]])
     result: Any = placed(node, arrays, None, None)

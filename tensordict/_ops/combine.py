@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from tensordict._core.join import join
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._errors import ShapeError
 from tensordict._ops.output import write_out
 from tensordict._plan.dims import to_dim
@@ -50,9 +50,9 @@ def dense_stack_tds(td_list: Any, dim: int | None = None) -> Any:
     if isinstance(td_list, Node):
         if not td_list._members:
             return td_list
-        result = Public.lazy.maybe_dense_stack(td_list._members, td_list._stack_dim)
+        result = Node._stack_class.maybe_dense_stack(td_list._members, td_list._stack_dim)
         result._rename(td_list._names)
         return result
     if dim is None:
         raise ValueError("A list of containers needs a dimension to stack along. Pass dim.")
-    return Public.lazy.maybe_dense_stack(td_list, dim)
+    return Node._stack_class.maybe_dense_stack(td_list, dim)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
-from tensordict._entries.base import Entry
+from tensordict._core.node import Node
+from tensordict._entries.base import Entry, content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import EntryError
 from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
@@ -52,7 +52,7 @@ def _as_dicts(value: Any, path: Path) -> Any:
 
 def builder(cls: Any) -> Any:
     """Return the class whose `from_dict` serves a class method of `cls`."""
-    return (cls._dense_class or cls) if hasattr(cls, "from_dict") else Public.dense
+    return (cls._dense_class or cls) if hasattr(cls, "from_dict") else Node._plain_class
 
 
 def built(
@@ -87,7 +87,7 @@ def require(value: Any, fits: bool, kind: str) -> Any:
 
 def as_namedtuple(value: Any, cls: Any = None) -> Any:
     if not isinstance(value, Node):
-        return value.content() if type(value) is NonTensor else value
+        return content(value)
     items = {key: as_namedtuple(entry) for key, entry in value._data.items()}
     return (cls or namedtuple("GenericDict", items))(**items)
 

@@ -3,13 +3,10 @@
 from typing import Any
 
 from tensordict._core.dispatch import map_arrays
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.transform import unbind
-from tensordict._entries.base import loaded
+from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk
-from tensordict._entries.ragged import Ragged, as_native
-from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._typing import Array, Path
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
@@ -34,7 +31,7 @@ class Export:
             if type(entry) not in BY_TYPE:
                 data[key] = self._entry(loaded(entry), (*path, key))
             elif self.arrays:
-                data[key] = self._array(entry, (*path, key))
+                data[key] = self.array(entry, (*path, key))
         for key in node._unset():
             data[key] = None
         return data if self.retain_none else {k: v for k, v in data.items() if v is not None}
@@ -47,18 +44,11 @@ class Export:
     def _entry(self, entry: Any, path: Path) -> Any:
         if isinstance(entry, Node):
             return self.as_list(entry, path) if self.lists else self.as_dict(entry, path)
-        if type(entry) is NonTensor:
-            return entry.content()
-        if isinstance(entry, Ragged):
-            nested: Any = entry
-            if self.arrays == "numpy":
-                return nested.to_backend(host_backend().name)
-            return nested.tolist() if self.arrays else as_native(entry)
-        if not self.arrays:
-            return entry
-        return self._array(entry.data if isinstance(entry, UnbatchedTensor) else entry, path)
+        if isinstance(entry, Entry):
+            return entry._exported(self, path)
+        return self.array(entry, path) if self.arrays else entry
 
-    def _array(self, array: Array, path: Path) -> Any:
+    def array(self, array: Array, path: Path) -> Any:
         try:
             if self.arrays == "numpy":
                 return convert(array, host_backend())
@@ -76,7 +66,7 @@ def evaluated(node: Node) -> Node:
 
 
 def is_on_disk(node: Node) -> bool:
-    return any(isinstance(holder, OnDisk) for _, holder, _ in node._locate((), batched=False))
+    return any(not holder._is_in_memory for _, holder, _ in node._locate((), batched=False))
 
 
 def untyped(node: Node, retain_none: bool = False) -> Any:
@@ -84,14 +74,4 @@ def untyped(node: Node, retain_none: bool = False) -> Any:
     data = {k: untyped(v, retain_none) if isinstance(v, Node) else v for k, v in node._data.items()}
     for key in node._unset() if retain_none else ():
         data[key] = NonTensor.constant(None, node._shape)
-    return node._derive(data, node._shape, node._names, Public.dense)
-
-
-def clone_objects(node: Node) -> None:
-    for entry in node._data.values() if node._members is None else node._members:
-        if type(entry) in BY_TYPE:
-            continue
-        if isinstance(entry, Node):
-            clone_objects(entry)
-        elif type(entry) is NonTensor:
-            entry.clone_objects()
+    return node._plain(data, node._shape, node._names)

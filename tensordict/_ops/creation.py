@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 from tensordict._core.fill import filled, to_scalar
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
-from tensordict._entries.on_disk import OnDisk
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show
 from tensordict._typing import MISSING, Array, Path
@@ -61,7 +60,8 @@ def holding(node: Node, source: Any, path: Path) -> Any:
     data = {}
     for key, entry in node._data.items():
         value, here = source._data.get(key) if by_key else source, (*path, key)
-        if isinstance(entry, OnDisk):  # Only its dtype and device count, so it is not read.
+        if isinstance(entry, Entry) and not entry._is_in_memory:
+            # Only its dtype and device count, so it is not read.
             entry = filled(entry, len(node._shape), (0,) * len(node._shape), 0, here)
         if isinstance(entry, Entry) and not entry._has_arrays():
             data[key] = filled(entry, len(entry._shape), shape, 0, here, keep=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensordict._core.fill import filled
 from tensordict._core.join import join
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.padding import refuse_number_lists
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
@@ -44,7 +44,7 @@ def _column(
     model = next(member._data[key] for member in members if key in member._data)
     entries = [m._data[key] if key in m._data else _stand_in(model, m, path) for m in members]
     if all(isinstance(entry, Node) for entry in entries):
-        return densified(Public.lazy._of(entries, dim), native, path)
+        return densified(Node._stack_class._of(entries, dim), native, path)
     entries = [entry.folded(len(lead)) if type(entry) is NonTensor else entry for entry in entries]
     is_dense = [not isinstance(entry, Entry) for entry in entries]
     if any(isinstance(entry, Ragged) for entry in entries) or (
@@ -54,14 +54,14 @@ def _column(
             if not lead:
                 return as_nested(Stacked(entries, dim, list), native)
             entries = [
-                Public.nested._of(Parts.of_dense(entry, len(lead)), lead, native)
+                Ragged._public_class._of(Parts.of_dense(entry, len(lead)), lead, native)
                 if dense
                 else entry
                 for entry, dense in zip(entries, is_dense)
             ]
         except ENTRY_FAULTS as error:
             raise at_key(error, path) from error
-    rows = [members[0]._derive({key: entry}, lead, None, Public.dense) for entry in entries]
+    rows = [members[0]._plain({key: entry}, lead) for entry in entries]
     return join(rows, dim, stack=True)._data[key]
 
 

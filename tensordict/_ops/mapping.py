@@ -56,22 +56,18 @@ def by_key(item: tuple[Any, ...]) -> str:
 
 def unlocked_holders(root: Node, path: Path) -> list[Node]:
     """Return the unlocked containers that hold an entry: one, or some members of a lazy stack."""
-    found: list[Node] = []
-    pending = [(root, path)]
-    for node, rest in pending:
-        if node._members is not None:
-            pending += [(member, rest) for member in {id(m): m for m in node._members}.values()]
-        elif len(rest) == 1:
-            found += [node] if rest[0] in node._data else []
-        elif isinstance(node._data.get(rest[0]), Node):
-            pending.append((node._data[rest[0]], rest[1:]))
+    found = [root]
+    for depth, key in enumerate(path):
+        found = [holder for node in found for holder in node._own_holders() if key in holder._data]
+        if depth < len(path) - 1:
+            found = [node._data[key] for node in found if isinstance(node._data[key], Node)]
     for holder in found or [root._holder(path)]:
         holder._check_unlocked(path)
     return found
 
 
 def holds_nothing(node: Node) -> bool:
-    for entry in node._data.values() if node._members is None else node._members:
+    for entry in node._contents():
         if not isinstance(entry, Node) or not holds_nothing(entry):
             return False
     return True

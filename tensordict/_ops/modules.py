@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensordict._core.node import Public
+from tensordict._core.node import Node
 from tensordict.backend._builtin import torch_adapter
 
 
@@ -42,7 +42,7 @@ def from_modules(
         members = [
             from_module(module, lock=False, use_state_dict=use_state_dict) for module in modules
         ]
-        return _finished(Public.lazy.lazy_stack(members), False, lock)
+        return _finished(Node._stack_class.lazy_stack(members), False, lock)
     stacked = torch_adapter().stack_modules(modules, use_state_dict, expand_identical)
     return _finished(stacked, as_module, lock)
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
+from tensordict._entries.base import content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import MAX_DEPTH, too_deep
 from tensordict._typing import Path
@@ -32,10 +33,8 @@ def _as_dicts(tree: Any, path: Path) -> Any:
 
 
 def as_tree(entry: Any) -> Any:
-    if type(entry) is NonTensor:
-        return entry.content()
     if not isinstance(entry, Node) or _TYPE not in entry._data:
-        return entry
+        return content(entry)
     data = dict(entry._data)
     cls = data.pop(_TYPE).first()
     keys = data.pop(_KEYS).first() if _KEYS in data else None
@@ -76,8 +75,7 @@ def from_pytree(
     """
     if not isinstance(pytree, (list, tuple, dict)):
         return pytree
-    dense: Any = Public.dense
-    options = {"batch_size": batch_size, "batch_dims": batch_dims}
-    return dense.from_dict(
+    options: Any = {"batch_size": batch_size, "batch_dims": batch_dims}
+    return Node._plain_class.from_dict(
         _as_dicts(pytree, ()), auto_batch_size=auto_batch_size or None, **options
     )

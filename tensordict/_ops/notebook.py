@@ -1,24 +1,19 @@
 """What notebooks ask of a container: an HTML view and key completions. Neither reads any data."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, UnbatchedOnDisk
-from tensordict._entries.ragged import Ragged
-from tensordict._entries.stacked import Stacked
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.base import Entry
+from tensordict._entries.facts import Facts, shortened
 from tensordict._ops.display import listed, visible_keys
-from tensordict._plan.dims import numel
-from tensordict._typing import Path, Shape
+from tensordict._typing import Path
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import itemsize
 from tensordict.backend._registry import find_backend
 
 MOST_ROWS = 200
 _MOST_OPEN = 8
-_MOST_CHARACTERS = 60
 
 STYLE = """<style>
 .tensordict{font:13px/1.7 ui-monospace,monospace;max-width:62em;text-align:left}
@@ -36,80 +31,18 @@ STYLE = """<style>
 </style>"""
 
 
-class _Facts(NamedTuple):
-    """The cells of an entry's row."""
-
-    shape: Shape
-    dtype: str
-    device: str = ""
-    size: float | None = None
-
-
 def escaped(text: str) -> str:
     import html
 
     return html.escape(text)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 3] + "..."
-
-
-def _some(texts: list[str]) -> str:
-    distinct = list(dict.fromkeys(texts))
-    return " | ".join(distinct[:3] + ["..."] * (len(distinct) > 3))
-
-
-def _of_objects(entry: NonTensor) -> _Facts:
-    if entry._is_shared:
-        return _Facts(entry._shape, "objects", "stored")
-    if 0 in entry._shape:
-        return _Facts(entry._shape, "objects")
-    value = entry.first()
-    # The repr of any other object may read an array that it holds.
-    text = repr(_short(value)) if type(value) is str else type(value).__name__
-    return _Facts(entry._shape, text + ", ..." * (not entry.is_single))
-
-
-def _of_stack(entry: Stacked) -> _Facts:
-    each = [facts_of(inner) for inner in entry.entries]
-    sizes = [set(sizes) for sizes in zip(*[facts.shape for facts in each])]
-    shape = [options.pop() if len(options) == 1 else -1 for options in sizes]
-    shape += [-1] * (max([len(facts.shape) for facts in each]) - len(shape))
-    shape.insert(entry.dim, len(each))
-    dtype, device = _some([f.dtype for f in each]), _some([f.device for f in each])
-    return _Facts(tuple(shape), dtype, device, _total(each))
-
-
-def _total(each: list[_Facts]) -> float | None:
-    sizes = [facts.size for facts in each if facts.size is not None]
-    return sum(sizes) if sizes else None
-
-
-def facts_of(entry: Any) -> _Facts:
-    if isinstance(entry, Node):
-        inner = entry._data.values() if entry._members is None else entry._members
-        return _Facts(entry._shape, "", "", _total([facts_of(value) for value in inner]))
-    if type(entry) is NonTensor:
-        return _of_objects(entry)
-    if type(entry) is Stacked:
-        return _of_stack(entry)
-    if isinstance(entry, UnbatchedTensor):
-        facts = facts_of(entry.stored if isinstance(entry, UnbatchedOnDisk) else entry.data)
-        return facts._replace(dtype=f"unbatched {facts.dtype}")
-    if isinstance(entry, OnDisk):
-        if isinstance(entry.source, Ragged):
-            return facts_of(entry.source)._replace(device="disk")
-        like = entry.like()
-        return _Facts(entry.shape, dtype_of(like), "disk", numel(entry.shape) * like.itemsize)
-    if isinstance(entry, Ragged):
-        parts, ids = entry._store.parts, entry._ids().ravel()
-        buffer, rows = facts_of(parts.values), (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
-        size = buffer.size and buffer.size * int(rows) // buffer.shape[0]
-        return _Facts((*entry._shape, *parts.dims), f"nested {buffer.dtype}", buffer.device, size)
+def facts_of(entry: Any) -> Facts:
+    if isinstance(entry, Entry):
+        return entry._facts(facts_of)
     backend = find_backend(entry)
     if backend is None:  # None in a record, or what a framework's transform put there.
-        return _Facts((), "None" if entry is None else type(entry).__name__)
+        return Facts((), "None" if entry is None else type(entry).__name__)
     shape, dtype, device = tuple(entry.shape), dtype_of(entry), "traced"
     if backend.is_lazy:
         device = "lazy"
@@ -118,7 +51,7 @@ def facts_of(entry: Any) -> _Facts:
     elif backend.is_concrete(entry):
         device = backend.device_name(backend.current_device(entry))
     size = math.prod(shape) * (getattr(entry.dtype, "itemsize", 0) or itemsize(dtype))
-    return _Facts(shape, dtype, f"{backend.name} {device}", size)
+    return Facts(shape, dtype, f"{backend.name} {device}", size)
 
 
 def in_units(size: float | None) -> str:
@@ -143,7 +76,7 @@ def table_rows(node: Node, allowed: int) -> str:
     for key, entry in shown:
         facts = facts_of(entry)
         shape = "" if entry is None else str(list(facts.shape))
-        cells = [_short(key), shape, facts.dtype, facts.device, in_units(facts.size)]
+        cells = [shortened(key), shape, facts.dtype, facts.device, in_units(facts.size)]
         if isinstance(entry, Node):
             count = len(visible_keys(entry))
             cells[2] = f"{count} key{'s' * (count != 1)}"

@@ -27,9 +27,7 @@ def write_out(result: N, out: Any, update_batch_size: bool = False) -> N:
 
 def owned(result: N, source: Node) -> N:
     """Return an array index of `source` as a copy. A lazy stack would give its own members."""
-    if any(node._members is not None for _, node in source._tree()):
-        return copied(result)
-    return result
+    return copied(result) if source._has_stacks() else result
 
 
 def deliver(source: N, result: N, out: Any = None, inplace: bool = False) -> N:

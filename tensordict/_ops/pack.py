@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensordict._core.dispatch import sole_backend
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.base import Entry, kind_name
 from tensordict._errors import BackendError, EntryError, KeyMismatchError, ShapeError
 from tensordict._keys import show, to_key, to_path
@@ -89,14 +89,14 @@ class PackLayout:
         batch = shape[:dim] + shape[dim + 1 :]
         if dim != len(batch):
             (flat,) = backend.permute([flat], (*range(dim), *range(dim + 1, len(shape)), dim))
-        root: Node = object.__new__(self.cls or Public.dense)
+        root: Node = object.__new__(self.cls or Node._plain_class)
         root._data, root._shape = {}, batch
         native = None if self.device is None else backend.device_of(flat)
         if native is not None:
             root._device = Device(backend.device_name(native), backend, native)
         for key, extra, cls in self.nested:
             path = to_path(key)
-            child = root._derive({}, batch + tuple(extra), None, cls or Public.dense)
+            child = root._derive({}, batch + tuple(extra), None, cls or Node._plain_class)
             _holder_for(root, path)._data[path[-1]] = child
         ndim, lead = len(shape), (ALL,) * len(batch)
         for key, own, start in zip(self.keys, self.shapes, self.offsets):

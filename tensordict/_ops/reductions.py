@@ -9,7 +9,6 @@ from tensordict._core.fill import to_scalar
 from tensordict._core.node import Node
 from tensordict._core.transform import recomputed
 from tensordict._entries.ragged import Ragged
-from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BackendError, DimError, EntryError, ShapeError
 from tensordict._keys import show
 from tensordict._ops.casting import cast
@@ -70,7 +69,7 @@ class Reduction:
         if together:
             return self._together(node, dim)
         result = self.per_entry(node, dim)
-        return result if rename is None else _renamed(result, rename, ())
+        return result if rename is None else result._memberwise(_renamed, rename, ())
 
     def on_arrays(self, backend: Backend, arrays: list[Array], dims: list[Shape]) -> list[Array]:
         """Reduce each array over its item of `dims`."""
@@ -100,8 +99,11 @@ class Reduction:
 
     def per_entry(self, node: N, dim: Any, rest: bool = True) -> N:
         """Reduce each array. No `dim` stands for the batch dimensions, and with `rest` for all."""
-        if node._members is not None and isinstance(dim, str) and not self.lead:
-            return node._restacked([self.per_entry(member, dim) for member in node._members])
+        if isinstance(dim, str) and not self.lead:  # The members may differ in their features.
+            return node._memberwise(self._per_dense_entry, dim, rest)  # type: ignore[no-any-return]
+        return self._per_dense_entry(node, dim, rest)
+
+    def _per_dense_entry(self, node: N, dim: Any, rest: bool) -> N:
         node = node._dense()
         arrays, shape = node._batched([]), node._shape
         plan: plans.Recompute
@@ -139,7 +141,7 @@ class Reduction:
         """Reduce all the arrays to one."""
         if dim is None:
             places = node._locate((), batched=False)
-            arrays = [h._data[k] for _, h, k in places if not isinstance(h, UnbatchedTensor)]
+            arrays = [h._data[k] for _, h, k in places if h._has_rows]
         else:
             node = node._dense()
             for path, holder, _ in node._locate((), batched=False):
@@ -172,8 +174,6 @@ class Reduction:
 
 
 def _renamed(node: Any, rename: Callable[[str], str], path: Path) -> Any:
-    if node._members is not None:
-        return node._restacked([_renamed(member, rename, path) for member in node._members])
     data = {}
     for key, entry in node._data.items():
         new = rename(key)
@@ -181,7 +181,8 @@ def _renamed(node: Any, rename: Callable[[str], str], path: Path) -> Any:
             raise TypeError(f"key_transform must return a string, got {new!r} for {key!r}.")
         if new in data:
             raise given_twice((*path, new), "Make key_transform give distinct keys.")
-        data[new] = _renamed(entry, rename, (*path, key)) if isinstance(entry, Node) else entry
+        is_node = isinstance(entry, Node)
+        data[new] = entry._memberwise(_renamed, rename, (*path, key)) if is_node else entry
     return node._derive(data, node._shape, node._names)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensordict._core.fill import scalar_for, to_scalar
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import Parts
@@ -46,9 +46,9 @@ def as_nested(entry: Any, native: str | None = None) -> Any:
     if not isinstance(entry, Entry):
         if entry.ndim < 2:
             raise ShapeError("Its rows have no dimensions. Read it without these options.")
-        return Public.nested._of(Parts.of_dense(entry, 1), (entry.shape[0],), native)
+        return Ragged._public_class._of(Parts.of_dense(entry, 1), (entry.shape[0],), native)
     arrays, shape = _arrays_of(entry)
-    return Public.nested._of(pack_parts(arrays), shape, native)
+    return Ragged._public_class._of(pack_parts(arrays), shape, native)
 
 
 def padded(
@@ -73,7 +73,7 @@ def _as_list(holder: Node, entry: Any) -> list[Any]:
     shape = entry._shape[:1] if isinstance(entry, Entry) else tuple(entry.shape[:1])
     if not shape:
         raise ShapeError("It has no dimensions. Read it without these options.")
-    rows = unbind(holder._derive({"item": entry}, shape, None, Public.dense), 0)
+    rows = unbind(holder._plain({"item": entry}, shape), 0)
     return [row._exposed(row._data["item"]) for row in rows]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from tensordict._core.edit import given_twice
 from tensordict._core.node import Node
+from tensordict._entries.base import holds_objects
 from tensordict._entries.non_tensor import DATA, META, STACK, NonTensor
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import KeyMismatchError
 from tensordict._keys import show
 from tensordict._typing import Path
@@ -24,7 +25,7 @@ def _describe(entry: Any) -> dict[str, Any]:
         record["device"] = entry._device and entry._device.name
     else:
         record["_type"] = _ROLE_NAMES[entry.role if entry.is_single else STACK]
-        record["_non_tensor"] = {"data": entry.content()}
+        record["_non_tensor"] = {"data": entry._content()}
     return record
 
 
@@ -39,10 +40,10 @@ def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -
             raise given_twice((*path, key), "Rename it, or pass flatten=False.")
         if type(entry) in BY_TYPE:
             state[name] = entry
-        elif type(entry) is NonTensor:
+        elif holds_objects(entry):
             metadata[name] = _describe(entry)
         elif not isinstance(entry, Node):
-            state[name] = entry.data if isinstance(entry, UnbatchedTensor) else node._exposed(entry)
+            state[name] = unwrapped(node._exposed(entry))
         elif flatten:
             save_state(entry, state, f"{name}.", (*path, key), flatten)
         else:
@@ -80,8 +81,7 @@ def read_state(state: Mapping[str, Any], known: dict[str, Path], split: bool) ->
 def leaf_paths(node: Node) -> list[Path]:
     return [
         (*path, key)
-        for path, member in node._tree()
-        if member._members is None
+        for path, member in node._holders()
         for key, entry in member._data.items()
         if not isinstance(entry, Node)
     ]

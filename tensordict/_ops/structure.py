@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensordict._core.edit import Edit, given_twice
-from tensordict._core.node import Node, Public
-from tensordict._entries.base import Entry
-from tensordict._entries.non_tensor import NonTensor
+from tensordict._core.node import Node
+from tensordict._entries.base import Entry, holds_objects
 from tensordict._keys import nested_dicts
 from tensordict._ops.mapping import IsLeaf
 from tensordict._typing import Path
@@ -27,10 +26,12 @@ def key_tree(paths: Iterable[Path]) -> Tree:
     return tree
 
 
-def emptied(node: Node) -> Any:
-    if node._members is not None:
-        return node._restacked([emptied(member) for member in node._members])
+def _blank(node: Node) -> Node:
     return node._derive({}, node._shape, node._names)
+
+
+def emptied(node: Node) -> Any:
+    return node._memberwise(_blank)
 
 
 def share(source: Node, target: Node, path: Path) -> bool:
@@ -53,32 +54,36 @@ def share(source: Node, target: Node, path: Path) -> bool:
 
 
 def excluded(node: Node, tree: Tree) -> Any:
-    if node._members is not None:
-        return node._restacked([excluded(member, tree) for member in node._members])
+    """Return a dense container without some entries. For any container, see `_memberwise`."""
     data = {**node._data}
     for key, inner in tree.items():
         if inner is None:
             data.pop(key, None)
     for key, entry in data.items():
         if type(entry) not in BY_TYPE and isinstance(entry, Node):
-            data[key] = excluded(entry, tree.get(key) or {})
+            data[key] = entry._memberwise(excluded, tree.get(key) or {})
     return node._derive(data, node._shape, node._names)
 
 
 def filtered(node: Node, non_tensor: bool) -> Any:
-    """Return the containers, with either their non-tensor entries or all their other ones."""
-    if node._members is not None:
-        return node._restacked([filtered(member, non_tensor) for member in node._members])
+    """Like `excluded`, keeping either the non-tensor entries or all the other ones."""
     data = {}
     for key, entry in node._data.items():
         if isinstance(entry, Node):
-            data[key] = filtered(entry, non_tensor)
-        elif (type(entry) is NonTensor) == non_tensor:
-            data[key] = entry.copy() if non_tensor else entry
+            data[key] = entry._memberwise(filtered, non_tensor)
+        elif holds_objects(entry) == non_tensor:
+            data[key] = entry._unshared() if non_tensor else entry
     return node._derive(data, node._shape, node._names)
 
 
-def flatten_keys(
+def with_flat_keys(node: Node, separator: str, is_leaf: IsLeaf | None) -> Node:
+    """Return a dense container with every leaf at the top, under its joined key."""
+    flat: dict[str, Any] = {}
+    _flatten_keys(node, node, "", separator, is_leaf, flat)
+    return node._derive(flat, node._shape, node._names)
+
+
+def _flatten_keys(
     root: Node,
     node: Node,
     prefix: str,
@@ -86,12 +91,12 @@ def flatten_keys(
     is_leaf: IsLeaf | None,
     flat: dict[str, Any],
 ) -> None:
-    for key, entry in (node if node._members is None else node._dense())._data.items():
+    for key, entry in node._dense_if_lazy()._data.items():
         name = prefix + key if prefix else key
         if type(entry) in BY_TYPE and name not in flat:
             flat[name] = entry
         elif isinstance(entry, Node) and not (is_leaf and is_leaf(type(entry))):
-            flatten_keys(root, entry, name + separator, separator, is_leaf, flat)
+            _flatten_keys(root, entry, name + separator, separator, is_leaf, flat)
         elif name in flat:
             raise given_twice((name,), "Rename one of them, or use another separator.")
         elif isinstance(entry, Node):
@@ -122,12 +127,13 @@ def keyed_back(result: Any, source: Any, separator: str, nest: bool) -> Any:
             name = separator.join(own)
             path = paths.get(name) or (tuple(name.split(separator)) if nest else (name,))
             entries[path] = entry
-    keyed: Any = result._derive({}, result._shape, result._names, Public.dense)
+    keyed = result._plain({}, result._shape, result._names)
     return keyed.update(nested_dicts(entries))
 
 
-def unflatten_keys(root: Node, separator: str) -> None:
-    """Move the entries of a dense container whose keys hold `separator` into nested ones."""
+def with_nested_keys(node: Node, separator: str) -> Node:
+    """Return a dense container with the keys that hold `separator` split into nested ones."""
+    root = node._shallow()
     # Neighbours usually go to one container, which is then found and consulted once.
     runs: list[tuple[Path, dict[str, Any]]] = []
     for key in [key for key in root._data if separator in key]:
@@ -150,6 +156,7 @@ def unflatten_keys(root: Node, separator: str) -> None:
                     raise given_twice(
                         (*parent, key), "Rename one of them, or use another separator."
                     )
+    return root
 
 
 def check_separator(separator: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensordict import _io
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._ops.tabulate import SHARED, Read, as_table, loaded
 
 
@@ -44,7 +44,7 @@ def from_arrow(
     """
     check_options(options, SHARED)
     source = _io.tables.as_arrow(table)
-    return loaded(Public.dense, lambda n: of_arrow(source, n, copy), nulls=nulls, **options)
+    return loaded(Node._plain_class, lambda n: of_arrow(source, n, copy), nulls=nulls, **options)
 
 
 def to_arrow(td: Any) -> Any:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensordict import _io
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
+from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._ops.copying import untyped
@@ -32,7 +32,7 @@ def as_table(source: Any, any_batch: bool = False) -> tuple[Any, Shape, Names | 
     except ShapeError as error:
         raise ShapeError(f"{error} For a table with list columns, call densify() first.") from None
     for path, entry in _io.tables.leaves(dense):
-        if isinstance(entry, UnbatchedTensor):
+        if isinstance(entry, Entry) and not entry._has_rows:
             raise EntryError(
                 f"A table has a value for each row, and {show(path)} is unbatched. Exclude it."
             )
@@ -118,7 +118,7 @@ def loaded(
     record = cls._dense_class or cls
     if record._is_record:
         return record.from_tensordict(result)
-    result.__class__ = record if issubclass(record, Public.dense) else Public.dense
+    result.__class__ = record if issubclass(record, Node._plain_class) else Node._plain_class
     return result
 
 

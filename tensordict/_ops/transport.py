@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensordict import _io
+from tensordict import _parallel
 from tensordict._core.node import Node
 from tensordict._errors import ShapeError
 from tensordict._typing import Array
@@ -29,7 +29,7 @@ def tags(init_tag: int, pseudo_rand: bool, consolidated: bool, count: int) -> tu
 def whole_message(node: Any) -> tuple[list[Array], bytes]:
     if not isinstance(node, Node):
         raise TypeError(f"Only containers can be sent, got {type(node).__name__}.")
-    return _io.parcel.taken_apart(node, torch_transport().BACKEND)
+    return _parallel.parcel.taken_apart(node, torch_transport().BACKEND)
 
 
 def from_message(message: Any, device: Any) -> Any:
@@ -38,7 +38,7 @@ def from_message(message: Any, device: Any) -> Any:
             f"{message.sender} called send, which carries only values. Receive them with recv, "
             "or send with init_remote."
         )
-    node = _io.parcel.put_together(message.arrays(native_device(device)), message.note)
+    node = _parallel.parcel.put_together(message.arrays(native_device(device)), message.note)
     return node if device is None else node.to(device)
 
 
@@ -53,20 +53,20 @@ def array_count(node: Node) -> int:
 
 def send(node: Node, link: Any, tag: int) -> Any:
     def contents() -> tuple[list[Array], Any]:
-        values = _io.parcel.Values(node, torch_transport().BACKEND)
+        values = _parallel.parcel.Values(node, torch_transport().BACKEND)
         return values.arrays, (values.layout, values.places, values.extras)
 
     return link.send(contents, tag)
 
 
 def receive(node: Node, link: Any, tag: int) -> None:
-    layout = _io.parcel.layout_of(node)
+    layout = _parallel.parcel.layout_of(node)
 
     def targets(note: Any) -> list[Array] | None:
         """Return the arrays that the sender's may land in, with nothing else left to do."""
         if isinstance(note, bytes) or note[0] != layout or note[2]:
             return None
-        own = _io.parcel.Values(node, torch_transport().BACKEND)
+        own = _parallel.parcel.Values(node, torch_transport().BACKEND)
         arrays = dict(zip(own.places, own.arrays))
         return [arrays[place] for place in note[1]] if own.are_own else None
 
@@ -76,13 +76,13 @@ def receive(node: Node, link: Any, tag: int) -> None:
     if isinstance(message.note, bytes):
         raise RuntimeError(f"{message.sender} called init_remote. Call from_remote_init here.")
     theirs, places, extras = message.note
-    _io.parcel.check_layout(layout, theirs, message.sender)
-    _io.parcel.write(node, dict(zip(places, message.views())), extras)
+    _parallel.parcel.check_layout(layout, theirs, message.sender)
+    _parallel.parcel.write(node, dict(zip(places, message.views())), extras)
 
 
 def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int | None) -> Any:
     def contents() -> tuple[Any, ...]:
-        values = _io.parcel.Values(node, torch_transport().BACKEND, with_objects=False)
+        values = _parallel.parcel.Values(node, torch_transport().BACKEND, with_objects=False)
         arrays = dict(zip(values.places, values.arrays))
         places = sorted(arrays, key=repr)
         layout: dict[Any, Any] = dict(values.layout)
@@ -90,12 +90,14 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
             layout[place] += (sizes.tobytes(), dims)
 
         def finish(results: list[Array]) -> None:
-            _io.parcel.write(node, dict(zip(places, results)), values.extras)
+            _parallel.parcel.write(node, dict(zip(places, results)), values.extras)
 
         ordered = {place: layout[place] for place in sorted(layout, key=repr)}
         return [arrays[place] for place in places], ordered, values.are_own, finish
 
-    return torch_transport().reduce(contents, _io.parcel.check_layout, dst, op, group, bucket_bytes)
+    return torch_transport().reduce(
+        contents, _parallel.parcel.check_layout, dst, op, group, bucket_bytes
+    )
 
 
 def check_rows(node: Any, rows: dict[str, Any]) -> None:
@@ -108,14 +110,14 @@ def check_rows(node: Any, rows: dict[str, Any]) -> None:
                 f"The batch size is {list(node._shape)}, and {sender} sent {list(row._shape)}. "
                 f"Give this container one row for each other rank: {list(expected)}."
             )
-        own, theirs = _io.parcel.layout_of(node[number]), _io.parcel.layout_of(row)
+        own, theirs = _parallel.parcel.layout_of(node[number]), _parallel.parcel.layout_of(row)
         first = theirs if first is None or node._members is not None else first
-        for place, (kind, dtype, shape) in _io.parcel.layout_of(node).items():
+        for place, (kind, dtype, shape) in _parallel.parcel.layout_of(node).items():
             found = theirs.get(place)
             if (
-                kind == _io.parcel.NESTED
+                kind == _parallel.parcel.NESTED
                 and found
                 and (found[1], len(found[2])) == (dtype, len(shape) - 1)
             ):
                 own[place] = found  # A part may have any length.
-        _io.parcel.check_layout(first | own, theirs, sender)
+        _parallel.parcel.check_layout(first | own, theirs, sender)

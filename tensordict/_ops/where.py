@@ -8,7 +8,6 @@ from tensordict._core.dispatch import paths_of, run
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, fitted_number
 from tensordict._core.indices import Mask, to_picker
-from tensordict._core.join import join_entries
 from tensordict._core.node import Node
 from tensordict._core.pairing import (
     Pairs,
@@ -18,9 +17,9 @@ from tensordict._core.pairing import (
     replace_objects,
 )
 from tensordict._core.transform import recomputed
-from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.ragged import Ragged
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.rows import Rows
+from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
 from tensordict._plan.dims import broadcast_shapes
@@ -83,26 +82,6 @@ def _on_host(mask: Mask) -> Array | None:
     return to_picker(mask.array).host if mask.host is None else mask.host
 
 
-def _chosen_objects(first: NonTensor, second: NonTensor, mask: Mask, path: Path) -> NonTensor:
-    if first.is_single and second.is_single and first._holds(second):
-        return first.copy()
-    host = _on_host(mask)
-    if host is None:
-        raise at_key(
-            EntryError("Non-tensor values cannot follow a traced condition. Exclude the entry."),
-            path,
-        )
-    ndim = min(len(first._shape), len(second._shape))
-    first, second = first.folded(ndim), second.folded(ndim)
-    backend, shape = backend_of(host), first._shape
-    (picks,) = backend.broadcast([with_rank(host, mask.ndim, ndim)], ndim, shape)
-    items = [a if pick else b for pick, a, b in zip(picks.flat, first.flat(), second.flat())]
-    chosen = NonTensor.column(items, shape)
-    if first.is_single and items and chosen.is_uniform():
-        return NonTensor.constant(items[0], shape)
-    return chosen
-
-
 def to_condition(condition: Any, shape: Shape) -> Mask:
     mask = to_picker(condition, computes=False)
     own = tuple(mask.array.shape)[: len(shape)]
@@ -116,14 +95,15 @@ def to_condition(condition: Any, shape: Shape) -> Mask:
     return mask
 
 
-def _chosen_parts(first: Ragged, second: Ragged, mask: Mask, path: Path) -> Any:
-    host = _on_host(mask)
-    if host is None:
-        raise at_key(EntryError("A nested tensor cannot follow a traced condition."), path)
-    both = join_entries([first, second], len(first._shape), 0, True, path)
-    picks = np.broadcast_to(with_rank(host, mask.ndim, len(first._shape)), first._shape)
-    ids = np.arange(picks.size) + picks.size * ~picks.ravel()
-    return first._like(both._parts().take(ids))
+def _chosen_rows(first: Rows, second: Rows, mask: Mask, path: Path) -> Rows:
+    def mask_for(shape: Shape) -> Array:
+        host = _on_host(mask)
+        if host is None:
+            problem = f"It is {first._kind_name}, which cannot follow a traced condition."
+            raise at_key(EntryError(f"{problem} Exclude the entry."), path)
+        return np.broadcast_to(with_rank(host, mask.ndim, len(shape)), shape)
+
+    return first._chosen(second, mask_for, path)
 
 
 def _where_in_members(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
@@ -146,7 +126,7 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     if node._members is not None and isinstance(operand, (Node, *_NUMBERS)):
         return _where_in_members(node, mask, operand, pad)
     node, objects, plan = node._dense(), [], reduce(node._shape, (), keep=True)
-    other = operand.data if isinstance(operand, UnbatchedTensor) else operand
+    other = unwrapped(operand)
     if isinstance(other, Node):
         other = other._dense()
         if pad is not None:
@@ -174,8 +154,7 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         )
 
     def choose(holder: Node, path: Path, first: Any, second: Any) -> Any:
-        chooser = _chosen_parts if isinstance(first, Ragged) else _chosen_objects
-        return chooser(first, second, mask, path)
+        return _chosen_rows(first, second, mask, path)
 
     plan.for_ragged = for_ragged
     result = recomputed(node, plan, run(_choose, paths_of(node, True), arrays, masks, column))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.lazy import LazyStackedTensorDict
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._records.building import Building, with_options
 from tensordict._records.fields import accessor
 from tensordict._records.schema import Schema
@@ -101,6 +101,20 @@ class Record(Building):
         options = {"_has_fields": cls._is_record, **dict.fromkeys(names, True)}
         return type("_".join([cls.__name__, *names]), (cls,), {}, **options)
 
+    def _class_of_stack(self, members: list[Node]) -> type[LazyStackedTensorDict]:
+        """Return a subclass of this record's class, if all the members have that class."""
+        cls = self._dense_class or type(self)
+        if not cls._is_record or any((m._dense_class or type(m)) is not cls for m in members):
+            return LazyStackedTensorDict
+        if cls._lazy_class is None:
+            scope = {
+                "_dense_class": cls,
+                "__module__": cls.__module__,
+                "__qualname__": f"{cls.__qualname__}._lazy_class",
+            }
+            cls._lazy_class = type(cls.__name__, (_Stack, cls, LazyStackedTensorDict), scope)
+        return cls._lazy_class  # type: ignore[no-any-return]
+
 
 class _Stack(Node):
     """The first base of a lazy stack's class.
@@ -117,23 +131,3 @@ class _Stack(Node):
         # Past the hooks of the user's classes, which may keep a register of their subclasses.
         hook: Any = TensorDictBase.__init_subclass__
         hook.__func__(cls)
-
-
-def _stack_class(members: list[Node]) -> type:
-    """Return the class for a lazy stack: a subclass of its members', if they are of one record."""
-    classes = [member._dense_class or type(member) for member in members]
-    cls: Any = classes[0]
-    if not cls._is_record or any(other is not cls for other in classes):
-        return LazyStackedTensorDict
-    if cls._lazy_class is None:
-        scope = {
-            "_dense_class": cls,
-            "__module__": cls.__module__,
-            "__qualname__": f"{cls.__qualname__}._lazy_class",
-        }
-        bases = (_Stack, cls, LazyStackedTensorDict)
-        cls._lazy_class = type(cls.__name__, bases, scope)
-    return cls._lazy_class  # type: ignore[no-any-return]
-
-
-Public.stack_class = _stack_class

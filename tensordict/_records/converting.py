@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, dataclass_transform, overload
 
-from tensordict._core.node import Public
+from tensordict._methods.convert import ConversionMethods
 from tensordict._records.base import Record, configure, define
 from tensordict._records.public import TensorClass
 
@@ -136,4 +136,4 @@ def _reduce(record: Any) -> tuple[Any, ...]:
     return rebuild, (state,)
 
 
-Public.from_dataclass = from_dataclass
+ConversionMethods._record_from_dataclass = from_dataclass

@@ -64,7 +64,7 @@ class Fields(TensorDictBase):
 
     def _missing(self, name: str) -> Any:
         """Return what a field without an entry reads as."""
-        if self._members and any(name in member._data for member in self._members):
+        if not self._lacks(name):
             raise FieldError(f"Only some members have the field {name!r}. Read it from those.")
         if self._is_closed:
             return None
@@ -139,7 +139,7 @@ class Fields(TensorDictBase):
         return self
 
     def _lacks(self, name: str) -> bool:
-        return not any(name in node._data for path, node in self._tree() if not path)
+        return not any(name in node._data for node in self._own_holders())
 
     def update(
         self,
@@ -154,8 +154,8 @@ class Fields(TensorDictBase):
             if isinstance(source, Mapping) and not isinstance(source, Node):
                 source = self._admitted(source, ())
         super().update(source, clone, inplace, **options)
-        for _, node in () if inplace else list(self._tree()):
-            if isinstance(node, Fields) and node._members is None:
+        for _, node in () if inplace else list(self._holders()):
+            if isinstance(node, Fields):
                 node._drop_nones()
         return self
 

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, dataclass_transform, overload
 
-from tensordict._core.node import Public
 from tensordict._methods.indexing import IndexMethods
+from tensordict._methods.inspection import InspectionMethods
 from tensordict._records.base import Record
 from tensordict._typing import MISSING, NestedKey
 from tensordict.backend._arrays import Size
@@ -120,9 +120,11 @@ def is_tensorclass(obj: object) -> bool:
 class TensorAttrs(TensorClass, nocast=True):
     """The device, dtype and shape of one array, as `attrs` gives them."""
 
+    _is_attrs = True
+
     tgt_device: Any = None
     tgt_dtype: Any = None
     tgt_shape: Any = None
 
 
-Public.attrs = TensorAttrs
+InspectionMethods._attrs_class = TensorAttrs

@@ -167,8 +167,11 @@ def test_standard_library_without_an_adapter_gets_the_base_class(run):
 
 
 def test_importing_loads_no_file_format(run):
-    code = "import sys, tensordict; print(sorted(n for n in sys.modules if '._io.' in n))"
-    assert run(code) == "['tensordict._io.handles', 'tensordict._io.location']"
+    code = """
+        import sys, tensordict
+        print(sorted(n for n in sys.modules if '._io.' in n or '._parallel.' in n))
+    """
+    assert run(code) == "['tensordict._io.location', 'tensordict._parallel.handles']"
 
 
 def test_sending_to_a_worker_imports_nothing(run):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, NonTensor, Store
 from tensordict._entries.non_tensor import STACK as COLUMN
 from tensordict._errors import StoreError
@@ -82,7 +82,7 @@ class Group(MutableMapping[str, Any]):
         for place, key, name, item in sorted(found, key=lambda row: row[0]):
             self._taken.add(file.folded(name))
             self._open(key, name, item, place, self.target)
-        node = object.__new__(Public.persistent) if node is None else node
+        node = object.__new__(Node._persistent_class) if node is None else node
         vars(node).update(_data=self, _shape=self.shape, _names=self.stored and self.stored[1])
         node._device, node._backend = self.target.device, self.target.pinned
         node._level = len(self.path)

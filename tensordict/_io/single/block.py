@@ -34,8 +34,8 @@ def is_one_block(node: Node) -> bool:
         return False
     if location.root is None:
         return True  # It is locked, and unlocking forgets the location.
-    for _, holder in node._tree():
-        for entry in holder._data.values() if holder._members is None else ():
+    for _, holder in node._holders():
+        for entry in holder._data.values():
             if isinstance(entry, (Node, NonTensor, UnbatchedTensor)):
                 continue
             ragged = ragged_in(entry)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import StoreError
 from tensordict._io.optional import require
@@ -75,7 +75,7 @@ def _unstacked(node: Any, path: Path, stacks: Stacks) -> Any:
     if path in stacks:
         dim = stacks[path]
         return (
-            Public.lazy._of(list(node.unbind(dim)), dim, node.names[dim])
+            Node._stack_class._of(list(node.unbind(dim)), dim, node.names[dim])
             if node.shape[dim]
             else node
         )

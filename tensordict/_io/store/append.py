@@ -147,7 +147,7 @@ class _Growth:
         else:
             whole = join_entries([old, entry], ndim, 0, False, ())
         files = encoded(whole, item.ours.get("id"))
-        if not self.allow_pickle and needs_pickle(whole.content()):
+        if not self.allow_pickle and needs_pickle(whole._content()):
             raise EntryError(
                 "Its values would have to be pickled into the store. Pass allow_pickle=True, "
                 "or append strings, numbers, lists and dicts."

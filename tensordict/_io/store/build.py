@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import Parts, buffer_shape
 from tensordict._entries.shared import FixedStore
@@ -121,7 +121,7 @@ class Builder:
     def _stack(self, item: Stack, path: Path) -> Node:
         if item.members:
             members = [self.entry(member, path) for member in item.members]
-            return self._located(Public.lazy._of(members, item.dim, item.name), item)
-        node = object.__new__(Public.lazy)
+            return self._located(Node._stack_class._of(members, item.dim, item.name), item)
+        node = object.__new__(Node._stack_class)
         node._shape, node._stack_dim, node._stack_name = item.shape, item.dim, item.name
         return self._located(node, item)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import EntryError
 from tensordict._keys import MAX_DEPTH, show, to_key, too_deep
@@ -14,7 +14,7 @@ from tensordict._typing import Array, Path
 
 def table_of(columns: dict[str, Any], rows: int) -> Node:
     """Make a table of entries, checking nothing."""
-    table = object.__new__(Public.dense)
+    table = object.__new__(Node._plain_class)
     table._data, table._shape = columns, (rows,)
     return table
 

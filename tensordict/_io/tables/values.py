@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import Parts, buffer_shape
 from tensordict._entries.ragged import Ragged
@@ -125,7 +125,7 @@ def _arrays(items: list[Any], path: Path, nulls: Nulls) -> Any:
 def ragged_of(values: Array, sizes: Array, dims: Shape, native: str | None = JAGGED) -> Any:
     """Make a column of parts from their elements in order, and the shape of each."""
     buffer = values.reshape(buffer_shape(sizes, dims))
-    return Public.nested._of(Parts(buffer, sizes, dims), (len(sizes),), native)
+    return Ragged._public_class._of(Parts(buffer, sizes, dims), (len(sizes),), native)
 
 
 def rows_of(entry: Any) -> Any:

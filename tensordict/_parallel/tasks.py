@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._errors import BackendError, ShapeError, WorkerError
-from tensordict._io.envelope import Envelope
+from tensordict._parallel.envelope import Envelope
 from tensordict._typing import Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._default import set_default_backend
@@ -104,8 +104,8 @@ def _parted(result: Node, target: Node) -> tuple[Node, Node]:
             known[key] = entry
     shape, names = result._shape, result._names
     return (
-        result._derive(known, shape, names, Public.dense),
-        result._derive(rest, shape, names, Public.dense),
+        result._plain(known, shape, names),
+        result._plain(rest, shape, names),
     )
 
 

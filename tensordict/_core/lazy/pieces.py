@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.transform import transform, unbind
+from tensordict._entries.base import Entry
 from tensordict._entries.lists import is_number
-from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.stacked import Stacked
 from tensordict._keys import misfit, to_path
 from tensordict._plan.dims import even_prefix, numel
@@ -56,14 +56,14 @@ def cut(
             raise misfit(path, (*shape[: dims[0]], len(ready)), shape)
         return ready
     lead = even_prefix(shape)
-    holder = node._derive({}, lead, None, Public.dense)
+    holder = node._plain({}, lead)
     holder._data["item"] = read(
         holder, value._shallow() if isinstance(value, Node) else value, path
     )
     if len(dims) > 1:
         holder = transform(holder, Reshape(len(dims), (count,), (None,)))
     items = [row._data["item"] for row in _writable_rows(holder, dims[0])]
-    return [item.copy() if type(item) is NonTensor else item for item in items]
+    return [item._unshared() if isinstance(item, Entry) else item for item in items]
 
 
 def _writable_rows(node: Node, dim: int) -> list[Node]:

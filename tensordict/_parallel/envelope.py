@@ -7,7 +7,7 @@ from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 from typing import Any
 
-from tensordict._io.handles import by_path
+from tensordict._parallel.handles import by_path
 
 
 class _Packer(pickle.Pickler):

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.pickling import _rebuild, encode, pickles_as_usual, state_of
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, loaded
@@ -13,7 +13,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import ragged_in
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._plan.index import whole
@@ -122,7 +122,7 @@ class Values:
         self.places: list[Place] = []
         self.extras: dict[Place, Any] = {}
         for place, _, stored in slots(node):
-            entry = stored.data if isinstance(stored, UnbatchedTensor) else stored
+            entry = unwrapped(stored)
             if isinstance(entry, NonTensor):
                 if with_objects:
                     self.extras[place] = encode(entry)
@@ -183,7 +183,7 @@ class _Pickler(pickle.Pickler):
         if not isinstance(value, Node) or value._is_non_tensor:
             return NotImplemented
         if not pickles_as_usual(value):  # Its class is tied to a file or a module.
-            value = value._derive(dict(value._data), value._shape, value._names, Public.dense)
+            value = value._plain(dict(value._data), value._shape, value._names)
         keys = iter(value._data)
 
         def encoded(entry: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensordict import _io
-from tensordict._core.node import Node, Public
+from tensordict._core.node import Node
 from tensordict._core.pickling import Call, _rebuild, as_memory, encode, pickles_as_usual, state_of
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
@@ -86,7 +86,7 @@ def _on_disk(kind: Any, source: Any, backend: str, device: str | None) -> OnDisk
 
 def _parts(values: Array, sizes: Array, dims: Shape, layout: Layout, *how: Any) -> Any:
     native, is_shared = how
-    return Public.nested._over(Store(Parts(values, sizes, dims), is_shared), layout, native)
+    return Ragged._public_class._over(Store(Parts(values, sizes, dims), is_shared), layout, native)
 
 
 class Handles:
@@ -182,7 +182,7 @@ class Handles:
                 mapping = self._mapping(entry)
                 if mapping is not None and mapping.is_shared:
                     data[key], is_unnamed = entry, is_unnamed or mapping.path is None
-        return node._derive(data, node._shape, None, Public.dense) if data else None, is_unnamed
+        return node._plain(data, node._shape) if data else None, is_unnamed
 
 
 def _received(state: dict[str, Any], location: Any) -> Any:

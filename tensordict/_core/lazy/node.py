@@ -1,14 +1,14 @@
 """The node of a lazy stack: a list of containers that acts as their stack."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from tensordict._core.dispatch import copied
 from tensordict._core.edit import Edit
 from tensordict._core.join import join
-from tensordict._core.node import Node, Public
-from tensordict._core.pieces import cut
-from tensordict._core.routes import route
+from tensordict._core.lazy.pieces import cut
+from tensordict._core.lazy.routes import route
+from tensordict._core.node import Node
 from tensordict._core.transform import transform, unbind
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds
@@ -46,32 +46,36 @@ class Columns(Mapping[str, Any]):
         self._datas = [member._data for member in node._members]
 
     def __contains__(self, key: object) -> bool:
-        return bool(self._datas) and all(key in data for data in self._datas)
+        for data in self._datas:
+            if key not in data:
+                return False
+        return bool(self._datas)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self:
             raise KeyError(key)
         node, entries = self._node, [data[key] for data in self._datas]
-        if all(isinstance(entry, Node) for entry in entries):
+        if isinstance(entries[0], Node) and all(isinstance(entry, Node) for entry in entries):
             return node._restacked(entries)
 
         def stack() -> Any:
-            rows = [
-                m._derive({key: e}, m._shape, None, Public.dense)
-                for m, e in zip(node._members, entries)
-            ]
+            rows = [m._plain({key: e}, m._shape) for m, e in zip(node._members, entries)]
             return _joined(rows, node._stack_dim)._data[key]
 
         return Stacked(entries, node._stack_dim, stack)
 
     def __iter__(self) -> Iterator[str]:
-        return iter([key for data in self._datas[:1] for key in data if key in self])
+        keys = [*self._datas[0]] if self._datas else []
+        for data in self._datas:
+            if [*data] != keys:
+                keys = [key for key in keys if key in data]
+        return iter(keys)
 
     def __len__(self) -> int:
         return len(list(iter(self)))
 
 
-def _joined(members: list[Node], dim: int) -> Any:
+def _joined(members: Sequence[Node], dim: int) -> Any:
     """Stack containers densely, over the batch dimensions that they share."""
     for member in members:
         member._data = {
@@ -102,15 +106,15 @@ class LazyNode(Node):
     @classmethod
     def _of(cls, members: list[Node], dim: int, name: str | None = None) -> Self:
         is_typed = cls._is_record or members[0]._is_record
-        node: Self = object.__new__(Public.stack_class(members) if is_typed else cls)
+        node: Any = object.__new__(members[0]._class_of_stack(members) if is_typed else cls)
         node._hold(members, dim)
         node._stack_name = name
-        return node
+        return node  # type: ignore[no-any-return]
 
     def _hold(self, members: list[Node], dim: int) -> None:
         self._shape = stacked_shape(members, dim)
         if self._is_record or members[0]._is_record:
-            cls = Public.stack_class(members)
+            cls = members[0]._class_of_stack(members)
             if cls is not type(self):  # torch.compile cannot follow the assignment.
                 self.__class__ = cls
         self._held, self._twin, self._stack_dim = members, None, dim
@@ -160,7 +164,7 @@ class LazyNode(Node):
     def _derive(
         self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
     ) -> Any:
-        return super()._derive(data, shape, names, cls or Public.dense)
+        return super()._derive(data, shape, names, cls or Node._plain_class)
 
     def _restacked(self, members: list[Any]) -> Self:
         if members:
@@ -187,6 +191,23 @@ class LazyNode(Node):
 
     def _is_dense(self) -> bool:
         return False
+
+    def _has_stacks(self) -> bool:
+        return True
+
+    def _memberwise(self, function: Callable[..., Any], *args: Any) -> Self:
+        return self._restacked([member._memberwise(function, *args) for member in self._members])
+
+    def _contents(self) -> Collection[Any]:
+        return self._members
+
+    def _own_holders(self) -> list[Node]:
+        holders = [holder for member in self._members for holder in member._own_holders()]
+        return list({id(holder): holder for holder in holders}.values())
+
+    def _holders(self, path: Path = ()) -> Iterator[tuple[Path, Node]]:
+        for member in self._members:
+            yield from member._holders(path)
 
     def _children(self) -> list[tuple[Path, Node]]:
         return [((), member) for member in self._members]
@@ -314,20 +335,25 @@ class LazyNode(Node):
         for member in () if nested else self._members:
             member._check_unlocked(path)
 
-    def _unbind(self, key: str) -> None:
-        for member in self._members:
-            if key in member._data:  # It may be in the stack twice.
-                member._unbind(key)
+    def _set_entry(self, edit: Edit, path: Path, value: Any, prefix: Path) -> None:
+        if not edit.ignore_lock and len(path) == 1:
+            self._check_unlocked(prefix + path)
+        for member, piece in edit.for_members(self, value, prefix + path):
+            member._set_entry(edit, path, piece, prefix)
 
-    def _become(self, other: Node) -> Self:
-        self._check_unlocked((), nested=True)
+    def _unbind(self, key: str) -> None:
+        for holder in self._own_holders():
+            if key in holder._data:
+                holder._unbind(key)
+
+    def _take_state(self, other: Node) -> Self:
         members, dim = other._members, other._stack_dim
         if members is None:
             dim = min(self._stack_dim, len(other._shape) - 1)
             members = unbind(other, dim)
         if dim == self._stack_dim and len(members) == len(self._members):
             members = [
-                own._become(new) if own is not new and own._is_like(new) else new
+                own._take_state(new) if own is not new and own._is_like(new) else new
                 for own, new in zip(self._members, members)
             ]
         if members:
