@@ -51,9 +51,10 @@ class Node(Entry):
         _stack_dim: The batch dimension along which those lie.
     """
 
-    _plain_class: ClassVar[type["TensorDict"]]
-    _stack_class: ClassVar[type["LazyStackedTensorDict"]]
-    _persistent_class: ClassVar[type["PersistentTensorDict"]]
+    if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
+        _plain_class: ClassVar[type[TensorDict]]
+        _stack_class: ClassVar[type[LazyStackedTensorDict]]
+        _persistent_class: ClassVar[type[PersistentTensorDict]]
 
     _kind_name = "a container"
     _takes_numbers = True

@@ -53,7 +53,8 @@ class NonTensor(Rows):
 
     __slots__ = ("_store", "role")
 
-    _public_form: ClassVar[Callable[["NonTensor", Any], "NonTensorDataBase"]]
+    if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
+        _public_form: ClassVar[Callable[["NonTensor", Any], NonTensorDataBase]]
 
     _data = _NO_ARRAYS
     _kind_name = "non-tensor data"

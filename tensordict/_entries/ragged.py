@@ -54,7 +54,8 @@ class Ragged(Rows):
 
     __slots__ = ("_native", "_store")
 
-    _public_class: ClassVar[type["NestedTensor"]]
+    if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
+        _public_class: ClassVar[type[NestedTensor]]
 
     _store: Store
     _native: str | None

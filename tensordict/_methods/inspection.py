@@ -69,8 +69,9 @@ def _is_contiguous(node: Node) -> bool:
 class InspectionMethods(Node):
     """The methods that describe a container. They read no array's values."""
 
-    _attrs_class: ClassVar[type["TensorAttrs"]]
-    """Its module sets it."""
+    if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
+        _attrs_class: ClassVar[type[TensorAttrs]]
+        """Its module sets it."""
 
     # Section: Describing.
 

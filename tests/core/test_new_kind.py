@@ -112,3 +112,10 @@ def test_it_is_copied_and_pickled():
 
 def test_it_is_shown():
     assert "pet: labels[2]" in repr(pets([0, 1]))
+
+
+def test_it_is_exported_and_shown_in_a_notebook():
+    td = pets([0, 1])
+    assert td.to_dict()["inner"]["pet"].tolist() == ["cat", "dog"]
+    assert td.get_item_shape(("inner", "pet")) == (2,)
+    assert "labels" in td._repr_html_()
