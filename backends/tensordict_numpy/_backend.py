@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -225,4 +226,6 @@ class NumpyBackend(NumpyLikeBackend):
     def elementwise_in_place(self, name: str, arrays: list[Array], *operands: Any) -> list[Array]:
         kernel = partial(update_each, ufunc_for(name), self.function(name))
         fails = may_fail_on_values(name, arrays)
-        return self.update_with(kernel, arrays, operands, fails_on_values=fails)
+        columns = [column for column in operands if isinstance(column, list)]
+        overlap = self.may_overlap(list(chain(arrays, *columns)))
+        return self.update_with(kernel, arrays, operands, fails_on_values=fails, overlap=overlap)

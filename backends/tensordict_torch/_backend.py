@@ -23,6 +23,7 @@ from tensordict_torch._foreach import (
     are_strided,
     are_unrecorded,
     as_operand,
+    distinct_tensors,
     have_dtypes,
     kernel_for,
     needs_grad,
@@ -44,6 +45,7 @@ _COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater",
 _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
 _SERIAL_SIZE = 3000
 """Torch writes fewer elements than this at an index on one thread."""
+_MOST_COPIES = 16
 _CLONES_LISTS = hasattr(torch, "_foreach_clone")  # torch 2.11 does not.
 
 
@@ -152,6 +154,16 @@ class TorchBackend(TorchPacking):
         at, rows = index.at, _vector_of(index) if like.is_cpu else None
         return None if rows is None else lambda x: index_select(x, at, rows)
 
+    def reorderer(self, name: str, dim: int, amount: int) -> Callable[[Tensor], Tensor] | None:
+        if is_compiling():
+            return None
+        if name == "flip":
+            return lambda x: x.flip(dim)
+        if name == "roll":
+            return lambda x: x.roll(amount, dim)
+        # `Tensor.repeat` is slow on short rows, and `cat` on many copies.
+        return (lambda x: torch.cat([x] * amount, dim)) if 0 < amount <= _MOST_COPIES else None
+
     def take(self, arrays: list[Tensor], at: int, positions: tuple[Any, ...]) -> list[Tensor]:
         if all(rows.ndim == 0 for rows in positions):
             # torch would read the values of 0-d indices, which a transform cannot give.
@@ -170,16 +182,18 @@ class TorchBackend(TorchPacking):
         return not index.backwards
 
     def check_writable(self, arrays: list[Tensor]) -> None:
+        self.check_write(arrays, [])
+
+    def check_write(self, arrays: list[Tensor], values: list[Any]) -> None:
         if is_compiling():
             return  # The compiler makes these checks before anything runs.
-        is_recorded = torch.is_grad_enabled() and needs_grad(arrays)
+        tensors = arrays + [value for value in values if type(value) not in _NUMBERS]
+        is_recorded = torch.is_grad_enabled() and needs_grad(tensors)
         if is_recorded or not are_contiguous(arrays) or any(map(Tensor.is_inference, arrays)):
             for x in arrays:
                 _check_unusual(x)
-
-    def check_write(self, arrays: list[Tensor], values: list[Any]) -> None:
-        self.check_writable(arrays)
-        _check_views(arrays, values)
+        if is_recorded:
+            _check_views(arrays, values)
 
     def identity(self, array: Tensor) -> Any:
         if array.is_meta or not array.numel():
@@ -187,7 +201,7 @@ class TorchBackend(TorchPacking):
         return array.data_ptr(), array.shape, array.stride(), array.dtype
 
     def may_overlap(self, arrays: list[Tensor]) -> bool:
-        return may_overlap(arrays)
+        return may_overlap(arrays, are_contiguous(arrays))
 
     def independent(self, arrays: list[Tensor], values: list[Any]) -> list[Any]:
         is_written = None if is_transformed() else shares_with(arrays)
@@ -227,14 +241,14 @@ class TorchBackend(TorchPacking):
         if not (is_eager and classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
             values = _beside_targets(arrays, values)
         tensors = arrays + values
-        are_apart = is_eager and not may_overlap(tensors)
+        are_apart = is_eager and not may_overlap(tensors, are_contiguous(tensors))
         if not are_apart:
             values = self.independent(arrays, values)
         if index.backwards:
             self._write_backwards(arrays, index, values, add)
             return arrays
         views = _sliced(arrays, index.basic) if len(index.basic) else arrays
-        if is_basic and are_apart and are_unrecorded(tensors) and are_resolved(tensors):
+        if is_basic and are_apart and are_unrecorded(tensors) and are_resolved(arrays):
             torch._foreach_copy_(views, values)
         else:
             self._write_each(views, index, values, add)
@@ -336,20 +350,23 @@ class TorchBackend(TorchPacking):
         return super().elementwise(name, first, *others)
 
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
-        tensors = tensors_in((arrays, *operands))
-        if not are_unrecorded(tensors) or not are_strided(tensors):
+        if is_transformed() or not are_unrecorded(tensors := distinct_tensors(arrays, operands)):
             return self._update_through_results(name, arrays, *operands)
-        kernel, function = None, self.function(name)
+        is_packed = are_contiguous(tensors)
+        if not is_packed and not are_strided(tensors):
+            return self._update_through_results(name, arrays, *operands)
         # An in-place kernel would update twice an element that two windows of a tensor share.
-        if are_contiguous(arrays) and are_resolved(tensors):
-            kernel = kernel_for(name, arrays, operands, in_place=True)
-            function = IN_PLACE.get(name, function)
-        if kernel is None:
-            kernel = partial(_update_each, function)
+        if (is_packed or are_contiguous(arrays)) and are_resolved(arrays):
+            kernel = kernel_for(name, arrays, operands, in_place=True) or partial(
+                _update_each, IN_PLACE.get(name) or self.function(name)
+            )
+        else:
+            kernel = partial(_update_each, self.function(name))
         fails = name in _PARTIAL_ON_INTEGERS and not all(map(Tensor.is_floating_point, arrays))
         if not are_on_cpu(tensors) and len({x.device for x in tensors}) > 1:
             fails = True  # Any one operand may lie on the wrong device.
-        return self.update_with(kernel, arrays, operands, fails_on_values=fails)
+        overlap = may_overlap(tensors, is_packed)
+        return self.update_with(kernel, arrays, operands, fails_on_values=fails, overlap=overlap)
 
     def _update_through_results(
         self, name: str, arrays: list[Tensor], *operands: Any
@@ -367,6 +384,14 @@ class TorchBackend(TorchPacking):
             _catch_up(x)
             x.copy_(result)
         return arrays
+
+    def reduce_with_indices(
+        self, name: str, arrays: list[Tensor], dim: int, keep: bool
+    ) -> list[tuple[Tensor, Tensor]]:
+        function = getattr(torch, name)
+        if name in ("cummax", "cummin"):
+            return [function(x, dim) for x in arrays]
+        return [function(x, dim, keep) for x in arrays]
 
     def function(self, name: str) -> Callable[..., Tensor]:
         return FUNCTIONS[name] if name in FUNCTIONS else super().function(name)
@@ -434,8 +459,6 @@ def _scatter(target: Tensor, at: int, rows: tuple[Tensor, ...], value: Tensor, a
 def _check_views(arrays: list[Tensor], values: list[Any]) -> None:
     """Raise if autograd would refuse to record one of the writes, as it does after `unbind`."""
     if not torch.is_grad_enabled() or is_transformed():
-        return
-    if not needs_grad(arrays + [value for value in values if type(value) not in _NUMBERS]):
         return
     for x, value in zip(arrays, values):
         if (x.requires_grad or getattr(value, "requires_grad", False)) and x._is_view():

@@ -1,7 +1,7 @@
 """Torch's kernels that take a list of tensors, and when they give what a loop would."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from tensordict_torch._mapped import MemoryMappedTensor
 
 _DTYPE = attrgetter("dtype")
 _IS_CPU = attrgetter("is_cpu")
+_LAYOUT = attrgetter("layout")
+_STRIDED = frozenset([torch.strided])
 ORDINARY_CLASSES = frozenset((Tensor, torch.nn.Parameter, MemoryMappedTensor))
 _FLOATS = frozenset((torch.bfloat16, torch.float16, torch.float32, torch.float64))
 REALS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -65,7 +67,7 @@ def are_resolved(tensors: list[Tensor]) -> bool:
 
 def are_strided(tensors: list[Tensor]) -> bool:
     """Tell that no tensor is sparse."""
-    return are_contiguous(tensors) or all(x.layout is torch.strided for x in tensors)
+    return _STRIDED.issuperset(map(_LAYOUT, tensors))
 
 
 def have_dtypes(tensors: list[Tensor], dtypes: frozenset[torch.dtype]) -> bool:
@@ -79,6 +81,15 @@ def tensors_in(operands: Sequence[Any]) -> list[Tensor]:
     for column in operands:
         if isinstance(column, list):
             tensors += column
+    return tensors
+
+
+def distinct_tensors(arrays: list[Tensor], operands: Sequence[Any]) -> list[Tensor]:
+    """Like `tensors_in`, but an operand given twice, as in `addcmul_(grad, grad)`, counts once."""
+    tensors, last = arrays, None
+    for column in operands:
+        if isinstance(column, list) and (last is None or not all(map(is_, column, last))):
+            tensors, last = tensors + column, column
     return tensors
 
 

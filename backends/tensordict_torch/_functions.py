@@ -55,8 +55,11 @@ def _sign_in_place(x: Tensor) -> Tensor:
     return x.sgn_().add_(nan_or_zero)
 
 
-IN_PLACE: dict[str, Callable[..., Tensor]] = {"sign": _sign_in_place}
-"""Stand-ins for the functions whose own formulas would need several temporary tensors."""
+IN_PLACE: dict[str, Callable[..., Tensor]] = {
+    "masked_fill": lambda x, mask, value: torch.where(mask, value, x, out=x),
+    "sign": _sign_in_place,
+}
+"""Stand-ins for the functions whose own formulas would need temporary tensors."""
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
@@ -69,6 +72,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "maximum": _maximum,
     "minimum": _minimum,
     "clamp": _clamp,
+    "masked_fill": lambda x, mask, value: torch.where(mask, value, x),
 }
 
 

@@ -21,10 +21,10 @@ def _span_of(tensor: Tensor) -> Span:
     return start, start + storage.nbytes()
 
 
-def may_overlap(tensors: list[Tensor]) -> bool:
+def may_overlap(tensors: list[Tensor], are_contiguous: bool) -> bool:
     """Tell whether two of the tensors might share memory."""
     # Every write asks this, so each step is one pass in C.
-    if all(map(Tensor.is_contiguous, tensors)):
+    if are_contiguous:
         starts = list(map(Tensor.data_ptr, tensors))
         stops = list(map(add, starts, map(_NBYTES, tensors)))
     else:

@@ -1,6 +1,6 @@
 """Stacks that keep their members apart."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
@@ -156,6 +156,9 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             writer = Writer(self, uneven_index(self, index), edit)
             writer.write(self, writer.lined_up(self, value), ())
             writer.commit()
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter(self.tensordicts) if self._stack_dim == 0 else super().__iter__()
 
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:
         """Return the members, or the views along another batch dimension that they agree on."""

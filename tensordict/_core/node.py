@@ -151,15 +151,16 @@ class Node(Entry):
         """Tell whether both containers are lazy stacks, or neither is."""
         return (self._members is None) == (other._members is None)
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
+        shaped, own_ndim = operand, operand.ndim  # Neighbours mostly need the same, and share it.
         for key, value in self._data.items():
             if not isinstance(value, Entry):
-                found.append(
-                    with_rank(operand, operand.ndim, value.ndim) if operand.ndim else operand
-                )
+                if own_ndim and shaped.ndim != value.ndim:
+                    shaped = with_rank(operand, own_ndim, value.ndim)
+                found.append(shaped)
                 continue
             try:
-                value._spread(operand, found)
+                value._spread(operand, found, unbatched)
             except EntryError as error:
                 raise at_key(error, (key,)) from None
 

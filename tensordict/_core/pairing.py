@@ -69,8 +69,15 @@ def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]
     return found
 
 
-def _each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) -> list[Array]:
-    return [beside(backend, [array], operand)[0] for array, operand in zip(arrays, operands)]
+def each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) -> list[Array]:
+    """Like `beside`, with an operand for each array. Neighbours share the copy of a shared one."""
+    found: list[Array] = []
+    start = 0
+    for place, operand in enumerate(operands, 1):
+        if place == len(operands) or operands[place] is not operand:
+            found += beside(backend, arrays[start:place], operand)
+            start = place
+    return found
 
 
 def _with_ranks_of(arrays: list[Array], operands: list[Array]) -> list[Array]:
@@ -92,7 +99,7 @@ def over_batch(node: Node, arrays: list[Array], operand: Array, batched: bool) -
         return _with_ranks_of(arrays, column) if operand.ndim else column
     column = []
     node._spread(operand, column)
-    return run(_each_beside, paths_of(node), arrays, column)
+    return run(each_beside, paths_of(node), arrays, column)
 
 
 class Pairs:

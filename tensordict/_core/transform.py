@@ -30,6 +30,13 @@ def transform(node: N, plan: Plan) -> N:
     return result
 
 
+def transformed_array(array: Array, plan: Plan) -> Array:
+    """Do `transform` for one array, all of whose dimensions the plan may reach."""
+    if plan.is_unread and isinstance(plan, Index):
+        read_unless_beside(plan, [array])
+    return plan._run(backend_of(array), [array])[0]
+
+
 def _paths_of(node: Node, arrays: list[Array]) -> list[Path]:
     by_array = {id(holder._data[key]): path for path, holder, key in node._locate((), True)}
     return [by_array[id(array)] for array in arrays]

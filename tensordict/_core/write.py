@@ -199,7 +199,7 @@ class Writer(Staged):
             shape = batch + (1,) * (len(region) - len(shape)) + shape[len(batch) :]
         while not aligned and len(shape) > len(region) and shape[0] == 1:
             shape = shape[1:]
-        if broadcast_shapes(shape, region) != region:
+        if shape != region and broadcast_shapes(shape, region) != region:
             raise ShapeError(
                 f"Cannot write a value of shape {list(given)} into {show(path)}, which expects "
                 f"{list(region)} there. Reshape the value, or replace the entry with set()."

@@ -103,8 +103,11 @@ class Entry:
         """Return the entry on several devices. By default, each has all of it."""
         return self._mapped(iter([walk.whole(array) for array in self._arrays([])]), False)
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
-        """Append, for each of `_arrays`, an array over the batch that is shaped to match it."""
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
+        """Append, for each of `_arrays`, an array over the batch that is shaped to match it.
+
+        An array without batch dimensions gets `unbatched`, if that is given.
+        """
 
     def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, "Entry", str]]:
         """Yield the key path, holder and slot of each of `_arrays`, or of `_batched`."""

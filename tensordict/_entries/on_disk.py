@@ -120,7 +120,7 @@ class OnDisk(Rows):
         array = next(arrays)
         return self if share and array.dtype == self._models([])[0].dtype else array
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         ndim = len(self._shape) if operand.ndim else 0
         found.append(with_rank(operand, operand.ndim, ndim))
 
@@ -220,8 +220,8 @@ class PartsOnDisk(OnDisk):
         values = super()._mapped(arrays, share)
         return self if values is self else self.source._mapped(iter([values]), False)
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
-        self.source._spread(operand, found)
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
+        self.source._spread(operand, found, unbatched)
 
     def _as_value(self, holder: Any) -> Any:
         entry = self._loaded()

@@ -230,7 +230,7 @@ class Ragged(Rows):
         (flat,) = backend.reshape(each, ndim, (len(parts.sizes),))
         return backend.take_rows(flat, np.repeat(np.arange(len(parts.sizes)), parts.counts()))
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         if operand.ndim:
             operand = with_rank(self._repeated(operand, ()), 1, self._store.parts.values.ndim)
         found.append(operand)

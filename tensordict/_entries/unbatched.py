@@ -95,13 +95,13 @@ class UnbatchedTensor(Entry):
     def _shallow(self) -> Self:
         return self._holding(dict(self._data), self._shape)
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
-        if operand.ndim:
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
+        if operand.ndim and unbatched is None:
             raise EntryError(
                 "An operand that spans the batch cannot apply to an unbatched array. "
                 "Exclude the entry."
             )
-        found.append(operand)
+        found.append(operand if unbatched is None else unbatched)
 
     def _planned(self, plan: Plan) -> Self:
         # Views share the slot, so that rebinding an immutable array reaches their parent.

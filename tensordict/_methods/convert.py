@@ -326,8 +326,9 @@ class ConversionMethods(Node):
     def dtype(self) -> Any:
         """The dtype that all the arrays share, or None if there is none."""
         arrays = self._models([])
-        names = set(map(dtype_of, one_of_each_dtype(arrays)))
-        return arrays[0].dtype if len(names) == 1 else None
+        names = map(dtype_of, one_of_each_dtype(arrays))
+        first = next(names, None)
+        return arrays[0].dtype if first is not None and all(n == first for n in names) else None
 
     def to(
         self,

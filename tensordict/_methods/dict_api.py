@@ -40,6 +40,8 @@ from tensordict._ops.update import (
 from tensordict._plan.index import whole
 from tensordict._typing import MISSING, NestedKey
 
+_VALUE = itemgetter(1)
+
 
 class DictMethods(Node):
     """The methods that a container shares with a dict. A write changes everything, or nothing."""
@@ -224,7 +226,7 @@ class DictMethods(Node):
     ) -> Iterator[Any]:
         """Iterate over the entries, as `get` gives them. The flags are those of `keys`."""
         items = self.items(include_nested, leaves_only, is_leaf, sort=sort)
-        return map(itemgetter(1), items)
+        return map(_VALUE, items)
 
     @property
     def sorted_keys(self) -> list[str]:
@@ -289,10 +291,8 @@ class DictMethods(Node):
     def fill_(self, key: NestedKey, value: Any) -> Self:
         """Write one number into all of an entry, or of a nested container, and return `self`."""
         path = to_path(key)
-        if (
-            issubclass(cls := self._holder(path)._class_of(self._find(path)), Node)
-            and cls._is_non_tensor
-        ):
+        entry = self._find(path)
+        if isinstance(entry, Entry) and is_non_tensor_class(self._holder(path)._class_of(entry)):
             raise EntryError(f"Cannot fill {show(path)}, which is non-tensor data. Use set.")
         return self.set_at_(key, value, ...)
 

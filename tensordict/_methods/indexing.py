@@ -14,21 +14,18 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.placement import goes_as_given
-from tensordict._core.transform import transform, unbind
-from tensordict._core.views import read
+from tensordict._core.transform import transform, transformed_array, unbind
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk
-from tensordict._entries.ragged import Ragged, is_native
-from tensordict._entries.rows import read_unless_beside
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.ragged import is_native
+from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import BadIndexError, ShapeError
 from tensordict._keys import as_path, to_path
 from tensordict._methods.dict_api import DictMethods
 from tensordict._ops.indexing import At, write_rows
 from tensordict._ops.linked_list import LinkedList
 from tensordict._ops.output import deliver, owned, write_out
-from tensordict._ops.where import Filling, chosen_by_mask, to_condition
+from tensordict._ops.where import Filling, chosen_by_mask, fill_where, to_condition
 from tensordict._plan.dims import to_dim, to_int, to_ints
 from tensordict._plan.index import narrow, plan_index, select
 from tensordict._plan.shape import split_sizes
@@ -118,20 +115,16 @@ class IndexMethods(DictMethods):
     def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
         """Return `get(key)[index]`, or `default` if the key is missing."""
         entry = self._find(to_path(key))
-        if isinstance(entry, OnDisk):
-            return self._exposed(entry._planned(to_index(entry._shape, index)))
-        entry = self.get(key, None)
+        if isinstance(entry, Entry):
+            if not entry._is_in_memory:
+                return self._exposed(entry._planned(to_index(entry._shape, index)))
+            entry = unwrapped(self.get(key))
+            entry = read_nested(entry) if is_native(entry) else entry
         if entry is None:
             return default
-        if is_native(entry):
-            entry = read_nested(entry)
-        if isinstance(entry, (Node, Ragged)):
+        if isinstance(entry, Entry):
             return self._exposed(entry[index])  # type: ignore[index]
-        array = entry.data if isinstance(entry, UnbatchedTensor) else entry
-        plan = to_index(tuple(array.shape), index)
-        if plan.is_unread:
-            read_unless_beside(plan, [array])
-        return read([array], plan)[0]
+        return transformed_array(entry, to_index(tuple(entry.shape), index))
 
     def get_non_tensor(self, key: NestedKey, default: Any = MISSING) -> Any:
         """Return `td[key]`, or `default` if one is given and the key is missing."""
@@ -298,8 +291,7 @@ class IndexMethods(DictMethods):
 
     def masked_fill_(self, mask: Any, value: Any) -> Self:
         """Do `masked_fill` in place."""
-        arrays: Any = self
-        return self.update_(arrays.filter_non_tensor_data().masked_fill(mask, value))
+        return fill_where(self, to_condition(mask, self._shape), to_scalar(value, "value"))
 
     def masked_select(self, mask: Any, *, inplace: bool = False) -> Self:
         """Return `self[mask]`, or with `inplace` make this container that."""

@@ -185,6 +185,8 @@ class ReductionMethods(KeyMethods):
         elif not together:
             raise DimError(f"{name} gives indices along one batch dimension. Use a{name} instead.")
         arrays = self.filter_non_tensor_data()
+        if not together:
+            return Extremes(*Reduction(name, keep=keep).with_indices(arrays, dim))
         return Extremes(
             *[Reduction(n, keep=keep).of(arrays, dim, together) for n in (name, "arg" + name)]
         )

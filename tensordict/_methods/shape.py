@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from types import EllipsisType, TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -61,20 +61,30 @@ def _expanded_like(node: Any, model: Node, path: Path) -> Any:
 N = TypeVar("N", bound=Node)
 
 
+class Pattern(NamedTuple):
+    """What the positions of `_taken` do, for a backend that has a kernel for it."""
+
+    name: str
+    amounts: dict[int, int]
+
+
 def _steps(node: Node, count: int) -> Array:
     """Return the positions up to `count`: on the host, unless a graph is being recorded."""
     compiler = compiling_backend()
-    for like in node._models([])[:1]:
-        if backend_of(like) is compiler or skips_checks(like):
-            return steps_beside(like, count)
+    like = node._first_model()
+    if like is not None and (backend_of(like) is compiler or skips_checks(like)):
+        return steps_beside(like, count)
     return (np if compiler is None else compiler.xp).arange(count)
 
 
-def _taken(node: N, positions: dict[int, Array]) -> N:
+def _taken(node: N, positions: dict[int, Array], pattern: Pattern | None = None) -> N:
     """Return a copy that has, along each of some dimensions, the elements at its positions."""
     result = node
     for dim, rows in positions.items():
-        result = transform(result, to_index(result._shape, (ALL,) * dim + (rows,)))
+        plan = to_index(result._shape, (ALL,) * dim + (rows,) if dim else rows)
+        if pattern is not None:
+            plan._pattern = (pattern.name, dim, pattern.amounts.get(dim, 0))
+        result = transform(result, plan)
     if not positions:
         return copied(result)._locked_like(node)
     return owned(result, node)._locked_like(node)
@@ -422,7 +432,8 @@ class ShapeMethods(Node):
     def flip(self, dims: Any) -> Self:
         """Reverse the order along one batch dimension, or several."""
         shape, dims = self._shape, _distinct(dims, self._shape)
-        result = _taken(self, {dim: shape[dim] - 1 - _steps(self, shape[dim]) for dim in dims})
+        rows = {dim: shape[dim] - 1 - _steps(self, shape[dim]) for dim in dims}
+        result = _taken(self, rows, Pattern("flip", {}))
         return reversible(self, result, lambda flipped, _: flipped.flip(dims))
 
     def flipud(self) -> Self:
@@ -458,7 +469,7 @@ class ShapeMethods(Node):
         rows = {
             dim: (_steps(self, shape[dim]) - n) % max(shape[dim], 1) for dim, n in totals.items()
         }
-        result = _taken(source, rows)
+        result = _taken(source, rows, Pattern("roll", totals))
         if dims is None:
             result = result.reshape(self._shape)
             result._rename(self._names)
@@ -478,7 +489,8 @@ class ShapeMethods(Node):
             for dim, (size, count) in enumerate(zip(shape, counts))
             if count != 1
         }
-        return deliver(self, _taken(self, rows), inplace=inplace)
+        result = _taken(self, rows, Pattern("repeat", dict(enumerate(counts))))
+        return deliver(self, result, inplace=inplace)
 
     def tile(self, dims: Any) -> Self:
         """Like `repeat`, but counts line up with the last dimensions. The result has no names."""

@@ -268,7 +268,11 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
             name, given = SCALED[name], [given[0], alpha]
         else:
             given = [given[0] * alpha]
-    operands = [_column_in_place(node, operand) for operand in given]
+    return update_arrays(node, name, [_column_in_place(node, operand) for operand in given])
+
+
+def update_arrays(node: N, name: str, operands: list[Column]) -> N:
+    """Do `in_place` with operands that are lined up with the container's arrays."""
     targets, paths = Targets(node), paths_of(node)
     arrays = targets.arrays
     if name == "lerp":

@@ -40,10 +40,11 @@ def list_entries(
             if keep is None or keep is default_is_leaf or keep(type(entry)):
                 found.append((own_key, entry))
             continue
-        is_wanted = keep is None or keep(node._class_of(entry))
+        is_node = isinstance(entry, Node)
+        is_wanted = keep is None or keep(type(entry) if is_node else node._class_of(entry))
         if is_wanted and exposed:
-            found.append((own_key, node._exposed(entry)))
-        if nested and isinstance(entry, Node):
+            found.append((own_key, entry if is_node else node._exposed(entry)))
+        if nested and is_node:
             found += list_entries(entry, (*prefix, key), nested, keep, exposed)
         if is_wanted and not exposed:
             found.append((own_key, entry))

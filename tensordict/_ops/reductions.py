@@ -1,6 +1,6 @@
 """The machinery of reductions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 from tensordict._core.dispatch import dispatch, paths_of, run, sole_backend
@@ -19,7 +19,7 @@ from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, one_of_each_dtype, to_dtype
 from tensordict.backend._dtypes import FLOAT, kind_of
-from tensordict.backend._registry import backend_of, compiling_backend
+from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend
 from tensordict.backend._transfer import with_rank
 
 N = TypeVar("N", bound=Node)
@@ -74,17 +74,7 @@ class Reduction:
     def on_arrays(self, backend: Backend, arrays: list[Array], dims: list[Shape]) -> list[Array]:
         """Reduce each array over its item of `dims`."""
         name, keep = self.name, self.keep
-        if name in _NEED_FLOATS:
-            for array in one_of_each_dtype(arrays):
-                if kind_of(dtype_of(array)) < FLOAT:
-                    raise EntryError(
-                        f"A {name} needs floating-point values, got {dtype_of(array)}. "
-                        "Cast to a dtype such as 'float32', or exclude the entry."
-                    )
-        if name in _NEED_ELEMENTS:
-            for array, axes in zip(arrays, dims):
-                if 0 in array.shape and any(array.shape[axis] == 0 for axis in axes):
-                    raise EntryError(f"It has no elements to take the {name} of. Exclude it.")
+        self._check(arrays, dims)
         # Some frameworks read "no dimensions" as "all of them", so give those arrays one.
         has_bare = () in dims
         if has_bare:
@@ -96,6 +86,34 @@ class Reduction:
                 r if a else backend.reshape([r], ndim, self.lead)[0] for r, a in zip(found, dims)
             ]
         return found if self.dtype is None else backend.astype(found, backend.dtype(self.dtype))
+
+    def _check(self, arrays: list[Array], dims: list[Shape]) -> None:
+        name = self.name
+        if name in _NEED_FLOATS:
+            for array in one_of_each_dtype(arrays):
+                if kind_of(dtype_of(array)) < FLOAT:
+                    raise EntryError(
+                        f"A {name} needs floating-point values, got {dtype_of(array)}. "
+                        "Cast to a dtype such as 'float32', or exclude the entry."
+                    )
+        if name in _NEED_ELEMENTS:
+            for array, axes in zip(arrays, dims):
+                if 0 in array.shape and any(array.shape[axis] == 0 for axis in axes):
+                    raise EntryError(f"It has no elements to take the {name} of. Exclude it.")
+
+    def with_indices(self, node: N, dim: int) -> tuple[N, N]:
+        """Return the values that the reduction picks along a batch dimension, and their indices."""
+        node, dim = node._dense(), to_dim(dim, node._shape)
+
+        def call(backend: Backend, arrays: list[Array]) -> list[tuple[Array, Array]]:
+            self._check(arrays, [(dim,)] * len(arrays))
+            return backend.reduce_with_indices(self.name, arrays, dim, self.keep)
+
+        plan = plans.reduce(node._shape, () if self.name in _KEEP_SHAPE else (dim,), self.keep)
+        plan.for_ragged = lambda entry: self._of_parts(entry, dim)
+        pairs = run(call, paths_of(node, True), node._batched([]))
+        values, indices = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return recomputed(node, plan, values), recomputed(node, plan, indices)
 
     def per_entry(self, node: N, dim: Any, rest: bool = True) -> N:
         """Reduce each array. No `dim` stands for the batch dimensions, and with `rest` for all."""
@@ -198,17 +216,30 @@ def to_fractions(q: Any) -> Any:
 
 def has_truth(node: Node, name: str, wanted: bool) -> bool:
     """Tell whether the reduction `name` of one of the arrays gives `wanted`."""
-    arrays = node._arrays([])
-    if not arrays:
+    first = node._first_model()
+    if first is None:
         return False
-    backend = backend_of(arrays[0])
-    if not backend.is_concrete(arrays[0]) and not compiling_backend():
+    backend = backend_of(first)
+    if not backend.is_concrete(first) and not compiling_backend():
         raise BackendError(f"{name}() gives a bool, which traced arrays lack. Use {name}(dim).")
     # The first array often settles it. Lazy arrays may share work, so they are computed together.
-    for part in [arrays] if backend.is_lazy else [arrays[:1], arrays[1:]]:
-        dims = [tuple(range(array.ndim)) for array in part]
-        flags = dispatch(Reduction(name).on_arrays, part, dims)
-        flags = dispatch(lambda own, x: own.evaluate(x) if own.is_lazy else x, flags)
-        if any(bool(flag) is wanted for flag in flags):
+    for arrays in [node._arrays([])] if backend.is_lazy else _arrays_in_turn(node):
+        if wanted in dispatch(_truths, arrays, name):
             return True
     return False
+
+
+def _arrays_in_turn(node: Node) -> Iterator[list[Array]]:
+    """Yield the first array alone, if it is at hand, and then the others."""
+    entry: Any = node
+    while isinstance(entry, Node):
+        entry = next(iter(entry._contents()), None)
+    is_at_hand = type(entry) in BY_TYPE
+    if is_at_hand:
+        yield [entry]
+    yield node._arrays([])[1 if is_at_hand else 0 :]
+
+
+def _truths(backend: Backend, arrays: list[Array], name: str) -> list[bool]:
+    flags = Reduction(name).on_arrays(backend, arrays, [DIMS[: array.ndim] for array in arrays])
+    return [bool(flag) for flag in (backend.evaluate(flags) if backend.is_lazy else flags)]

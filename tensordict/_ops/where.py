@@ -13,6 +13,7 @@ from tensordict._core.pairing import (
     Pairs,
     beside,
     completed,
+    each_beside,
     over_batch,
     replace_objects,
 )
@@ -22,6 +23,7 @@ from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
+from tensordict._ops.elementwise import update_arrays
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import select
 from tensordict._plan.shape import reduce
@@ -40,21 +42,27 @@ class Filling(NamedTuple):
 
     number: Scalar
 
-    def like(self, backend: Backend, arrays: list[Array]) -> list[Array]:
-        """Return the number as a 0-d array for each of `arrays`."""
-        found: list[Array] = []
-        dtype = device = None  # Neighbours mostly need the same, so they share one.
-        for array in arrays:
-            own_device = backend.device_of(array)
-            if array.dtype is dtype and own_device is not None and own_device == device:
-                found.append(found[-1])
-                continue
-            dtype, device = array.dtype, own_device
-            try:
-                found += backend.full([array], [()], [fitted_number(self.number, array)])
-            except DataLossError as error:
-                raise DataLossError(f"{error} Use another value, or exclude the entry.") from None
-        return found
+
+def _as_arrays(backend: Backend, arrays: list[Array], numbers: list[Scalar]) -> list[Array]:
+    """Return each number as a 0-d array with the dtype and device of its array."""
+    found: list[Array] = []
+    last = dtype = device = None  # Neighbours mostly need the same, so they share one.
+    for array, number in zip(arrays, numbers):
+        own_device = backend.device_of(array)
+        if (
+            number is last
+            and array.dtype is dtype
+            and own_device is not None
+            and own_device == device
+        ):
+            found.append(found[-1])
+            continue
+        last, dtype, device = number, array.dtype, own_device
+        try:
+            found += backend.full([array], [()], [fitted_number(number, array)])
+        except DataLossError as error:
+            raise DataLossError(f"{error} Use another value, or exclude the entry.") from None
+    return found
 
 
 _NUMBERS = (*SCALAR_TYPES, Filling)
@@ -62,7 +70,7 @@ _NUMBERS = (*SCALAR_TYPES, Filling)
 
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
     if isinstance(other, Filling):
-        other = other.like(backend, arrays)
+        other = _as_arrays(backend, arrays, [other.number] * len(arrays))
     if type(other) is int:
         for dtype in map(dtype_of, one_of_each_dtype(arrays)):
             if kind_of(dtype) == INTEGER:
@@ -160,6 +168,20 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     result = recomputed(node, plan, run(_choose, paths_of(node, True), arrays, masks, column))
     replace_objects(node, result, objects, choose)
     return result
+
+
+def fill_where(node: N, mask: Mask, number: Scalar) -> N:
+    """Write a number into the batched arrays where `mask` is true."""
+    models, paths = node._models([]), paths_of(node)
+    host = None if lie_with(models, mask.array) else _on_host(mask)
+    flags = mask.array if host is None else host
+    backend, masks = backend_of(flags), list[Array]()
+    (nowhere,) = backend.full([flags], [()], [False])
+    node._spread(flags, masks, unbatched=nowhere)
+    # An unbatched array stays as it is, so it need not be able to hold the number.
+    numbers = [0 if own is nowhere else number for own in masks]
+    fillings = run(_as_arrays, paths, models, numbers)
+    return update_arrays(node, "masked_fill", [run(each_beside, paths, models, masks), fillings])
 
 
 def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:

@@ -51,6 +51,7 @@ class Index(Plan):
     at = 0
     arrays: tuple[Array, ...] = ()
     picked: tuple[tuple[int, int], ...] = ()
+    _pattern: tuple[str, int, int] | None = None  # What the positions do. See `Backend.reorderer`.
 
     def __init__(self, ndim: int, shape: Shape, sources: Sources, basic: Basic) -> None:
         self.ndim = ndim
@@ -62,7 +63,7 @@ class Index(Plan):
         return backend.index(arrays, self)  # type: ignore[no-any-return]
 
     def _function(self, backend: Any, like: Array) -> Any:
-        return backend.indexer(self, like)
+        return (self._pattern and backend.reorderer(*self._pattern)) or backend.indexer(self, like)
 
 
 class Picker:

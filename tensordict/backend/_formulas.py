@@ -43,6 +43,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "isposinf": lambda xp, x: xp.isinf(x) & (x > 0),
     "isreal": _isreal,
     "lerp": lambda xp, x, end, weight: x + (end - x) * weight,
+    "masked_fill": lambda xp, x, mask, value: xp.where(mask, value, x),
     "reciprocal": lambda xp, x: 1 / x,
     "sigmoid": _sigmoid,
     "subtract_scaled": lambda xp, x, other, scale: x - other * scale,

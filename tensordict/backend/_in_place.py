@@ -1,7 +1,8 @@
 """The part of a backend that updates arrays in place, whatever memory they share."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from operator import attrgetter, is_
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from tensordict._plan.index import whole
@@ -13,10 +14,10 @@ _DTYPE = attrgetter("dtype")
 
 def _with_other_dtypes(columns: list[list[Array]]) -> list[int]:
     """Return a place for each combination of dtypes that the first arrays do not have."""
-    dtypes = [list(map(_DTYPE, column)) for column in columns]
-    if all(own[1:] == own[:-1] for own in dtypes):
+    dtypes = list(map(_DTYPE, chain(*columns)))
+    if not dtypes or dtypes.count(dtypes[0]) == len(dtypes):
         return []
-    rows = list(zip(*dtypes))
+    rows = list(zip(*[map(_DTYPE, column) for column in columns]))
     return [place for row, place in dict(zip(rows, range(len(rows)))).items() if row != rows[0]]
 
 
@@ -61,6 +62,7 @@ class InPlaceSupport(Primitives):
         operands: Sequence[list[Array] | Scalar],
         *,
         fails_on_values: bool,
+        overlap: bool,
     ) -> list[Array]:
         """Do `elementwise_in_place` with a library's own kernel, and little extra memory.
 
@@ -70,14 +72,11 @@ class InPlaceSupport(Primitives):
             operands: As for `elementwise`.
             fails_on_values: Whether the kernel can raise for some values. If not, it must raise
                 only for some dtypes, and before it writes.
+            overlap: What `may_overlap` says of the targets and the operands together.
         """
         lists = [column for column in operands if isinstance(column, list)]
-        order, all_arrays = None, arrays
-        for place, column in enumerate(lists):
-            # As in `addcmul_(grad, grad)`, one operand may be given twice.
-            if not (place and all(map(is_, column, lists[place - 1]))):
-                all_arrays = all_arrays + column
-        if self.may_overlap(all_arrays):
+        order = None
+        if overlap:
             if self.may_overlap(arrays):
                 order = self._distinct_updates(arrays, operands)
             operands = [

@@ -22,6 +22,21 @@ class LoopSupport(Primitives):
         """
         return None
 
+    def reorderer(self, name: str, dim: int, amount: int) -> Callable[[Array], Array] | None:
+        """Like `indexer`, for a copy along `dim` that a kernel makes faster than `take` does.
+
+        `name` is "flip", "roll" by `amount` positions, or "repeat" the whole `amount` times.
+        """
+        return None
+
+    def reduce_with_indices(
+        self, name: str, arrays: list[Array], dim: int, keep: bool
+    ) -> list[tuple[Array, Array]]:
+        """Return "max", "min", "cummax" or "cummin" of each array, and where the values are."""
+        dims = ((dim,),) * len(arrays)
+        values = self.reduce(name, arrays, dims, keep)
+        return list(zip(values, self.reduce(f"arg{name}", arrays, dims, keep)))
+
     def keeps_last_value(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
         """Tell whether `write` keeps the last of the values for a position that repeats.
 

@@ -61,9 +61,9 @@ class MathSupport(ArraySupport):
         """Return an element-wise function, whose operands may be numbers.
 
         `name` is one of the standard's, or "clamp", "erf", "erfc", "frac", "isneginf",
-        "isposinf", "isreal", "lerp", "lgamma" or "sigmoid", which mean what they do in torch. So
-        do "addcmul" and "addcdiv", whose fourth operand is torch's `value`, and "add_scaled" and
-        "subtract_scaled", whose third is its `alpha`.
+        "isposinf", "isreal", "lerp", "lgamma", "masked_fill" or "sigmoid", which mean what they
+        do in torch. So do "addcmul" and "addcdiv", whose fourth operand is torch's `value`, and
+        "add_scaled" and "subtract_scaled", whose third is its `alpha`.
         """
         if name in _OPERATORS:
             return _OPERATORS[name]

@@ -248,14 +248,14 @@ class LazyNode(Node):
     def _batched(self, found: list[Array]) -> list[Array]:
         return found
 
-    def _spread(self, operand: Array, found: list[Array]) -> None:
+    def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         dim, backend = self._stack_dim, backend_of(operand)
         for place, member in enumerate(self._members):
             piece = operand
             if operand.ndim > dim:
                 index = select(tuple(operand.shape), dim, place if operand.shape[dim] > 1 else 0)
                 (piece,) = backend.index([operand], index)
-            member._spread(piece, found)
+            member._spread(piece, found, unbatched)
 
     def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
         if not isinstance(other, Node):
