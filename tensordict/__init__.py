@@ -36,7 +36,7 @@ from tensordict._containers.unpad import unpad_sequence
 from tensordict._core.pickling import _from_memory, _rebuild  # noqa: F401
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import unravel_key, unravel_key_list, unravel_key_to_tuple
-from tensordict._methods.io import from_h5, from_zarr, to_safetensors
+from tensordict._methods.formats import from_h5, from_zarr, to_safetensors
 from tensordict._ops.combine import cat, dense_stack_tds, stack
 from tensordict._ops.mapping import default_is_leaf, is_leaf_nontensor
 from tensordict._ops.modules import from_module, from_modules

@@ -85,11 +85,14 @@ def tensors_in(operands: Sequence[Any]) -> list[Tensor]:
 
 
 def distinct_tensors(arrays: list[Tensor], operands: Sequence[Any]) -> list[Tensor]:
-    """Like `tensors_in`, but an operand given twice, as in `addcmul_(grad, grad)`, counts once."""
+    """Like `tensors_in`, without the repeats among the operands that are quick to see."""
     tensors, last = arrays, None
     for column in operands:
+        # As in `addcmul_(grad, grad)`, one operand may be given twice.
         if isinstance(column, list) and (last is None or not all(map(is_, column, last))):
-            tensors, last = tensors + column, column
+            is_shared = len(column) > 1 and column[0] is column[1]
+            tensors = tensors + (list({id(x): x for x in column}.values()) if is_shared else column)
+            last = column
     return tensors
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensordict_torch._arrays import SIGNED
+
 _SAME_NAME = """acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp expm1 floor frac
 isfinite isinf isnan isneginf isposinf isreal lgamma log log10 log1p log2 reciprocal round sigmoid
 sin sinh sqrt tan tanh trunc where"""
@@ -55,8 +57,14 @@ def _sign_in_place(x: Tensor) -> Tensor:
     return x.sgn_().add_(nan_or_zero)
 
 
+def _fill_in_place(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    if x.is_cpu and x.dtype not in SIGNED:  # Elsewhere it would wait to read the value.
+        return x.masked_fill_(mask, value)
+    return torch.where(mask, value, x, out=x)
+
+
 IN_PLACE: dict[str, Callable[..., Tensor]] = {
-    "masked_fill": lambda x, mask, value: torch.where(mask, value, x, out=x),
+    "masked_fill": _fill_in_place,
     "sign": _sign_in_place,
 }
 """Stand-ins for the functions whose own formulas would need temporary tensors."""

@@ -8,9 +8,9 @@ from tensordict._methods.arithmetic import ArithmeticMethods
 from tensordict._methods.batching import BatchingMethods
 from tensordict._methods.convert import ConversionMethods
 from tensordict._methods.distributed import DistributedMethods
+from tensordict._methods.formats import FormatMethods
 from tensordict._methods.indexing import IndexMethods
 from tensordict._methods.inspection import InspectionMethods
-from tensordict._methods.io import StorageMethods
 from tensordict._methods.keys import KeyMethods
 from tensordict._methods.reductions import ReductionMethods
 from tensordict._methods.shape import ShapeMethods
@@ -31,7 +31,7 @@ class TensorDictBase(
     ConversionMethods,
     InspectionMethods,
     TrainingMethods,
-    StorageMethods,
+    FormatMethods,
     TableMethods,
     DistributedMethods,
 ):

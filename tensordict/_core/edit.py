@@ -7,7 +7,7 @@ from typing import Any, Self
 from tensordict._core.join import join
 from tensordict._core.lazy.pieces import cut
 from tensordict._core.node import Node
-from tensordict._core.placement import Placer, is_host
+from tensordict._core.placement import Placer
 from tensordict._core.resize import refitted
 from tensordict._entries.base import Entry
 from tensordict._entries.lists import numeric_shape
@@ -26,8 +26,9 @@ from tensordict._keys import (
 )
 from tensordict._plan.dims import resized
 from tensordict._typing import MISSING, Names, Path
+from tensordict.backend._builtin import HOST
 from tensordict.backend._host import is_numeric
-from tensordict.backend._registry import find_backend
+from tensordict.backend._registry import BY_TYPE, find_backend
 
 
 class Edit:
@@ -171,7 +172,7 @@ class Edit:
             return NonTensor.constant(value, node._shape)
         if isinstance(value, Entry):
             value = value._stored()
-        elif isinstance(value, Mapping):
+        elif type(value) not in BY_TYPE and isinstance(value, Mapping):
             return self._nested(node, value, path)
         else:
             try:
@@ -191,14 +192,13 @@ class Edit:
 
     def _read(self, node: Node, value: Any) -> Any:
         """Return an array or an entry for a value that is not a mapping."""
+        backend = find_backend(value)
+        if backend is not None and backend.name != HOST:
+            return read_nested(value) if is_native(value) else value
         if numeric_shape(value) is not None:
             return self.placer.numbers(node, value)
-        if is_native(value):
-            return read_nested(value)
-        if is_host(value):
+        if backend is not None:
             return read_numpy(value)
-        if find_backend(value) is not None:
-            return value
         if not isinstance(value, (list, tuple)):
             return NonTensor.constant(value, node._shape)
         if value and all(_is_stackable(item, value[0]) for item in value):

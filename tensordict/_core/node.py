@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
 from tensordict._entries.facts import Facts, total_size
 from tensordict._entries.lists import is_number
-from tensordict._entries.walks import MapWalk, ZipWalk
+from tensordict._entries.walks import MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf
 from tensordict._plan.dims import compact, resized
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tensordict._containers.lazy import LazyStackedTensorDict
     from tensordict._containers.persistent import PersistentTensorDict
     from tensordict._core.edit import Edit
+    from tensordict._core.write import Writer
 
 
 class Node(Entry):
@@ -182,7 +183,7 @@ class Node(Entry):
                 return model
         return None
 
-    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+    def _pair(self, other: Any, walk: ZipWalk, holder: "Node", ndim: int, path: Path) -> None:
         if not isinstance(other, Node):
             raise different_kinds(path, self, other)
         walk.containers(self, other._dense_if_lazy(), path)
@@ -197,13 +198,15 @@ class Node(Entry):
             else:
                 value._collect_targets(targets)
 
-    def _receive(self, value: Any, walk: Any, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         holder._check_child(path, self)
         if aligned and not isinstance(value, (Node, Mapping)) and not is_number(value):
             raise cannot_write(path, self, value)
         walk.write(self, value, path)
 
-    def _write_parts(self, value: Any, writer: Any, path: Path) -> None:
+    def _write_parts(self, value: Any, writer: "Writer", path: Path) -> None:
         """Hand `writer` what holds this container's entries, each with its part of a value."""
         writer.into_dense(self, value, path)
 

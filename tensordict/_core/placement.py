@@ -235,7 +235,7 @@ class Placer:
 
     def _move(self, source: Backend, arrays: list[Array], node: Node, follow: bool) -> list[Array]:
         target = node._backend
-        if follow and source is host_backend():
+        if follow and source.name == HOST:
             target = self._host_target(node, numbers=False)
         return move(source, arrays, target, node._device, self._non_blocking)
 

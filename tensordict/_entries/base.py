@@ -1,7 +1,7 @@
 """The protocol that lets an operation treat all entries alike."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._entries.facts import Facts
 from tensordict._entries.walks import (
@@ -19,6 +19,9 @@ from tensordict._plan.index import Selections
 from tensordict._plan.shape import Plan
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
+
+if TYPE_CHECKING:
+    from tensordict._core.node import Node
 
 
 class Entry:
@@ -115,7 +118,7 @@ class Entry:
             for key in self._data:
                 yield path, self, key
 
-    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+    def _pair(self, other: Any, walk: ZipWalk, holder: "Node", ndim: int, path: Path) -> None:
         """Give `walk` each of `_arrays` with its match in `other`, which may be of any kind.
 
         `holder` is the container of this entry, and shares `ndim` dimensions with the other's.
@@ -180,7 +183,9 @@ class Entry:
 
     # Writing.
 
-    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         """Check a user's value and stage it with `walk`, or raise.
 
         An `aligned` array starts with the batch dimensions. Any other broadcasts from the right.
@@ -213,7 +218,7 @@ class Entry:
         """Tell whether the entry is in memory, and holds no lazy stack."""
         return self._is_in_memory
 
-    def _as_value(self, holder: Any) -> Any:
+    def _as_value(self, holder: "Node") -> Any:
         """Return what `get` gives users for this entry of the container `holder`."""
         return self
 
@@ -237,7 +242,7 @@ class Entry:
         """Return what a pickle holds for the entry. `encode` gives that for its arrays."""
         return self
 
-    def _value_class(self, holder: Any) -> type:
+    def _value_class(self, holder: "Node") -> type:
         """Return the class of `_as_value`, without reading or stacking an array."""
         return type(self._as_value(holder))
 

@@ -22,6 +22,7 @@ from tensordict.backend._registry import find_backend
 
 if TYPE_CHECKING:
     from tensordict._containers.non_tensor import NonTensorDataBase
+    from tensordict._core.node import Node
 
 # What an entry of equal values is to users: NonTensorData, NonTensorStack or MetaData.
 DATA, STACK, META = "data", "stack", "meta"
@@ -135,7 +136,9 @@ class NonTensor(Rows):
         mine, other = self._store, value._store
         return mine.items is None and other.items is None and same(mine.value, other.value)
 
-    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         if walk.add:
             return
         region = walk.index._shape_for(self._shape)
@@ -206,7 +209,7 @@ class NonTensor(Rows):
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
         return self if share else self.copy()
 
-    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+    def _pair(self, other: Any, walk: ZipWalk, holder: "Node", ndim: int, path: Path) -> None:
         if type(other) is not NonTensor:
             raise different_kinds(path, self, other)
         walk.objects(holder, self, other, path)
@@ -240,7 +243,7 @@ class NonTensor(Rows):
         text = repr(shortened(value)) if type(value) is str else type(value).__name__
         return Facts(self._shape, text if self.is_single else f"{text}, ...")
 
-    def _as_value(self, holder: Any) -> Any:
+    def _as_value(self, holder: "Node") -> Any:
         return NonTensor._public_form(self, holder)
 
     def _summary(self, describe: Callable[[Any], str]) -> str:

@@ -1,7 +1,7 @@
 """Entries that stay in a store, because their backend's arrays cannot view it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from tensordict.backend._base import Backend
 from tensordict.backend._casts import cast_like, dtype_of
 from tensordict.backend._registry import host_backend
 from tensordict.backend._transfer import with_rank
+
+if TYPE_CHECKING:
+    from tensordict._core.node import Node
 
 _WHAT = "An entry on disk"
 _MODELS: dict[Any, Array] = {}
@@ -141,10 +144,10 @@ class OnDisk(Rows):
     def _array_shape(self) -> Shape:
         return self.shape
 
-    def _as_value(self, holder: Any) -> Any:
+    def _as_value(self, holder: "Node") -> Any:
         return self._loaded()
 
-    def _value_class(self, holder: Any) -> type:
+    def _value_class(self, holder: "Node") -> type:
         return type(self._models([])[0])
 
     def _summary(self, describe: Callable[[Any], str]) -> str:
@@ -164,7 +167,9 @@ class OnDisk(Rows):
         self._arrays(targets.arrays)
         targets.has_copies = True
 
-    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         _refuse_adding(walk, path)
         try:
             self._check_write(walk.index, value)
@@ -223,12 +228,12 @@ class PartsOnDisk(OnDisk):
     def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         self.source._spread(operand, found, unbatched)
 
-    def _as_value(self, holder: Any) -> Any:
+    def _as_value(self, holder: "Node") -> Any:
         entry = self._loaded()
         entry._store.is_fetched = True
         return entry._as_value(holder)
 
-    def _value_class(self, holder: Any) -> type:
+    def _value_class(self, holder: "Node") -> type:
         return type(self.source)
 
     def _summary(self, describe: Callable[[Any], str]) -> str:
@@ -243,7 +248,9 @@ class PartsOnDisk(OnDisk):
     def _filled(self, walk: FillWalk, path: Path) -> Any:
         return self._loaded()._filled(walk, path)
 
-    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         _refuse_adding(walk, path)
         self.source._receive(value, walk, holder, path, aligned)
 

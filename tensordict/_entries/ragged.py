@@ -25,6 +25,7 @@ from tensordict.backend._transfer import convert, with_rank
 
 if TYPE_CHECKING:
     from tensordict._containers.nested import NestedTensor
+    from tensordict._core.node import Node
 
 _WHAT = "A nested tensor"
 
@@ -150,7 +151,7 @@ class Ragged(Rows):
     def _array_shape(self) -> Shape:
         return self._shape + self._store.parts.dims
 
-    def _as_value(self, holder: Any) -> Any:
+    def _as_value(self, holder: "Node") -> Any:
         return as_native(self)
 
     def _exported(self, walk: ExportWalk, path: Path) -> Any:
@@ -181,7 +182,7 @@ class Ragged(Rows):
         (values,) = backend.full([parts.values], [no_rows], [0])
         return self._like(Parts(values, sizes, parts.dims), shape)
 
-    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+    def _pair(self, other: Any, walk: ZipWalk, holder: "Node", ndim: int, path: Path) -> None:
         if not isinstance(other, Entry) and not walk.batched:
             walk.arrays(self._parts().values, self._repeated(other, path), 1, path)
         elif not isinstance(other, Ragged):
@@ -253,7 +254,9 @@ class Ragged(Rows):
         if not is_view or self._store.is_fetched or targets.has_views:
             targets.has_copies = True
 
-    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         if walk.add:
             raise EntryError(f"Cannot add at an index of the nested {show(path)}. Use set.")
         try:

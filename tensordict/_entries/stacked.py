@@ -1,12 +1,15 @@
 """One key of a lazy stack, before anyone has asked for its value."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensordict._entries.base import Entry, array_shape, full_shape
 from tensordict._entries.facts import Facts, total_size
 from tensordict._plan.dims import common_sizes
 from tensordict._typing import Shape
+
+if TYPE_CHECKING:
+    from tensordict._core.node import Node
 
 _MOST_DESCRIBED = 50
 
@@ -68,10 +71,10 @@ class Stacked(Entry):
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"each {_some(list(map(describe, self.entries[:_MOST_DESCRIBED])))}"
 
-    def _as_value(self, holder: Any) -> Any:
+    def _as_value(self, holder: "Node") -> Any:
         return holder._exposed(self._stored())
 
-    def _value_class(self, holder: Any) -> type:
+    def _value_class(self, holder: "Node") -> type:
         first = self.entries[0]
         if not isinstance(first, Entry):
             return type(first)

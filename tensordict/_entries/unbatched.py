@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from tensordict._plan.shape import Plan
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._default import fallback_backend
 from tensordict.backend._registry import backend_of, find_backend
+
+if TYPE_CHECKING:
+    from tensordict._core.node import Node
 
 
 def unwrapped(value: Any) -> Any:
@@ -120,7 +123,9 @@ class UnbatchedTensor(Entry):
             )
         return self._holding(dict(self._data), self._shape)
 
-    def _receive(self, value: Any, walk: WriteWalk, holder: Any, path: Path, aligned: bool) -> None:
+    def _receive(
+        self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
+    ) -> None:
         array = unwrapped(value)
         if array is not self.data or walk.add:
             walk.whole_array(self, "data", array, path)

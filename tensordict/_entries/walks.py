@@ -1,14 +1,18 @@
 """What an entry meets when an operation passes through it."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tensordict._plan.index import Index
 from tensordict._plan.shape import Plan
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._registry import backend_of
 
-Slot = tuple[Any, str]
+if TYPE_CHECKING:
+    from tensordict._core.node import Node
+    from tensordict._entries.base import Entry
+
+Slot = tuple["Entry", str]
 """A holder and the key of an entry in it."""
 
 
@@ -55,13 +59,13 @@ class ZipWalk(Protocol):
 
     batched: bool
 
-    def containers(self, first: Any, second: Any, path: Path) -> None:
+    def containers(self, first: "Node", second: "Node", path: Path) -> None:
         """Match the entries of two dense containers by key."""
 
     def arrays(self, first: Array, second: Array, ndim: int, path: Path) -> None:
         """Take two arrays whose first `ndim` dimensions line up."""
 
-    def objects(self, holder: Any, first: Any, second: Any, path: Path) -> None:
+    def objects(self, holder: "Node", first: Any, second: Any, path: Path) -> None:
         """Leave two entries for the operation to combine by itself."""
 
 
@@ -76,13 +80,16 @@ class WriteWalk(Protocol):
     index: Index
     add: bool
 
-    def stage_rows(self, holder: Any, key: str, value: Any) -> None:
+    def write(self, node: "Node", value: Any, path: Path) -> None:
+        """Write a container or a mapping by key, or else one number or array into everything."""
+
+    def stage_rows(self, holder: "Entry", key: str, value: Any) -> None:
         """Have the second phase pass a checked value to `_write` of the entry at `key`."""
 
     def fitted_array(self, value: Any, like: Array, shape: Any, path: Path, aligned: bool) -> Any:
         """Return a number or an array for writing into an array of `shape`, or raise."""
 
-    def whole_array(self, holder: Any, key: str, value: Any, path: Path) -> None:
+    def whole_array(self, holder: "Entry", key: str, value: Any, path: Path) -> None:
         """Write into all of an array, whatever the index."""
 
 

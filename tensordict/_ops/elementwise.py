@@ -198,10 +198,13 @@ def _check_in_place(
         if not isinstance(column, list):
             needed = max(needed, kind_of_scalar(column))
             continue
+        shapes = dtypes = None  # The last that differed and passed. Neighbours mostly have them.
         for array, operand in zip(arrays, column):
-            if operand.shape != array.shape:
+            if operand.shape != array.shape and (operand.shape, array.shape) != shapes:
+                shapes = (operand.shape, array.shape)
                 _check_broadcasts(tuple(operand.shape), tuple(array.shape))
-            if operand.dtype != array.dtype:
+            if operand.dtype != array.dtype and (operand.dtype, array.dtype) != dtypes:
+                dtypes = (operand.dtype, array.dtype)
                 _check_holds(array, kind_of(dtype_of(operand)))
     if needed > BOOL:
         for array in one_of_each_dtype(arrays):

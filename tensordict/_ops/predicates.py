@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensordict._entries.base import Entry
 from tensordict.backend._casts import dtype_of, to_dtype
 from tensordict.backend._dtypes import BOOL, COMPLEX, FLOAT, INTEGER, kind_of
 
@@ -10,7 +11,7 @@ def _kind(args: tuple[Any, ...]) -> int:
     dtype = getattr(args[-1], "dtype", None) if len(args) else None
     if dtype is None:
         raise TypeError("The last argument must be an array.")
-    return kind_of(to_dtype(dtype) if hasattr(args[-1], "_shape") else dtype_of(args[-1]))
+    return kind_of(to_dtype(dtype) if isinstance(args[-1], Entry) else dtype_of(args[-1]))
 
 
 def is_bool(*args: Any) -> bool:

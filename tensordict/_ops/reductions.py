@@ -230,14 +230,12 @@ def has_truth(node: Node, name: str, wanted: bool) -> bool:
 
 
 def _arrays_in_turn(node: Node) -> Iterator[list[Array]]:
-    """Yield the first array alone, if it is at hand, and then the others."""
-    entry: Any = node
-    while isinstance(entry, Node):
-        entry = next(iter(entry._contents()), None)
-    is_at_hand = type(entry) in BY_TYPE
-    if is_at_hand:
-        yield [entry]
-    yield node._arrays([])[1 if is_at_hand else 0 :]
+    """Yield one plain array alone, and then the others."""
+    plain = (x for _, holder in node._holders() for x in holder._contents() if type(x) in BY_TYPE)
+    first = next(plain, None)
+    if first is not None:
+        yield [first]
+    yield [array for array in node._arrays([]) if array is not first]
 
 
 def _truths(backend: Backend, arrays: list[Array], name: str) -> list[bool]:

@@ -117,6 +117,8 @@ class Merge:
                 Merge(self.edit, writer, self.is_leaf, self.resize).into(member, piece, prefix)
             return
         entries = entries_of(source)
+        if self.writer is not None:
+            entries = self._write_arrays(self.writer, node, entries, prefix)
         is_open = self.writer is None and not node._locked
         unsettled = self.edit.placer.unsettled(node, entries) if is_open else entries
         for key, value in entries.items():
@@ -141,3 +143,18 @@ class Merge:
             else:
                 value = value._shallow() if isinstance(value, Node) else value
                 self.edit.set(holder, path[-1:], value, here[:-1])
+
+    def _write_arrays(
+        self, writer: Writer, node: Node, entries: dict[Any, Any], prefix: Path
+    ) -> dict[Any, Any]:
+        """Hand `writer` the values for the arrays of a dense `node` at once. Return the others."""
+        data, for_arrays, others = node._data, {}, {}
+        for key, value in entries.items():
+            if type(key) is not str:  # It may spell one of the later keys, whose value must win.
+                data = {}
+            if type(data.get(key)) in BY_TYPE:
+                for_arrays[key] = value
+            else:
+                others[key] = value
+        writer.into_dense(node, for_arrays, prefix)
+        return others

@@ -4,7 +4,8 @@ Test an item for being a slice first: `torch.compile` fixes the symbolic bounds 
 is compared with `is`, or whose tuple is tested for truth.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tensordict._errors import BadIndexError
 from tensordict._plan.dims import broadcast_shapes, to_int
 from tensordict._plan.shape import DIMS, Plan, Sources
 from tensordict._typing import Array, Shape
+
+if TYPE_CHECKING:
+    from tensordict.backend._base import Backend
 
 Basic: TypeAlias = tuple[int | slice | None, ...]
 ALL = slice(None)
@@ -59,10 +63,10 @@ class Index(Plan):
         self.sources = sources
         self.basic = basic
 
-    def _run(self, backend: Any, arrays: list[Array]) -> list[Array]:
-        return backend.index(arrays, self)  # type: ignore[no-any-return]
+    def _run(self, backend: "Backend", arrays: list[Array]) -> list[Array]:
+        return backend.index(arrays, self)
 
-    def _function(self, backend: Any, like: Array) -> Any:
+    def _function(self, backend: "Backend", like: Array) -> Callable[[Array], Array] | None:
         return (self._pattern and backend.reorderer(*self._pattern)) or backend.indexer(self, like)
 
 

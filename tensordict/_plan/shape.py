@@ -1,11 +1,14 @@
 """Plans that rearrange the batch dimensions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensordict._errors import DimError, ShapeError
 from tensordict._plan.dims import compact, numel, to_dim, to_int, to_ints
 from tensordict._typing import Array, Names, Shape
+
+if TYPE_CHECKING:
+    from tensordict.backend._base import Backend
 
 Sources = tuple[int | None, ...]
 
@@ -32,11 +35,11 @@ class Plan:
         self.shape = shape
         self.sources = sources
 
-    def _run(self, backend: Any, arrays: list[Array]) -> list[Array]:
+    def _run(self, backend: "Backend", arrays: list[Array]) -> list[Array]:
         """Call the backend's primitive for this plan."""
         raise NotImplementedError
 
-    def _function(self, backend: Any, like: Array) -> Any:
+    def _function(self, backend: "Backend", like: Array) -> Callable[[Array], Array] | None:
         """Return the backend's function that does the same to one array, if it has one."""
         return None
 
@@ -54,10 +57,10 @@ class Reshape(Plan):
 
     __slots__ = ()
 
-    def _run(self, backend: Any, arrays: list[Array]) -> list[Array]:
-        return backend.reshape(arrays, self.ndim, self.shape)  # type: ignore[no-any-return]
+    def _run(self, backend: "Backend", arrays: list[Array]) -> list[Array]:
+        return backend.reshape(arrays, self.ndim, self.shape)
 
-    def _function(self, backend: Any, like: Array) -> Any:
+    def _function(self, backend: "Backend", like: Array) -> Callable[[Array], Array] | None:
         return None if type(self) is View else backend.reshaper(self.ndim, self.shape)
 
 
@@ -66,8 +69,8 @@ class View(Reshape):
 
     __slots__ = ()
 
-    def _run(self, backend: Any, arrays: list[Array]) -> list[Array]:
-        return backend.view(arrays, self.ndim, self.shape)  # type: ignore[no-any-return]
+    def _run(self, backend: "Backend", arrays: list[Array]) -> list[Array]:
+        return backend.view(arrays, self.ndim, self.shape)
 
 
 class Unsqueeze(Reshape):
@@ -81,8 +84,8 @@ class Permute(Plan):
 
     __slots__ = ()
 
-    def _run(self, backend: Any, arrays: list[Array]) -> list[Array]:
-        return backend.permute(arrays, self.sources)  # type: ignore[no-any-return]
+    def _run(self, backend: "Backend", arrays: list[Array]) -> list[Array]:
+        return backend.permute(arrays, self.sources)  # type: ignore[arg-type]
 
 
 class Broadcast(Plan):
@@ -90,8 +93,8 @@ class Broadcast(Plan):
 
     __slots__ = ()
 
-    def _run(self, backend: Any, arrays: list[Array]) -> list[Array]:
-        return backend.broadcast(arrays, self.ndim, self.shape)  # type: ignore[no-any-return]
+    def _run(self, backend: "Backend", arrays: list[Array]) -> list[Array]:
+        return backend.broadcast(arrays, self.ndim, self.shape)
 
 
 class Recompute(Plan):

@@ -5,6 +5,7 @@ from typing import Any
 from tensordict._errors import BackendError
 from tensordict._typing import Array
 from tensordict.backend._base import Backend
+from tensordict.backend._builtin import HOST
 from tensordict.backend._devices import Device
 from tensordict.backend._host import overlaps_itself
 from tensordict.backend._registry import backend_of
@@ -47,7 +48,7 @@ def convert(array: Array, target: Backend, device: Any = None, copy: bool | None
         if copy is False and target.device_of(moved) != target.device_of(array):
             raise BackendError("Changing device needs a copy. Use copy=None.")
         return target.copy([moved])[0] if copy and moved is array else moved
-    if _on_shared_accelerator(array, source, target):
+    if target.name != HOST and _on_shared_accelerator(array, source, target):
         shareable = source.mutable and target.mutable
         if copy is False and not shareable:
             raise BackendError(f"{source.name} and {target.name} cannot share. Use copy=None.")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import host, refused, snapshot
 
-from tensordict import lazy_stack, nested
+from tensordict import UnbatchedTensor, lazy_stack, nested
 
 X = np.array([[0.25, 0.5], [0.75, 0.125]], "float32")
 WIDE = np.array([[-2.5, -0.75], [1.5, 2.5]], "float32")
@@ -204,3 +204,36 @@ def test_a_factor_must_fit_the_operand_that_it_multiplies(lib):
     with refused(floats, OverflowError, "'x'"):
         floats.addcmul(bytes_, 300)
     lib.check(floats.add(floats, alpha=-2)["x"], [-3])
+
+
+def test_masked_fill_in_place_reaches_every_kind_that_has_rows(lib):
+    td = lib.make(
+        {
+            "x": lib.array([[1, 2], [3, 4]]),
+            "parts": nested.nested_tensor([lib.array([1, 2]), lib.array([3])]),
+            "table": UnbatchedTensor(lib.array([5, 6, 7], "uint8")),
+            "tag": ["a", "b"],
+        },
+        [2],
+    )
+    td.masked_fill_(lib.array([False, True]), -1)
+    found = td.to_dict(convert_tensors=True)
+    assert found == {
+        "x": [[1, 2], [-1, -1]],
+        "parts": [[1, 2], [-1]],
+        "table": [5, 6, 7],
+        "tag": ["a", "b"],
+    }
+
+
+def test_masked_fill_in_place_by_one_of_its_own_entries(lib):
+    td = lib.make({"done": lib.array([True, False]), "x": lib.array([1, 2])}, [2])
+    td.masked_fill_(td["done"], 0)
+    assert td.to_dict(convert_tensors=True) == {"done": [False, False], "x": [0, 2]}
+
+
+def test_masked_fill_in_place_changes_nothing_if_an_entry_cannot_hold_the_number(lib):
+    td = lib.make({"x": lib.array([1, 2]), "small": lib.array([1, 2], "uint8")}, [2])
+    with pytest.raises(RuntimeError, match="'small'"):
+        td.masked_fill_(lib.array([True, False]), 300)
+    assert td.to_dict(convert_tensors=True) == {"x": [1, 2], "small": [1, 2]}

@@ -257,7 +257,7 @@ class LazyNode(Node):
                 (piece,) = backend.index([operand], index)
             member._spread(piece, found, unbatched)
 
-    def _pair(self, other: Any, walk: ZipWalk, holder: Any, ndim: int, path: Path) -> None:
+    def _pair(self, other: Any, walk: ZipWalk, holder: Node, ndim: int, path: Path) -> None:
         if not isinstance(other, Node):
             raise different_kinds(path, self, other)
         pieces = cut(Edit(self, None).entry, self, other, self._shape, (self._stack_dim,), path)
