@@ -223,7 +223,7 @@ class FormatMethods(StorageMethods):
 
 def to_safetensors(data: FormatMethods, path: PathLike) -> None:
     """The same as `data.to_safetensors(path)`."""
-    StorageMethods.to_safetensors(data, path)
+    FormatMethods.to_safetensors(data, path)
 
 
 def from_h5(h5_file: Any, **options: Any) -> Any:
