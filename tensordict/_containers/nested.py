@@ -9,10 +9,12 @@ import numpy as np
 from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
+from tensordict._core.pairing import beside
 from tensordict._core.pickling import _rebuild, state_of
 from tensordict._entries.ragged import Ragged, as_native, is_native
-from tensordict._errors import BackendError, BadIndexError, DimError, EntryError, ShapeError
+from tensordict._errors import BackendError, DimError, EntryError, ShapeError
 from tensordict._ops.elementwise import binary
+from tensordict._ops.inside import read_inside, split_index
 from tensordict._ops.padding import is_left
 from tensordict._ops.regroup import layout_name, padded
 from tensordict._plan.dims import to_dim, to_ints
@@ -40,7 +42,8 @@ class NestedTensor(Ragged):
 
     Make one with `tensordict.nested.nested_tensor` or `as_nested_tensor`. In a container it
     follows every batch operation. Indexing takes rows, in any form that a container accepts; one
-    row is a plain array. An operand is a number, a nested tensor of the same lengths, or an array
+    row is a plain array. Integers and slices also reach inside the rows, as in `nt[:, 1:]`, which
+    gives a copy. An operand is a number, a nested tensor of the same lengths, or an array
     that broadcasts from the right, with size 1 in the ragged dimensions.
 
     Example:
@@ -174,17 +177,9 @@ class NestedTensor(Ragged):
         return [row.tolist() for row in self.detach().to_backend("numpy").unbind()]
 
     def __getitem__(self, index: Any) -> Any:
-        ndim = len(self._shape)
-        if (
-            type(index) is tuple
-            and len(index) > ndim
-            and all(type(i) in (int, slice) for i in index)
-        ):
-            raise BadIndexError(
-                f"Too many indices: got {len(index)}, and only the {ndim} leading dimensions of "
-                "this nested tensor take one. Index each part, as in "
-                "nested_tensor([part[:n] for part in nt.unbind()]), or pad it first."
-            )
+        halves = split_index(self, index)
+        if halves is not None:
+            return read_inside(self, *halves)
         return self._boxed()[(index,) if isinstance(index, str) else index]._data[_KEY]
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -295,9 +290,27 @@ class NestedTensor(Ragged):
         box = self._boxed()
         return box.set(_KEY, backend.broadcast(each, ndim, self._shape)[0])
 
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, Ragged) or find_backend(other) is None:
+            return NotImplemented
+        if self.shape[-1] < 0 or other.ndim not in (1, 2):
+            raise ShapeError(
+                f"Cannot multiply a nested tensor of shape {list(self.shape)} by an array of shape "
+                f"{list(other.shape)}. It takes a vector or a matrix, and its last dimension must "
+                "not be ragged. Multiply each of unbind(), or pad first."
+            )
+        return self.map(lambda values: values @ beside(backend_of(values), [values], other)[0])
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or ufunc.nout != 1:
             return NotImplemented
+        if ufunc is np.matmul and inputs[0] is self:
+            return self @ inputs[1]
+        if ufunc.signature is not None:
+            raise EntryError(
+                f"{ufunc.__name__} is not element-wise, so it would mix the parts of a nested "
+                "tensor. Apply it to each of unbind(), or pad first."
+            )
         if len(inputs) == 1:
             return self.map(ufunc)
         name = {"power": "pow"}.get(ufunc.__name__, ufunc.__name__)

@@ -150,6 +150,16 @@ def to_picker(item: Any, computes: bool = True, may_stay: bool = False) -> Posit
     return Mask(item, host) if dtype == "bool" else Positions(item, host)
 
 
+def index_ranks(item: Any) -> tuple[int, int]:
+    """Return how many dimensions an item of a user's index consumes, and how many it gives."""
+    if item is None or isinstance(item, slice):
+        return int(item is not None), 1
+    if type(item) is int:
+        return 1, 0
+    picker = to_picker(item, computes=False)
+    return (picker.ndim, 1) if isinstance(picker, Mask) else (1, picker.array.ndim)
+
+
 def _to_item(item: Any) -> Any:
     if isinstance(item, slice) or type(item) is int or item is None or item is Ellipsis:
         return item

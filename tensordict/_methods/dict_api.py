@@ -12,11 +12,13 @@ from tensordict._core.placement import goes_as_given, is_host
 from tensordict._core.write import Writer, check_compatible
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import ragged_in
 from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BadKeyError, EntryError, KeyMismatchError
-from tensordict._keys import as_path, show, through_leaf, to_key, to_path
+from tensordict._keys import ENTRY_FAULTS, as_path, at_key, show, through_leaf, to_key, to_path
 from tensordict._ops.apply import Application
+from tensordict._ops.inside import split_index, written_inside
 from tensordict._ops.mapping import (
     IsLeaf,
     Keys,
@@ -272,13 +274,23 @@ class DictMethods(Node):
     ) -> Self:
         """Do `td[key][index] = value` on any backend, and return `self`."""
         path = to_path(key)
-        holder = self._holder(path)
+        # Finding a key in a lazy stack visits every member, and the write needs only some.
+        is_for_rows = self._members is not None and (len(path) == 1 or type(index) is int)
+        holder, depth = (self, 0) if is_for_rows else (self._holder(path), len(path) - 1)
         if holder._members is not None:
             writer = Writer(self, to_index(holder._shape, index))
-            writer.write(holder, {path[-1]: value}, path[:-1])
+            writer.write(holder, {to_key(path[depth:]): value}, path[:depth])
             writer.commit(non_blocking)
             return self
         entry = holder._data[path[-1]]
+        nested = ragged_in(entry)
+        halves = None if nested is None else split_index(nested, index)
+        if nested is not None and halves is not None:
+            index, inside = halves
+            try:
+                value = written_inside(nested, index, inside, value) if inside else value
+            except ENTRY_FAULTS as error:
+                raise at_key(error, path) from error
         shape = entry._shape if isinstance(entry, (Node, Rows)) else tuple(entry.shape)
         writer = Writer(self, to_index(shape, index))
         if isinstance(entry, UnbatchedTensor):

@@ -17,12 +17,14 @@ from tensordict._core.placement import goes_as_given
 from tensordict._core.transform import transform, transformed_array, unbind
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import ragged_in
 from tensordict._entries.ragged import is_native
 from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import BadIndexError, ShapeError
 from tensordict._keys import as_path, to_path
 from tensordict._methods.dict_api import DictMethods
 from tensordict._ops.indexing import At, write_rows
+from tensordict._ops.inside import read_inside, split_index
 from tensordict._ops.linked_list import LinkedList
 from tensordict._ops.output import deliver, owned, write_out
 from tensordict._ops.where import Filling, chosen_by_mask, fill_where, to_condition
@@ -116,6 +118,9 @@ class IndexMethods(DictMethods):
         """Return `get(key)[index]`, or `default` if the key is missing."""
         entry = self._find(to_path(key))
         if isinstance(entry, Entry):
+            halves = None if ragged_in(entry) is None else split_index(entry, index)
+            if halves is not None:
+                return self._exposed(read_inside(entry, *halves))
             if not entry._is_in_memory:
                 return self._exposed(entry._planned(to_index(entry._shape, index)))
             entry = unwrapped(self.get(key))

@@ -333,10 +333,3 @@ def test_a_long_row_of_16_bit_floats_sums_without_stalling(lib):
         pytest.skip("the backend has no 16-bit floats")
     td = lib.make({"x": nested_tensor([lib.array(np.ones((4096, 2), "float16"))])}, [1])
     lib.check(td.sum("feature")["x"], [8192])
-
-
-def test_an_index_into_the_parts_says_how_to_cut_them(lib):
-    nt = nested.nested_tensor([lib.array([1]), lib.array([2, 3, 4])])
-    with pytest.raises(IndexError, match="Index each part"):
-        nt[:, :2]
-    assert nested.nested_tensor([part[:1] for part in nt.unbind()]).tolist() == [[1], [2]]

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tensordict._core.indices import Mask, Positions, to_index, to_picker
+from tensordict._core.indices import Mask, Positions, index_ranks, to_index, to_picker
 from tensordict._core.node import Node
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import ShapeError
@@ -37,16 +37,6 @@ class Routed(Index):
         self.route = found
 
 
-def _ranks(item: Any) -> tuple[int, int]:
-    """Return how many dimensions an item of a user's index consumes, and how many it gives."""
-    if item is None or isinstance(item, slice):
-        return int(item is not None), 1
-    picker = to_picker([item] if type(item) is int else item)
-    if isinstance(picker, Mask):
-        return picker.ndim, 1
-    return 1, 0 if type(item) is int else picker.array.ndim
-
-
 def uneven_index(node: Node, index: Any) -> Index:
     """Plan a user's index into a container whose batch size may have a -1."""
     shape, members, dim = node._shape, node._members, node._stack_dim
@@ -54,12 +44,12 @@ def uneven_index(node: Node, index: Any) -> Index:
     if not members or -1 not in shape or 0 in shape:
         return to_index(shape, index)
     gaps = [place for place, item in enumerate(items) if item is Ellipsis]
-    spare = len(shape) - sum([_ranks(item)[0] for item in items if item is not Ellipsis])
+    spare = len(shape) - sum([index_ranks(item)[0] for item in items if item is not Ellipsis])
     if spare < 0 or len(gaps) > 1:
         return to_index(shape, index)
     gap = gaps[0] if gaps else len(items)
     items[gap : gap + 1] = [ALL] * spare
-    ranks = [_ranks(item) for item in items]
+    ranks = [index_ranks(item) for item in items]
     owners = [place for place, (used, _) in enumerate(ranks) for _ in range(used)]
     if all(_is_whole(items[place]) for place, size in zip(owners, shape) if size < 0):
         return to_index(shape, index)
