@@ -1,10 +1,22 @@
-"""Exceptions.
+"""Exceptions and warnings.
 
 Callers catch the built-in bases. A class has several where PyTorch's tensordict, its
 documentation and the array libraries disagree about the type of one kind of mistake.
 """
 
+import sys
+import warnings
 from dataclasses import FrozenInstanceError
+from types import FrameType
+
+
+def warn_user(message: str) -> None:
+    """Give a `UserWarning` that points at the line of the user's program, however deep we are."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("tensordict"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class BadKeyError(KeyError):

@@ -6,7 +6,7 @@ A function mapped over the leaves is therefore taken to have changed their leadi
 after `tree.map(lambda x: x.sum(-1), td)` the batch is one dimension shorter, as after `x[0]`.
 
 Keys are sorted, so that their order never causes a new compilation. The device, the pinned
-backend and the lock are not part of the structure.
+backend and the lock are not part of the structure, except as `with_device` adds the first.
 """
 
 from collections.abc import Callable, Iterable
@@ -30,9 +30,10 @@ from tensordict._errors import EntryError
 from tensordict._keys import show
 from tensordict._plan.dims import common_prefix, resized
 from tensordict._typing import Names, Shape
-from tensordict.backend._registry import BY_TYPE
+from tensordict.backend._devices import Device
+from tensordict.backend._registry import BY_TYPE, find_backend
 
-__all__ = ["Structure", "flatten", "for_each_container_class", "unflatten"]
+__all__ = ["Structure", "flatten", "for_each_container_class", "unflatten", "with_device"]
 
 
 class Structure(NamedTuple):
@@ -49,10 +50,11 @@ class Structure(NamedTuple):
     fixed_batch: Shape | None  # The batch size, if no child implies it.
     stack: Any  # For a lazy stack, how to stack the children again.
     named_batch: Shape  # The batch size, if there are names.
+    device: tuple[Any, ...] = ()  # What `with_device` adds.
 
 
-class _Uncompared(tuple[int, ...]):
-    """A batch size that equals any other: the leaves' shapes, which compilers compare, imply it."""
+class _Uncompared(tuple[Any, ...]):
+    """A batch size or a device that equals any other: compilers compare those of the leaves."""
 
     __slots__ = ()
 
@@ -121,7 +123,9 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
     if keys and len(ranks) == len(keys):
         if container._structure is None and container._names is None:
             # This is twice as fast as the constructor.
-            return children, tuple.__new__(Structure, (keys, tuple(ranks), (), (), None, None, ()))
+            return children, tuple.__new__(
+                Structure, (keys, tuple(ranks), (), (), None, None, (), ())
+            )
         fields: tuple[Any, ...] = (keys, tuple(ranks), ())
         fixed = None
     else:
@@ -136,7 +140,7 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
         if source.ranks != fields[1] and _batch_of(children, source.ranks) == batch:
             fields, fixed = (fields[0], source.ranks, fields[2]), None
     names = short_names(container._names) if container._names else ()
-    fields += (names, fixed, None, _Uncompared(batch) if names else ())
+    fields += (names, fixed, None, _Uncompared(batch) if names else (), ())
     return children, tuple.__new__(Structure, fields)
 
 
@@ -165,7 +169,7 @@ def _sorted_out(data: Any, order: Iterable[str], batch: Shape) -> tuple[list[Any
 
 def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
     """Rebuild a container around children, which may have other shapes or not be arrays at all."""
-    keys, ranks, static, names, fixed, stack, named_batch = structure
+    keys, ranks, static, names, fixed, stack, named_batch, device = structure
     children = list(children)
     if issubclass(cls, Ragged):
         return _unflatten_nested(cls, static, children[0])
@@ -193,7 +197,30 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
             _share_names(node, child)
     for key, record in static:
         data[key] = thaw(record, node, key, checked=batch is not None)
+    if len(device):
+        _restore_device(node, device[0])
     return node
+
+
+def with_device(container: Any, structure: Structure) -> Structure:
+    """Return a structure from which `unflatten` restores the device, if the arrays are still there.
+
+    Structures that differ only in that are equal, so it does not suit a framework that caches them.
+    """
+    device = container._device if isinstance(container, Node) else None
+    return structure if device is None else Structure(*structure[:-1], _Uncompared((device,)))
+
+
+def _restore_device(node: Node, device: Device) -> None:
+    for array in node._models([]):
+        backend = find_backend(array)
+        if backend is None:
+            return
+        native = backend.device_of(array)
+        if native is None or not device.has_name(backend.device_name(native)):
+            return
+    for _, inner in node._tree():
+        inner._device = device
 
 
 def _cannot_follow(what: str) -> EntryError:

@@ -34,8 +34,9 @@ def fused(
         rule: Which dimensions of the first argument stay sharded. By default XLA decides.
         donate: Give the first argument's memory away.
     """
+    # A result that needs no value of its array, such as an empty one, must still take its device.
     compiled: Primitive = jax.jit(
-        function, static_argnums=static, donate_argnums=(0,) if donate else ()
+        function, static_argnums=static, donate_argnums=(0,) if donate else (), keep_unused=True
     )
     spread = on_mesh(function, static, rule, donate)
 

@@ -107,6 +107,7 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "argmin": lambda x, dims, keep: x.min(dims[0], keep).indices,
     "cummax": lambda x, dims, keep: x.cummax(dims[0]).values,
     "cummin": lambda x, dims, keep: x.cummin(dims[0]).values,
+    "cumprod": lambda x, dims, keep: x.cumprod(dims[0]),
     "cumsum": lambda x, dims, keep: x.cumsum(dims[0]),
     "argcummax": lambda x, dims, keep: x.cummax(dims[0]).indices,
     "argcummin": lambda x, dims, keep: x.cummin(dims[0]).indices,

@@ -20,8 +20,10 @@ def _flatten(container: Any) -> tuple[list[Any], pytree.Structure]:
     children, structure = pytree.flatten(container)
     if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
         # A strict export needs the structure as a constant, which no subclass of tuple in it is.
-        structure = pytree.Structure(*structure[:-1], tuple(structure[-1]))
-    return children, structure
+        return children, pytree.Structure(*structure[:-2], tuple(structure[-2]))
+    if torch.compiler.is_exporting():  # The program may be moved to another device.
+        return children, structure
+    return children, pytree.with_device(container, structure)
 
 
 def _is_entering_a_transform(stack: LazyStackedTensorDict) -> bool:

@@ -91,6 +91,11 @@ class MemoryMappedTensor(Tensor):
                 cls._over(MemoryMap.anonymous(nbytes) if nbytes else None, shape, dtype), value
             )
         path = os.path.realpath(filename)
+        if os.path.islink(filename) and os.path.exists(path):
+            raise RuntimeError(
+                f"{filename} is a symbolic link, and writing there would replace {path}. "
+                "Give that path, or remove the link."
+            )
         if not existsok and os.path.exists(path):
             raise RuntimeError(f"The file {path} already exists. Pass existsok=True.")
         temporary = f"{path}.{os.urandom(8).hex()}.tmp"

@@ -1,6 +1,8 @@
 """From a list of samples to a batch."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from tensordict._containers.base import TensorDictBase
@@ -10,7 +12,7 @@ from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.lists import is_number
 from tensordict._errors import BadKeyError, ShapeError
-from tensordict._keys import to_key, to_path
+from tensordict._keys import MAX_DEPTH, to_key, to_path, too_deep
 from tensordict._ops.combine import stack, to_members
 from tensordict._ops.padding import pad_sequence
 from tensordict._typing import NestedKey, Path
@@ -113,36 +115,75 @@ def collate(
     as_containers = bool(pads or nested) and not _holds(batch[0], Node)
     if as_containers and not _holds(batch[0], Mapping):
         raise BadKeyError("The samples have no keys for pad_keys or nested_keys. Make them dicts.")
-    return _collate(
-        batch, lambda tds: _collate_containers(tds, pads, nested, mask_key, options), as_containers
+    containers = partial(
+        _collate_containers, pads=pads, nested=nested, mask_key=mask_key, options=options
     )
+    return _collate(batch, containers, as_containers, ())
 
 
 def _is_plain_mapping(sample: Any) -> bool:
     return isinstance(sample, Mapping) and not isinstance(sample, Node)
 
 
-def _holds(sample: Any, kind: type) -> bool:
+def _holds(sample: Any, kind: type, depth: int = 0) -> bool:
+    if depth > MAX_DEPTH:
+        raise too_deep(())
     if isinstance(sample, kind):
         return True
     items = sample.values() if isinstance(sample, Mapping) else sample
-    return isinstance(sample, (Mapping, list, tuple)) and any(_holds(item, kind) for item in items)
+    return isinstance(sample, (Mapping, list, tuple)) and any(
+        _holds(item, kind, depth + 1) for item in items
+    )
 
 
-def _collate(samples: list[Any], containers: Callable[[list[Any]], Any], dicts_too: bool) -> Any:
+def _uneven(place: int, what: str, first: Any, other: Any, path: tuple[Any, ...]) -> ShapeError:
+    """Build the error for samples that differ at `path`, which has their keys and positions."""
+    subject = "The sample" if not path else repr(path[0] if len(path) == 1 else path)
+    problem = f"{subject} has {what} {first} in sample 0 and {other} in sample {place}."
+    start = next((at for at, key in enumerate(path) if isinstance(key, str)), len(path))
+    keys = tuple(takewhile(lambda key: isinstance(key, str), path[start:]))
+    if what in ("keys", "type"):
+        return ShapeError(f"{problem} Give all the samples the same {what}.")
+    if not keys:
+        return ShapeError(f"{problem} Make each sample a dict, and name the item in pad_keys.")
+    return ShapeError(f"{problem} Pass pad_keys=[{to_key(keys)!r}] to pad it.")
+
+
+def _collate(
+    samples: list[Any],
+    containers: Callable[[list[Any]], Any],
+    dicts_too: bool,
+    path: tuple[Any, ...],
+) -> Any:
     first = samples[0]
+    if len(path) > MAX_DEPTH:
+        raise too_deep(tuple(map(str, path)))
     if isinstance(first, Node) or (dicts_too and isinstance(first, Mapping)):
         members = [TensorDict(dict(s)) if _is_plain_mapping(s) else s for s in samples]
         return containers(to_members(members, "collate"))
     if find_backend(first) is not None or is_number(first):
-        return stack([TensorDict(sample=sample) for sample in samples])["sample"]
+        shape = getattr(first, "shape", ())
+        for place, sample in enumerate(samples):
+            if getattr(sample, "shape", shape) != shape:
+                raise _uneven(place, "shape", list(shape), list(sample.shape), path)
+        key = str(path[-1]) if path else "sample"
+        return stack([TensorDict({key: sample}) for sample in samples])[key]
     if not isinstance(first, (Mapping, list, tuple)):
         return samples
     keys = first.keys() if isinstance(first, Mapping) else range(len(first))
     for place, sample in enumerate(samples):
-        if (sample.keys() if isinstance(sample, Mapping) else range(len(sample))) != keys:
-            raise ShapeError(f"Samples 0 and {place} have different items. Give them the same.")
-    items = [_collate([sample[key] for sample in samples], containers, dicts_too) for key in keys]
+        if isinstance(first, Mapping) != isinstance(sample, Mapping) or not isinstance(
+            sample, Sized
+        ):
+            raise _uneven(place, "type", type(first).__name__, type(sample).__name__, path)
+        if isinstance(sample, Mapping) and sample.keys() != keys:
+            raise _uneven(place, "keys", list(keys), list(sample), path)
+        if len(sample) != len(first):
+            raise _uneven(place, "length", len(first), len(sample), path)
+    items = [
+        _collate([sample[key] for sample in samples], containers, dicts_too, (*path, key))
+        for key in keys
+    ]
     if isinstance(first, Mapping):
         return dict(zip(keys, items))
     return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)

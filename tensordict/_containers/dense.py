@@ -6,6 +6,7 @@ from typing import Any, Self
 from tensordict._containers.base import TensorDictBase
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
+from tensordict._entries.columns import with_columns_read
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import MAX_DEPTH
 from tensordict._plan.dims import to_names, to_shape
@@ -109,8 +110,11 @@ class TensorDict(TensorDictBase):
             raise ValueError("batch_dims needs the batch size from the data. Drop auto_batch_size.")
         shape = to_shape(batch_size)
         source = _numbers_as_objects(input_dict) if shape else input_dict
+        finds_batch = batch_size is None and (auto_batch_size or batch_dims is not None)
+        if finds_batch:
+            source = with_columns_read(source)
         result = cls(source, shape, device, backend=backend)
-        if batch_size is None and (auto_batch_size or batch_dims is not None):
+        if finds_batch:
             result.auto_batch_size_(batch_dims)
         if names is not None:
             result.names = names

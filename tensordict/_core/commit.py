@@ -6,6 +6,7 @@ from typing import Any
 from tensordict._core.dispatch import dispatch, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.repeats import last_occurrences, with_last_values
+from tensordict._core.turns import in_turn
 from tensordict._core.views import destinations, modify, rebind, write
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows, read_unless_beside
@@ -34,6 +35,9 @@ class Staged:
         root: The container that is written.
         index: Where to write in each entry.
         add: Add to the arrays instead.
+
+    Attributes:
+        reached: The root, or those of its members that are written.
     """
 
     _has_objects = False
@@ -43,6 +47,7 @@ class Staged:
 
     def __init__(self, root: Node, index: Index, add: bool) -> None:
         self.root = root
+        self.reached = [root]
         self.index = index
         self.add = add
         self._slots: list[Slot] = []
@@ -147,21 +152,32 @@ class Staged:
 
     def commit(self, non_blocking: bool = False, donate: bool = False) -> None:
         """Carry out the writes."""
-        stages, has_objects = self._stages(), False
+        stages, replaces = self._stages(), False
         for stage in stages:
             stage._prepare(non_blocking, is_alone=len(stages) == 1)
-            has_objects = has_objects or stage._has_objects
-        # Rows must be shared with other containers exactly when the arrays beside them are.
-        in_place = not has_objects or all(backend.mutable for backend in self.root._backends())
-        for stage in stages:
-            stage._write(in_place, donate and stage is self, is_first=stage is stages[0])
+            replaces = replaces or stage._backend is None or not stage._backend.mutable
+        if replaces:
+            in_turn(self._replace, stages, donate)
+        else:
+            for stage in stages:
+                stage._write(in_place=True, donate=donate and stage is self)
 
-    def _write(self, in_place: bool, donate: bool, is_first: bool) -> None:
+    def _replace(self, stages: list["Staged"], donate: bool) -> None:
+        """Carry out writes of which some store new entries."""
+        # Rows must be shared with other containers exactly when the arrays beside them are.
+        has_objects = any(stage._has_objects for stage in stages)
+        in_place = not has_objects or all(
+            b.mutable for node in self.reached for b in node._backends()
+        )
+        for stage in stages:
+            if donate and stage is self:
+                self._unshare()
+            # Another stage or thread may have replaced a target by now.
+            stage._targets = [holder._data[key] for holder, key in stage._slots]
+            stage._write(in_place, donate and stage is self)
+
+    def _write(self, in_place: bool, donate: bool) -> None:
         index, values, add = self.index, self._values, self.add
-        if donate:
-            self._unshare()
-        if donate or not is_first:  # An immutable array may have been replaced by now.
-            self._targets = [holder._data[key] for holder, key in self._slots]
         if self._backend is not None:
             results = self._backend.write(self._targets, index, values, add=add, donate=donate)
             rebind(self._slots, self._targets, results)

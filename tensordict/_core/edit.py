@@ -10,6 +10,7 @@ from tensordict._core.node import Node
 from tensordict._core.placement import Placer
 from tensordict._core.resize import refitted
 from tensordict._entries.base import Entry
+from tensordict._entries.columns import length_of, read_rows, warn_if_entries, warn_if_rows
 from tensordict._entries.lists import numeric_shape
 from tensordict._entries.non_tensor import NonTensor, read_numpy
 from tensordict._entries.ragged import Ragged, is_native
@@ -145,12 +146,15 @@ class Edit:
             elif type(key) is not str or key in data:
                 self._merge(node, to_path(key), value, prefix)
             elif type(value) is dict:
-                data[key] = self._nested(node, value, (*prefix, key))
+                data[key] = self.nested(node, value, (*prefix, key))
             else:
                 data[key] = self.entry(node, value, (*prefix, key))
 
-    def _nested(self, node: Node, source: Mapping[Any, Any], path: Path) -> Node:
-        child = node._plain({}, node._shape, node._names)
+    def nested(
+        self, node: Node, source: Mapping[Any, Any], path: Path, cls: type[Node] | None = None
+    ) -> Node:
+        """Return a container of `source` for `node` to hold. By default it is a `TensorDict`."""
+        child = node._derive({}, node._shape, node._names, cls or Node._plain_class)
         child._level = self._check_level(node._level + 1, path)
         self.fill(child, source, path)
         return child
@@ -173,12 +177,14 @@ class Edit:
         if isinstance(value, Entry):
             value = value._stored()
         elif type(value) not in BY_TYPE and isinstance(value, Mapping):
-            return self._nested(node, value, path)
+            return self.nested(node, value, path)
         else:
             try:
-                value = self._read(node, value)
+                value = self._read(node, value, path)
             except ENTRY_FAULTS as error:
                 raise at_key(error, path) from error
+            if type(value) is dict:
+                return self.nested(node, value, path)
         if isinstance(value, Node):
             return self._adopt(node, value, path)
         if isinstance(value, Entry):
@@ -190,8 +196,8 @@ class Edit:
             raise misfit(path, value.shape, node._shape)
         return self.placer.array(node, value, path)
 
-    def _read(self, node: Node, value: Any) -> Any:
-        """Return an array or an entry for a value that is not a mapping."""
+    def _read(self, node: Node, value: Any, path: Path) -> Any:
+        """Return an array, an entry or a table's columns for a value that is not a mapping."""
         backend = find_backend(value)
         if backend is not None and backend.name != HOST:
             return read_nested(value) if is_native(value) else value
@@ -199,16 +205,23 @@ class Edit:
             return self.placer.numbers(node, value)
         if backend is not None:
             return read_numpy(value)
-        if not isinstance(value, (list, tuple)):
-            return NonTensor.constant(value, node._shape)
-        if value and all(_is_stackable(item, value[0]) for item in value):
+        if node._shape and length_of(value) == node._shape[0]:
+            return read_rows(value)
+        if (
+            isinstance(value, (list, tuple))
+            and value
+            and all(_is_stackable(item, value[0]) for item in value)
+        ):
+            if isinstance(value, tuple):
+                warn_if_entries(value, node._shape, path)
             rows = [node._plain({}, node._shape[1:]) for _ in value]
             for row, item in zip(rows, value):
                 row._data["item"] = self.entry(row, item, ())
             return join(rows, 0, stack=True)._data["item"]
-        if isinstance(value, tuple):
-            return NonTensor.constant(value, node._shape)
-        return NonTensor.column(list(value), (len(value),))
+        if isinstance(value, list):
+            return NonTensor.column(list(value), (len(value),))
+        warn_if_rows(value, node._shape, path)
+        return NonTensor.constant(value, node._shape)
 
     def _check_level(self, level: int, path: Path) -> int:
         if level > MAX_DEPTH or len(path) > MAX_DEPTH:

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from tensordict._core.dispatch import copied, run, sole_backend
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry, array_shape, kind_name, loaded, mixed_backends
-from tensordict._errors import EntryError, KeyMismatchError, ShapeError
+from tensordict._errors import DataLossError, EntryError, KeyMismatchError, ShapeError
 from tensordict._keys import at_key, show
 from tensordict._plan.dims import compact, resized
 from tensordict._typing import Array, Names, Path, Shape
 from tensordict.backend._base import Backend
+from tensordict.backend._casts import check_joinable
 from tensordict.backend._registry import BY_TYPE, compiling_backend
 
 N = TypeVar("N", bound=Node)
@@ -119,7 +120,7 @@ def join_entries(group: list[Any], ndim: int, dim: int, stack: bool, path: Path)
     joined_shape([entry._shape for entry in group], dim, stack, path)
     try:
         joined = group[0]._joined(group, dim, stack)
-    except (EntryError, ShapeError) as error:
+    except (EntryError, ShapeError, DataLossError) as error:
         raise at_key(error, path) from None
     return joined
 
@@ -178,6 +179,8 @@ class _Join:
         return first._restacked(joined)
 
     def call(self, backend: Backend, _: list[Array], groups: list[list[Array]]) -> list[Array]:
+        for group in groups:
+            check_joinable(group)
         return backend.stack(groups, self.dim) if self.stack else backend.concat(groups, self.dim)
 
     def paths(self) -> list[Path]:

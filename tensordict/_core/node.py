@@ -307,9 +307,15 @@ class Node(Entry):
             if type(entry) not in BY_TYPE and isinstance(entry, Entry):
                 entry._clone_objects()
 
+    def _check_read_exactly(self, path: Path) -> None:
+        for inner, holder in self._holders(path):
+            for key, entry in holder._data.items():
+                if isinstance(entry, Entry) and not isinstance(entry, Node):
+                    entry._check_read_exactly((*inner, key))
+
     def _holds_view(self) -> bool:
         """Tell whether a container in this one writes back to a parent."""
-        for entry in self._contents():
+        for entry in [*self._contents()]:  # Another thread may be adding a key.
             if isinstance(entry, Node) and (entry._origin is not None or entry._holds_view()):
                 return True
         return False

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from tensordict._core.dispatch import map_arrays
 from tensordict._core.node import Node
+from tensordict._core.placement import move
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import Parts
@@ -115,15 +117,25 @@ def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any
     }
 
 
-def _after_loading(device: Device, node: Node) -> Device:
-    """Return the device that the arrays are on: a loader may have mapped them to another."""
-    for array in node._models([])[:1]:
-        backend = backend_of(array)
-        native = backend.device_of(array)
-        name = device.name if native is None else backend.device_name(native)
-        if name.partition(":")[0] != device.name.partition(":")[0]:
-            return Device(name, backend, native)
-    return device
+def _settle_device(device: Device, node: Node) -> None:
+    """Make a container's device and its arrays agree: a loader may have put those on another."""
+    node._device, first = device, node._first_model()
+    if first is None:
+        return
+    backend = backend_of(first)
+    native, wanted = backend.device_of(first), device.unless_foreign(backend)
+    if native is not None:
+        name = backend.device_name(native)
+        if not device.has_name(name):
+            node._device = Device(name, backend, native)
+    elif wanted is None:
+        node._device = None
+    elif node._members is None:  # The arrays have forgotten their device, as JAX's do.
+        for key, entry in node._data.items():
+            if not isinstance(entry, Node):  # A nested container has done this itself.
+                box = node._plain({key: entry}, node._shape)
+                moved = map_arrays(box, lambda own, arrays: move(own, arrays, None, device), True)
+                node._data[key] = moved._data[key]
 
 
 def _rebuild(state: dict[str, Any]) -> Any:
@@ -148,7 +160,7 @@ def _rebuild(state: dict[str, Any]) -> Any:
     if state["device"] is not None:
         name, owner = state["device"]
         backend = None if owner is None else get_backend(owner)
-        node._device = _after_loading(Device(name, backend), node)
+        _settle_device(Device(name, backend), node)
     if state["only"] is not None:
         entry = node._data[state["only"]]
         return entry if isinstance(entry, Ragged) else node._exposed(entry)

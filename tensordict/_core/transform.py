@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from tensordict._core.dispatch import dispatch, run, sole_backend
 from tensordict._core.node import Node
+from tensordict._core.turns import in_turn
 from tensordict._core.views import link
 from tensordict._entries.rows import read_unless_beside
 from tensordict._entries.walks import MapWalk
@@ -87,4 +88,4 @@ def _needs_link(node: Node, arrays: list[Array], index: Index) -> bool:
 
 
 def _link(node: Node, views: list[N], indices: list[Index]) -> None:
-    link(node, views, indices, any(backend.mutable for backend in node._backends()))
+    in_turn(link, node, views, indices, any(backend.mutable for backend in node._backends()))

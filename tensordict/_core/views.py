@@ -17,7 +17,7 @@ from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows
 from tensordict._entries.walks import Slot
-from tensordict._plan.index import Index, whole
+from tensordict._plan.index import Index, composed, whole
 from tensordict.backend._registry import BY_TYPE
 
 
@@ -35,6 +35,23 @@ class Origin:
         self.held = parent if hold else None
         self.index = index
         self.above: Origin | None = parent._origin
+        if self.above is not None:
+            self.above.skip_the_dead()
+
+    def skip_the_dead(self) -> None:
+        """Go past the ancestors that are gone, so that `d = d[1:]` in a loop keeps no chain."""
+        while self.parent() is None and self.above is not None:
+            index = composed(self.above.index, self.index)
+            if index is None:
+                self.above.skip_the_dead()
+                return
+            above = self.above
+            self.parent, self.held, self.index, self.above = (
+                above.parent,
+                above.held,
+                index,
+                above.above,
+            )
 
 
 def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bool) -> None:
@@ -52,8 +69,10 @@ def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bo
     if parent._links is None:
         parent._links = {}
     links = parent._links
-    for key, entry in parent._data.items():
+    for key, entry in [*parent._data.items()]:
         if key in links and type(entry) in BY_TYPE:
+            continue
+        if key not in views[0]._data:  # Another thread has added it since the views were taken.
             continue
         if isinstance(entry, Node):
             link(entry, [view._data[key] for view in views], indices, hold)

@@ -8,8 +8,11 @@ from tensordict._core.commit import Staged
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, scalar_for
 from tensordict._core.node import Node
-from tensordict._entries.base import Entry, cannot_write, loaded
+from tensordict._core.turns import in_turn
+from tensordict._entries.base import Entry, cannot_write, holds_objects, loaded
+from tensordict._entries.columns import length_of, read_rows, warn_if_rows
 from tensordict._entries.lists import is_number, numeric_shape
+from tensordict._entries.on_disk import on_host
 from tensordict._entries.ragged import is_native
 from tensordict._errors import DataLossError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, misfit, missing_key, show, through_leaf, to_path
@@ -37,7 +40,12 @@ class Writer(Staged):
         index: Where to write in each entry.
         edit: Takes the entries for keys that do not exist yet. Without it they are an error.
         add: Add to the arrays instead, and leave non-tensor entries alone.
+
+    Attributes:
+        fills_unbatched: Whether a number for all the entries reaches those without rows too.
     """
+
+    fills_unbatched = False
 
     def __init__(
         self, root: Node, index: Index, edit: Edit | None = None, add: bool = False
@@ -61,6 +69,7 @@ class Writer(Staged):
         if isinstance(last, Writer) and not (add or last.add) and _same_whole(last.index, index):
             return last
         writer = Writer(self.root, index, self.edit, add)
+        writer.fills_unbatched = self.fills_unbatched
         self._others.append(writer)
         return writer
 
@@ -123,9 +132,9 @@ class Writer(Staged):
     def _into_all(self, node: Node, value: Any, path: Path) -> None:
         is_scalar = type(value) in SCALAR_TYPES
         dtype = number = None  # The last dtype, and the number for it.
-        for key, target in node._data.items():
+        for key, target in [*node._data.items()]:
             if isinstance(target, Entry):
-                if target._takes_numbers:
+                if target._takes_numbers or (self.fills_unbatched and not target._has_rows):
                     self.entry(node, (*path, key), value, aligned=False)
             elif is_scalar:
                 if number is None or target.dtype is not dtype:
@@ -143,7 +152,14 @@ class Writer(Staged):
         """
         target = node._data[path[-1]]
         if isinstance(value, Entry):
-            value = loaded(value._stored())
+            value = value._stored()
+            is_between_files = isinstance(target, Entry) and not target._is_in_memory
+            value = on_host(value) if is_between_files else loaded(value)
+        elif type(value) not in BY_TYPE and (length := length_of(value)) is not None:
+            if (length,) == self.index.shape[:1] or not holds_objects(target):
+                value = read_rows(value)
+            elif self.index.shape:
+                warn_if_rows(value, self.index.shape, path)
         if isinstance(target, Entry):
             target._receive(value, self, node, path, aligned)
         else:
@@ -215,9 +231,14 @@ class Writer(Staged):
         selection = node._plain({}, index._shape_for(node._shape))
         value = value._shallow() if isinstance(value, Node) else value
         entry = loaded(self.edit.entry(selection, value, path))
-        blank = filled(entry, len(index.shape), node._shape[: index.ndim], 0, path, keep=True)
-        self.edit.set(node, path[-1:], blank, path[:-1])
+        in_turn(self._add_blank, self.edit, node, path, entry)
         self.entry(node, path, entry, aligned=True)
+
+    def _add_blank(self, edit: Edit, node: Node, path: Path, model: Any) -> None:
+        if path[-1] not in node._data:  # Another thread may have been quicker.
+            batch = node._shape[: self.index.ndim]
+            blank = filled(model, len(self.index.shape), batch, 0, path, keep=True)
+            edit.set(node, path[-1:], blank, path[:-1])
 
 
 def check_compatible(source: Node, shape: Shape) -> None:

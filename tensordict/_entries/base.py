@@ -68,7 +68,7 @@ class Entry:
 
     def _models(self, found: list[Array]) -> list[Array]:
         """Like `_arrays`, but only backend, device and dtype count, and nothing is read."""
-        for value in self._data.values():
+        for value in [*self._data.values()]:  # Another thread may be adding a key.
             if type(value) in BY_TYPE or not isinstance(value, Entry):
                 found.append(value)
             else:
@@ -196,6 +196,9 @@ class Entry:
         """Add `_arrays` to the targets of an element-wise update."""
         self._arrays(targets.arrays)
 
+    def _check_read_exactly(self, path: Path) -> None:
+        """Raise if values computed from `_arrays` and written back would lose stored digits."""
+
     def _follow_views(self, views: list[dict[str, Any]], key: str) -> bool:
         """Prepare what views of arrays that share no memory hold for this entry, under `key`.
 
@@ -253,10 +256,12 @@ class Targets:
     Attributes:
         has_copies: Whether one of them is a copy of its entry's values, and not their memory.
         has_views: Whether one of their holders writes back to a parent.
+        may_move: Whether another thread's write could give one of their entries a new buffer.
     """
 
     has_copies = False
     has_views = False
+    may_move = False
 
     def __init__(self, root: Entry) -> None:
         self.arrays: list[Array] = []

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from tensordict._errors import ShapeError
+from tensordict._keys import MAX_DEPTH
 from tensordict._typing import SCALAR_TYPES, Shape
 
 _NUMBERS = frozenset(SCALAR_TYPES)
@@ -16,7 +18,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, (np.number, np.bool_)) and not isinstance(value, np.timedelta64)
 
 
-def numeric_shape(value: Any) -> Shape | None:
+def numeric_shape(value: Any, depth: int = 0) -> Shape | None:
     """Return the shape of a number or of rectangular nested lists of numbers, else None."""
     if is_number(value):
         return ()
@@ -24,11 +26,16 @@ def numeric_shape(value: Any) -> Shape | None:
         return None
     if not value:
         return (0,)
-    inner = numeric_shape(value[0])
+    if depth > MAX_DEPTH:
+        raise ShapeError(
+            f"Lists nest at most {MAX_DEPTH} levels deep, and this one goes deeper. Check that it "
+            "does not contain itself, or store it as one object with NonTensorData."
+        )
+    inner = numeric_shape(value[0], depth + 1)
     if inner is None:
         return None
     if inner or not {type(item) for item in value} <= _NUMBERS:
         for item in value:
-            if numeric_shape(item) != inner:
+            if numeric_shape(item, depth + 1) != inner:
                 return None
     return (len(value), *inner)

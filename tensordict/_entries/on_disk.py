@@ -12,7 +12,7 @@ from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal
 from tensordict._entries.walks import FillWalk, ShardWalk, WriteWalk
-from tensordict._errors import BackendError, EntryError
+from tensordict._errors import BackendError, DataLossError, EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index, whole
@@ -167,6 +167,21 @@ class OnDisk(Rows):
         self._arrays(targets.arrays)
         targets.has_copies = True
 
+    def _check_read_exactly(self, path: Path) -> None:
+        stored, read = self.like().dtype, dtype_of(self._models([])[0])
+        if stored.kind not in "fc" or stored.name == read:
+            return  # An integer that does not fit raises when it is read.
+        host = on_host(self)
+        values = host._parts().values if isinstance(host, Ragged) else host
+        with np.errstate(over="ignore"):
+            narrowed = values.astype(read)
+        if not np.array_equal(narrowed, values, equal_nan=True):
+            raise DataLossError(
+                f"{show(path)} is stored as {stored.name} and read as {read}, so updating it in "
+                "place would round its values on disk. Enable 64-bit types, or load it with "
+                "backend='numpy'."
+            )
+
     def _receive(
         self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
     ) -> None:
@@ -309,6 +324,9 @@ class UnbatchedOnDisk(UnbatchedTensor):
     def _shallow(self) -> Self:
         return self
 
+    def _check_read_exactly(self, path: Path) -> None:
+        self.stored._check_read_exactly(path)
+
     def _planned(self, plan: Plan) -> Self:
         if isinstance(plan, Index) and plan.arrays:
             return super()._planned(plan)  # The rows beside it are copies.
@@ -328,3 +346,8 @@ def ragged_in(entry: Any) -> Ragged | None:
     """Return the nested tensor that an entry is or keeps on disk, or None for any other."""
     source = entry.source if isinstance(entry, OnDisk) else entry
     return source if isinstance(source, Ragged) else None
+
+
+def on_host(entry: Any) -> Any:
+    """Like `loaded`, but leave what was on disk in NumPy, which has every dtype that is stored."""
+    return entry.read(whole(())) if isinstance(entry, OnDisk) else entry

@@ -9,6 +9,7 @@ import numpy as np
 from tensordict._errors import ShapeError
 from tensordict._plan.dims import common_sizes, numel
 from tensordict._typing import Array, Scalar, Shape
+from tensordict.backend._casts import check_joinable
 from tensordict.backend._registry import backend_of
 
 
@@ -76,6 +77,7 @@ class Parts:
             raise ShapeError(f"Parts of {ranks} dimensions cannot mix. Give them all the same.")
         dims = common_sizes([member.dims for member in members])
         values = [member.with_dims(dims).values for member in members]
+        check_joinable(values)
         (buffer,) = backend_of(values[0]).concat([values], 0)
         return cls(buffer, np.concatenate([member.sizes for member in members]), dims)
 

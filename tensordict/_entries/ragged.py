@@ -250,6 +250,7 @@ class Ragged(Rows):
     def _collect_targets(self, targets: Targets) -> None:
         values = self._parts().values
         targets.arrays.append(values)
+        targets.may_move = True
         is_view = self._layout.is_packed() and backend_of(values).mutable
         if not is_view or self._store.is_fetched or targets.has_views:
             targets.has_copies = True

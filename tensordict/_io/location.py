@@ -1,7 +1,12 @@
-"""What a container remembers of the place that its entries were put in."""
+"""The place that entries are put in, and what a container remembers of it."""
 
 import os
+import re
 from typing import NamedTuple
+
+from tensordict._errors import StoreError
+
+_URL = re.compile(r"([a-z][a-z0-9+.-]+)(?:::[a-z0-9+.:-]+)?:(//?)")
 
 MAPPED, LOADED, SHARED, CONSOLIDATED = "mapped", "loaded", "shared", "consolidated"
 
@@ -33,3 +38,20 @@ class Location(NamedTuple):
         if self.root is None or not os.path.isdir(self.root):
             return None
         return f"{self.root}/{self.folder}" if self.folder else self.root
+
+
+def local_path(path: str | os.PathLike[str]) -> str:
+    """Return a path to write to. A URL would otherwise make a folder such as `s3:`."""
+    text = os.fspath(path)
+    scheme = _URL.match(text)
+    # `pathlib` turns the two slashes into one.
+    if scheme is None or (scheme[2] == "/" and os.path.isdir(f"{scheme[1]}:")):
+        return text
+    if text.startswith("file://"):
+        from urllib.request import url2pathname  # Slow to import.
+
+        return url2pathname(text.removeprefix("file://").removeprefix("localhost"))
+    raise StoreError(
+        f"{text} is a URL, and this format is written only to a local path. Save it there and "
+        "upload it, or use to_zarr."
+    )

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tensordict._io.disk import claimed, sync, sync_folder
+from tensordict._io.location import local_path
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     is synced before it is renamed, and takes the permissions of the file that it replaces. A
     symlink is followed. A pipe or a device cannot be replaced, and is yielded as it is.
     """
-    given = Path(path)
+    given = Path(local_path(path))
     if given.is_dir():
         raise IsADirectoryError(errno.EISDIR, "Expected the path of a file", str(given))
     if given.exists() and not given.is_file():

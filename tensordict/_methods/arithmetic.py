@@ -576,7 +576,7 @@ class ArithmeticMethods(Node):
         """Return the array API functions that take containers. `xp` has those for the entries."""
         if api_version is not None and api_version > namespace.__array_api_version__:
             raise ValueError(
-                f"Containers follow the standard up to {namespace.__array_api_version__}."
+                f"Containers follow the versions {', '.join(namespace.VERSIONS)} of the standard."
             )
         return namespace
 

@@ -30,6 +30,7 @@ from tensordict._ops.padding import pad, pad_sequence, padding_values
 from tensordict._ops.regroup import layout_name
 from tensordict._plan.dims import numel, resized, spread, to_dim, to_shape
 from tensordict._typing import MISSING, Array, NestedKey, Path, Shape
+from tensordict.backend._casts import check_joinable
 from tensordict.backend._registry import backend_of, find_backend, host_backend
 
 Order = bool | Iterable[NestedKey] | None
@@ -56,6 +57,7 @@ def _joined(keys: Sequence[NestedKey], arrays: list[Any], dim: int, stack: bool)
                 f"Cannot join {show(to_path(keys[0]))} of shape {list(first)} and {show(path)} "
                 f"of shape {list(array.shape)} along dim {dim}. Reshape one, or use pack()."
             ) from None
+    check_joinable(arrays)
     return (backend.stack if stack else backend.concat)([arrays], dim)[0]
 
 

@@ -11,6 +11,7 @@ from tensordict._core.pickling import _rebuild, as_memory, encode, pickles_as_us
 from tensordict._core.placement import move, placed
 from tensordict._core.resize import resize
 from tensordict._core.sharding import sharded, sharding_backend
+from tensordict._entries.columns import columns_of, length_of
 from tensordict._errors import BackendError
 from tensordict._ops.blocks import reversible
 from tensordict._ops.casting import (
@@ -97,7 +98,8 @@ class ConversionMethods(Node):
 
         With `retain_none`, a field of a typed record that is None becomes a non-tensor entry.
         """
-        return untyped(self._dense().clone(), bool(retain_none))
+        # Not the subclass's own `clone`, which may make new parameters that no gradient leaves.
+        return untyped(ConversionMethods.clone(self._dense()), bool(retain_none))
 
     def as_tensor(self) -> Self:
         """The same as `copy`, but it keeps the lock: every array already is a plain one."""
@@ -179,8 +181,9 @@ class ConversionMethods(Node):
     def from_any(cls, obj: Any, **options: Any) -> Any:
         """Convert nested mappings, tuples, named tuples, dataclasses and structured arrays.
 
-        The items of a plain tuple get the keys "0", "1" and so on. A list becomes an array or a
-        `NonTensorStack`, and any other value is returned as it is.
+        Tables, such as a pandas `DataFrame`, and HDF5 groups are read too. The items of a plain
+        tuple get the keys "0", "1" and so on. A list or a column becomes an array, a nested tensor
+        or a `NonTensorStack`, and any other value is returned as it is.
 
         Args:
             obj: The value.
@@ -191,13 +194,12 @@ class ConversionMethods(Node):
             >>> TensorDict.from_any({"pair": (np.zeros(2), "x")}).to_dict()
             {'pair': {'0': array([0., 0.]), '1': 'x'}}
         """
-        if items_of(obj) is not None:
+        is_foreign = length_of(obj) is not None
+        if items_of(obj) is not None or (is_foreign and columns_of(obj) is not None):
             return built(cls, obj, **options)
-        return (
-            built(Node._plain_class, {"item": obj}, **options).get("item")
-            if type(obj) is list
-            else obj
-        )
+        if is_foreign or type(obj) is list:
+            return built(Node._plain_class, {"item": obj}, **options).get("item")
+        return obj
 
     @classmethod
     def from_tuple(cls, obj: tuple[Any, ...], **options: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tensordict._core.align import for_writing
 from tensordict._core.edit import Edit
-from tensordict._core.indices import to_index
+from tensordict._core.indices import index_ranks, to_index
 from tensordict._core.node import Node
 from tensordict._core.placement import goes_as_given, is_host
 from tensordict._core.write import Writer, check_compatible
@@ -43,6 +43,10 @@ from tensordict._plan.index import whole
 from tensordict._typing import MISSING, NestedKey
 
 _VALUE = itemgetter(1)
+
+
+def _takes_one_dim(index: Any) -> bool:
+    return index is not Ellipsis and not isinstance(index, tuple) and index_ranks(index)[0] == 1
 
 
 class DictMethods(Node):
@@ -275,7 +279,7 @@ class DictMethods(Node):
         """Do `td[key][index] = value` on any backend, and return `self`."""
         path = to_path(key)
         # Finding a key in a lazy stack visits every member, and the write needs only some.
-        is_for_rows = self._members is not None and (len(path) == 1 or type(index) is int)
+        is_for_rows = self._members is not None and (len(path) == 1 or _takes_one_dim(index))
         holder, depth = (self, 0) if is_for_rows else (self._holder(path), len(path) - 1)
         if holder._members is not None:
             writer = Writer(self, to_index(holder._shape, index))
@@ -293,6 +297,7 @@ class DictMethods(Node):
                 raise at_key(error, path) from error
         shape = entry._shape if isinstance(entry, (Node, Rows)) else tuple(entry.shape)
         writer = Writer(self, to_index(shape, index))
+        writer.fills_unbatched = index is Ellipsis
         if isinstance(entry, UnbatchedTensor):
             writer.array(entry, "data", value, path, aligned=False)
         else:
@@ -309,8 +314,9 @@ class DictMethods(Node):
         return self.set_at_(key, value, ...)
 
     def zero_(self) -> Self:
-        """Write zeros into every batched array, and return `self`."""
+        """Write zeros into every array, and return `self`."""
         writer = Writer(self, whole(self._shape))
+        writer.fills_unbatched = True
         writer.write(self, 0, ())
         writer.commit()
         return self

@@ -208,8 +208,10 @@ class TrainingMethods(DictMethods):
             for path in new:
                 self._check_unlocked(path)
             self._untracked().update_(detached(incoming), keys_to_update=old if new else None)
-        if assign or new:
-            self.update(incoming, keys_to_update=None if assign else new, update_batch_size=assign)
+        if assign:
+            self.update(incoming, update_batch_size=True)
+        elif new:
+            self.update(detached(incoming), clone=True, keys_to_update=new)
         resize(self, shape)
         return self
 

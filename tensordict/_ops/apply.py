@@ -52,6 +52,8 @@ class Application:
         self.unchecked: list[tuple[Node, Path, Any]] = []
 
     def run(self, node: Any, others: tuple[Any, ...]) -> Any:
+        if self.inplace and not node._is_dense():
+            node._check_read_exactly(())
         # The function may change the container's keys. It then must not change the result's.
         sees_containers = self.call_on_nested or self.is_leaf is not None
         result = self._visit(node if sees_containers else node._shallow(), others, ())

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry, content
+from tensordict._entries.columns import length_of, read_rows
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import EntryError
 from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
@@ -37,7 +38,16 @@ def items_of(value: Any) -> dict[Any, Any] | None:
     return {name: value[name] for name in value.dtype.names} if is_struct(value) else None
 
 
+def _is_scalar_dataset(value: Any) -> bool:
+    """Tell whether a value is an HDF5 dataset without dimensions."""
+    return hasattr(type(value), "read_direct") and value.shape == ()
+
+
 def _as_dicts(value: Any, path: Path) -> Any:
+    if length_of(value) is not None:
+        value = read_rows(value)
+    elif _is_scalar_dataset(value):
+        value = value[()]
     items = items_of(value)
     if items is None:
         return value
@@ -67,8 +77,8 @@ def built(
 ) -> Any:
     if auto_batch_size and batch_size is not None and not isinstance(value, Mapping):
         raise TypeError("Give batch_size or auto_batch_size=True, not both.")
-    if is_struct(value) and batch_size is None and not auto_batch_size and batch_dims is None:
-        batch_size = value.shape
+    if batch_size is None and not auto_batch_size and batch_dims is None:
+        batch_size = value.shape if is_struct(value) else length_of(value)
     return builder(cls).from_dict(
         _as_dicts(value, ()),
         auto_batch_size=auto_batch_size or None,

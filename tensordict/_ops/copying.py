@@ -66,7 +66,13 @@ def evaluated(node: Node) -> Node:
 
 
 def is_on_disk(node: Node) -> bool:
-    return any(not holder._is_in_memory for _, holder, _ in node._locate((), batched=False))
+    """Tell whether an entry has to be read from a file before it can be used."""
+    for entry in node._contents():
+        if type(entry) in BY_TYPE or not isinstance(entry, Entry):
+            continue
+        if not entry._is_in_memory or (isinstance(entry, Node) and is_on_disk(entry)):
+            return True
+    return False
 
 
 def untyped(node: Node, retain_none: bool = False) -> Any:

@@ -1,6 +1,8 @@
 """The machinery of element-wise methods."""
 
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from tensordict._core.dispatch import (
@@ -22,9 +24,11 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.placement import home_device
+from tensordict._core.turns import in_turn
 from tensordict._core.views import destinations, modify, rebind
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, Targets
+from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.values import equal
 from tensordict._entries.walks import Slot
 from tensordict._errors import EntryError, ShapeError
@@ -43,6 +47,11 @@ N = TypeVar("N", bound=Node)
 _ON_OBJECTS = {
     "equal": equal,
     "not_equal": lambda a, b: not equal(a, b),
+}
+_ON_FLAGS = {
+    **dict.fromkeys(("bitwise_and", "logical_and"), operator.and_),
+    **dict.fromkeys(("bitwise_or", "logical_or"), operator.or_),
+    **dict.fromkeys(("bitwise_xor", "logical_xor"), operator.xor),
 }
 
 
@@ -159,7 +168,30 @@ def binary(
 
         replace_objects(node, result, objects, compare)
         return result
+    if objects and name in _ON_FLAGS:
+        flags = [each for each in objects if _are_flags(each[2]) and _are_flags(each[3])]
+        replace_objects(node, result, flags, partial(_combined_flags, node, _ON_FLAGS[name]))
     return result._locked_like(source)
+
+
+def _are_flags(entry: NonTensor) -> bool:
+    return all(
+        type(item) is bool for item in ([entry.first()] if entry.is_single else entry.flat())
+    )
+
+
+def _combined_flags(
+    root: Node, function: Any, holder: Node, path: Path, first: NonTensor, second: NonTensor
+) -> Any:
+    """Combine non-tensor booleans. As in PyTorch's tensordict, only "and" keeps them non-tensor."""
+    ndim = len(holder._shape)
+    if function is not operator.and_:
+        return compare_objects(root, ndim, function, first, second)
+    if first.is_single and second.is_single:
+        return NonTensor.constant(first.first() and second.first(), first._shape, first.role)
+    if first._shape != second._shape:
+        first, second = first.folded(ndim), second.folded(ndim)
+    return NonTensor.column(list(map(function, first.flat(), second.flat())), first._shape)
 
 
 def _call(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
@@ -276,14 +308,24 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
 
 def update_arrays(node: N, name: str, operands: list[Column]) -> N:
     """Do `in_place` with operands that are lined up with the container's arrays."""
-    targets, paths = Targets(node), paths_of(node)
-    arrays = targets.arrays
+    targets = Targets(node)
+    backend = sole_backend(targets.arrays)
+    if backend is not None and backend.mutable and not (targets.has_views or targets.may_move):
+        return _update_targets(node, targets, backend, name, operands)
+    # Until this thread's turn, another may replace the targets.
+    return in_turn(lambda: _update_targets(node, Targets(node), backend, name, operands))
+
+
+def _update_targets(
+    node: N, targets: Targets, backend: Backend | None, name: str, operands: list[Column]
+) -> N:
+    arrays, paths = targets.arrays, paths_of(node)
     if name == "lerp":
         _check_lerp(node, arrays)
-    backend = sole_backend(arrays)
     run_on(backend, _check_in_place, paths, arrays, name, *operands)
 
     if targets.has_copies:  # Updating such an array would not reach its entry.
+        node._check_read_exactly(())
         results = run(_results_to_write, paths, arrays, name, *operands)
         writer = Writer(node, whole(node._shape))
         writer.write(node, node._mapped(iter(results), False), ())

@@ -1,20 +1,57 @@
 """The array API namespace of containers, whose axes are the batch dimensions.
 
-It has the standard's manipulation, element-wise, `*_like` and statistical functions.
+It has what has a meaning over those. `LEFT_OUT` lists the rest of the standard.
 """
 
+import builtins
+import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tensordict._ops import combine
+import numpy as np
+
+from tensordict._core.node import Node
+from tensordict._ops import combine, dtype_api
+from tensordict._ops.casting import cast
 from tensordict._ops.creation import full_like as _full_like
+from tensordict._ops.dtype_api import DTYPES
 from tensordict._ops.elementwise import either_side, unary
 from tensordict._ops.reductions import Reduction
 from tensordict._ops.where import choose
-from tensordict._plan.dims import broadcast_shapes, to_dim, to_ints
+from tensordict._plan.dims import broadcast_shapes as _broadcast_two
+from tensordict._plan.dims import to_dim, to_int, to_ints
 from tensordict._plan.index import ALL
+from tensordict.backend._casts import dtype_of, to_dtype
+from tensordict.backend._registry import backend_of
 
-__array_api_version__ = "2024.12"
+__array_api_version__ = "2025.12"
+VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
+
+LEFT_OUT = {
+    "It makes an array from nothing, and a container needs keys. Use td.xp, or zeros_like": (
+        "arange empty eye from_dlpack full linspace meshgrid ones zeros __array_namespace_info__"
+    ),
+    "Each entry would get its own order or length. Use sort_by, group_by, or td.xp on one entry": (
+        "argsort isin nonzero searchsorted sort unique_all unique_counts unique_inverse "
+        "unique_values"
+    ),
+    "It is for the dimensions of an entry. Use td.apply with td.xp": (
+        "fft linalg matmul tensordot vecdot"
+    ),
+}
+
+e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
+can_cast, finfo, iinfo = dtype_api.can_cast, dtype_api.finfo, dtype_api.iinfo
+isdtype, result_type = dtype_api.isdtype, dtype_api.result_type
+
+
+def __getattr__(name: str) -> Any:
+    reasons = [reason for reason, names in LEFT_OUT.items() if name in names.split()]
+    raise AttributeError(
+        ". ".join([f"The namespace of containers has no {name!r}", *reasons]) + "."
+    )
+
 
 _UNARY = """abs acos acosh asin asinh atan atanh bitwise_invert ceil conj cos cosh exp expm1 floor
 imag isfinite isinf isnan log log10 log1p log2 logical_not negative positive real reciprocal round
@@ -32,10 +69,14 @@ def _binary(name: str) -> Callable[..., Any]:
     return lambda x1, x2, /: either_side(name, x1, x2)
 
 
+def _in_dtype(x: Any, dtype: Any) -> Any:
+    return x if dtype is None else cast(x, to_dtype(dtype))
+
+
 def _reduction(name: str, dtype: str | None = None) -> Callable[..., Any]:
     def call(x: Any, /, axis: Any = None, *, dtype: Any = dtype, keepdims: bool = False) -> Any:
-        source = x if dtype is None else x.to(dtype=dtype, cast_filter=None)
-        return Reduction(name, keep=keepdims).per_entry(source, axis, rest=False)
+        reduction = Reduction(name, keep=keepdims, dtype=None if name in ("all", "any") else dtype)
+        return reduction.per_entry(_in_dtype(x, dtype), axis, rest=False)
 
     return call
 
@@ -67,7 +108,25 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     """Cast every array."""
-    return (x.clone() if copy else x).to(dtype=dtype, device=device, cast_filter=None)
+    name = to_dtype(dtype)
+    if not copy and device is None and builtins.all(dtype_of(a) == name for a in x._models([])):
+        return x
+    return (x.clone() if copy else x).to(dtype=name, device=device, cast_filter=None)
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+    """Return a container in a dtype and on a device. `copy=False` raises if that takes a copy."""
+    if not isinstance(obj, Node):
+        raise TypeError(
+            f"This namespace is for containers, got {type(obj).__name__}. Use td.xp.asarray."
+        )
+    source: Any = obj
+    result = source if dtype is None else astype(source, dtype, copy=False)
+    result = result if device is None else result.to(device)
+    is_same = builtins.all(map(operator.is_, result._models([]), source._models([])))
+    if copy is False and not is_same:
+        raise ValueError("Another dtype or device needs a copy. Use copy=None.")
+    return result.clone() if copy else result
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Any:
@@ -88,11 +147,16 @@ def broadcast_to(x: Any, /, shape: Any) -> Any:
     return x.expand(shape)
 
 
+def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
+    """Return the batch size that several broadcast to."""
+    return np.broadcast_shapes(*shapes)
+
+
 def broadcast_arrays(*arrays: Any) -> list[Any]:
     """Broadcast containers to one batch size."""
     shape: tuple[int, ...] = ()
     for x in arrays:
-        shape = broadcast_shapes(shape, x._shape) or shape  # `expand` reports a misfit.
+        shape = _broadcast_two(shape, x._shape) or shape  # `expand` reports a misfit.
     return [x.expand(shape) for x in arrays]
 
 
@@ -171,3 +235,86 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Any:
     """Return the elements at positions along a batch dimension, or in the flattened batch."""
     source = x.flatten() if axis is None else x
     return source[(ALL,) * to_dim(axis or 0, source._shape) + (indices,)]
+
+
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
+    """Return the elements at the positions that an integer array gives along a batch dimension."""
+    dim = to_dim(axis, x._shape)
+    if indices.ndim != len(x._shape):
+        raise ValueError(f"The indices need {len(x._shape)} dimensions, and have {indices.ndim}.")
+    sizes = [
+        (1 if d == dim else n for d, n in enumerate(shape)) for shape in (x._shape, indices.shape)
+    ]
+    joint = broadcast_shapes(*map(tuple, sizes))
+    source = x.expand((*joint[:dim], x._shape[dim], *joint[dim + 1 :]))
+    shape = (*joint[:dim], indices.shape[dim], *joint[dim + 1 :])
+    return source.gather(dim, backend_of(indices).broadcast([indices], indices.ndim, shape)[0])
+
+
+def matrix_transpose(x: Any, /) -> Any:
+    """Swap the last two batch dimensions."""
+    return x.transpose(-2, -1)
+
+
+def _triangle(x: Any, function: Callable[..., Any], k: int) -> Any:
+    to_dim(-2, x._shape)
+    return x.masked_fill(~function(np.ones(x._shape, np.bool_), k), 0)
+
+
+def tril(x: Any, /, *, k: int = 0) -> Any:
+    """Zero the elements above a diagonal of the last two batch dimensions."""
+    return _triangle(x, np.tril, k)
+
+
+def triu(x: Any, /, *, k: int = 0) -> Any:
+    """Zero the elements below a diagonal of the last two batch dimensions."""
+    return _triangle(x, np.triu, k)
+
+
+def _position(name: str) -> Callable[..., Any]:
+    def call(x: Any, /, axis: int | None = None, *, keepdims: Any = False) -> Any:
+        arrays = x.filter_non_tensor_data()
+        if axis is not None:
+            return Reduction(name, keep=keepdims).per_entry(arrays, to_int(axis, "axis"))
+        found = Reduction(name).per_entry(arrays.flatten(), 0)
+        return found.reshape((1,) * len(x._shape)) if keepdims else found
+
+    return call
+
+
+argmax, argmin = _position("argmax"), _position("argmin")
+
+
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: Any = False) -> Any:
+    """Count the elements that are not zero along batch dimensions, by default all."""
+    return sum(_in_dtype(x.filter_non_tensor_data(), "bool"), axis, keepdims=keepdims)
+
+
+def _cumulative(name: str, initial: int) -> Callable[..., Any]:
+    def call(
+        x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: Any = False
+    ) -> Any:
+        if axis is None and len(x._shape) != 1:
+            raise ValueError(f"Batch size {list(x._shape)} needs an axis to accumulate along.")
+        dim = to_dim(axis or 0, x._shape)
+        result = Reduction(name, dtype=dtype).per_entry(_in_dtype(x, dtype), dim)
+        return result.pad([0, 0] * dim + [1, 0], initial) if include_initial else result
+
+    return call
+
+
+cumulative_sum, cumulative_prod = _cumulative("cumsum", 0), _cumulative("cumprod", 1)
+
+
+def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    """Return the differences of neighbours along a batch dimension, taken `n` times."""
+    if to_int(n, "n") < 0:
+        raise ValueError(f"n cannot be negative, got {n}.")
+    lead = (ALL,) * to_dim(axis, x._shape)
+    result = combine.cat([part for part in (prepend, x, append) if part is not None], axis)
+    for _ in range(n):
+        result = result[(*lead, slice(1, None))] - result[(*lead, slice(None, -1))]
+    return result
+
+
+globals().update(DTYPES)  # Last, because one of them hides the built-in `bool`.

@@ -101,8 +101,9 @@ LIKE = ("empty_like", "full_like", "ones_like", "zeros_like")
 RANDOM = ("rand_like", "randint_like", "randn_like")
 
 # The functions that NumPy has under the standard's name and with its meaning.
-_STANDARD = """all any broadcast_arrays broadcast_to clip expand_dims flip imag max mean min
-moveaxis prod real repeat reshape roll round squeeze stack sum take tile unstack where"""
+_STANDARD = """all any argmax argmin broadcast_arrays broadcast_to clip count_nonzero
+cumulative_prod cumulative_sum diff expand_dims flip imag matrix_transpose max mean min moveaxis
+prod real repeat reshape roll round squeeze stack sum take tile unstack where"""
 NUMPY_FUNCTIONS = {
     **{name: getattr(namespace, name) for name in (*LIKE, *_STANDARD.split())},
     "amax": namespace.max,

@@ -30,7 +30,7 @@ INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 
 _NEED_FLOATS = ("mean", "nanmean", "norm", "quantile", "softmax", "std", "var")
 _NEED_ELEMENTS = ("argmax", "argmin", "max", "min", "quantile")
-_KEEP_SHAPE = ("argcummax", "argcummin", "cummax", "cummin", "softmax")
+_KEEP_SHAPE = ("argcummax", "argcummin", "cummax", "cummin", "cumprod", "cumsum", "softmax")
 
 
 def batch_dims(node: Node, dim: Any) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tensordict import _io
 from tensordict._core.node import Node
 from tensordict._errors import StoreError
-from tensordict._io.location import MAPPED, Location
+from tensordict._io.location import MAPPED, Location, local_path
 from tensordict._threads import in_background
 
 PathLike = str | os.PathLike[str]
@@ -59,7 +59,7 @@ def stored(
     progress: bool = False,
 ) -> Any:
     snapshot, zeros, inplace = kind == "snapshot", kind == "zeros", kind == "inplace"
-    path = os.fspath(prefix) if prefix is not None else None if zeros else _default_path(node)
+    path = local_path(prefix) if prefix is not None else None if zeros else _default_path(node)
     if path == "":
         raise ValueError("The path is empty. Give '.' for the working directory.")
     archive = bool(path and path.endswith(".tdz")) if archive is None else archive

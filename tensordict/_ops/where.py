@@ -11,11 +11,13 @@ from tensordict._core.indices import Mask, to_picker
 from tensordict._core.node import Node
 from tensordict._core.pairing import (
     Pairs,
+    all_columns,
     beside,
     completed,
     each_beside,
     over_batch,
     replace_objects,
+    to_operand,
 )
 from tensordict._core.transform import recomputed
 from tensordict._entries.ragged import Ragged
@@ -23,7 +25,10 @@ from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
+from tensordict._ops.copying import is_on_disk
 from tensordict._ops.elementwise import update_arrays
+from tensordict._ops.indexing import write_rows
+from tensordict._ops.output import write_out
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import select
 from tensordict._plan.shape import reduce
@@ -68,13 +73,18 @@ def _as_arrays(backend: Backend, arrays: list[Array], numbers: list[Scalar]) -> 
 _NUMBERS = (*SCALAR_TYPES, Filling)
 
 
-def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
-    if isinstance(other, Filling):
-        other = _as_arrays(backend, arrays, [other.number] * len(arrays))
+def _check_fits(other: Any, arrays: list[Array]) -> None:
+    """Raise for an integer that some frameworks would wrap around to fit an array's dtype."""
     if type(other) is int:
         for dtype in map(dtype_of, one_of_each_dtype(arrays)):
             if kind_of(dtype) == INTEGER:
-                fit_scalar(other, dtype)  # Some frameworks would wrap it around.
+                fit_scalar(other, dtype)
+
+
+def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
+    if isinstance(other, Filling):
+        other = _as_arrays(backend, arrays, [other.number] * len(arrays))
+    _check_fits(other, arrays)
     chosen = backend.elementwise("where", masks, arrays, other)
     for array, result in zip(arrays, chosen):
         if result.ndim != array.ndim:
@@ -172,6 +182,11 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
 
 def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     """Write a number into the batched arrays where `mask` is true."""
+    if is_on_disk(node) and mask.ndim <= len(node._shape) and -1 not in node._shape:
+        rows = _on_host(mask)
+        if rows is not None:  # The other rows are neither read nor written.
+            write_rows(node, np.broadcast_to(rows, node._shape[: mask.ndim]), number)
+            return node
     models, paths = node._models([]), paths_of(node)
     host = None if lie_with(models, mask.array) else _on_host(mask)
     flags = mask.array if host is None else host
@@ -184,10 +199,31 @@ def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     return update_arrays(node, "masked_fill", [run(each_beside, paths, models, masks), fillings])
 
 
+def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:
+    """Choose each element by the element of `condition` that has the same key and position."""
+    operands = [to_operand(condition, first), to_operand(condition, second)]
+    if any(operand is None for operand in operands):
+        raise TypeError("The two choices must be containers, arrays or numbers.")
+
+    def call(backend: Backend, masks: list[Array], *choices: Any) -> list[Array]:
+        if any(dtype_of(mask) != "bool" for mask in one_of_each_dtype(masks)):
+            raise EntryError("The condition must be boolean. Compare it with something first.")
+        for number, arrays in (choices, choices[::-1]):
+            if isinstance(arrays, list):
+                _check_fits(number, arrays)
+        if not any(isinstance(choice, list) for choice in choices):  # The standard needs an array.
+            devices = map(backend.device_of, masks)
+            choices = ([backend.from_python(choices[0], device) for device in devices], choices[1])
+        return backend.elementwise("where", masks, *choices)
+
+    grown, masks, choices = all_columns(condition, operands)
+    return grown._mapped(iter(run(call, paths_of(grown), masks, *choices)), False)
+
+
 def choose(condition: Any, input: Any, other: Any, *, out: Any = None) -> Any:
     """The function `where`, in which either of the two choices may be the container."""
     if isinstance(condition, Node):
-        raise TypeError("The condition must be an array over the batch dimensions.")
+        return write_out(_chosen_by_key(condition, input, other), out)
     if isinstance(input, Node):
         return input.where(condition, other, out=out)  # type: ignore[attr-defined]
     return other.where(~to_picker(condition, computes=False).array, input, out=out)

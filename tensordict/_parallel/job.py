@@ -163,7 +163,7 @@ class Job:
                 task = Task(self.fn, self.node)
                 task.index = self._at(rows)
             else:
-                task = Task(self.fn, _unlinked(self.node[self._at(rows)]))
+                task = Task(self.fn, self.node[self._at(rows)])
             if direct is not None:
                 target = Envelope(direct[self._at(rows)], True, needs_sharing)
                 task.out = (target, self._head(rows))
@@ -233,8 +233,3 @@ class Job:
                 if bar is not None:
                     bar.update()
                 yield result
-
-
-def _unlinked(chunk: Node) -> Node:
-    """Keep a view of immutable arrays from writing back, which threads would race to do."""
-    return chunk if chunk._origin is None else chunk._shallow()._locked_like(chunk)

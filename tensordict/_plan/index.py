@@ -296,3 +296,28 @@ def _add_picks(index: Index, picks: dict[int, Array]) -> None:
     index.order = None if order == sorted(order) else tuple(order)
     index.at = at
     index.arrays = tuple(picks.values())
+
+
+def composed(first: Index, second: Index) -> Index | None:
+    """Return one basic index that does what two do in turn, or None if that is not simple."""
+    if second.ndim != len(first.shape) or 0 in second.shape:
+        return None
+    if any(item is None for item in first.basic + second.basic):
+        return None
+    later = iter(zip(first.shape, second.basic + (ALL,) * second.ndim))
+    basic: list[int | slice | None] = []
+    for item in first.basic + (ALL,) * (first.ndim - len(first.basic)):
+        if not isinstance(item, slice):
+            basic.append(item)
+            continue
+        size, then = next(later)
+        start, step = item.start or 0, item.step or 1
+        taken = range(start, start + size * step, step)[then]  # type: ignore[index]
+        if isinstance(taken, range):
+            stop = taken[-1] + (1 if taken.step > 0 else -1)
+            taken = slice(taken.start, None if stop < 0 else stop, taken.step)
+        basic.append(taken)
+    sources = tuple([None if dim is None else first.sources[dim] for dim in second.sources])
+    index = Index(first.ndim, second.shape, sources, tuple(basic))
+    index.backwards = any(isinstance(item, slice) and item.step < 0 for item in basic)
+    return index

@@ -11,6 +11,7 @@ from tensordict._containers.dense import TensorDict
 from tensordict._core.node import Node
 from tensordict._core.resize import resize
 from tensordict._core.transform import alias
+from tensordict._entries.base import content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import BadKeyError, FieldError
 from tensordict._plan.dims import to_names, to_shape
@@ -55,6 +56,8 @@ class Building(Fields):
                 resize(self, to_shape(options["batch_size"]))
             self._place(options)
         values, extra = self._arguments(args, kwargs)
+        if type(self).__setattr__ is not Fields.__setattr__:
+            values = self._through_setattr(values)
         self._fill(values, options.get("non_blocking"))
         self._after_init(extra)
         if is_new or options.get("lock"):
@@ -115,6 +118,17 @@ class Building(Fields):
         if lacking:
             raise FieldError(f"{title} is missing the required fields {lacking}. Pass them.")
         return values, extra
+
+    def _through_setattr(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Return what the user's `__setattr__` assigns for the values, to be stored together."""
+        gathered: dict[str, Any] = {}
+        object.__setattr__(self, "_gathered", gathered)
+        try:
+            for name, value in values.items():
+                setattr(self, name, value)
+        finally:
+            object.__delattr__(self, "_gathered")
+        return gathered
 
     def _fill(self, values: Mapping[str, Any], non_blocking: bool | None) -> None:
         entries, casts = {}, self._casting == "autocast"
@@ -206,7 +220,22 @@ class Building(Fields):
     @classmethod
     def from_dict(cls, input_dict: Any, **options: Any) -> Self:
         """Build a record from nested dicts. See `TensorDict.from_dict` and `from_tensordict`."""
-        return cls.from_tensordict(TensorDict.from_dict(cls._marked(input_dict), **options))
+        entries = TensorDict.from_dict(cls._marked(input_dict), **options)
+        cls._admit_dicts(entries)
+        return cls.from_tensordict(entries)
+
+    @classmethod
+    def _admit_dicts(cls, entries: TensorDictBase) -> None:
+        """Let the dicts that `_marked` kept whole follow the rows, now that those are known."""
+        for name, entry in list(entries._data.items()) if cls._is_closed else ():
+            inner = cls._schema.container_for(name)
+            if inner is not None and inner._is_record and isinstance(entry, TensorDictBase):
+                inner._admit_dicts(entry)
+            elif cls._schema.holds_dicts(name) and type(value := content(entry)) is dict:
+                holder = entries._derive(
+                    {}, entries._shape, entries._names, cls._dense_class or cls
+                )
+                entries.set(name, admitted(holder, name, value))
 
     @classmethod
     def _marked(cls, source: Any) -> Any:

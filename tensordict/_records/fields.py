@@ -15,6 +15,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import FieldError, FrozenError
 from tensordict._keys import to_path
 from tensordict._methods.indexing import IndexMethods
+from tensordict._records.dicts import DictField, LinkedDict
 from tensordict._records.schema import Schema
 from tensordict._records.values import admitted
 from tensordict._typing import Names, NestedKey, Shape
@@ -27,9 +28,16 @@ def accessor(name: str) -> property:
         entry = self._data.get(name)
         if entry is None:
             return self._missing(name)
-        return IndexMethods.__getitem__(self, name) if isinstance(entry, Entry) else entry
+        if not isinstance(entry, Entry):
+            return entry
+        if type(entry) is DictField:
+            return LinkedDict(entry)
+        return IndexMethods.__getitem__(self, name)
 
     def write(self: Fields, value: Any) -> None:
+        if self._gathered is not None:
+            self._gathered[name] = value
+            return
         self._check_mutable(name)
         Fields.set(self, name, value)
 
@@ -46,6 +54,8 @@ class Fields(TensorDictBase):
     Attributes:
         _is_closed: Whether only fields can be keys, and None stands for a missing one.
         _is_starting: Whether the user's own initialisation is running, which may assign.
+        _gathered: While the constructor passes the fields through the user's own `__setattr__`,
+            what that has assigned.
     """
 
     _schema: ClassVar[Schema]
@@ -53,6 +63,7 @@ class Fields(TensorDictBase):
     _casting: ClassVar[str | None] = None
     _frozen: ClassVar[bool] = False
     _is_starting = False
+    _gathered: dict[str, Any] | None = None
 
     @classmethod
     def _no_field(cls, name: str) -> FieldError:
@@ -64,6 +75,8 @@ class Fields(TensorDictBase):
 
     def _missing(self, name: str) -> Any:
         """Return what a field without an entry reads as."""
+        if self._gathered is not None and name in self._gathered:
+            return self._gathered[name]
         if not self._lacks(name):
             raise FieldError(f"Only some members have the field {name!r}. Read it from those.")
         if self._is_closed:
@@ -173,6 +186,8 @@ class Fields(TensorDictBase):
         if not isinstance(value, Mapping):
             return False
         entry = self._data.get(key)
+        if type(entry) is DictField and not isinstance(value, Node):
+            return False
         if type(entry) is NonTensor and entry.is_single and isinstance(entry.first(), Mapping):
             return False
         is_declared = self._schema.holds_dicts(key) or self._schema.container_for(key) is not None

@@ -8,10 +8,13 @@ import numpy as np
 
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
+from tensordict._entries.columns import has_batch, warn_if_rows
 from tensordict._entries.lists import is_number
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key
+from tensordict._records.dicts import DictField
 from tensordict._records.schema import holds_arrays
+from tensordict._typing import Shape
 from tensordict.backend._registry import backend_by_library, find_backend
 from tensordict.backend._transfer import convert
 
@@ -47,6 +50,19 @@ def _autocast(cls: Any, value: Any) -> Any:
     return backend.from_python(value) if find_backend(value) is None else convert(value, backend)
 
 
+def _has_rows_throughout(value: Any, batch: Shape, depth: int) -> bool:
+    """Tell whether nested dicts with strings for keys hold nothing but arrays of the batch."""
+    if isinstance(value, Entry) or not isinstance(value, Mapping):
+        return has_batch(value, batch)
+    return (
+        bool(value)
+        and depth < MAX_DEPTH
+        and all(
+            type(k) is str and _has_rows_throughout(v, batch, depth + 1) for k, v in value.items()
+        )
+    )
+
+
 def admitted(record: Any, name: str, value: Any) -> Any:
     """Return `value` in the form in which `Edit` makes the right entry of it."""
     schema, casting = record._schema, record._casting
@@ -56,6 +72,9 @@ def admitted(record: Any, name: str, value: Any) -> Any:
             return as_container(cls, value, record)
         if isinstance(value, Node) or not record._is_closed or casting == "tensor_only":
             return value
+        if record._shape and _has_rows_throughout(value, record._shape, 0):
+            return record._edit(value, None).nested(record, value, (name,), DictField)
+        warn_if_rows(value, record._shape, (name,))
         return NonTensor.constant(value, ())
     if casting == "autocast" and value is not None and len(schema.kinds_of(name)) == 1:
         try:
@@ -65,6 +84,7 @@ def admitted(record: Any, name: str, value: Any) -> Any:
     if not record._is_closed or casting == "tensor_only":
         return value
     if isinstance(value, tuple):
+        warn_if_rows(value, record._shape, (name,))
         return NonTensor.constant(value, ())
     if is_number(value):
         kinds = schema.kinds_of(name)

@@ -4,10 +4,12 @@ import re
 from functools import partial
 from typing import Any
 
-from tensordict._errors import BackendError
+import numpy as np
+
+from tensordict._errors import BackendError, DataLossError
 from tensordict._typing import Array
 from tensordict.backend._checks import skips_checks
-from tensordict.backend._dtypes import COMPLEX, check_lossless, kind_of, may_lose
+from tensordict.backend._dtypes import COMPLEX, INTEGER, check_lossless, kind_of, may_lose
 from tensordict.backend._registry import (
     backend_of,
     host_backend,
@@ -17,13 +19,21 @@ from tensordict.backend._transfer import peek
 
 _DTYPE_NAME = re.compile(r"bool|(u?int|b?float|complex)\d+(_\w+)?")
 
+_EXACT_BITS = {
+    "bfloat16": 8,
+    **dict.fromkeys(("float16", "complex32"), 11),
+    **dict.fromkeys(("float32", "complex64"), 24),
+    **dict.fromkeys(("float64", "complex128"), 53),
+}
+"""The bits of each dtype's significand."""
+
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
 def find_dtype(spec: Any) -> str | None:
     """Return the name of a user's dtype, or None if `spec` is not a dtype."""
     if isinstance(spec, str):
-        return spec if _DTYPE_NAME.fullmatch(spec) else None
+        return str(spec) if _DTYPE_NAME.fullmatch(spec) else None
     if isinstance(spec, type) and spec in _PYTHON_DTYPES:
         return _PYTHON_DTYPES[spec]
     for backend in imported_backends():
@@ -99,6 +109,7 @@ def promoted(arrays: list[Array]) -> list[Array]:
     else:
         return arrays
     filled = [array for array in arrays if 0 not in array.shape] or arrays
+    check_joinable(filled)
     cast = backend.promote(filled)
     rest = iter(cast)
     return [
@@ -107,3 +118,45 @@ def promoted(arrays: list[Array]) -> list[Array]:
         else backend.astype([x], cast[0].dtype)[0]
         for x in arrays
     ]
+
+
+def check_joinable(arrays: list[Array]) -> None:
+    """Raise if the dtype that arrays of one backend share in a join would change an integer."""
+    dtypes = [array.dtype for array in arrays]
+    if dtypes.count(dtypes[0]) == len(dtypes):
+        return
+    backend = backend_of(arrays[0])
+    samples = one_of_each_dtype(arrays)
+    joint = dtype_of(
+        backend.promote(backend.full(samples, [(0,)] * len(samples), [0] * len(samples)))[0]
+    )
+    if joint not in _EXACT_BITS:
+        return
+    for array in arrays:
+        if kind_of(dtype_of(array)) != INTEGER or skips_checks(array):
+            continue
+        extremes = peek(backend.outliers(array))
+        limit = 1 << _EXACT_BITS[joint]
+        if (
+            extremes is not None
+            and extremes.size
+            and max(-int(extremes.min()), int(extremes.max())) > limit
+        ):
+            _check_exact(backend.to_numpy(array).reshape(-1), joint)
+
+
+def _check_exact(integers: Array, dtype: str) -> None:
+    """Raise unless a floating-point dtype holds each element of a NumPy array exactly."""
+    sizes = np.abs(integers.astype(np.int64) if integers.dtype.kind == "i" else integers).astype(
+        np.uint64
+    )
+    # Without its trailing zero bits, an integer must fit the significand.
+    odd_parts = sizes // np.maximum(sizes & (~sizes + np.uint64(1)), np.uint64(1))
+    changed = odd_parts >> np.uint64(_EXACT_BITS[dtype]) != 0
+    if dtype in ("float16", "complex32"):
+        changed |= sizes > 65504
+    if changed.any():
+        raise DataLossError(
+            f"Joining integers with {dtype} values would change {integers[changed].flat[0]}. "
+            "Cast them all to one dtype first."
+        )

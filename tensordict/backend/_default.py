@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from types import TracebackType
 from typing import Self
 
@@ -11,16 +12,42 @@ from tensordict.backend._builtin import REFERENCE
 from tensordict.backend._registry import get_backend, host_backend, imported_backends
 
 
-class _Setting:
-    name = os.environ.get("TENSORDICT_BACKEND") or None
+class _Pin:
+    """One call of `set_default_backend`. Those made before it follow from `earlier`."""
+
+    def __init__(self, name: str | None, earlier: "_Pin | None") -> None:
+        self.name = name
+        self.earlier = earlier
+        self.is_over = False
+
+
+class _Process:
+    latest = _Pin(os.environ.get("TENSORDICT_BACKEND") or None, None)
+
+
+class _Thread(threading.local):
+    """What this thread has pinned since the start of its outermost open block."""
+
+    def __init__(self) -> None:
+        self.pins: list[_Pin] = []
+
+
+_THREAD = _Thread()
+
+
+def _in_force() -> _Pin:
+    pin = _Process.latest
+    while pin.is_over and pin.earlier is not None:
+        pin = pin.earlier
+    return pin
 
 
 class set_default_backend:
     """Pin the backend that numbers and NumPy arrays take when nothing else decides.
 
     The call takes effect at once, for the whole process. As a context manager it restores the
-    previous default on exit. The environment variable `TENSORDICT_BACKEND`, read at import,
-    gives the first default.
+    previous default on exit, and until then no other thread can change the default of this one.
+    The environment variable `TENSORDICT_BACKEND`, read at import, gives the first default.
 
     Args:
         name: The name of a backend, or None to pin none.
@@ -33,10 +60,14 @@ class set_default_backend:
     """
 
     def __init__(self, name: str | None) -> None:
-        self._previous = _Setting.name
-        _Setting.name = None if name is None else get_backend(name).name
+        name = None if name is None else get_backend(name).name
+        self._pin = _Process.latest = _Pin(name, _in_force())
+        if _THREAD.pins:
+            _THREAD.pins.append(self._pin)
 
     def __enter__(self) -> Self:
+        if self._pin not in _THREAD.pins:
+            _THREAD.pins.append(self._pin)
         return self
 
     def __exit__(
@@ -45,21 +76,26 @@ class set_default_backend:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        _Setting.name = self._previous
+        pins = _THREAD.pins
+        while self._pin in pins:  # A plain call inside the block ends with it.
+            pins.pop().is_over = True
+        self._pin.is_over = True
 
 
 def get_default_backend() -> str | None:
     """Return the name of the pinned default backend, or None if there is none."""
-    return _Setting.name
+    pins = _THREAD.pins
+    return (pins[-1] if pins else _in_force()).name
 
 
 def fallback_backend(numbers: bool) -> Backend:
     """Return the backend for Python numbers, or else NumPy arrays, with nothing to follow."""
     if not numbers:
         imported_backends()  # In case a framework was imported in a way that our hook missed.
-    if _Setting.name is not None:
+    name = get_default_backend()
+    if name is not None:
         try:
-            return get_backend(_Setting.name)
+            return get_backend(name)
         except BackendError as error:  # set_default_backend checks its name at once.
             raise BackendError(f"Check the variable TENSORDICT_BACKEND. {error}") from error
     if numbers and sys.modules.get(REFERENCE) is not None:

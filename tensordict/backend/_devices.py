@@ -45,6 +45,11 @@ class Device:
             return False
         return bool(other.on(backend) == self.on(backend))
 
+    def has_name(self, name: str) -> bool:
+        """Tell whether an array whose device has that name is on this one."""
+        # "cuda" is any of its kind, and torch calls "cpu:0" "cpu".
+        return self.name in (name, name.partition(":")[0], f"{name}:0")
+
     def kept_on(self, backend: Backend) -> "Device | None":
         """Return the device for `backend`, or None if it has no such device."""
         if backend is self.backend:

@@ -146,6 +146,7 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
     "argmin": lambda xp, x, axes, keep: xp.argmin(x, axis=axes[0], keepdims=keep),
     "cummax": _cumulative("maximum", positions=False),
     "cummin": _cumulative("minimum", positions=False),
+    "cumprod": lambda xp, x, axes, keep: xp.cumulative_prod(x, axis=axes[0]),
     "cumsum": lambda xp, x, axes, keep: xp.cumulative_sum(x, axis=axes[0]),
     "argcummax": _cumulative("maximum", positions=True),
     "argcummin": _cumulative("minimum", positions=True),

@@ -107,8 +107,8 @@ class MathSupport(ArraySupport):
 
         `name` is one of the standard's reductions, of which "std" and "var" take the correction;
         "nansum", "nanmean", "norm" or "logsumexp"; or "quantile", which takes a fraction or a
-        tuple of them, and the interpolation. "softmax", "cumsum", "cummax", "cummin", "argcummax"
-        and "argcummin" keep the shape. Those, "argmax" and "argmin" get one dimension.
+        tuple of them, and the interpolation. "softmax", "cumsum", "cumprod", "cummax", "cummin",
+        "argcummax" and "argcummin" keep the shape. Those, "argmax" and "argmin" get one dimension.
         """
         if name in REDUCTIONS:
             function = partial(REDUCTIONS[name], self.xp)
@@ -116,7 +116,7 @@ class MathSupport(ArraySupport):
             function = partial(_standard, getattr(self.xp, name))
         if name == "logsumexp":
             return lambda x, *args: function(self._floating(x), *args)
-        if name in ("sum", "nansum", "prod"):
+        if name in ("sum", "nansum", "prod", "cumsum", "cumprod"):
             return lambda x, *args: function(self._countable(x), *args)
         return function
 

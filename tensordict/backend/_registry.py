@@ -9,6 +9,7 @@ from tensordict._errors import BackendError
 from tensordict._typing import Array
 from tensordict.backend._base import Backend
 from tensordict.backend._builtin import ADAPTERS, HOST
+from tensordict.backend._unadapted import unadapted
 
 _BY_NAME: dict[str, Backend] = {}
 _COMPILERS: list[Backend] = []
@@ -129,7 +130,7 @@ def _discover(value: Any) -> Backend | None:
     if not hasattr(value, "__array_namespace__"):
         return None
     xp = value.__array_namespace__()
-    return _BY_NAME.get(xp.__name__) or register_backend(Backend(xp.__name__, xp))
+    return _BY_NAME.get(xp.__name__) or register_backend(unadapted(xp.__name__, xp))
 
 
 def _imported(name: str, load: Callable[[], Any]) -> Any:
@@ -152,7 +153,7 @@ def _load(name: str) -> Backend:
         return _BY_NAME.get(name) or register_backend(loaded() if callable(loaded) else loaded)
     module = sys.modules.get(name)
     if hasattr(module, "__array_api_version__") and name.partition(".")[0] not in ADAPTERS:
-        return register_backend(Backend(name, module))
+        return register_backend(unadapted(name, module))
     raise BackendError(
         f"There is no backend named {name!r}. Use one of {available_backends()}, "
         "or import the array API library of that name first."

@@ -109,3 +109,61 @@ def test_einops(lib):
     lib.check(einops.reduce(td.select("id"), "env time -> time", "max")["id"], IDS[1])
     lazy = einops.rearrange(lazy_stack(td.unbind(0)), "env time -> (time env)")
     lib.check_rows(lazy.contiguous(), IDS.T.ravel())
+
+
+VALUES = np.array([[[3, 0], [1, 5], [0, 2]], [[2, 7], [4, 0], [6, 1]]], "int32")
+ALONG_THE_BATCH = {
+    "argmax": lambda xp, x: xp.argmax(x, axis=1),
+    "argmin": lambda xp, x: xp.argmin(x, axis=0, keepdims=True),
+    "count_nonzero": lambda xp, x: xp.count_nonzero(x, axis=1),
+    "cumulative_prod": lambda xp, x: xp.cumulative_prod(x, axis=0, include_initial=True),
+    "cumulative_sum": lambda xp, x: xp.cumulative_sum(x, axis=1, include_initial=True),
+    "diff": lambda xp, x: xp.diff(x, n=2, axis=1, append=x),
+    "where": lambda xp, x: xp.where(x > 1, x, 0),
+    "where reflected": lambda xp, x: xp.where(x > 1, -1, x * 2),
+    "where of numbers": lambda xp, x: xp.where(x > 1, 1, 0),
+}
+
+
+@pytest.mark.parametrize("name", ALONG_THE_BATCH)
+def test_functions_along_the_batch(lib, name):
+    td, call = lib.make({"n": {"x": VALUES}}, [2, 3]), ALONG_THE_BATCH[name]
+    lib.check(call(array_namespace(td), td)["n", "x"], call(np, VALUES))
+
+
+def test_functions_of_the_last_two_batch_dimensions(lib):
+    td = lib.make({"x": VALUES}, [2, 3])
+    xp = array_namespace(td)
+    lib.check(xp.matrix_transpose(td)["x"], VALUES.swapaxes(0, 1))
+    lib.check(xp.tril(td)["x"], VALUES * np.tri(2, 3)[..., None])
+    lib.check(xp.triu(td, k=1)["x"], VALUES * (1 - np.tri(2, 3))[..., None])
+    lib.check(xp.take_along_axis(td, lib.array([[2, 0]]))["x"], VALUES[:, [2, 0]])
+    lib.check(xp.argmax(td)["x"], VALUES.reshape(6, 2).argmax(0))
+
+
+def test_a_sum_has_the_dtype_that_is_asked_for(lib):
+    td = lib.make({"x": VALUES}, [2, 3])
+    xp = array_namespace(td)
+    lib.check(xp.sum(td, axis=0, dtype=xp.int16)["x"], VALUES.sum(0), "int16")
+    lib.check(xp.cumulative_sum(td, axis=0, dtype=xp.int16)["x"], VALUES.cumsum(0), "int16")
+
+
+def test_dtypes(lib):
+    td = lib.make({"x": VALUES}, [2, 3])
+    xp = td.__array_namespace__(api_version="2025.12")
+    assert xp.int32 == td.dtype
+    assert xp.float32 != td.dtype
+    assert xp.isdtype(td.dtype, ("signed integer", xp.bool))
+    assert not xp.isdtype(xp.float32, "integral")
+    assert xp.result_type(td, xp.uint8, 1) == xp.int32
+    assert xp.can_cast(td, xp.int64)
+    assert not xp.can_cast(td, xp.int8)
+    assert (xp.iinfo(td).max, xp.finfo(xp.float32).bits) == (2**31 - 1, 32)
+    assert xp.astype(td, xp.int32, copy=False) is xp.asarray(td) is td
+    with pytest.raises(ValueError, match="needs a copy"):
+        xp.asarray(td, dtype=xp.float32, copy=False)
+
+
+def test_what_is_left_out_says_what_to_use(lib):
+    with pytest.raises(AttributeError, match="sort_by"):
+        _ = array_namespace(lib.grid(2)).sort

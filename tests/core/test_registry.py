@@ -1,5 +1,7 @@
 """Looking up backends, and the public names."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -43,3 +45,19 @@ def test_every_exported_name_exists(module):
 
 def test_version_states_the_api_level():
     assert tuple(map(int, tensordict.__version__.split(".")[:2])) >= (0, 15)
+
+
+def test_a_library_that_lacks_part_of_the_standard_is_named():
+    partial_library = types.ModuleType("partial_library")
+
+    class PartialArray:
+        shape, dtype, ndim = (2,), np.dtype("float32"), 1
+
+        def __array_namespace__(self):
+            return partial_library
+
+    td = TensorDict(x=PartialArray(), batch_size=[2])
+    with pytest.raises(
+        BackendError, match=r"partial_library lacks a part of the array API.*reshape"
+    ):
+        td.reshape(2, 1)

@@ -16,6 +16,7 @@ from tensordict._entries.rows import read_positions
 from tensordict._entries.stacked import Stacked
 from tensordict._entries.walks import MapWalk, ZipWalk
 from tensordict._errors import ShapeError
+from tensordict._keys import MAX_DEPTH
 from tensordict._plan.dims import compact, numel, resized
 from tensordict._plan.index import Index, Selections, select, whole
 from tensordict._plan.shape import Plan, expand
@@ -26,6 +27,10 @@ from tensordict.backend._registry import backend_of
 def stacked_shape(members: list[Node], dim: int) -> Shape:
     """Return the batch size of a stack, with -1 where the members differ."""
     first = shape = members[0]._shape
+    if len(first) >= MAX_DEPTH:
+        raise ShapeError(
+            f"Lazy stacks nest at most {MAX_DEPTH} levels deep. Stack all the members at once."
+        )
     for place, member in enumerate(members):
         own = member._shape
         if own != first:
@@ -277,9 +282,14 @@ class LazyNode(Node):
             writer.beside(whole(self._shape), add=False).write(self, rows, path)
             return
         pieces, dims, shape = route(self, writer.index)
+        # Nothing below looks at the other members, so the cost does not grow with them.
+        if self is writer.root:
+            writer.reached = [member for member, _ in pieces]
         if isinstance(value, (Node, Mapping)):
-            read = (writer.edit or Edit(writer.root, value)).entry
-            values = cut(read, self, value, shape, dims, path, fills=True) if pieces else []
+            if not pieces:
+                return
+            read = Edit(pieces[0][0] if self is writer.root else writer.root, value).entry
+            values = cut(read, self, value, shape, dims, path, fills=True)
         elif dims and getattr(value, "shape", ()) != ():
             raise cannot_write(path, self, value)
         else:

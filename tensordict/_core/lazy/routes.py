@@ -140,7 +140,7 @@ def _route_index(members: list[Node], dim: int, plan: Index, shape: Shape) -> Ro
     at = len([i for i in items[:place] if isinstance(i, slice) or i is None])
     if not isinstance(item, slice):
         return None if plan.arrays else Route(_indexed([members[item]], rest), (), shape)  # type: ignore[index]
-    chosen = members[item]
+    chosen = members if _is_whole(item) else members[item]
     if plan.arrays:
         if len(plan.arrays) > 1 or plan.arrays[0].ndim != 1:
             return None

@@ -1,12 +1,14 @@
 """Saving a container to HDF5 or zarr, and opening one there."""
 
 import os
+import tempfile
+from contextlib import ExitStack
 from typing import Any
 
 from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
 from tensordict._errors import FileInTheWayError, ShapeError, StoreError
-from tensordict._io.persistent.files import File, is_path
+from tensordict._io.persistent.files import File, is_path, without_file_scheme
 from tensordict._io.persistent.groups import Group
 from tensordict._io.persistent.hdf5_file import H5File
 from tensordict._io.persistent.write import level_of, write_entries
@@ -20,8 +22,17 @@ _MODES = ("r", "r+", "a", "w", "w-", "x")
 
 def save(node: Node, kind: str, source: Any, options: dict[str, Any], allow_pickle: Any) -> Any:
     """Write a container, and return it opened for writing."""
-    with _FILES[kind].created(source, options, level_of(node._shape, node._names)) as file:
-        write_entries(file, file.root, node, ())
+    source = without_file_scheme(source)
+    with ExitStack() as stack:
+        entries = node
+        if kind == "zarr" and not is_path(source) and not _FILES[kind].is_empty(source):
+            # Only a path can be replaced in one step. Anything else is emptied first, so finish a
+            # copy before: the entries may be read from there, or one may be refused.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tensordict-"))
+            entries = save(node, kind, os.path.join(folder, "copy"), options, True)
+            stack.callback(entries._data.file.close)
+        with _FILES[kind].created(source, options, level_of(node._shape, node._names)) as file:
+            write_entries(file, file.root, entries, ())
     file = _FILES[kind].open(source, True, options)
     file.allow_pickle = allow_pickle is not False
     target = Target(None, None, as_saved=True)
@@ -35,7 +46,7 @@ def open_file(
     """Open a file, or create one, in one of h5py's modes."""
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {list(_MODES)}, got {mode!r}.")
-    cls, is_new = _FILES[kind], mode == "w"
+    cls, is_new, source = _FILES[kind], mode == "w", without_file_scheme(source)
     if mode in ("a", "w-", "x"):
         is_new = not os.path.exists(source) if is_path(source) else cls.is_empty(source)
         if mode != "a" and not is_new:

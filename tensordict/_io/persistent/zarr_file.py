@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import warnings
 import weakref
 from contextlib import suppress
 from typing import Any
@@ -19,6 +20,12 @@ from tensordict._typing import Shape
 
 _CHUNK = 1 << 20
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+
+
+def _members_of(group: Any) -> list[tuple[str, Any]]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")  # A user's own file.
+        return sorted(group.members(), key=lambda member: member[0])
 
 
 class ZarrFile(File):
@@ -46,7 +53,14 @@ class ZarrFile(File):
 
     @classmethod
     def _new_root(cls, library: Any, source: Any, attributes: dict[str, Any]) -> Any:
-        return library.create_group(source, overwrite=True, attributes=attributes)
+        if cls.is_empty(source):
+            return library.create_group(source, attributes=attributes)
+        # Not `overwrite=True`, which deletes all that lies under the prefix, zarr's or not.
+        root = cls._root(library, source, "r+")
+        for name, _ in _members_of(root):
+            del root[name]
+        root.attrs.put(attributes)
+        return root
 
     @classmethod
     def _replacing(cls, path: Any) -> Any:
@@ -78,7 +92,7 @@ class ZarrFile(File):
         super().close()
 
     def members(self, group: Any) -> list[tuple[str, Any]]:
-        return sorted(group.members(), key=lambda member: member[0])
+        return _members_of(group)
 
     def create(
         self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, plain: bool = False

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensordict._core.node import Node
 from tensordict._errors import FileInTheWayError, StoreError
-from tensordict._io.location import MAPPED, Location
+from tensordict._io.location import MAPPED, Location, local_path
 from tensordict._io.raw import Raw
 from tensordict._io.store import archive
 from tensordict._io.store.build import Builder
@@ -71,7 +71,7 @@ def unpack(path: Any, prefix: Any) -> None:
             raise StoreError(f"{path} is a directory, not an archive. Load it as it is.")
         check_whole(files)
         contents = _contents(files)
-    with directory(prefix) as root, staging(root, durable=True) as stage:
+    with directory(local_path(prefix)) as root, staging(root, durable=True) as stage:
         write_files(stage, contents)
         with locked(root, exclusive=True):
             replace_store(stage, list(contents), True, [])

@@ -1,0 +1,234 @@
+"""Inputs for which the easy answer is a wrong one: each gets the right value, or an error."""
+
+import gc
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytest
+from helpers import host
+
+from tensordict import (
+    LazyStackedTensorDict,
+    MetaData,
+    NonTensorData,
+    TensorClass,
+    TensorDict,
+    UnbatchedTensor,
+    cat,
+    collate,
+    lazy_stack,
+    nested,
+    pad_sequence,
+    stack,
+)
+from tensordict._core.views import Origin
+
+
+class Column:
+    """Another library's column, as its protocols show it."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __len__(self):
+        return len(self.items)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.items, dtype)
+
+    def __iter__(self):
+        return iter(self.items)
+
+
+def test_a_column_follows_the_rows(lib):
+    columns = {"y": [7, 8, 9], "tag": ["a", "b", "c"], "ids": [[1], [2, 3], []]}
+    td = lib.make({"x": [0, 1, 2], **{k: Column(v) for k, v in columns.items()}}, [3])
+    lib.check(td[[1, 0]]["y"], [8, 7])
+    assert (td[[1, 0]]["tag"], td[[1, 0]]["ids"].tolist()) == (["b", "a"], [[2, 3], [1]])
+    td[1:] = {"y": Column([0, 1]), "tag": Column(["p", "q"])}
+    lib.check(td["y"], [7, 0, 1])
+    assert td["tag"] == ["a", "p", "q"]
+
+
+@dataclass
+class Pair:
+    first: Any
+
+
+def test_what_seems_to_have_rows_and_stays_one_object_gives_a_warning(lib):
+    rows = lib.zeros(3)
+    for value in (Column([1, 2]), (rows, lib.zeros(3, 2)), Pair(rows), range(3)):
+        with pytest.warns(UserWarning, match=r"'y'.*from_any.*NonTensorData") as caught:
+            assert TensorDict(y=value, batch_size=[3])["y"] is value
+        assert caught[0].filename == __file__
+        for wrapper in (NonTensorData, MetaData):
+            assert TensorDict(y=wrapper(value), batch_size=[3])["y"] is value
+
+
+def test_a_pair_in_a_batch_of_two_is_rows_with_a_warning(lib):
+    pair = (lib.zeros(2, 4), lib.zeros(2, 4))
+    with pytest.warns(UserWarning, match="could be 2 entries"):
+        assert tuple(lib.make({"state": pair}, [2])["state"].shape) == (2, 2, 4)
+    assert tuple(lib.make({"state": list(pair)}, [2])["state"].shape) == (2, 2, 4)
+
+
+class Step(TensorClass):
+    info: dict[str, Any]
+
+
+def test_a_dict_field_follows_the_rows(lib):
+    step = Step(info={"x": lib.array([1, 2, 3]), "n": {"y": lib.array([4, 5, 6])}}, batch_size=[3])
+    assert isinstance(step.info, dict)
+    assert list(step.info) == ["x", "n"]
+    lib.check(step[[2, 0]].info["n"]["y"], [6, 4])
+    lib.check(cat([step, step[:1]]).info["x"], [1, 2, 3, 1])
+    step.info["z"] = lib.array([7, 8, 9])
+    del step.info["n"]
+    step[0] = Step(info={"x": lib.array(0), "z": lib.array(0)})
+    for copy in (pickle.loads(pickle.dumps(step)), Step.from_dict(step.to_dict(), batch_size=[3])):
+        assert {k: host(v).tolist() for k, v in copy[:2].info.items()} == {"x": [0, 2], "z": [0, 8]}
+
+
+def test_a_dict_field_without_rows_stays_one_object(lib):
+    settings = {"rate": 0.1, "table": lib.zeros(5)}
+    assert Step(info=settings, batch_size=[3])[0].info is settings
+    with pytest.warns(UserWarning, match="'info'"):
+        Step(info={"rate": 0.1, "x": lib.zeros(3)}, batch_size=[3])
+
+
+def test_the_constructor_calls_a_records_own_setattr(lib):
+    class Doubled(TensorClass):
+        count: Any
+        x: Any
+
+        def __setattr__(self, name, value):
+            super().__setattr__(name, value * self.count if name == "x" else value)
+
+    record = Doubled(count=2, x=lib.array([1, 2]), batch_size=[2])
+    lib.check(record.x, [2, 4])
+    lib.check(record[1:].x, [4])
+
+
+JOINS = {
+    "stack": stack,
+    "cat": cat,
+    "pad_sequence": pad_sequence,
+    "a lazy stack": lambda parts: lazy_stack(parts)["x"],
+    "nested_tensor": lambda parts: TensorDict(x=nested.nested_tensor([p["x"] for p in parts])),
+}
+
+
+@pytest.mark.parametrize("join", JOINS)
+@pytest.mark.parametrize(("number", "dtype"), [(100_000, "float16"), (2**24 + 1, "float32")])
+def test_a_join_keeps_an_integer_or_refuses(lib, join, number, dtype):
+    if lib.name == "array_api_strict" and dtype == "float16":
+        pytest.skip("the standard has no float16")
+    parts = [lib.make({"x": np.array(x, t)}, [1]) for x, t in (([number], "int32"), ([1], dtype))]
+    if lib.name in ("numpy", "cupy", "dask"):  # They promote to float64.
+        joined = JOINS[join](parts)
+        values = joined["x"] if isinstance(joined, TensorDict) else joined
+        assert np.ravel(values.tolist() if join == "nested_tensor" else host(values))[0] == number
+    else:
+        with pytest.raises(OverflowError, match=f"would change {number}"):
+            JOINS[join](parts)
+
+
+def test_a_join_takes_large_integers_that_it_can_keep(lib):
+    parts = [
+        lib.make({"x": np.array(x, t)}, [1]) for x, t in (([-(2**31)], "int32"), ([1], "float32"))
+    ]
+    lib.check(cat(parts)["x"], [-(2**31), 1])
+
+
+def test_a_state_dict_is_copied_into_new_keys(lib):
+    source, td = lib.make({"x": [1, 2], "n": {"y": [3, 4]}}, [2]), lib.make({"x": [0, 0]}, [2])
+    td.load_state_dict(source.state_dict(), strict=False)
+    td.zero_()
+    lib.check(source["n", "y"], [3, 4])
+
+
+def test_zeroing_reaches_an_unbatched_array_and_writing_rows_does_not(lib):
+    td = lib.make({"x": [1, 2], "n": {"table": UnbatchedTensor(lib.array([5, 6, 7]))}}, [2])
+    td[0] = 9
+    lib.check(td["n", "table"].data, [5, 6, 7])
+    lib.check(td.fill_("n", 1)["n", "table"].data, [1, 1, 1])
+    lib.check(td.zero_()["n", "table"].data, [0, 0, 0])
+
+
+def test_non_tensor_flags_are_combined(lib):
+    first, second = (lib.make({"x": [True, False], "tag": "a"}, [2]) for _ in range(2))
+    first["flag"] = NonTensorData(True)
+    second["flag"] = NonTensorData(True)
+    second[1] = {"flag": False}
+    lib.check((first ^ second)["flag"], [False, True])
+    lib.check((second | first)["flag"], [True, True])
+    assert ((first & second)["flag"], (first ^ second)["tag"]) == ([True, False], "a")
+
+
+def test_slicing_in_a_loop_keeps_no_chain_of_ancestors(lib):
+    def origins():
+        return sum(type(each) is Origin for each in gc.get_objects())
+
+    root = view = lib.make({"x": np.zeros(12, "int32")}, [12])
+    before = origins()
+    for step in range(1, 11):
+        view = view[1:]
+        view[0] = {"x": step}
+    assert origins() - before <= 2
+    lib.check(root["x"], [*range(11), 0])
+
+
+def test_a_row_of_a_lazy_stack_is_written_without_a_look_at_the_others(lib):
+    class Watched(TensorDict):
+        def __getattribute__(self, name):
+            looks.append(name)
+            return super().__getattribute__(name)
+
+    looks = []
+    rows = [lib.make({"n": {"x": [0, 0]}, "tag": "a"}) for _ in range(2)]
+    stacked = LazyStackedTensorDict(*rows, Watched(rows[0].clone().to_dict(), device=lib.device))
+    looks.clear()
+    stacked.append(rows[0].clone())
+    stacked.set_at_(("n", "x"), np.ones((1, 2), "int32"), [1])
+    stacked.set_at_("tag", "b", 1)
+    stacked[0] = rows[1]
+    assert not looks
+    assert rows[0].to_dict(convert_tensors=True) == {"n": {"x": [1, 1]}, "tag": "b"}
+
+
+def test_endless_nesting_names_the_limit(lib):
+    cyclic, deep, stacked = [1], 1, lib.make({"x": [1]})
+    cyclic.append(cyclic)
+    for _ in range(5000):
+        deep = [deep]
+    for value in (cyclic, deep):
+        with pytest.raises(ValueError, match=r"'x'.*at most 100 levels"):
+            TensorDict(x=value)
+        with pytest.raises(ValueError, match="at most 100 levels"):
+            collate([value, value])
+    for _ in range(100):
+        stacked = lazy_stack([stacked])
+    with pytest.raises(ValueError, match="at most 100 levels"):
+        lazy_stack([stacked])
+
+
+def test_collate_names_the_key_to_pad(lib):
+    for make in (lib.array, list):
+        samples = [{"tokens": make([1, 2])}, {"tokens": make([1, 2, 3])}]
+        with pytest.raises(ValueError, match=r"'tokens' has .* sample 1.*pad_keys=\['tokens'\]"):
+            collate(samples)
+
+
+@pytest.mark.parametrize("method", ["save", "memmap_", "consolidate", "to_safetensors"])
+def test_a_url_does_not_become_a_folder(lib, method, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(OSError, match="is a URL"):
+        getattr(lib.make({"x": [1, 2]}, [2]), method)("memory://runs/1")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_url_is_a_path(lib, tmp_path):
+    lib.make({"x": [1, 2]}, [2]).save((tmp_path / "a store").as_uri())
+    assert host(TensorDict.load(tmp_path / "a store")["x"]).tolist() == [1, 2]
