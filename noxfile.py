@@ -24,6 +24,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 
 PYTHONS = ["3.11", "3.12", "3.13"]
 TEST_TOOLS = ["pytest>=8.4", "pytest-xdist", "hypothesis", "ml_dtypes", "einops", "safetensors"]
+DATA_LIBRARIES = ["pandas", "polars", "xarray", "awkward", "scipy", "fsspec"]
 TORCH = "torch==2.13.0"
 PEER = "tensordict==0.15.7"
 RUFF = "ruff==0.17.8"
@@ -153,7 +154,7 @@ def frameworks(session: nox.Session) -> None:
     """Build the environment that interop, scale, types, doctests, parity and bench share."""
     extras = "jax,cupy" if has_gpu() else "jax"
     toolkit = ["cupy-cuda12x[ctk]"] if has_gpu() else []
-    libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS]
+    libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
     session.install("-e", f".[{extras},tables,safetensors,hdf5,zarr,progress,dask]", *libraries)
 
 

@@ -13,7 +13,7 @@ from tensordict._entries.ragged import is_native
 from tensordict._errors import BackendError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._typing import Array
-from tensordict.backend._casts import cast_like, promoted
+from tensordict.backend._casts import cast_like, check_integers_kept, dtype_of, promoted
 from tensordict.backend._registry import backend_of, find_backend
 
 __all__ = ["NestedTensor", "as_nested_tensor", "cat", "nested_tensor", "to_padded_tensor"]
@@ -48,6 +48,7 @@ def _pack(items: Any, dtype: Any, device: Any) -> NestedTensor:
     elif any(array.dtype != first.dtype for array in arrays):
         for place, array in enumerate(arrays):
             try:
+                check_integers_kept(array, dtype_of(first))
                 arrays[place] = cast_like(array, first)
             except ENTRY_FAULTS as error:
                 raise at_key(error, (f"part {place}",), "Pass a dtype that holds all.") from error

@@ -130,19 +130,20 @@ def check_joinable(arrays: list[Array]) -> None:
     joint = dtype_of(
         backend.promote(backend.full(samples, [(0,)] * len(samples), [0] * len(samples)))[0]
     )
-    if joint not in _EXACT_BITS:
-        return
     for array in arrays:
-        if kind_of(dtype_of(array)) != INTEGER or skips_checks(array):
-            continue
-        extremes = peek(backend.outliers(array))
-        limit = 1 << _EXACT_BITS[joint]
-        if (
-            extremes is not None
-            and extremes.size
-            and max(-int(extremes.min()), int(extremes.max())) > limit
-        ):
-            _check_exact(backend.to_numpy(array).reshape(-1), joint)
+        check_integers_kept(array, joint)
+
+
+def check_integers_kept(array: Array, dtype: str) -> None:
+    """Raise if an array holds an integer that a floating-point dtype would round."""
+    if dtype not in _EXACT_BITS or kind_of(dtype_of(array)) != INTEGER or skips_checks(array):
+        return
+    backend = backend_of(array)
+    extremes = peek(backend.outliers(array))
+    if extremes is None or not extremes.size:
+        return
+    if max(-int(extremes.min()), int(extremes.max())) > 1 << _EXACT_BITS[dtype]:
+        _check_exact(backend.to_numpy(array).reshape(-1), dtype)
 
 
 def _check_exact(integers: Array, dtype: str) -> None:

@@ -116,7 +116,6 @@ JOINS = {
     "cat": cat,
     "pad_sequence": pad_sequence,
     "a lazy stack": lambda parts: lazy_stack(parts)["x"],
-    "nested_tensor": lambda parts: TensorDict(x=nested.nested_tensor([p["x"] for p in parts])),
 }
 
 
@@ -129,10 +128,18 @@ def test_a_join_keeps_an_integer_or_refuses(lib, join, number, dtype):
     if lib.name in ("numpy", "cupy", "dask"):  # They promote to float64.
         joined = JOINS[join](parts)
         values = joined["x"] if isinstance(joined, TensorDict) else joined
-        assert np.ravel(values.tolist() if join == "nested_tensor" else host(values))[0] == number
+        assert np.ravel(host(values))[0] == number
     else:
         with pytest.raises(OverflowError, match=f"would change {number}"):
             JOINS[join](parts)
+
+
+def test_parts_take_the_first_dtype_or_refuse(lib):
+    large, one = lib.array([2**24 + 1]), lib.array([1.0])
+    assert nested.nested_tensor([large, one]).tolist() == [[2**24 + 1], [1]]
+    if not lib.is_lazy:  # Its values are not known yet.
+        with pytest.raises(OverflowError, match=f"part 1.*would change {2**24 + 1}"):
+            nested.nested_tensor([one, large])
 
 
 def test_a_join_takes_large_integers_that_it_can_keep(lib):

@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 
 import tensordict
-from tensordict.backend import Backend, available_backends, get_backend, register_backend
+from tensordict import TensorDict
+from tensordict.backend import (
+    Backend,
+    BackendError,
+    available_backends,
+    get_backend,
+    register_backend,
+)
 
 
 def test_backend_is_found_by_name_array_or_itself():
