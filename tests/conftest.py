@@ -33,6 +33,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Leave every index array of torch, JAX or CuPy on its device, as a long one on a GPU "
         "is left. On the CPU, the arrays pass for being on a GPU.",
     )
+    parser.addoption(
+        "--model-minutes",
+        type=float,
+        default=0,
+        help="Run new random programs of the model test for this long on each backend.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -195,9 +195,8 @@ class _Group:
                     nodes[depth]._data[key] = entry
 
 
-def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place: bool) -> None:
-    """Replace the entries at `slots` by `change(entries)`, here and in their ancestors."""
-    held = [holder._data[key] for holder, key in slots]
+def _grouped(slots: list[Slot]) -> list[_Group]:
+    """Group the slots that have ancestors. A slot's ancestors among them come before it."""
     groups: dict[tuple[Index, ...], _Group] = {}
     for place, (holder, key) in enumerate(slots):
         route = holder._origin and _route(holder, key)
@@ -206,13 +205,29 @@ def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place
             group = groups.setdefault(steps, _Group(steps))
             group.places.append(place)
             group.ancestors.append((key, [node for node, _ in route]))
+    return sorted(groups.values(), key=lambda group: len(group.steps))
 
-    # The ancestors may have been written since the view was taken, so start from their values.
+
+def _present_values(held: list[Any], groups: list[_Group]) -> list[Any]:
+    """Read entries again from their ancestors, which may have been written in the meantime."""
     entries = list(held)
-    for group in groups.values():
+    for group in groups:
         for place, entry in zip(group.places, group.levels(len(group.steps))[-1]):
             entries[place] = entry
-    changed = change(entries)
+    return entries
+
+
+def refresh(node: Node) -> None:
+    """Give the views in a container the values that their ancestors have now."""
+    slots: list[Slot] = [(holder, key) for _, holder in node._holders() for key in holder._data]
+    held = [holder._data[key] for holder, key in slots]
+    rebind(slots, held, _present_values(held, _grouped(slots)))
+
+
+def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place: bool) -> None:
+    """Replace the entries at `slots` by `change(entries)`, here and in their ancestors."""
+    held, groups = [holder._data[key] for holder, key in slots], _grouped(slots)
+    changed = change(_present_values(held, groups))
     rebind(slots, held, changed)
-    for group in groups.values():
+    for group in groups:
         group.write_back([changed[place] for place in group.places], in_place)

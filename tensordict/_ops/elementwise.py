@@ -1,7 +1,7 @@
 """The machinery of element-wise methods."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ from tensordict._core.pairing import (
 )
 from tensordict._core.placement import home_device
 from tensordict._core.turns import in_turn
-from tensordict._core.views import destinations, modify, rebind
+from tensordict._core.views import destinations, modify, rebind, refresh
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, Targets
 from tensordict._entries.non_tensor import NonTensor
@@ -303,17 +303,23 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
             name, given = SCALED[name], [given[0], alpha]
         else:
             given = [given[0] * alpha]
-    return update_arrays(node, name, [_column_in_place(node, operand) for operand in given])
+    return update_arrays(node, name, lambda: [_column_in_place(node, each) for each in given])
 
 
-def update_arrays(node: N, name: str, operands: list[Column]) -> N:
-    """Do `in_place` with operands that are lined up with the container's arrays."""
+def update_arrays(node: N, name: str, line_up: Callable[[], list[Column]]) -> N:
+    """Do `in_place`, with the operands that `line_up` gives for the container's arrays."""
     targets = Targets(node)
     backend = sole_backend(targets.arrays)
     if backend is not None and backend.mutable and not (targets.has_views or targets.may_move):
-        return _update_targets(node, targets, backend, name, operands)
-    # Until this thread's turn, another may replace the targets.
-    return in_turn(lambda: _update_targets(node, Targets(node), backend, name, operands))
+        return _update_targets(node, targets, backend, name, line_up())
+
+    def update() -> N:
+        if targets.has_views and targets.has_copies:  # The results come from the views' own values.
+            refresh(node)
+        # Until this thread's turn, another may have replaced the targets.
+        return _update_targets(node, Targets(node), backend, name, line_up())
+
+    return in_turn(update)
 
 
 def _update_targets(

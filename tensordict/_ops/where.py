@@ -10,6 +10,7 @@ from tensordict._core.fill import filled, fitted_number
 from tensordict._core.indices import Mask, to_picker
 from tensordict._core.node import Node
 from tensordict._core.pairing import (
+    Column,
     Pairs,
     all_columns,
     beside,
@@ -20,12 +21,12 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.transform import recomputed
+from tensordict._entries.base import Targets
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
-from tensordict._ops.copying import is_on_disk
 from tensordict._ops.elementwise import update_arrays
 from tensordict._ops.indexing import write_rows
 from tensordict._ops.output import write_out
@@ -182,11 +183,19 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
 
 def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     """Write a number into the batched arrays where `mask` is true."""
-    if is_on_disk(node) and mask.ndim <= len(node._shape) and -1 not in node._shape:
+    targets = Targets(node)
+    writes_back = targets.has_copies or targets.has_views
+    if writes_back and mask.ndim <= len(node._shape) and -1 not in node._shape:
+        # Writing the other rows back would rewrite a file, or undo the fill of an overlapping view.
         rows = _on_host(mask)
-        if rows is not None:  # The other rows are neither read nor written.
+        if rows is not None:
             write_rows(node, np.broadcast_to(rows, node._shape[: mask.ndim]), number)
             return node
+    return update_arrays(node, "masked_fill", lambda: _masks_and_numbers(node, mask, number))
+
+
+def _masks_and_numbers(node: Node, mask: Mask, number: Scalar) -> list[Column]:
+    """Return a mask and the number for each array of a container."""
     models, paths = node._models([]), paths_of(node)
     host = None if lie_with(models, mask.array) else _on_host(mask)
     flags = mask.array if host is None else host
@@ -195,8 +204,7 @@ def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     node._spread(flags, masks, unbatched=nowhere)
     # An unbatched array stays as it is, so it need not be able to hold the number.
     numbers = [0 if own is nowhere else number for own in masks]
-    fillings = run(_as_arrays, paths, models, numbers)
-    return update_arrays(node, "masked_fill", [run(each_beside, paths, models, masks), fillings])
+    return [run(each_beside, paths, models, masks), run(_as_arrays, paths, models, numbers)]
 
 
 def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:

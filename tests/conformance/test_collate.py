@@ -100,9 +100,9 @@ def test_a_bad_option_is_named(samples, options, error, match):
 
 
 def test_samples_that_do_not_match_are_refused(lib):
-    with pytest.raises(RuntimeError, match="Samples 0 and 1"):
+    with pytest.raises(RuntimeError, match="length 2 in sample 0 and 1 in sample 1"):
         collate([(1, 2), (1,)])
-    with pytest.raises(RuntimeError, match="Samples 0 and 1"):
+    with pytest.raises(RuntimeError, match=r"keys \['a'\] in sample 0"):
         collate([{"a": 1}, {"b": 1}])
     with pytest.raises(KeyError, match="dicts"):
         collate([1, 2], pad_keys=["ids"])

@@ -239,3 +239,28 @@ def test_a_url_does_not_become_a_folder(lib, method, tmp_path, monkeypatch):
 def test_a_file_url_is_a_path(lib, tmp_path):
     lib.make({"x": [1, 2]}, [2]).save((tmp_path / "a store").as_uri())
     assert host(TensorDict.load(tmp_path / "a store")["x"]).tolist() == [1, 2]
+
+
+def test_a_masked_fill_reaches_overlapping_views(lib):
+    td = lib.make({"x": [[1, 2], [3, 4]]}, [2, 2])
+    mask = lib.array([[[True, False], [False, False]], [[False, False], [False, True]]])
+    lazy_stack([td[::-1][::-1], td[:]]).masked_fill_(mask, 0)
+    lib.check(td["x"], [[0, 2], [3, 0]])
+
+
+def test_a_view_and_its_parent_are_updated_in_one_call(lib):
+    root = lib.make({"x": [1, 2, 3]}, [3])
+    parent = root[::-1]
+    TensorDict(view=parent[:2], parent=parent).zero_()
+    lib.check(parent["x"], [0, 0, 0])
+    lib.check(root["x"], [0, 0, 0])
+
+
+def test_arithmetic_through_a_ragged_view_keeps_an_earlier_write(lib):
+    ids = nested.nested_tensor([lib.array([1]), lib.array([2, 3])])
+    td = lib.make({"x": [1, 2], "ids": ids}, [2])
+    view = td[::-1]
+    td.add_(10)
+    view.add_(100)
+    lib.check(td["x"], [111, 112])
+    assert td["ids"].tolist() == [[111], [112, 113]]

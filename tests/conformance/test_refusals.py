@@ -69,7 +69,7 @@ CALLS = {
         lambda td: td.select("id", "obs").sum(key_transform=lambda key: "same"),
     ),
     "other must be a container": (TypeError, lambda td: td.where(MASK, "text")),
-    "condition must be an array": (TypeError, lambda td: np.where(td, td, td)),
+    "'id'.*condition must be boolean": (TypeError, lambda td: np.where(td, td, td)),
     "'id'.*would become": (
         RuntimeError,
         lambda td: td.select("id").where(MASK, np.zeros((2, 2), "int32")),
