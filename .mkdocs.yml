@@ -77,6 +77,7 @@ nav:
           - tables.md
       - Speed and scale:
           - scaling.md
+          - threads.md
           - distributed.md
           - performance.md
       - From PyTorch's tensordict:

@@ -178,6 +178,15 @@ def scale(session: nox.Session) -> None:
     run_shared(session, "-m", "pytest", "-q", "tests/scale", *session.posargs)
 
 
+@nox.session(python=False, requires=["frameworks"])
+def calls(session: nox.Session) -> None:
+    """Require that the tests call every method that the page on API coverage lists."""
+    topics = ("autograd", "distributed", "modules")
+    torch_only = [f"tests/backends/test_torch_{topic}.py" for topic in topics]
+    tests = ["tests/conformance", "tests/formats", *torch_only, "--ignore-glob=*_programs.py"]
+    run_shared(session, "tests/api/calls.py", "-q", "--backend=numpy", *tests)
+
+
 @nox.session(python=False, default=False, requires=["frameworks"])
 def coverage(session: nox.Session) -> None:
     """Require that the tests take 95% of the core's lines, and 95% of its branches."""

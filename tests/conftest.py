@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pytest
+from api.calls import record_calls
 from helpers import Library, gpu_libraries, installed_backends, libraries, pretend_to_be_on_gpu
 
 from tensordict import set_default_backend
@@ -42,6 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    record_calls()
     Library.on_disk = config.getoption("--on-disk")
     config.addinivalue_line("markers", "in_memory: needs the stored arrays themselves, not copies")
 

@@ -8,6 +8,8 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
+from api.calls import record_calls
+
 SECONDS = 240
 
 
@@ -58,6 +60,7 @@ def assert_passed(results, names):
 
 def run_checks(scope, *args):
     """In a started program, call each `check_*` function and report what it raised."""
+    record_calls()
     rank, folder = sys.argv[1:3]
     report = {}
     for name, check in list(scope.items()):

@@ -82,3 +82,35 @@ def test_compilations_depend_on_shapes_alone():
         count(lambda: [pad_sequence(samples[:n], return_mask=True) for n in range(1, 9)])
     """
     assert run(program) == ["1", "1", "1", "1", "1", "0"]
+
+
+def test_the_device_and_the_arrays_agree_on_a_second_device():
+    program = """
+        import pickle, jax.numpy as jnp, numpy as np
+        from tensordict import TensorDict
+
+        td = TensorDict(x=jnp.arange(4), n={"y": jnp.ones(4)}, batch_size=[4]).to("cpu:1")
+        for _ in range(6):  # Shapes that recur are compiled.
+            for result in (pickle.loads(pickle.dumps(td)), td[np.zeros(4, bool)], td[:0], td[[]]):
+                ids = {array.device.id for array in result.values(True, True)}
+                assert ids == {result.device.id}, (ids, result.device)
+        print(td[:0].device.id)
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert run(program, **flags) == ["1"]
+
+
+def test_a_float64_store_is_not_rounded_without_64_bit_types(tmp_path):
+    program = """
+        import os, numpy as np, pytest
+        from tensordict import TensorDict, load_memmap
+
+        path = os.environ["STORE"]
+        TensorDict(x=np.array([0.1, 0.2, 0.3]), batch_size=[3]).memmap(path)
+        disk = load_memmap(path, backend="jax")
+        disk.masked_fill_(np.array([False, True, False]), 5)
+        with pytest.raises(OverflowError, match="'x' is stored as float64"):
+            disk.add_(1)
+        print(load_memmap(path, backend="numpy")["x"].tolist())
+    """
+    assert run(program, STORE=str(tmp_path), JAX_ENABLE_X64="0") == ["[0.1, 5.0, 0.3]"]

@@ -89,3 +89,12 @@ def test_a_nested_tensor_after_a_dense_one_stays_ragged(layout):
     applied = dense.apply(lambda x: nested if x is dense["b"] else x)
     for td in (TensorDict(a=torch.zeros(2), b=nested, batch_size=[2]), applied):
         assert [row.tolist() for row in td[[1, 0]]["b"].unbind()] == [[1, 1], [1]]
+
+
+def test_tree_map_keeps_the_device_unless_the_function_moves_the_tensors():
+    td = TensorDict(x=torch.ones(2), inner={"y": torch.ones(2)}, batch_size=[2], device="cpu")
+    same = torch.utils._pytree.tree_map(torch.neg, td)
+    assert same.device == same["inner"].device == torch.device("cpu")
+    moved = torch.utils._pytree.tree_map(lambda x: x.to("meta"), td)
+    assert moved["x"].is_meta
+    assert moved.device != torch.device("cpu")

@@ -133,3 +133,11 @@ def test_a_module_takes_a_checkpoint_and_does_not_write_into_it(tmp_path):
     module.weight.data.zero_()
     assert load_memmap(tmp_path)["weight"].equal(trained.weight)
     assert TensorDictParams(load_memmap(tmp_path))["weight"].requires_grad
+
+
+def test_a_symbolic_link_is_not_written_through(tmp_path):
+    (tmp_path / "data").write_bytes(b"precious")
+    (tmp_path / "link").symlink_to(tmp_path / "data")
+    with pytest.raises(RuntimeError, match="symbolic link"):
+        MemoryMappedTensor.from_tensor(torch.zeros(2), filename=tmp_path / "link", existsok=True)
+    assert (tmp_path / "data").read_bytes() == b"precious"

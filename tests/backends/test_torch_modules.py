@@ -312,3 +312,9 @@ def test_params_load_with_weights_only():
     torch.save(Holder().params, file)
     file.seek(0)
     assert len(list(torch.load(file, weights_only=True).parameters())) == 2
+
+
+def test_gradients_reach_parameters_through_to_tensordict():
+    params = TensorDictParams(TensorDict(w=torch.ones(2), inner={"b": torch.ones(1)}))
+    (params.to_tensordict() * 3).sum(reduce=True).backward()
+    assert (params["w"].grad.tolist(), params["inner", "b"].grad.tolist()) == ([3, 3], [3])

@@ -301,3 +301,14 @@ def test_a_schema_takes_neither_memory_nor_room(lib, disk):
     tracemalloc.stop()
     assert peak < 50e6
     assert sum(map(len, files_in(disk.path.parent).values())) < 1e6
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [("to_h5", "from_h5"), ("to_zarr", "from_zarr"), ("consolidate", "from_consolidated")],
+)
+def test_the_loaders_are_class_methods_too(lib, save, load, tmp_path):
+    saved = getattr(lib.make({"x": [1, 2]}, [2]), save)(tmp_path / "data")
+    if save != "consolidate":
+        saved.close()
+    lib.check(getattr(TensorDict, load)(tmp_path / "data").to(lib.device)[[1, 0]]["x"], [2, 1])
