@@ -5,7 +5,14 @@ from typing import Any, Self
 from tensordict._core.node import Node
 from tensordict._core.pairing import to_operand
 from tensordict._ops import namespace
-from tensordict._ops.elementwise import binary, compound, either_side, in_place, unary
+from tensordict._ops.elementwise import (
+    binary,
+    compound,
+    either_side,
+    in_place,
+    logic_in_place,
+    unary,
+)
 from tensordict._ops.output import write_out
 from tensordict._ops.protocols import (
     LIKE,
@@ -207,7 +214,7 @@ class ArithmeticMethods(Node):
         return binary(self, "bitwise_and", other, reflected=True)
 
     def __iand__(self, other: Any) -> Self:
-        return in_place(self, "bitwise_and", other)
+        return logic_in_place(self, "bitwise_and", other)
 
     def __or__(self, other: Any) -> Self:
         return binary(self, "bitwise_or", other)
@@ -216,7 +223,7 @@ class ArithmeticMethods(Node):
         return binary(self, "bitwise_or", other, reflected=True)
 
     def __ior__(self, other: Any) -> Self:
-        return in_place(self, "bitwise_or", other)
+        return logic_in_place(self, "bitwise_or", other)
 
     def __xor__(self, other: Any) -> Self:
         return binary(self, "bitwise_xor", other)
@@ -225,7 +232,7 @@ class ArithmeticMethods(Node):
         return binary(self, "bitwise_xor", other, reflected=True)
 
     def __ixor__(self, other: Any) -> Self:
-        return in_place(self, "bitwise_xor", other)
+        return logic_in_place(self, "bitwise_xor", other)
 
     def __lt__(self, other: Any) -> Self:
         return binary(self, "less", other)

@@ -169,8 +169,8 @@ def binary(
         replace_objects(node, result, objects, compare)
         return result
     if objects and name in _ON_FLAGS:
-        flags = [each for each in objects if _are_flags(each[2]) and _are_flags(each[3])]
-        replace_objects(node, result, flags, partial(_combined_flags, node, _ON_FLAGS[name]))
+        combine = partial(_combined_flags, node, _ON_FLAGS[name])
+        replace_objects(node, result, _pairs_of_flags(objects), combine)
     return result._locked_like(source)
 
 
@@ -180,6 +180,10 @@ def _are_flags(entry: NonTensor) -> bool:
     )
 
 
+def _pairs_of_flags(objects: list[Any]) -> list[Any]:
+    return [each for each in objects if _are_flags(each[2]) and _are_flags(each[3])]
+
+
 def _combined_flags(
     root: Node, function: Any, holder: Node, path: Path, first: NonTensor, second: NonTensor
 ) -> Any:
@@ -187,8 +191,12 @@ def _combined_flags(
     ndim = len(holder._shape)
     if function is not operator.and_:
         return compare_objects(root, ndim, function, first, second)
+    return _combined_objects(function, ndim, first, second)
+
+
+def _combined_objects(function: Any, ndim: int, first: NonTensor, second: NonTensor) -> NonTensor:
     if first.is_single and second.is_single:
-        return NonTensor.constant(first.first() and second.first(), first._shape, first.role)
+        return NonTensor.constant(function(first.first(), second.first()), first._shape, first.role)
     if first._shape != second._shape:
         first, second = first.folded(ndim), second.folded(ndim)
     return NonTensor.column(list(map(function, first.flat(), second.flat())), first._shape)
@@ -304,6 +312,19 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
         else:
             given = [given[0] * alpha]
     return update_arrays(node, name, lambda: [_column_in_place(node, each) for each in given])
+
+
+def logic_in_place(node: N, name: str, other: Any) -> N:
+    """Do `in_place` for and, or and xor, which also combine non-tensor booleans."""
+    operand, writer = _required(node, other), Writer(node, whole(node._shape))
+    grown, _, _, objects = columns(node, operand)
+    if grown is node:  # Otherwise `in_place` raises.
+        for holder, path, first, second in _pairs_of_flags(objects):
+            flags = _combined_objects(_ON_FLAGS[name], len(holder._shape), first, second)
+            writer.beside(whole(holder._shape)).entry(holder, path, flags, aligned=True)
+    in_place(node, name, operand)
+    writer.commit()
+    return node
 
 
 def update_arrays(node: N, name: str, line_up: Callable[[], list[Column]]) -> N:

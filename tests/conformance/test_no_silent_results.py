@@ -172,6 +172,13 @@ def test_non_tensor_flags_are_combined(lib):
     lib.check((first ^ second)["flag"], [False, True])
     lib.check((second | first)["flag"], [True, True])
     assert ((first & second)["flag"], (first ^ second)["tag"]) == ([True, False], "a")
+    first ^= second
+    assert first["flag"] == [False, True]
+    stacked = lazy_stack([first, second.clone()])
+    stacked |= second
+    assert (first["flag"], stacked[1]["flag"]) == ([True, True], [True, False])
+    first[1:] &= second[1:]
+    assert first["flag"] == [True, False]
 
 
 def test_slicing_in_a_loop_keeps_no_chain_of_ancestors(lib):
