@@ -17,7 +17,7 @@ from tensordict._typing import NestedKey, Path, Shape
 MAX_DEPTH = 100
 
 
-def as_path(key: object) -> Path | None:
+def as_path(key: object, depth: int = 0) -> Path | None:
     """Return the path that `key` spells, or None if it is not a key."""
     if isinstance(key, str):
         return (key,)
@@ -28,9 +28,11 @@ def as_path(key: object) -> Path | None:
             break
     else:
         return key
+    if depth > MAX_DEPTH:
+        raise too_deep(())
     path: Path = ()
     for part in key:
-        inner = as_path(part)
+        inner = as_path(part, depth + 1)
         if inner is None:
             return None
         path += inner

@@ -9,7 +9,7 @@ Keys are sorted, so that their order never causes a new compilation. The device,
 backend and the lock are not part of the structure, except as `with_device` adds the first.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from tensordict._containers.base import CLASS_WATCHERS, TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.external import ExternalTensorDict
+from tensordict._containers.linked_dict import LinkedDict
 from tensordict._containers.nested import NestedTensor
 from tensordict._core.join import can_stack
 from tensordict._core.lazy.node import LazyNode, stacked_shape
@@ -31,7 +32,7 @@ from tensordict._keys import show
 from tensordict._plan.dims import common_prefix, resized
 from tensordict._typing import Names, Shape
 from tensordict.backend._devices import Device
-from tensordict.backend._registry import BY_TYPE, find_backend
+from tensordict.backend._registry import BY_TYPE, find_backend, get_backend
 
 __all__ = ["Structure", "flatten", "for_each_container_class", "unflatten", "with_device"]
 
@@ -102,7 +103,11 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
         (2, 3)
     """
     if not isinstance(container, Node):
-        return _flatten_nested(container)
+        return (
+            _flatten_nested(container)
+            if isinstance(container, Ragged)
+            else _flatten_dict(container)
+        )
     if isinstance(container, LazyNode):
         return _flatten_lazy(container)
     batch, data = container._shape, container._data
@@ -169,8 +174,10 @@ def _sorted_out(data: Any, order: Iterable[str], batch: Shape) -> tuple[list[Any
 
 def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
     """Rebuild a container around children, which may have other shapes or not be arrays at all."""
-    keys, ranks, static, names, fixed, stack, named_batch, device = structure
+    keys, ranks, static, names, fixed, stack, named_batch = structure[:7]
     children = list(children)
+    if cls is LinkedDict:
+        return dict(zip(keys, children))
     if issubclass(cls, Ragged):
         return _unflatten_nested(cls, static, children[0])
     if stack is not None:
@@ -197,8 +204,8 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
             _share_names(node, child)
     for key, record in static:
         data[key] = thaw(record, node, key, checked=batch is not None)
-    if len(device):
-        _restore_device(node, device[0])
+    if len(structure) > 7 and len(structure[7]):  # One that was saved as JSON may lack it.
+        _restore_device(node, keys, *structure[7])
     return node
 
 
@@ -208,10 +215,18 @@ def with_device(container: Any, structure: Structure) -> Structure:
     Structures that differ only in that are equal, so it does not suit a framework that caches them.
     """
     device = container._device if isinstance(container, Node) else None
-    return structure if device is None else Structure(*structure[:-1], _Uncompared((device,)))
+    if device is None:
+        return structure
+    owner = device.backend and device.backend.name
+    return Structure(*structure[:7], _Uncompared((device.name, owner)))
 
 
-def _restore_device(node: Node, device: Device) -> None:
+def _restore_device(node: Node, child_keys: Collection[str], name: str, owner: str | None) -> None:
+    """Give a container its device back, if all that it holds is there."""
+    device = Device(name, None if owner is None else get_backend(owner))
+    nested = {key: entry for key, entry in node._data.items() if isinstance(entry, Node)}
+    if any(child._device is None for key, child in nested.items() if key in child_keys):
+        return  # The child may be the user's, so it must stay as it is.
     for array in node._models([]):
         backend = find_backend(array)
         if backend is None:
@@ -219,8 +234,11 @@ def _restore_device(node: Node, device: Device) -> None:
         native = backend.device_of(array)
         if native is None or not device.has_name(backend.device_name(native)):
             return
-    for _, inner in node._tree():
-        inner._device = device
+    node._device = device
+    for key, child in nested.items():
+        if key not in child_keys:
+            for _, inner in child._tree():
+                inner._device = device
 
 
 def _cannot_follow(what: str) -> EntryError:
@@ -228,6 +246,11 @@ def _cannot_follow(what: str) -> EntryError:
         f"{what} cannot follow a transform, such as vmap or scan, that changes the leading "
         "dimensions of its arrays. Pad it first, with to_padded_tensor."
     )
+
+
+def _flatten_dict(entries: LinkedDict) -> tuple[list[Any], Structure]:
+    keys = tuple(sorted(entries))
+    return [entries[key] for key in keys], Structure(keys, (), (), (), None, None, ())
 
 
 def _flatten_nested(entry: Ragged) -> tuple[list[Any], Structure]:
@@ -280,7 +303,7 @@ def _unflatten_lazy(cls: Any, structure: Structure, children: list[Any]) -> Any:
         return node
     twin = unflatten(
         cls._dense_class or TensorDict,
-        Structure(*structure[:5], None, structure.named_batch),
+        Structure(*structure[:5], None, *structure[6:]),
         children,
     )
     dim = structure.stack[1] + len(twin._shape)
@@ -288,7 +311,7 @@ def _unflatten_lazy(cls: Any, structure: Structure, children: list[Any]) -> Any:
         return twin  # The transform has taken the stack dimension.
     node = object.__new__(cls)
     node._twin, node._shape, node._stack_dim = twin, twin._shape, dim
-    node._has_batch = twin._has_batch
+    node._has_batch, node._device = twin._has_batch, twin._device
     node._stack_name = resized(twin._names, dim + 1)[dim] if twin._has_batch else None
     return node
 
@@ -313,10 +336,13 @@ def _unbatched(key: str, array: Any, ndim: int, batch: Shape) -> UnbatchedTensor
 
 
 def for_each_container_class(callback: Callable[[type], object]) -> None:
-    """Call `callback` with `NestedTensor` and every container class, present or future."""
+    """Call `callback` with every container class, present or future.
+
+    That includes `NestedTensor`, and the class of the dicts that a record's fields give.
+    """
     classes: list[Any] = [TensorDictBase]
     for cls in classes:
         classes += [sub for sub in cls.__subclasses__() if sub not in classes]
-    for cls in [NestedTensor, *classes[1:]]:
+    for cls in [NestedTensor, LinkedDict, *classes[1:]]:
         callback(cls)
     CLASS_WATCHERS.append(callback)

@@ -58,7 +58,8 @@ def _sign_in_place(x: Tensor) -> Tensor:
 
 
 def _fill_in_place(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
-    if x.is_cpu and x.dtype not in SIGNED:  # Elsewhere it would wait to read the value.
+    is_float8 = x.itemsize == 1 and x.is_floating_point()
+    if x.is_cpu and x.dtype not in SIGNED and not is_float8:  # Elsewhere it would wait for `value`.
         return x.masked_fill_(mask, value)
     return torch.where(mask, value, x, out=x)
 

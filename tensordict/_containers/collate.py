@@ -139,6 +139,8 @@ def _holds(sample: Any, kind: type, depth: int = 0) -> bool:
 def _uneven(place: int, what: str, first: Any, other: Any, path: tuple[Any, ...]) -> ShapeError:
     """Build the error for samples that differ at `path`, which has their keys and positions."""
     subject = "The sample" if not path else repr(path[0] if len(path) == 1 else path)
+    if len(path) == 1 and not isinstance(path[0], str):
+        subject = f"Item {subject}"
     problem = f"{subject} has {what} {first} in sample 0 and {other} in sample {place}."
     start = next((at for at, key in enumerate(path) if isinstance(key, str)), len(path))
     keys = tuple(takewhile(lambda key: isinstance(key, str), path[start:]))

@@ -1,6 +1,7 @@
 """The public face of ragged entries."""
 
 import operator
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
 from tensordict._core.pairing import beside
 from tensordict._core.pickling import _rebuild, state_of
+from tensordict._core.turns import in_turn
 from tensordict._entries.ragged import Ragged, as_native, is_native
 from tensordict._errors import BackendError, DimError, EntryError, ShapeError
 from tensordict._ops.elementwise import binary
@@ -35,6 +37,16 @@ def _operator(name: str, reflected: bool = False) -> Callable[["NestedTensor", A
         return binary(self._boxed(), name, operand, reflected)._data[_KEY]
 
     return method
+
+
+def _reaches_ragged_dims(signature: str, inputs: tuple[Any, ...]) -> bool:
+    """Tell whether a ufunc with a signature such as "(n),(n)->()" goes along a buffer's rows."""
+    cores = re.findall(r"\((.*?)\)", signature.partition("->")[0])
+    return any(
+        len(re.findall(r"\w+", core)) >= value._store.parts.values.ndim
+        for core, value in zip(cores, inputs)
+        if isinstance(value, Ragged)
+    )
 
 
 class NestedTensor(Ragged):
@@ -183,6 +195,9 @@ class NestedTensor(Ragged):
         return self._boxed()[(index,) if isinstance(index, str) else index]._data[_KEY]
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        in_turn(self._set_at, index, value)
+
+    def _set_at(self, index: Any, value: Any) -> None:
         box = self._boxed().set_at_(_KEY, value, index)
         written = box._data[_KEY]  # Another entry, if the buffer is immutable.
         self._store, self._layout = written._store, written._layout
@@ -304,12 +319,12 @@ class NestedTensor(Ragged):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or ufunc.nout != 1:
             return NotImplemented
-        if ufunc is np.matmul and inputs[0] is self:
+        if ufunc is np.matmul and inputs[0] is self and not isinstance(inputs[1], Ragged):
             return self @ inputs[1]
-        if ufunc.signature is not None:
+        if ufunc.signature is not None and _reaches_ragged_dims(ufunc.signature, inputs):
             raise EntryError(
-                f"{ufunc.__name__} is not element-wise, so it would mix the parts of a nested "
-                "tensor. Apply it to each of unbind(), or pad first."
+                f"{ufunc.__name__} works along a ragged dimension here, so it would mix the parts "
+                "of a nested tensor. Apply it to each of unbind(), or pad first."
             )
         if len(inputs) == 1:
             return self.map(ufunc)

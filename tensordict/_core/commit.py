@@ -1,16 +1,19 @@
 """Carrying out checked writes, all of them or none."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from tensordict._core.dispatch import dispatch, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.turns import in_turn
-from tensordict._core.views import destinations, modify, rebind, write
+from tensordict._core.views import destinations, modify, rebind, resized_part, write
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows, read_unless_beside
 from tensordict._entries.walks import Slot
+from tensordict._errors import ShapeError
+from tensordict._keys import show
 from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
@@ -42,6 +45,7 @@ class Staged:
 
     _has_objects = False
     _has_views = False
+    _additions: list[Callable[[], None]] | None = None
     _backend: Backend | None = None
     """After `_check`, the backend of all the targets, if they are arrays that no parent mirrors."""
 
@@ -67,10 +71,30 @@ class Staged:
         self._has_objects = True
         self._stage(holder, key, value)
 
+    def after_checks(self, add: Callable[[], None]) -> None:
+        """Have `commit` call a function that adds a key, once it has checked all the writes."""
+        self._additions = self._additions or []
+        self._additions.append(add)
+
+    def _add_keys(self) -> None:
+        # The functions refer to this stage, and that cycle would keep its arrays alive.
+        additions, self._additions = self._additions, None
+        for add in additions or []:
+            in_turn(add)
+        for other in self._others:
+            other._add_keys()
+
     def _check(self) -> bool:
         """Raise if a write would fail. Return whether the arrays have several backends."""
         slots, values = self._slots, self._values
-        arrays = destinations(slots) if self._has_views else self._targets
+        arrays = self._targets
+        if self._has_views:
+            arrays = destinations(slots)
+            if (stale := resized_part(slots)) is not None:
+                raise ShapeError(
+                    f"The nested tensor at {show(paths_at(self.root, [stale])[0])} has another "
+                    "shape in this row than when the row was taken. Index its container again."
+                )
         if self._has_objects:
             places = [place for place, entry in enumerate(arrays) if not isinstance(entry, Rows)]
             arrays, slots, values = ([c[p] for p in places] for c in (arrays, slots, values))
@@ -156,6 +180,8 @@ class Staged:
         for stage in stages:
             stage._prepare(non_blocking, is_alone=len(stages) == 1)
             replaces = replaces or stage._backend is None or not stage._backend.mutable
+        if self._additions or self._others:
+            self._add_keys()
         if replaces:
             in_turn(self._replace, stages, donate)
         else:

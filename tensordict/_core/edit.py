@@ -10,7 +10,7 @@ from tensordict._core.node import Node
 from tensordict._core.placement import Placer
 from tensordict._core.resize import refitted
 from tensordict._entries.base import Entry
-from tensordict._entries.columns import length_of, read_rows, warn_if_entries, warn_if_rows
+from tensordict._entries.columns import check_tuple_of_rows, rows_for, warn_if_rows
 from tensordict._entries.lists import numeric_shape
 from tensordict._entries.non_tensor import NonTensor, read_numpy
 from tensordict._entries.ragged import Ragged, is_native
@@ -107,12 +107,12 @@ class Edit:
         return node, path, prefix
 
     def for_members(
-        self, node: Node, value: Any, path: Path, fills: bool = False
+        self, node: Node, value: Any, path: Path, fills: bool = False, key: Path = ()
     ) -> list[tuple[Node, Any]]:
         """Pair each member of a lazy stack with its piece of a value for the whole stack."""
         if not node._members:
             raise ShapeError(f"An empty lazy stack cannot hold {show(path)}. Append to it first.")
-        pieces = cut(self.entry, node, value, node._shape, (node._stack_dim,), path, fills)
+        pieces = cut(self.entry, node, value, node._shape, (node._stack_dim,), path, fills, key)
         return list(zip(node._members, pieces))
 
     def bind(self, node: Node, key: str, entry: Any) -> None:
@@ -205,15 +205,16 @@ class Edit:
             return self.placer.numbers(node, value)
         if backend is not None:
             return read_numpy(value)
-        if node._shape and length_of(value) == node._shape[0]:
-            return read_rows(value)
+        rows = rows_for(value, node._shape)
+        if rows is not None:
+            return rows
         if (
             isinstance(value, (list, tuple))
             and value
             and all(_is_stackable(item, value[0]) for item in value)
         ):
             if isinstance(value, tuple):
-                warn_if_entries(value, node._shape, path)
+                check_tuple_of_rows(value, node._shape, path)
             rows = [node._plain({}, node._shape[1:]) for _ in value]
             for row, item in zip(rows, value):
                 row._data["item"] = self.entry(row, item, ())

@@ -40,6 +40,8 @@ def _columns(nodes: Sequence[Node], path: Path) -> list[list[Any]]:
 def _of_one_kind(group: list[Any], path: Path) -> list[Any]:
     """Return the entries of one key in memory, or raise if they cannot be joined."""
     group = [loaded(entry) for entry in group]
+    for model in {type(entry): entry for entry in group if isinstance(entry, Entry)}.values():
+        group = [model._made_alike(entry) for entry in group]
     kinds = sorted({kind_name(entry) for entry in group})
     if len(kinds) > 1:
         raise EntryError(

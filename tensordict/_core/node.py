@@ -61,6 +61,8 @@ class Node(Entry):
     _takes_numbers = True
     _is_non_tensor: ClassVar[bool] = False
     _is_record: ClassVar[bool] = False
+    _is_replaced_whole: ClassVar[bool] = False
+    """Whether `update` stores this container in place of a nested one, instead of merging it."""
     _is_attrs: ClassVar[bool] = False
     _dense_class: ClassVar[Any] = None
     _on_exit: Callable[[Any], object] | None = None
@@ -312,6 +314,9 @@ class Node(Entry):
             for key, entry in holder._data.items():
                 if isinstance(entry, Entry) and not isinstance(entry, Node):
                     entry._check_read_exactly((*inner, key))
+
+    def _settle_in_batch(self) -> None:
+        """Look again at what was stored while this container had no batch dimensions."""
 
     def _holds_view(self) -> bool:
         """Tell whether a container in this one writes back to a parent."""

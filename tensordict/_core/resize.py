@@ -41,9 +41,12 @@ def resize(node: Node, shape: Shape, path: Path = ()) -> None:
     changes: list[Change] = []
     _plan(node, shape, path, changes)
     for member, size, entries in changes:
+        gains_rows = not member._shape and len(size) > 0
         member._shape = size
         member._names = compact(resized(member._names, len(size)))
         member._data.update(entries)
+        if gains_rows and entries:
+            member._settle_in_batch()
 
 
 def refitted(node: N, shape: Shape, path: Path) -> N:

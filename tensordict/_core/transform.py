@@ -5,7 +5,7 @@ from typing import TypeVar
 from tensordict._core.dispatch import dispatch, run, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.turns import in_turn
-from tensordict._core.views import link
+from tensordict._core.views import link, link_parts
 from tensordict._entries.rows import read_unless_beside
 from tensordict._entries.walks import MapWalk
 from tensordict._plan.index import Index, Selections, whole
@@ -24,10 +24,13 @@ def transform(node: N, plan: Plan) -> N:
     result: N = node._walked(walk)
     if walk.deferred:
         walk.fill(run(plan._run, lambda: _paths_of(node, walk.deferred), walk.deferred))
-    elif walk.array_class is not None and not walk.met_views:
+    elif walk.array_class is not None and not (walk.met_views or walk.met_parts):
         return result  # A backend's function gives views that share memory.
-    if isinstance(plan, Index) and not plan.arrays and _needs_link(node, walk.deferred, plan):
-        _link(node, [result], [plan])
+    if isinstance(plan, Index) and not plan.arrays:
+        if _needs_link(node, walk.deferred, plan):
+            _link(node, [result], [plan])
+        elif walk.met_parts or (walk.met_views and node._members is None):
+            in_turn(link_parts, node, [result], [plan])
     return result
 
 
@@ -63,6 +66,8 @@ def unbind(node: N, dim: int) -> list[N]:
     views: list[N] = node._unbound(iter(columns), plans)
     if _needs_link(node, arrays, plans.at(0)):
         _link(node, views, plans.each())
+    elif node._origin is not None or node._holds_view() or len(arrays) < len(node._models([])):
+        in_turn(link_parts, node, views, plans.each())
     return views
 
 
@@ -71,11 +76,13 @@ def alias(node: N, same: N) -> N:
     index = whole(node._shape)
     if _needs_link(node, node._batched([]), index):
         _link(node, [same], [index])
+    elif node._origin is not None or node._holds_view():
+        in_turn(link_parts, node, [same], [index])
     return same
 
 
 def _needs_link(node: Node, arrays: list[Array], index: Index) -> bool:
-    if node._origin is not None:
+    if _is_a_copy(node):
         return True
     if node._members is not None and len(index.basic) + len(index.arrays):
         return False
@@ -84,7 +91,12 @@ def _needs_link(node: Node, arrays: list[Array], index: Index) -> bool:
     backends = map(backend_of, arrays) if backend is None else [backend]
     if not all(each.shares_memory(index) for each in backends):
         return True
-    return node._holds_view()
+    return node._holds_view() and any(_is_a_copy(holder) for _, holder in node._holders())
+
+
+def _is_a_copy(node: Node) -> bool:
+    """Tell whether a container is a view that reaches its parent only by writing back."""
+    return node._origin is not None and not node._origin.shares_memory
 
 
 def _link(node: Node, views: list[N], indices: list[Index]) -> None:

@@ -4,6 +4,9 @@ A container taken by a basic index writes through to its parent. Most arrays do 
 memory. For the others (immutable arrays, or torch's reversed slices) the view remembers how it
 was taken, and a write is replayed on every ancestor that is still alive.
 
+A row of a nested tensor is a plain view of a buffer, which a later write may replace. So a row
+remembers how it was taken too, for that entry alone.
+
 An entry of a view and the same entry of its parent hold one token in their `_links`, which stands
 for the memory that they would share. Replacing either entry drops its token.
 """
@@ -26,11 +29,16 @@ class _Token:
 
 
 class Origin:
-    """How a view was taken."""
+    """How a view was taken.
 
-    __slots__ = ("above", "held", "index", "parent")
+    Attributes:
+        shares_memory: Whether the view shares all its memory, and is linked by `link_parts`.
+    """
 
-    def __init__(self, parent: Node, index: Index, hold: bool) -> None:
+    __slots__ = ("above", "held", "index", "parent", "shares_memory")
+
+    def __init__(self, parent: Node, index: Index, hold: bool, shares_memory: bool = False) -> None:
+        self.shares_memory = shares_memory
         self.parent = weakref.ref(parent)
         self.held = parent if hold else None
         self.index = index
@@ -43,7 +51,6 @@ class Origin:
         while self.parent() is None and self.above is not None:
             index = composed(self.above.index, self.index)
             if index is None:
-                self.above.skip_the_dead()
                 return
             above = self.above
             self.parent, self.held, self.index, self.above = (
@@ -54,6 +61,19 @@ class Origin:
             )
 
 
+def _copied_members(
+    stack: Node, views: Sequence[Node], indices: Sequence[Index]
+) -> list[tuple[Node, Node]]:
+    """Pair the members of a lazy stack with their stand-ins in the views of all of it."""
+    return [
+        (member, same)
+        for view, index in zip(views, indices)
+        if not index.basic
+        for member, same in zip(stack._members or (), view._members or ())
+        if same is not member
+    ]
+
+
 def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bool) -> None:
     """Make each of `views`, which is `parent` at one of `indices`, write back to `parent`.
 
@@ -61,10 +81,8 @@ def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bo
     and otherwise would only make a row keep a whole buffer from being freed.
     """
     if parent._members is not None:  # Its members link themselves when they are indexed.
-        for view, index in zip(views, indices):
-            for member, same in zip(parent._members, view._members or ()):
-                if not index.basic and same is not member:
-                    link(member, [same], [whole(member._shape)], hold)
+        for member, same in _copied_members(parent, views, indices):
+            link(member, [same], [whole(member._shape)], hold)
         return
     if parent._links is None:
         parent._links = {}
@@ -84,6 +102,32 @@ def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bo
     for view, index in zip(views, indices):
         view._links = links.copy()
         view._origin = Origin(parent, index, hold)
+
+
+def link_parts(parent: Node, views: Sequence[Node], indices: Sequence[Index]) -> None:
+    """Do `link` for views that share memory, and only for their arrays that are ragged parts."""
+    if parent._members is not None:
+        for member, same in _copied_members(parent, views, indices):
+            link_parts(member, [same], [whole(member._shape)])
+        return
+    inherited = {} if parent._origin is None else parent._links
+    keys = []
+    for key, entry in [*parent._data.items()]:
+        if not isinstance(entry, Entry):
+            if inherited and key in inherited:
+                keys.append(key)
+        elif key not in views[0]._data:
+            continue
+        elif isinstance(entry, Node):
+            link_parts(entry, [view._data[key] for view in views], indices)
+        elif entry._may_leave(views[0]._data[key]):
+            keys.append(key)
+    if keys:
+        links = parent._links = parent._links or {}
+        tokens = {key: links.setdefault(key, _Token()) for key in keys}
+        for view, index in zip(views, indices):
+            view._links = tokens.copy()
+            view._origin = Origin(parent, index, hold=True, shares_memory=True)
 
 
 def _route(holder: Any, key: str) -> list[tuple[Node | None, Index]]:
@@ -112,6 +156,17 @@ def destinations(slots: list[Slot]) -> list[Any]:
         above = route[0][0]._data[key] if route else None
         entries.append(above if type(above) in BY_TYPE else holder._data[key])
     return entries
+
+
+def resized_part(slots: list[Slot]) -> Slot | None:
+    """Find a row's part of a nested tensor that has another shape in its ancestors by now."""
+    for holder, key in slots:
+        held, route = holder._data[key], holder._origin and _route(holder, key)
+        if route and not isinstance(held, Entry) and isinstance(route[0][0]._data[key], Rows):  # type: ignore[union-attr]
+            (present,) = _present_values([held], _grouped([(holder, key)]))
+            if present.shape != held.shape:
+                return holder, key
+    return None
 
 
 def _on_arrays(
@@ -224,10 +279,16 @@ def refresh(node: Node) -> None:
     rebind(slots, held, _present_values(held, _grouped(slots)))
 
 
-def modify(slots: list[Slot], change: Callable[[list[Any]], list[Any]], in_place: bool) -> None:
+def modify(
+    slots: list[Slot],
+    change: Callable[[list[Any]], list[Any]],
+    in_place: bool,
+    *,
+    is_refreshed: bool = False,
+) -> None:
     """Replace the entries at `slots` by `change(entries)`, here and in their ancestors."""
     held, groups = [holder._data[key] for holder, key in slots], _grouped(slots)
-    changed = change(_present_values(held, groups))
+    changed = change(list(held) if is_refreshed else _present_values(held, groups))
     rebind(slots, held, changed)
     for group in groups:
         group.write_back([changed[place] for place in group.places], in_place)

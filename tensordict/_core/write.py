@@ -1,6 +1,7 @@
 """Writing into existing entries: matching users' values with them, and checking those."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tensordict._core.align import for_writing
@@ -8,7 +9,6 @@ from tensordict._core.commit import Staged
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, scalar_for
 from tensordict._core.node import Node
-from tensordict._core.turns import in_turn
 from tensordict._entries.base import Entry, cannot_write, holds_objects, loaded
 from tensordict._entries.columns import length_of, read_rows, warn_if_rows
 from tensordict._entries.lists import is_number, numeric_shape
@@ -55,6 +55,8 @@ class Writer(Staged):
 
     def lined_up(self, node: Node, source: Any) -> Any:
         """Return a user's value for all of `node`, as rows if it is a container. See `align`."""
+        if not isinstance(source, (Node, dict)) and length_of(source) is not None:
+            source = read_rows(source)
         source = for_writing(source, node, self.index)
         is_other_size = isinstance(source, Node) and source._shape != self.index.shape
         if is_other_size and not source._has_arrays():
@@ -231,14 +233,21 @@ class Writer(Staged):
         selection = node._plain({}, index._shape_for(node._shape))
         value = value._shallow() if isinstance(value, Node) else value
         entry = loaded(self.edit.entry(selection, value, path))
-        in_turn(self._add_blank, self.edit, node, path, entry)
-        self.entry(node, path, entry, aligned=True)
+        batch, draft = node._shape[: index.ndim], node._plain({}, node._shape)
+        draft._data[path[-1]] = filled(entry, len(index.shape), batch, 0, path, keep=True)
+        into_draft = Writer(draft, index)
+        into_draft.entry(draft, path, entry, aligned=True)
+        into_draft.commit()
+        # Another thread could write into the key, so add it only when nothing else can fail.
+        self.after_checks(partial(self._add, self.edit, node, path, draft._data[path[-1]], entry))
 
-    def _add_blank(self, edit: Edit, node: Node, path: Path, model: Any) -> None:
-        if path[-1] not in node._data:  # Another thread may have been quicker.
-            batch = node._shape[: self.index.ndim]
-            blank = filled(model, len(self.index.shape), batch, 0, path, keep=True)
-            edit.set(node, path[-1:], blank, path[:-1])
+    def _add(self, edit: Edit, node: Node, path: Path, filled_entry: Any, rows: Any) -> None:
+        if path[-1] not in node._data:
+            edit.set(node, path[-1:], filled_entry, path[:-1])
+        else:  # Another thread was quicker, or another key of this write has the same start.
+            writer = Writer(node, self.index, edit)
+            writer.entry(node, path, rows, aligned=True)
+            writer.commit()
 
 
 def check_compatible(source: Node, shape: Shape) -> None:

@@ -192,9 +192,19 @@ class Entry:
         """
         raise cannot_write(path, self, value)
 
+    def _made_alike(self, other: Any) -> Any:
+        """Return another form of the same data as this kind, for a join. By default, as it is."""
+        return other
+
+    def _may_leave(self, view: Any) -> bool:
+        """Tell whether a later write could move this entry away from the memory of a view of it."""
+        return False
+
     def _collect_targets(self, targets: "Targets") -> None:
         """Add `_arrays` to the targets of an element-wise update."""
         self._arrays(targets.arrays)
+        if not self._has_rows:
+            targets.has_unbatched = True
 
     def _check_read_exactly(self, path: Path) -> None:
         """Raise if values computed from `_arrays` and written back would lose stored digits."""
@@ -256,11 +266,13 @@ class Targets:
     Attributes:
         has_copies: Whether one of them is a copy of its entry's values, and not their memory.
         has_views: Whether one of their holders writes back to a parent.
+        has_unbatched: Whether one of them has no rows.
         may_move: Whether another thread's write could give one of their entries a new buffer.
     """
 
     has_copies = False
     has_views = False
+    has_unbatched = False
     may_move = False
 
     def __init__(self, root: Entry) -> None:

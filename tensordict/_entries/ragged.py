@@ -10,7 +10,7 @@ from tensordict._entries.facts import Facts
 from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.parts import Parts
 from tensordict._entries.rows import Rows, check_concrete
-from tensordict._entries.walks import CompareWalk, ExportWalk, FillWalk, WriteWalk, ZipWalk
+from tensordict._entries.walks import CompareWalk, ExportWalk, FillWalk, MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.dims import numel
@@ -134,6 +134,15 @@ class Ragged(Rows):
         if numel(self._shape) != len(parts.sizes) or not self._layout.is_packed():
             parts = Parts(values, parts.sizes[self._ids().ravel()], parts.dims)
         return self._like(parts.with_values(values))
+
+    def _may_leave(self, view: Any) -> bool:
+        return not isinstance(view, Entry) and not self._is_shared
+
+    def _walked(self, walk: MapWalk) -> Any:
+        result = self._planned(walk.plan)
+        if self._may_leave(result):
+            walk.met_parts = True
+        return result
 
     def _planned(self, plan: Plan) -> Any:
         if isinstance(plan, Recompute):

@@ -28,11 +28,13 @@ class MapWalk:
         deferred: The arrays that wait.
         slots: For each of them, the dict and the key that its result goes to.
         met_views: Whether a container on the way may write back to a parent.
+        met_parts: Whether a nested tensor on the way gave one part, as a plain array.
     """
 
     array_class: type | None = None
     function: Callable[[Array], Array] | None = None
     met_views = False
+    met_parts = False
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

@@ -10,6 +10,7 @@ from tensordict._lazy_modules import on_first_use
 
 if TYPE_CHECKING:
     from tensordict._io import (
+        location,
         persistent,
         raw,
         sharing,
@@ -22,6 +23,7 @@ else:
     __getattr__ = on_first_use(__name__)
 
 __all__ = [
+    "location",
     "persistent",
     "raw",
     "sharing",

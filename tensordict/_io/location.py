@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensordict._errors import StoreError
 
-_URL = re.compile(r"([a-z][a-z0-9+.-]+)(?:::[a-z0-9+.:-]+)?:(//?)")
+_URL = re.compile(r"([a-z][a-z0-9+.-]+)(?:::[a-z0-9+.:-]+)?:(//?)", re.IGNORECASE)
 
 MAPPED, LOADED, SHARED, CONSOLIDATED = "mapped", "loaded", "shared", "consolidated"
 
@@ -41,8 +41,8 @@ class Location(NamedTuple):
 
 
 def local_path(path: str | os.PathLike[str]) -> str:
-    """Return a path to write to. A URL would otherwise make a folder such as `s3:`."""
-    text = os.fspath(path)
+    """Return a path as text, or that of a `file://` URL. Another URL would name a folder `s3:`."""
+    text = os.fsdecode(path)
     scheme = _URL.match(text)
     # `pathlib` turns the two slashes into one.
     if scheme is None or (scheme[2] == "/" and os.path.isdir(f"{scheme[1]}:")):
@@ -52,6 +52,6 @@ def local_path(path: str | os.PathLike[str]) -> str:
 
         return url2pathname(text.removeprefix("file://").removeprefix("localhost"))
     raise StoreError(
-        f"{text} is a URL, and this format is written only to a local path. Save it there and "
-        "upload it, or use to_zarr."
+        f"{text} is a URL, and this format needs a local path. Use one and copy the files, or "
+        "use to_zarr and from_zarr."
     )

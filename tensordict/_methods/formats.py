@@ -1,6 +1,5 @@
 """Single files, HDF5 and zarr."""
 
-import os
 from typing import Any
 
 from tensordict import _io
@@ -84,7 +83,7 @@ class FormatMethods(StorageMethods):
             >>> td.is_consolidated(), td.is_locked
             (True, True)
         """
-        path = None if filename is None else os.fspath(filename)
+        path = None if filename is None else _io.location.local_path(filename)
         if pin_memory and (share_memory or (path is not None and not use_buffer)):
             raise ValueError("A file or shared memory cannot be pinned. Leave pin_memory out.")
         node: Any = self
@@ -125,7 +124,7 @@ class FormatMethods(StorageMethods):
         See `load_memmap` for the options.
         """
         return _io.single.consolidated.load(
-            os.fspath(filename), _io.target.Target(backend, device), records
+            _io.location.local_path(filename), _io.target.Target(backend, device), records
         )
 
     def to_safetensors(self, path: PathLike) -> None:
@@ -133,7 +132,7 @@ class FormatMethods(StorageMethods):
 
         The structure goes in the file's metadata, with the non-tensor values, which must be JSON.
         """
-        _io.single.safetensors.save(self, os.fspath(path))
+        _io.single.safetensors.save(self, _io.location.local_path(path))
 
     @classmethod
     def from_safetensors(
@@ -145,7 +144,7 @@ class FormatMethods(StorageMethods):
         dots. See `load_memmap` for the options.
         """
         return _io.single.safetensors.load(
-            os.fspath(path), _io.target.Target(backend, device), records
+            _io.location.local_path(path), _io.target.Target(backend, device), records
         )
 
     def to_h5(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:

@@ -196,8 +196,8 @@ class TrainingMethods(DictMethods):
                 new.append(path)
                 continue
             old.append(path)
-            if isinstance(target, UnbatchedTensor):
-                leaves[path] = UnbatchedTensor(value)
+            value = unwrapped(value)
+            leaves[path] = UnbatchedTensor(value) if isinstance(target, UnbatchedTensor) else value
         record = getattr(state_dict, "_metadata", {}).get("", {})
         shape = tuple(record.get("batch_size", self._shape))
         incoming = self._plain({}, shape).update(nested_dicts(leaves))

@@ -45,11 +45,14 @@ def _on_host(value: Any) -> Any:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """Return the dtype that the standard promotes containers, arrays, dtypes and numbers to."""
+    """Return the dtype that containers, arrays, dtypes and numbers are promoted to together."""
     numbers = [value for value in arrays_and_dtypes if type(value) in SCALAR_TYPES]
     others = [value for value in arrays_and_dtypes if type(value) not in SCALAR_TYPES]
-    dtypes = [host_backend().dtype(name) for value in others for name in _names_in(value)]
-    return DType(np.result_type(*dtypes, *numbers).name)
+    # Between kinds, such as int32 and float32, each backend has its own rule.
+    models = [value._first_model() if isinstance(value, Node) else value for value in others]
+    backend = next(filter(None, map(find_backend, models)), host_backend())
+    dtypes = [backend.dtype(name) for value in others for name in _names_in(value)]
+    return DType(to_dtype(backend.xp.result_type(*dtypes, *numbers)))
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

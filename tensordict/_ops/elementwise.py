@@ -335,7 +335,7 @@ def update_arrays(node: N, name: str, line_up: Callable[[], list[Column]]) -> N:
         return _update_targets(node, targets, backend, name, line_up())
 
     def update() -> N:
-        if targets.has_views and targets.has_copies:  # The results come from the views' own values.
+        if targets.has_views:
             refresh(node)
         # Until this thread's turn, another may have replaced the targets.
         return _update_targets(node, Targets(node), backend, name, line_up())
@@ -372,7 +372,7 @@ def _update_targets(
     if targets.has_views:
         slots = _slots_of(node)
         run(_check_writable, paths, destinations(slots))
-        modify(slots, change, True)
+        modify(slots, change, in_place=True, is_refreshed=True)
     else:
         run_on(backend, _check_writable, paths, arrays)
         results = change(arrays)

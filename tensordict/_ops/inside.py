@@ -15,6 +15,7 @@ from tensordict._entries.base import Entry, full_shape, loaded
 from tensordict._entries.parts import Parts, head_of, spans
 from tensordict._entries.ragged import Ragged, is_native
 from tensordict._errors import BadIndexError, ShapeError
+from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.dims import broadcast_shapes, to_int
 from tensordict._plan.index import ALL
 from tensordict._typing import Array, Shape
@@ -162,7 +163,12 @@ def written_inside(entry: Entry, rows: Items, inside: Items, value: Any) -> Any:
 def _written(array: Array, index: Items, value: Any) -> Array:
     box = object.__new__(Node._plain_class)
     box._data, box._shape = {"part": backend_of(array).copy([array])[0]}, ()
-    return box.set_at_("part", value, index)._data["part"]
+    try:
+        return box.set_at_("part", value, index)._data["part"]
+    except ENTRY_FAULTS as error:
+        if hasattr(error, "_about"):  # The caller names the entry.
+            raise type(error)(error._about[1]) from None
+        raise
 
 
 def _spread_over(old: Any, value: Any) -> Array:

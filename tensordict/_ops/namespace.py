@@ -5,7 +5,6 @@ It has what has a meaning over those. `LEFT_OUT` lists the rest of the standard.
 
 import builtins
 import math
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -114,6 +113,10 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     return (x.clone() if copy else x).to(dtype=name, device=device, cast_filter=None)
 
 
+def _dtypes_and_devices(node: Node) -> list[tuple[str, Any]]:
+    return [(dtype_of(x), backend_of(x).current_device(x)) for x in node._models([])]
+
+
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
     """Return a container in a dtype and on a device. `copy=False` raises if that takes a copy."""
     if not isinstance(obj, Node):
@@ -123,8 +126,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = N
     source: Any = obj
     result = source if dtype is None else astype(source, dtype, copy=False)
     result = result if device is None else result.to(device)
-    is_same = builtins.all(map(operator.is_, result._models([]), source._models([])))
-    if copy is False and not is_same:
+    if copy is False and _dtypes_and_devices(result) != _dtypes_and_devices(source):
         raise ValueError("Another dtype or device needs a copy. Use copy=None.")
     return result.clone() if copy else result
 

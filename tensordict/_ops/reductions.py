@@ -17,7 +17,7 @@ from tensordict._plan.dims import numel, to_dim, to_ints
 from tensordict._plan.shape import DIMS
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import dtype_of, one_of_each_dtype, to_dtype
+from tensordict.backend._casts import check_integers_fit, dtype_of, one_of_each_dtype, to_dtype
 from tensordict.backend._dtypes import FLOAT, kind_of
 from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend
 from tensordict.backend._transfer import with_rank
@@ -188,7 +188,11 @@ class Reduction:
                     "reduce=True along a batch dimension needs entries of one shape. "
                     "Select such entries, or reduce without dim."
                 )
-        return self.on_arrays(backend, backend.concat([arrays], axes[0]), [axes])[0]
+        (joined,) = backend.concat([arrays], axes[0])
+        for array in arrays:
+            if array.dtype != joined.dtype:
+                check_integers_fit(array, dtype_of(joined))
+        return self.on_arrays(backend, [joined], [axes])[0]
 
 
 def _renamed(node: Any, rename: Callable[[str], str], path: Path) -> Any:

@@ -8,9 +8,9 @@ from tensordict._core.edit import given_twice
 from tensordict._core.node import Node
 from tensordict._entries.base import holds_objects
 from tensordict._entries.non_tensor import DATA, META, STACK, NonTensor
-from tensordict._entries.unbatched import unwrapped
+from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
 from tensordict._errors import KeyMismatchError
-from tensordict._keys import show
+from tensordict._keys import MAX_DEPTH, show, too_deep
 from tensordict._typing import Path
 from tensordict.backend._registry import BY_TYPE
 
@@ -44,6 +44,8 @@ def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -
             metadata[name] = _describe(entry)
         elif not isinstance(entry, Node):
             state[name] = unwrapped(node._exposed(entry))
+            if isinstance(entry, UnbatchedTensor):
+                metadata[prefix.removesuffix(".")].setdefault("unbatched", []).append(key)
         elif flatten:
             save_state(entry, state, f"{name}.", (*path, key), flatten)
         else:
@@ -51,12 +53,16 @@ def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -
     return state
 
 
-def read_state(state: Mapping[str, Any], known: dict[str, Path], split: bool) -> dict[Path, Any]:
+def read_state(
+    state: Mapping[str, Any], known: dict[str, Path], split: bool, depth: int = 0
+) -> dict[Path, Any]:
     """Return the leaves of a state dict. `known` resolves the names that have a dot in a key."""
 
     def path_of(name: str) -> Path:
         return known.get(name) or tuple(name.split(".")) if split else (name,)
 
+    if depth > MAX_DEPTH:
+        raise too_deep(())
     leaves: dict[Path, Any] = {}
     for name, value in state.items():
         if (
@@ -64,10 +70,16 @@ def read_state(state: Mapping[str, Any], known: dict[str, Path], split: bool) ->
             and isinstance(value, Mapping)
             and not isinstance(value, Node)
         ):
-            leaves.update({(name, *p): v for p, v in read_state(value, {}, False).items()})
+            leaves.update(
+                {(name, *p): v for p, v in read_state(value, {}, False, depth + 1).items()}
+            )
         else:
             leaves[path_of(name)] = value
     for name, record in getattr(state, "_metadata", {}).items():
+        for key in record.get("unbatched", ()):
+            path = path_of(f"{name}.{key}" if name else key)
+            if path in leaves:
+                leaves[path] = UnbatchedTensor(unwrapped(leaves[path]))
         if "_non_tensor" in record and record.get("_type") in _ROLES:
             data, role = record["_non_tensor"]["data"], _ROLES[record["_type"]]
             entry = NonTensor.constant(data, (), role)

@@ -135,6 +135,8 @@ class Merge:
                 if self.resize and clashes(existing, value):
                     check_covered(existing, value, here)  # type: ignore[arg-type]
                     existing = None
+                elif self.writer is None and isinstance(value, Node) and value._is_replaced_whole:
+                    existing = None
                 elif not (self.is_leaf and self.is_leaf(type(value))):
                     self.into(existing, value, here)
                     continue

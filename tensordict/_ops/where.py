@@ -21,7 +21,7 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.transform import recomputed
-from tensordict._entries.base import Targets
+from tensordict._entries.base import Targets, content, holds_objects
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import unwrapped
@@ -35,12 +35,14 @@ from tensordict._plan.index import select
 from tensordict._plan.shape import reduce
 from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import dtype_of, one_of_each_dtype
+from tensordict.backend._casts import check_integers_kept, dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import lie_with, with_rank
 
 N = TypeVar("N", bound=Node)
+
+_NOT_BOOLEAN = "The condition must be boolean. Compare it with something first."
 
 
 class Filling(NamedTuple):
@@ -82,12 +84,26 @@ def _check_fits(other: Any, arrays: list[Array]) -> None:
                 fit_scalar(other, dtype)
 
 
+def _check_chosen_integers(mask: Array, first: Array, second: Array, result: Array) -> None:
+    """Raise if the dtype that two choices share has changed an integer that was chosen."""
+    backend, dtype = backend_of(result), dtype_of(result)
+    if kind_of(dtype) <= INTEGER:
+        return
+    if kind_of(dtype_of(first)) == INTEGER:
+        check_integers_kept(backend.elementwise("where", [mask], [first], 0)[0], dtype)
+    elif kind_of(dtype_of(second)) == INTEGER:
+        check_integers_kept(backend.elementwise("where", [mask], 0, [second])[0], dtype)
+
+
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
     if isinstance(other, Filling):
         other = _as_arrays(backend, arrays, [other.number] * len(arrays))
     _check_fits(other, arrays)
     chosen = backend.elementwise("where", masks, arrays, other)
-    for array, result in zip(arrays, chosen):
+    for place, (array, result) in enumerate(zip(arrays, chosen)):
+        second = other[place] if isinstance(other, list) else array
+        if array.dtype != result.dtype or second.dtype != result.dtype:
+            _check_chosen_integers(masks[place], array, second, result)
         if result.ndim != array.ndim:
             raise ShapeError(
                 f"Its shape {list(array.shape)} would become {list(result.shape)}. "
@@ -105,7 +121,7 @@ def to_condition(condition: Any, shape: Shape) -> Mask:
     mask = to_picker(condition, computes=False)
     own = tuple(mask.array.shape)[: len(shape)]
     if not isinstance(mask, Mask):
-        raise EntryError("The condition must be boolean. Compare it with something first.")
+        raise EntryError(_NOT_BOOLEAN)
     if broadcast_shapes(own, shape[: len(own)]) != shape[: len(own)]:
         raise ShapeError(
             f"A condition of shape {list(mask.array.shape)} does not match the leading "
@@ -184,8 +200,8 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
 def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     """Write a number into the batched arrays where `mask` is true."""
     targets = Targets(node)
-    writes_back = targets.has_copies or targets.has_views
-    if writes_back and mask.ndim <= len(node._shape) and -1 not in node._shape:
+    goes_by_rows = targets.has_copies or targets.has_views or targets.has_unbatched
+    if goes_by_rows and mask.ndim <= len(node._shape) and -1 not in node._shape:
         # Writing the other rows back would rewrite a file, or undo the fill of an overlapping view.
         rows = _on_host(mask)
         if rows is not None:
@@ -207,6 +223,25 @@ def _masks_and_numbers(node: Node, mask: Mask, number: Scalar) -> list[Column]:
     return [run(each_beside, paths, models, masks), run(_as_arrays, paths, models, numbers)]
 
 
+def _objects_in(node: Node) -> dict[Path, Any]:
+    return {
+        (*path, key): entry
+        for path, holder in node._dense()._holders()
+        for key, entry in holder._data.items()
+        if holds_objects(entry)
+    }
+
+
+def _check_objects_agree(condition: Node, choices: list[Any]) -> None:
+    """Raise unless the choices' non-tensor values are the condition's, which the result takes."""
+    own = _objects_in(condition)
+    for choice in [each for each in choices if isinstance(each, Node)]:
+        for path, entry in _objects_in(choice).items():
+            if path not in own or content(own[path]) != content(entry):
+                problem = "A container as the condition cannot choose among non-tensor values."
+                raise at_key(EntryError(f"{problem} Exclude the entry, or pass a mask."), path)
+
+
 def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:
     """Choose each element by the element of `condition` that has the same key and position."""
     operands = [to_operand(condition, first), to_operand(condition, second)]
@@ -215,7 +250,7 @@ def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:
 
     def call(backend: Backend, masks: list[Array], *choices: Any) -> list[Array]:
         if any(dtype_of(mask) != "bool" for mask in one_of_each_dtype(masks)):
-            raise EntryError("The condition must be boolean. Compare it with something first.")
+            raise EntryError(_NOT_BOOLEAN)
         for number, arrays in (choices, choices[::-1]):
             if isinstance(arrays, list):
                 _check_fits(number, arrays)
@@ -224,6 +259,7 @@ def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:
             choices = ([backend.from_python(choices[0], device) for device in devices], choices[1])
         return backend.elementwise("where", masks, *choices)
 
+    _check_objects_agree(condition, operands)
     grown, masks, choices = all_columns(condition, operands)
     return grown._mapped(iter(run(call, paths_of(grown), masks, *choices)), False)
 

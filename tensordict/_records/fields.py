@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._containers.linked_dict import LinkedDict
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._core.placement import goes_as_given
@@ -15,9 +16,9 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import FieldError, FrozenError
 from tensordict._keys import to_path
 from tensordict._methods.indexing import IndexMethods
-from tensordict._records.dicts import DictField, LinkedDict
+from tensordict._records.dicts import DictField
 from tensordict._records.schema import Schema
-from tensordict._records.values import admitted
+from tensordict._records.values import admitted, as_dict_field
 from tensordict._typing import Names, NestedKey, Shape
 
 
@@ -31,7 +32,7 @@ def accessor(name: str) -> property:
         if not isinstance(entry, Entry):
             return entry
         if type(entry) is DictField:
-            return LinkedDict(entry)
+            return LinkedDict.of(entry)
         return IndexMethods.__getitem__(self, name)
 
     def write(self: Fields, value: Any) -> None:
@@ -94,6 +95,16 @@ class Fields(TensorDictBase):
         for name, entry in list(self._data.items()) if self._is_closed else ():
             if type(entry) is NonTensor and entry.is_single and entry.first() is None:
                 self._unbind(name)
+
+    def _settle_in_batch(self) -> None:
+        if self._members is not None or not self._is_closed:
+            return
+        for name in self._schema.fields:
+            entry = self._data.get(name)
+            if type(entry) is NonTensor and entry.is_single and self._schema.holds_dicts(name):
+                field = as_dict_field(self, name, entry.first())
+                if field is not None:
+                    self._data[name] = field
 
     def _check_mutable(self, name: str) -> None:
         if self._frozen and (self._locked or self._is_closed) and not self._is_starting:

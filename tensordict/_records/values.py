@@ -63,6 +63,17 @@ def _has_rows_throughout(value: Any, batch: Shape, depth: int) -> bool:
     )
 
 
+def as_dict_field(record: Any, name: str, value: Any) -> Node | None:
+    """Return a dict of arrays with the record's rows as an entry. Return None for other values."""
+    if (
+        record._shape
+        and isinstance(value, Mapping)
+        and _has_rows_throughout(value, record._shape, 0)
+    ):
+        return record._edit(value, None).nested(record, value, (name,), DictField)  # type: ignore[no-any-return]
+    return None
+
+
 def admitted(record: Any, name: str, value: Any) -> Any:
     """Return `value` in the form in which `Edit` makes the right entry of it."""
     schema, casting = record._schema, record._casting
@@ -72,8 +83,9 @@ def admitted(record: Any, name: str, value: Any) -> Any:
             return as_container(cls, value, record)
         if isinstance(value, Node) or not record._is_closed or casting == "tensor_only":
             return value
-        if record._shape and _has_rows_throughout(value, record._shape, 0):
-            return record._edit(value, None).nested(record, value, (name,), DictField)
+        field = as_dict_field(record, name, value)
+        if field is not None:
+            return field
         warn_if_rows(value, record._shape, (name,))
         return NonTensor.constant(value, ())
     if casting == "autocast" and value is not None and len(schema.kinds_of(name)) == 1:

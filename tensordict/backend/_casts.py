@@ -20,12 +20,22 @@ from tensordict.backend._transfer import peek
 _DTYPE_NAME = re.compile(r"bool|(u?int|b?float|complex)\d+(_\w+)?")
 
 _EXACT_BITS = {
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 3),
+    **dict.fromkeys(("float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz"), 4),
     "bfloat16": 8,
     **dict.fromkeys(("float16", "complex32"), 11),
     **dict.fromkeys(("float32", "complex64"), 24),
     **dict.fromkeys(("float64", "complex128"), 53),
 }
 """The bits of each dtype's significand."""
+
+_LARGEST = {
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 57344),
+    **dict.fromkeys(("float8_e4m3", "float8_e4m3fnuz"), 240),
+    "float8_e4m3fn": 448,
+    **dict.fromkeys(("float16", "complex32"), 65504),
+}
+"""The largest value of each dtype that an integer can overflow."""
 
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
@@ -146,6 +156,14 @@ def check_integers_kept(array: Array, dtype: str) -> None:
         _check_exact(backend.to_numpy(array).reshape(-1), dtype)
 
 
+def check_integers_fit(array: Array, dtype: str) -> None:
+    """Raise if an array holds an integer that would overflow a floating-point dtype."""
+    if dtype in _LARGEST and kind_of(dtype_of(array)) == INTEGER and not skips_checks(array):
+        extremes = peek(backend_of(array).outliers(array))
+        if extremes is not None:
+            _check_exact(extremes[np.abs(extremes.astype(float)) > _LARGEST[dtype]], dtype)
+
+
 def _check_exact(integers: Array, dtype: str) -> None:
     """Raise unless a floating-point dtype holds each element of a NumPy array exactly."""
     sizes = np.abs(integers.astype(np.int64) if integers.dtype.kind == "i" else integers).astype(
@@ -154,8 +172,8 @@ def _check_exact(integers: Array, dtype: str) -> None:
     # Without its trailing zero bits, an integer must fit the significand.
     odd_parts = sizes // np.maximum(sizes & (~sizes + np.uint64(1)), np.uint64(1))
     changed = odd_parts >> np.uint64(_EXACT_BITS[dtype]) != 0
-    if dtype in ("float16", "complex32"):
-        changed |= sizes > 65504
+    if dtype in _LARGEST:
+        changed |= sizes > _LARGEST[dtype]
     if changed.any():
         raise DataLossError(
             f"Joining integers with {dtype} values would change {integers[changed].flat[0]}. "

@@ -13,16 +13,16 @@ from tensordict.backend._registry import get_backend, host_backend, imported_bac
 
 
 class _Pin:
-    """One call of `set_default_backend`. Those made before it follow from `earlier`."""
+    """One call of `set_default_backend`. If it is to end, `earlier` is the one before it."""
 
-    def __init__(self, name: str | None, earlier: "_Pin | None") -> None:
+    def __init__(self, name: str | None) -> None:
         self.name = name
-        self.earlier = earlier
+        self.earlier: _Pin | None = None
         self.is_over = False
 
 
 class _Process:
-    latest = _Pin(os.environ.get("TENSORDICT_BACKEND") or None, None)
+    latest = _Pin(os.environ.get("TENSORDICT_BACKEND") or None)
 
 
 class _Thread(threading.local):
@@ -61,13 +61,15 @@ class set_default_backend:
 
     def __init__(self, name: str | None) -> None:
         name = None if name is None else get_backend(name).name
-        self._pin = _Process.latest = _Pin(name, _in_force())
+        self._earlier, self._entered_in = _in_force(), _THREAD.pins
+        self._pin = _Process.latest = _Pin(name)
         if _THREAD.pins:
-            _THREAD.pins.append(self._pin)
+            self.__enter__()
 
     def __enter__(self) -> Self:
         if self._pin not in _THREAD.pins:
             _THREAD.pins.append(self._pin)
+        self._pin.earlier, self._entered_in = self._earlier, _THREAD.pins
         return self
 
     def __exit__(
@@ -76,10 +78,10 @@ class set_default_backend:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        pins = _THREAD.pins
+        pins = self._entered_in  # Another thread may be ending the block.
         while self._pin in pins:  # A plain call inside the block ends with it.
             pins.pop().is_over = True
-        self._pin.is_over = True
+        self._pin.earlier, self._pin.is_over = self._earlier, True
 
 
 def get_default_backend() -> str | None:

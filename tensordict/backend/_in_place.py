@@ -46,7 +46,8 @@ class InPlaceSupport(Primitives):
     ) -> list[Array]:
         """Write the results of `elementwise` into `arrays`, all or none, as `write` does."""
         results = self.elementwise(name, arrays, *operands)
-        if self.mutable and self.may_overlap(arrays):
+        # The standard cannot see that two views overlap. A masked fill may safely assume it.
+        if self.mutable and (name == "masked_fill" or self.may_overlap(arrays)):
             # Each update starts from the result of the last, and one that repeats is made once.
             columns = [self.copy(c) if isinstance(c, list) else c for c in operands]
             for place in self._distinct_updates(arrays, operands):

@@ -91,7 +91,9 @@ def compiling_backend() -> Backend | None:
 
 def is_array_class(cls: type) -> bool:
     """Tell whether instances of a class may be arrays. Containers only look like them."""
-    return hasattr(cls, "shape") and hasattr(cls, "dtype") and not hasattr(cls, "_is_non_tensor")
+    if hasattr(cls, "_is_non_tensor"):
+        return False
+    return (hasattr(cls, "shape") and hasattr(cls, "dtype")) or hasattr(cls, "__array_namespace__")
 
 
 def find_backend(value: object) -> Backend | None:

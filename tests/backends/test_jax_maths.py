@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+import tensordict
 from tensordict import TensorDict
 
 
@@ -11,3 +12,9 @@ from tensordict import TensorDict
 def test_gradient_at_zero(name, slope):
     gradient = jax.grad(lambda td: getattr(td, name)().sum(reduce=True))
     assert gradient(TensorDict(x=jnp.zeros(2), batch_size=[2]))["x"].tolist() == [slope] * 2
+
+
+def test_a_join_with_float8_keeps_an_integer_or_refuses():
+    parts = [TensorDict(x=jnp.array([1000], "int32")), TensorDict(x=jnp.ones(1, "float8_e4m3fn"))]
+    with pytest.raises(OverflowError, match="would change 1000"):
+        tensordict.stack(parts)

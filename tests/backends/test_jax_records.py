@@ -81,3 +81,11 @@ def test_a_lazy_stack_of_records_passes_jit_and_vmap():
 def test_autocast_makes_jax_arrays_and_leaves_tracers():
     assert isinstance(Cast([1, 2]).x, jax.Array)
     assert jax.jit(Cast)(jnp.ones(2)).x.tolist() == [1, 1]
+
+
+def test_a_dict_field_can_be_passed_to_a_transform():
+    class Sample(TensorClass):
+        parts: dict
+
+    parts = Sample(parts={"y": jnp.ones(2)}, batch_size=[2]).parts
+    assert jax.jit(lambda given: given["y"] + 1)(parts).tolist() == [2, 2]

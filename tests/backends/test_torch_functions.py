@@ -98,3 +98,19 @@ def test_tree_map_keeps_the_device_unless_the_function_moves_the_tensors():
     moved = torch.utils._pytree.tree_map(lambda x: x.to("meta"), td)
     assert moved["x"].is_meta
     assert moved.device != torch.device("cpu")
+
+
+def test_a_tree_spec_with_a_device_can_be_saved_and_changes_no_other_container():
+    tree = torch.utils._pytree
+    td = TensorDict(x=torch.ones(2), batch_size=[2], device="cpu")
+    spec = tree.treespec_loads(tree.treespec_dumps(tree.tree_structure(td)))
+    assert tree.tree_unflatten([torch.zeros(2)], spec).device == torch.device("cpu")
+    assert tree.tree_map(torch.neg, td.to_lazystack(0)).device == torch.device("cpu")
+    other = TensorDict(y=torch.ones(2), batch_size=[2])
+    tree.tree_map(lambda _: other, td)
+    assert other.device is None
+
+
+def test_a_masked_fill_of_float8():
+    td = TensorDict(x=torch.ones(2).to(torch.float8_e4m3fn), batch_size=[2])
+    assert td.masked_fill_(torch.tensor([True, False]), 3)["x"].float().tolist() == [3, 1]

@@ -242,3 +242,13 @@ def test_a_method_becomes_a_module_for_each_instance():
 )
 def test_the_top_level_has_some_names_of_nn(name):
     assert getattr(tensordict, name) is getattr(tensordict.nn, name)
+
+
+def test_a_dict_field_is_a_pytree_and_loads_as_weights(tmp_path):
+    class Sample(TensorClass):
+        parts: dict
+
+    parts = Sample(parts={"y": torch.ones(2)}, batch_size=[2]).parts
+    assert torch.utils._pytree.tree_map(torch.neg, parts)["y"].tolist() == [-1, -1]
+    torch.save(parts, tmp_path / "parts.pt")
+    assert torch.load(tmp_path / "parts.pt", weights_only=True)["y"].tolist() == [1, 1]

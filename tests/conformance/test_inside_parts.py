@@ -93,7 +93,13 @@ def test_a_product_cannot_mix_the_parts(lib):
     nt = nested.nested_tensor([lib.array([1.0, 2, 3]), lib.array([4.0, 5])])
     with pytest.raises(RuntimeError, match="must not be ragged"):
         nt @ lib.array([1.0] * 5)
-    with pytest.raises(RuntimeError, match="not element-wise"):
+    with pytest.raises(RuntimeError, match="along a ragged dimension"):
         np.matmul(np.ones(5), nt)
-    with pytest.raises(RuntimeError, match="not element-wise"):
+    with pytest.raises(RuntimeError, match="along a ragged dimension"):
         np.vecdot(nt, nt)
+
+
+def test_a_ufunc_may_work_along_the_dimensions_that_are_not_ragged():
+    parts = [np.arange(6).reshape(2, 3), np.ones((1, 3), int)]
+    product = np.vecdot(nested.nested_tensor(parts).to_backend("numpy"), np.array([1, 2, 3]))
+    assert product.tolist() == [[8, 26], [6]]

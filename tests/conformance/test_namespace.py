@@ -156,6 +156,8 @@ def test_dtypes(lib):
     assert xp.isdtype(td.dtype, ("signed integer", xp.bool))
     assert not xp.isdtype(xp.float32, "integral")
     assert xp.result_type(td, xp.uint8, 1) == xp.int32
+    if lib.name != "array_api_strict":  # The standard leaves a mix of kinds open.
+        assert xp.result_type(td, xp.float32) == (td + td.float()).dtype
     assert xp.can_cast(td, xp.int64)
     assert not xp.can_cast(td, xp.int8)
     assert (xp.iinfo(td).max, xp.finfo(xp.float32).bits) == (2**31 - 1, 32)

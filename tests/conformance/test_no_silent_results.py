@@ -271,3 +271,119 @@ def test_arithmetic_through_a_ragged_view_keeps_an_earlier_write(lib):
     view.add_(100)
     lib.check(td["x"], [111, 112])
     assert td["ids"].tolist() == [[111], [112, 113]]
+
+
+def ragged_rows(lib):
+    return lib.make(
+        {"ids": nested.nested_tensor([lib.array([0]), lib.array([0])]), "x": [0, 0]}, [2]
+    )
+
+
+@pytest.mark.in_memory
+@pytest.mark.parametrize(
+    "take", [lambda td: td[1], lambda td: td.unbind(0)[1], lambda td: td[1:][0][None].detach()]
+)
+def test_a_row_is_written_after_another_has_changed_its_length(lib, take):
+    td = ragged_rows(lib)
+    row = take(td)
+    td[0] = {"ids": lib.array([7, 7])}
+    row.add_(1)
+    assert td["ids"].tolist() == [[7, 7], [1]]
+    row.fill_("ids", 5)
+    assert td["ids"].tolist() == [[7, 7], [5]]
+    lib.check(td["x"], [0, 1])
+
+
+@pytest.mark.in_memory
+def test_a_row_whose_own_length_has_changed_refuses_a_write(lib):
+    td = ragged_rows(lib)
+    row = td[0]
+    td[0] = {"ids": lib.array([7, 7])}
+    with pytest.raises(RuntimeError, match="'ids' has another shape"):
+        row.update_({"x": 3, "ids": lib.array([4])})
+    assert (td["ids"].tolist(), host(td["x"]).tolist()) == ([[7, 7], [0]], [0, 0])
+
+
+@pytest.mark.parametrize("double", [lambda td: td.apply_(lambda x: x * 2), lambda td: td.add_(td)])
+def test_an_older_view_is_updated_from_its_parents_values(lib, double):
+    td = lib.make({"x": [1, 2]}, [2])
+    view = td[::-1][1]
+    td += 10
+    double(view)
+    lib.check(td["x"], [22, 12])
+
+
+@pytest.mark.parametrize("method", ["set", "set_"])
+def test_a_lazy_stack_reads_lists_by_the_batch_size_of_the_nested_container(lib, method):
+    inner = {"tag": [["a", "b"], ["c", "d"]], "x": lib.zeros(2, 2)}
+    stacked = lib.make({"inner": TensorDict(inner, [2, 2])}, [2]).to_lazystack(0)
+    getattr(stacked, method)(("inner", "tag"), [["e", "f"], ["g", "h"]])
+    assert stacked["inner"][1, 0]["tag"] == "g"
+
+
+def test_where_keeps_the_integers_that_it_chooses(lib):
+    if lib.name not in ("torch", "jax"):
+        pytest.skip(f"{lib.name} has no promotion of int32 to float32")
+    whole, real = lib.make({"x": [2**24 + 1, 1]}, [2]), lib.make({"x": [0.5, 0.5]}, [2])
+    first, second = lib.array([True, False]), lib.array([False, True])
+    lib.check(whole.where(second, real)["x"], [0.5, 1])
+    for choose in (lambda: whole.where(first, real), lambda: real.where(second, whole)):
+        with pytest.raises(OverflowError, match=f"'x'.*would change {2**24 + 1}"):
+            choose()
+    mixed = lib.make({"a": [100_000], "b": np.ones(1, "float16")}, [1])
+    with pytest.raises(OverflowError, match="would change 100000"):
+        mixed.amax(reduce=True)
+
+
+def test_a_container_as_the_condition_cannot_choose_among_strings(lib):
+    first, second = (lib.make({"x": [1, 2], "tag": tag}, [2]) for tag in "ab")
+    where = first.__array_namespace__().where
+    assert where(first > 1, first, first * 0)["tag"] == "a"
+    with pytest.raises(TypeError, match=r"'tag'.*cannot choose"):
+        where(first > 1, first, second)
+
+
+def test_a_masked_fill_leaves_an_unbatched_array_that_cannot_be_written(lib):
+    (fixed,) = lib.backend.broadcast([lib.zeros(1)], 1, (3,))
+    td = lib.make({"x": [1.0, 2.0], "table": UnbatchedTensor(fixed)}, [2])
+    lib.check(td.masked_fill_(lib.array([True, False]), 7)["x"], [7, 2])
+
+
+def test_an_unbatched_array_stays_so_under_a_new_key_of_a_state_dict(lib):
+    source = lib.make({"inner": {"table": UnbatchedTensor(lib.array([0, 1]))}}, [2])
+    td = lib.make({}, [2]).load_state_dict(source.state_dict(), strict=False)
+    lib.check(td[[1, 0]]["inner", "table"].data, [0, 1])
+
+
+def test_a_dict_field_is_a_dict_to_other_code(lib):
+    step = Step(info={"x": lib.array([1, 2])}, batch_size=[2])
+    assert type(type(step.info)(step.info.items())) is dict
+    step.info["count"] = 3
+    assert step[1].info["count"] == 3
+    with pytest.raises(TypeError, match="keys are strings"):
+        step.info[0] = "first"
+    step.update(Step(info={"y": lib.array([3, 4])}, batch_size=[2]))
+    assert list(step.info) == ["y"]
+    lib.check(stack([step[0], Step(info={"y": lib.array(9)})]).info["y"], [3, 9])
+
+
+def test_a_dict_field_follows_the_rows_of_a_later_batch_size(lib):
+    class Sample(TensorClass):
+        parts: dict
+        x: Any
+
+    sample = Sample(parts={"y": lib.array([1, 2])}, x=lib.array([3, 4])).auto_batch_size_()
+    lib.check(sample[[1, 0]].parts["y"], [2, 1])
+
+
+def test_a_long_chain_of_views_needs_no_recursion(lib):
+    view = lib.make({"x": [1, 2]}, [2])[::-1][:0]
+    for _ in range(1500):
+        view = view[1:]
+    assert view.batch_size == (0,)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (3, 3)])
+def test_a_tuple_that_can_only_be_entries_says_so(lib, shape):
+    with pytest.raises(RuntimeError, match=r"'state'.*from_any"):
+        TensorDict(state=(lib.zeros(*shape), lib.zeros(*shape)), batch_size=[3])

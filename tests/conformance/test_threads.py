@@ -103,3 +103,37 @@ def test_blocks_that_pin_a_backend_may_overlap(lib):
     with ThreadPoolExecutor(1) as pool:
         seen.append(pool.submit(get_default_backend).result())
     assert [*seen, get_default_backend()] == [None, "numpy", lib.name, lib.name]
+
+
+@pytest.mark.in_memory
+def test_rows_are_written_while_others_change_their_lengths(lib):
+    td = lib.make({"ids": nested.nested_tensor([lib.array([0])] * ROWS)}, [ROWS])
+
+    def work(row):
+        if row % 2:
+            td[row].add_(row)
+        else:
+            td["ids"][row] = lib.array([row, row])
+
+    in_threads(work)
+    assert td["ids"].tolist() == [[row] * (2 - row % 2) for row in range(ROWS)]
+
+
+def test_a_write_that_fails_takes_no_new_key_from_another_thread(lib):
+    td = lib.make({"x": np.zeros(2, "int32")}, [2])
+
+    class SlowColumn:
+        """Lets another thread finish a write while this one is being checked."""
+
+        def __len__(self):
+            return 7
+
+        def __array__(self, dtype=None, copy=None):
+            thread = threading.Thread(target=td.__setitem__, args=(1, {"new": 5}))
+            thread.start()
+            thread.join()
+            return np.zeros(7, "int32")
+
+    with pytest.raises(RuntimeError, match="'x'"):
+        td[0] = {"new": 1, "x": SlowColumn()}
+    lib.check(td["new"], [0, 5])

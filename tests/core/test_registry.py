@@ -68,3 +68,14 @@ def test_a_library_that_lacks_part_of_the_standard_is_named():
         BackendError, match=r"partial_library lacks a part of the array API.*reshape"
     ):
         td.reshape(2, 1)
+
+
+def test_an_array_may_set_its_shape_and_dtype_on_the_instance():
+    class PlainArray:
+        def __init__(self):
+            self.shape, self.dtype, self.ndim = (2,), np.dtype("float32"), 1
+
+        def __array_namespace__(self):
+            return types.ModuleType("plain_library")
+
+    assert TensorDict(x=PlainArray(), batch_size=[2]).backend == "plain_library"

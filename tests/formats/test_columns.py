@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 import xarray as xr
+import zarr
 
 from tensordict import TensorDict, from_any
 
@@ -69,3 +70,65 @@ def test_an_hdf5_group_is_a_container(tmp_path):
 def test_what_cannot_be_rows_gives_a_warning(value):
     with pytest.warns(UserWarning, match="from_any.*NonTensorData"):
         assert TensorDict(y=value, batch_size=[3])[0]["y"] is value
+
+
+def test_a_write_does_not_reach_the_column():
+    frame = pd.DataFrame({"a": [1, 2]}, index=[10, 20])
+    TensorDict(id=frame.index, batch_size=[2], backend="numpy")[0] = {"id": 99}
+    assert frame.index.to_numpy().tolist() == [10, 20]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical([2**60 + 1, None]),
+        pd.Series([2**60 + 1, None], dtype="Int64"),
+        pd.Series([2**60 + 1, None], dtype="int64[pyarrow]"),
+    ],
+)
+def test_a_missing_integer_of_pandas_is_none(column):
+    assert TensorDict(y=column, batch_size=[2])["y"] == [2**60 + 1, None]
+
+
+def test_integers_that_numpy_lacks_are_python_integers():
+    column = pl.Series([2**100, 1], dtype=pl.Int128)
+    assert TensorDict(y=column, batch_size=[2])["y"] == [2**100, 1]
+
+
+def test_lists_of_integers_and_of_floats_round_no_integer():
+    with pytest.raises(OverflowError, match="'y'"):
+        TensorDict(y=pd.Series([[2**60 + 1], [1.5]]), batch_size=[2])
+
+
+def test_columns_of_several_dimensions():
+    values = np.arange(12).reshape(3, 2, 2)
+    for column in (pa.FixedShapeTensorArray.from_numpy_ndarray(values), zarr.array(values)):
+        assert TensorDict(y=column, batch_size=[3, 2])[2]["y"].tolist() == values[2].tolist()
+
+
+def test_names_of_columns_and_of_row_labels():
+    frame = pd.DataFrame([[1, 2]], columns=pd.MultiIndex.from_tuples([("a", "b"), ("c", "")]))
+    assert list(from_any(frame).keys(True, True)) == [("a", "b"), "c"]
+    assert list(from_any(pd.DataFrame({"a": [1]}).set_index("a", drop=False)).keys()) == ["a"]
+
+
+def test_strings_of_an_hdf5_dataset_are_text(tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["any"], file["fixed"] = ["a", "é"], np.array([b"c", b"d"])
+        td = TensorDict(dict(file), [2])
+    assert (td["any"], td["fixed"]) == (["a", "é"], ["c", "d"])
+
+
+def test_a_table_is_written_into_rows():
+    td = TensorDict(y=np.zeros(3, int), batch_size=[3])
+    td[1:] = pd.DataFrame({"y": [7, 8]})
+    assert td["y"].tolist() == [0, 7, 8]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [pd.Series([1, 2]), pl.LazyFrame({"a": [1, 2]}), ((np.zeros((2, 3)), np.zeros((2, 3, 4))),)],
+)
+def test_what_does_not_fit_two_batch_dimensions_is_one_object(value):
+    with pytest.warns(UserWarning, match="NonTensorData"):
+        assert TensorDict(y=value, batch_size=[2, 3])[0]["y"] is value

@@ -47,3 +47,62 @@ def test_a_file_url_refuses_a_folder_with_other_files(tmp_path):
     with pytest.raises(FileExistsError, match=r"notes\.txt"):
         TensorDict(x=[1, 2]).to_zarr(tmp_path.as_uri())
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+INSIDE = ["n/notes.txt", "n/x/notes.txt", "n/2024"]
+
+
+def test_other_files_inside_a_group_or_an_array_stay(url):
+    td, system = TensorDict(n={"x": [1, 2]}), fsspec.filesystem("memory")
+    td.to_zarr(url)
+    system.pipe({f"{url}/{name}": b"mine" for name in INSIDE})
+    del td.to_zarr(url)["n"]
+    assert [system.cat(f"{url}/{name}") for name in INSIDE] == [b"mine"] * 3
+    assert contents(url) == {}
+
+
+@pytest.mark.parametrize("name", INSIDE)
+def test_a_local_store_with_other_files_inside_is_not_replaced(name, tmp_path):
+    td = TensorDict(n={"x": [1, 2]})
+    disk = td.to_zarr(tmp_path)
+    (tmp_path / name).write_text("mine")
+    for change in (lambda: td.to_zarr(tmp_path), lambda: disk.del_("n"), lambda: disk.set("n", 1)):
+        with pytest.raises(FileExistsError, match=name.rpartition("/")[2]):
+            change()
+    assert ((tmp_path / name).read_text(), contents(tmp_path)) == ("mine", {"n": {"x": [1, 2]}})
+
+
+def test_another_store_under_the_prefix_is_not_adopted(url):
+    TensorDict(y=[1]).to_zarr(f"{url}/run")
+    with pytest.raises(FileExistsError, match="another zarr store at 'run"):
+        TensorDict(x=[2]).to_zarr(url)
+    assert contents(f"{url}/run") == {"y": [1]}
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_array_or_an_older_format_is_replaced(zarr_format):
+    store = zarr.storage.MemoryStore()
+    zarr.create_array(store, shape=(2,), dtype="int32", zarr_format=zarr_format)[:] = 1
+    TensorDict(x=[2]).to_zarr(store, compressors=zarr.codecs.ZstdCodec())
+    assert contents(store) == {"x": [2]}
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [
+        ("save", "load"),
+        ("consolidate", "from_consolidated"),
+        *[
+            (f"to_{kind}", f"from_{kind}")
+            for kind in ("safetensors", "h5", "csv", "json", "parquet")
+        ],
+    ],
+)
+def test_the_other_formats_take_only_a_file_url(save, load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    td, address = TensorDict(x=[1, 2], batch_size=[2]), (tmp_path / "my data").as_uri()
+    getattr(td, save)(address)
+    assert getattr(TensorDict, load)(address)["x"].tolist() == [1, 2]
+    with pytest.raises(OSError, match="is a URL"):
+        getattr(td, save)("MEMORY://runs/1")
+    assert [path.name for path in tmp_path.iterdir()] == ["my data"]

@@ -348,7 +348,7 @@ class LazyNode(Node):
     def _set_entry(self, edit: Edit, path: Path, value: Any, prefix: Path) -> None:
         if not edit.ignore_lock and len(path) == 1:
             self._check_unlocked(prefix + path)
-        for member, piece in edit.for_members(self, value, prefix + path):
+        for member, piece in edit.for_members(self, value, prefix + path, key=path):
             member._set_entry(edit, path, piece, prefix)
 
     def _unbind(self, key: str) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensordict._core.node import Node
 from tensordict._core.transform import transform, unbind
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, holds_objects
 from tensordict._entries.lists import is_number
 from tensordict._entries.stacked import Stacked
 from tensordict._keys import misfit, to_path
@@ -29,6 +29,7 @@ def cut(
     dims: Shape,
     path: Path,
     fills: bool = False,
+    key: Path = (),
 ) -> list[Any]:
     """Return the pieces of `value` along some of the dimensions of a batch, in row-major order.
 
@@ -40,16 +41,17 @@ def cut(
         dims: One dimension, or the leading ones.
         path: Where the value goes.
         fills: Give a number to every piece, as a write does.
+        key: The end of `path` that lies in `node`.
     """
     count = numel(tuple([shape[dim] for dim in dims]))
     if not dims or (fills and is_number(value)):
         return [value] * count
     if isinstance(value, Mapping) and not isinstance(value, Node):
         columns = {
-            key: cut(read, node, inner, shape, dims, path + to_path(key), fills)
-            for key, inner in value.items()
+            own: cut(read, node, inner, shape, dims, path + to_path(own), fills, key + to_path(own))
+            for own, inner in value.items()
         }
-        return [{key: column[row] for key, column in columns.items()} for row in range(count)]
+        return [{own: column[row] for own, column in columns.items()} for row in range(count)]
     ready = _ready_pieces(value, dims)
     if ready is not None:
         if len(ready) != count:
@@ -57,13 +59,24 @@ def cut(
         return ready
     lead = even_prefix(shape)
     holder = node._plain({}, lead)
-    holder._data["item"] = read(
-        holder, value._shallow() if isinstance(value, Node) else value, path
-    )
+    item = read(holder, value._shallow() if isinstance(value, Node) else value, path)
+    if isinstance(value, list) and len(key) > 1 and lead == shape:
+        # A nested container may have more batch dimensions, which the inner lists then are.
+        deeper = item._fitted(lead + _extra_dims(node, key)) if holds_objects(item) else None
+        item = item if deeper is None else deeper
+    holder._data["item"] = item
     if len(dims) > 1:
         holder = transform(holder, Reshape(len(dims), (count,), (None,)))
     items = [row._data["item"] for row in _writable_rows(holder, dims[0])]
     return [item._unshared() if isinstance(item, Entry) else item for item in items]
+
+
+def _extra_dims(node: Node, key: Path) -> Shape:
+    """Return the batch dimensions that the holder of a nested key has beyond a lazy stack's."""
+    while node._members:
+        node = node._members[0]
+    holder = node._find(key[:-1])
+    return holder._shape[len(node._shape) :] if isinstance(holder, Node) else ()
 
 
 def _writable_rows(node: Node, dim: int) -> list[Node]:

@@ -8,7 +8,8 @@ from typing import Any
 from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
 from tensordict._errors import FileInTheWayError, ShapeError, StoreError
-from tensordict._io.persistent.files import File, is_path, without_file_scheme
+from tensordict._io.location import local_path
+from tensordict._io.persistent.files import File, is_path
 from tensordict._io.persistent.groups import Group
 from tensordict._io.persistent.hdf5_file import H5File
 from tensordict._io.persistent.write import level_of, write_entries
@@ -20,9 +21,15 @@ _FILES: dict[str, type[File]] = {kind.kind: kind for kind in (H5File, ZarrFile)}
 _MODES = ("r", "r+", "a", "w", "w-", "x")
 
 
+def _named(kind: str, source: Any) -> Any:
+    """Return the path of a `file://` URL. Only zarr takes other URLs."""
+    is_local = isinstance(source, str) and (kind != "zarr" or source.startswith("file://"))
+    return local_path(source) if is_local else source
+
+
 def save(node: Node, kind: str, source: Any, options: dict[str, Any], allow_pickle: Any) -> Any:
     """Write a container, and return it opened for writing."""
-    source = without_file_scheme(source)
+    source = _named(kind, source)
     with ExitStack() as stack:
         entries = node
         if kind == "zarr" and not is_path(source) and not _FILES[kind].is_empty(source):
@@ -46,7 +53,7 @@ def open_file(
     """Open a file, or create one, in one of h5py's modes."""
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {list(_MODES)}, got {mode!r}.")
-    cls, is_new, source = _FILES[kind], mode == "w", without_file_scheme(source)
+    cls, is_new, source = _FILES[kind], mode == "w", _named(kind, source)
     if mode in ("a", "w-", "x"):
         is_new = not os.path.exists(source) if is_path(source) else cls.is_empty(source)
         if mode != "a" and not is_new:

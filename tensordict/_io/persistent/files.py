@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 from tensordict._errors import MissingFileError, StoreError
-from tensordict._io.location import local_path
 from tensordict._io.replace import replacing
 from tensordict._io.store.directory import RESTORE
 from tensordict._typing import Shape
@@ -15,13 +14,6 @@ from tensordict._typing import Shape
 def is_path(source: Any) -> bool:
     """Tell a local path from a URL, a store or a file object."""
     return isinstance(source, str | os.PathLike) and "://" not in str(source)
-
-
-def without_file_scheme(source: Any) -> Any:
-    """Return the path of a `file://` URL, and any other source as it is."""
-    return (
-        local_path(source) if isinstance(source, str) and source.startswith("file://") else source
-    )
 
 
 class File:
@@ -156,6 +148,9 @@ class File:
     def rename(self, group: Any, old: str, new: str) -> bool:
         """Give an item a name that is free, or return False if that cannot be done."""
         raise NotImplementedError
+
+    def check_removable(self, group: Any, name: str) -> None:
+        """Raise if `remove` would lose something that is not ours."""
 
     def remove(self, group: Any, name: str, handles: list[Any]) -> None:
         """Remove an item. Each of the `handles` on the arrays in it keeps its data."""

@@ -168,6 +168,7 @@ class Group(MutableMapping[str, Any]):
     def __delitem__(self, key: str) -> None:
         self._check_changeable()
         name, _ = self._items[key]
+        self.file.check_removable(self.group, name)
         self.file.remove(self.group, name, self._handles(self._entries[key]))
         self._taken.discard(self.file.folded(name))
         del self._entries[key], self._items[key]
@@ -195,6 +196,8 @@ class Group(MutableMapping[str, Any]):
         file, path, is_new = self.file, (*self.path, key), key not in self._items
         name, place = (name_for(file, key, self._taken), self._next) if is_new else self._items[key]
         draft = name if is_new else _DRAFT
+        if not is_new:
+            file.check_removable(self.group, name)
         try:
             if not is_new and _DRAFT in self.group:
                 del self.group[_DRAFT]

@@ -13,13 +13,19 @@ import numpy as np
 from tensordict._errors import FileInTheWayError, StoreError
 from tensordict._io.optional import require
 from tensordict._io.persistent.files import File
+from tensordict._io.persistent.zarr_keys import (
+    METADATA,
+    check_folder,
+    delete,
+    own_and_foreign,
+    place_of,
+)
 from tensordict._io.replace import replacing_directory
 from tensordict._io.store.names import folded
 from tensordict._plan.dims import numel
 from tensordict._typing import Shape
 
 _CHUNK = 1 << 20
-_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 def _members_of(group: Any) -> list[tuple[str, Any]]:
@@ -53,25 +59,23 @@ class ZarrFile(File):
 
     @classmethod
     def _new_root(cls, library: Any, source: Any, attributes: dict[str, Any]) -> Any:
-        if cls.is_empty(source):
-            return library.create_group(source, attributes=attributes)
-        # Not `overwrite=True`, which deletes all that lies under the prefix, zarr's or not.
-        root = cls._root(library, source, "r+")
-        for name, _ in _members_of(root):
-            del root[name]
-        root.attrs.put(attributes)
-        return root
+        place = place_of(source)
+        own, others = own_and_foreign(place)
+        for name in others:
+            folder, _, last = name.rpartition("/")
+            if last in METADATA:
+                raise FileInTheWayError(
+                    f"{source} holds another zarr store at {folder!r}, which would become a part "
+                    "of this one. Choose another prefix."
+                )
+        delete(place, own)
+        return library.create_group(place, attributes=attributes)
 
     @classmethod
     def _replacing(cls, path: Any) -> Any:
-        for name in os.listdir(path) if os.path.exists(path) else ():
-            is_member = any(os.path.isfile(os.path.join(path, name, own)) for own in _ZARR_FILES)
-            is_store = any(os.path.isfile(os.path.join(path, own)) for own in _ZARR_FILES)
-            if not (is_store and is_member) and name not in (*_ZARR_FILES, ".DS_Store"):
-                raise FileInTheWayError(
-                    f"{path} holds {name!r}, which is no part of a zarr store and would be lost. "
-                    "Move it, or choose another path."
-                )
+        if os.path.exists(path):
+            os.listdir(path)  # This raises for a file.
+            check_folder(os.fspath(path))
         return replacing_directory(path)
 
     def check(self, write: bool = False) -> None:
@@ -117,11 +121,16 @@ class ZarrFile(File):
             os.rename(*[os.path.join(self.path, group.path, name) for name in (old, new)])
         return self.path is not None
 
+    def check_removable(self, group: Any, name: str) -> None:
+        if self.path is not None:
+            check_folder(os.path.join(self.path, group.path, name))
+
     def remove(self, group: Any, name: str, handles: list[Any]) -> None:
         if self.path is None or not os.access(os.path.dirname(self.path), os.W_OK):
             for handle in handles:
                 handle.array = np.asarray(handle.array[...])
-            del group[name]
+            place = group.store_path / name
+            delete(place, own_and_foreign(place)[0])
             return
         inner = f"{group.path}/{name}".lstrip("/")
         aside = _Aside(os.path.dirname(self.path))

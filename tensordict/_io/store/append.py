@@ -18,6 +18,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, ragged_in
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError, KeyMismatchError, ShapeError, StoreError
+from tensordict._io.location import local_path
 from tensordict._io.raw import Raw, parts_of
 from tensordict._io.store.checksums import is_snapshot, manifest, recorded
 from tensordict._io.store.commit import Staging, staging
@@ -187,7 +188,7 @@ def _writable(stage: Staging, name: str, size: int) -> str:
 
 def append(path: Any, rows: Node, allow_pickle: bool) -> None:
     """Add rows to a store, all of them or none."""
-    root = os.path.realpath(path)
+    root = os.path.realpath(local_path(path))
     if not os.path.isdir(root):
         raise StoreError(f"{path} is not a store in a directory. Save or unpack one there first.")
     with locked(root, exclusive=True), staging(root, durable=True, is_locked=True) as stage:

@@ -22,7 +22,7 @@ from tensordict._io.target import Target
 
 def save_archive(node: Node, path: str, options: Options, compression: Any) -> Any:
     """Save a container as one file, and return a copy of it that is mapped from there."""
-    root = os.path.realpath(path)
+    root = os.path.realpath(local_path(path))
     method, encoder = archive.method_of(compression), Encoder(options.zeros, options.escapes)
     if not options.existsok and os.path.exists(root):
         raise FileInTheWayError(f"{path} already exists. Pass existsok=True.")
@@ -55,7 +55,7 @@ def _contents(files: Files) -> dict[str, Content]:
 
 def pack(prefix: Any, path: Any, compression: Any, level: int | None) -> None:
     """Write the store in a directory as an archive."""
-    method, root = archive.method_of(compression), os.path.realpath(prefix)
+    method, root = archive.method_of(compression), os.path.realpath(local_path(prefix))
     if os.path.realpath(path).startswith(f"{root}/"):
         raise StoreError(f"{path} lies inside the store. Put the archive beside it.")
     with opened(prefix) as files:

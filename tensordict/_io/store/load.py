@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensordict._errors import MissingFileError, StoreError
-from tensordict._io.location import LOADED, Location
+from tensordict._io.location import LOADED, Location, local_path
 from tensordict._io.records import class_name
 from tensordict._io.store import archive
 from tensordict._io.store.build import Builder
@@ -25,7 +25,7 @@ def opened(path: Any, mode: str | None = "r") -> Iterator[Files]:
     """Yield the files of a store, which no save replaces until the block ends."""
     if mode not in (None, "r", "r+"):
         raise ValueError(f"mode must be 'r', 'r+' or None, got {mode!r}.")
-    root = os.path.realpath(path)
+    root = os.path.realpath(local_path(path))
     if os.path.isfile(root):
         with archive.open_archive(root, mode or "r") as zipped:
             yield zipped

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from tensordict._io.location import local_path
 from tensordict._io.replace import replacing
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
@@ -45,7 +46,7 @@ def read_text(source: Any, encoding: str | None) -> str:
     if hasattr(source, "read"):
         data = source.read()
     else:
-        data = Path(source).expanduser().read_bytes()
+        data = Path(local_path(source)).expanduser().read_bytes()
         if (compression := _compression(source)) is not None:
             try:
                 data = compression.decompress(data)
@@ -77,7 +78,10 @@ def writing(target: Any) -> Iterator[Any]:
     if hasattr(target, "write"):
         yield target
         return
-    with replacing(Path(target).expanduser()) as temporary, open(temporary, "wb") as file:
+    with (
+        replacing(Path(local_path(target)).expanduser()) as temporary,
+        open(temporary, "wb") as file,
+    ):
         yield file
 
 

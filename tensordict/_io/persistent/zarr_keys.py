@@ -1,0 +1,89 @@
+"""Telling the files of a zarr store from those that lie beside them or among them."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tensordict._errors import FileInTheWayError
+
+METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+_GROUP = re.compile(rb'"node_type"\s*:\s*"group"')
+# The names of chunks in versions 3 and 2, and of one that a killed writer has left.
+_CHUNK = re.compile(r"(c|\d+)([./]\d+)*(\.[0-9a-f-]+\.partial)?")
+
+
+def _foreign(names: Iterable[str], read: Callable[[str], bytes]) -> list[str]:
+    """Return those of the files below a folder that are no part of the store at its top."""
+    paths = [PurePosixPath(name) for name in names]
+    described = {path.parent for path in paths if path.name in METADATA}
+    nodes = {folder for folder in described if described.issuperset(folder.parents)}
+    arrays = {
+        path.parent
+        for path in paths
+        if path.parent in nodes
+        and (
+            path.name == ".zarray"
+            or (path.name == "zarr.json" and not _GROUP.search(read(str(path))))
+        )
+    }
+
+    def is_own(path: PurePosixPath) -> bool:
+        node = next((folder for folder in path.parents if folder in nodes), None)
+        if node is None:
+            return False
+        inner = str(path.relative_to(node))
+        return inner in METADATA or (node in arrays and _CHUNK.fullmatch(inner) is not None)
+
+    return [str(path) for path in paths if not is_own(path)]
+
+
+def check_folder(folder: str) -> None:
+    """Raise if removing a local folder would lose a file that is not zarr's."""
+    names = []
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        names += [Path(parent, name).relative_to(folder).as_posix() for name in files + links]
+    for name in _foreign(names, lambda name: Path(folder, name).read_bytes()):
+        if PurePosixPath(name).name != ".DS_Store":
+            raise FileInTheWayError(
+                f"{folder} holds {name!r}, which is no part of a zarr store and would be lost. "
+                "Move it, or choose another path."
+            )
+
+
+def _finished(coroutine: Any) -> Any:
+    from zarr.core.sync import sync  # Stores have only asynchronous methods.
+
+    return sync(coroutine)
+
+
+def place_of(source: Any) -> Any:
+    """Return the `StorePath` of a URL or a store, without creating anything there."""
+    from zarr.api.asynchronous import make_store_path
+
+    return _finished(make_store_path(source, mode="a"))
+
+
+def own_and_foreign(place: Any) -> tuple[list[str], list[str]]:
+    """Return the files below a `StorePath` that belong to the store there, and the others."""
+    prefix = f"{place.path}/" if place.path else ""
+
+    async def listed() -> list[str]:
+        return [key.removeprefix(prefix) async for key in place.store.list_prefix(prefix)]
+
+    names = _finished(listed())
+    foreign = _foreign(names, lambda name: _finished((place / name).get()).to_bytes())
+    return list(set(names).difference(foreign)), foreign
+
+
+def delete(place: Any, names: list[str]) -> None:
+    """Delete some files below a `StorePath`. Zarr itself would delete all of them."""
+
+    async def delete_each() -> None:
+        # Metadata goes last, so that what an interruption leaves is still known as zarr's.
+        for name in sorted(names, key=lambda n: (n.endswith(METADATA), -n.count("/"))):
+            await (place / name).delete()
+
+    _finished(delete_each())
