@@ -47,7 +47,8 @@ class InPlaceSupport(Primitives):
         """Write the results of `elementwise` into `arrays`, all or none, as `write` does."""
         results = self.elementwise(name, arrays, *operands)
         # The standard cannot see that two views overlap. A masked fill may safely assume it.
-        if self.mutable and (name == "masked_fill" or self.may_overlap(arrays)):
+        fills_several = name == "masked_fill" and len(arrays) > 1
+        if self.mutable and (fills_several or self.may_overlap(arrays)):
             # Each update starts from the result of the last, and one that repeats is made once.
             columns = [self.copy(c) if isinstance(c, list) else c for c in operands]
             for place in self._distinct_updates(arrays, operands):
