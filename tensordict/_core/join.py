@@ -182,7 +182,11 @@ class _Join:
 
     def call(self, backend: Backend, _: list[Array], groups: list[list[Array]]) -> list[Array]:
         for group in groups:
-            check_joinable(group)
+            dtype = group[0].dtype
+            for array in group:
+                if array.dtype is not dtype:
+                    check_joinable(group)
+                    break
         return backend.stack(groups, self.dim) if self.stack else backend.concat(groups, self.dim)
 
     def paths(self) -> list[Path]:

@@ -261,7 +261,9 @@ class Inputs:
 
     @cached_property
     def dataclass(self) -> object:
-        return dataclasses.make_dataclass("Source", list(self.source))(**self.source)
+        # Containers, because the peer would keep a dict as one object.
+        fields = dict(self.td.items())
+        return dataclasses.make_dataclass("Source", list(fields))(**fields)
 
     @cached_property
     def namedtuple(self) -> tuple[Any, ...]:
