@@ -89,6 +89,7 @@ class Memory:
     def __init__(self):
         self.values = []
         self.sources = []
+        self.overwritten = {}  # What the cells that the present step has written held before.
 
     def _new_cell(self, value, source=None):
         self.values.append(value)
@@ -131,6 +132,7 @@ class Memory:
                 targets[path].flat, np.broadcast_to(array, targets[path].shape).flat
             ):
                 for reached in self._chain(cell):
+                    self.overwritten.setdefault(reached, self.values[reached])
                     self.values[reached] = value
 
     def overlaps_itself(self, cells):
@@ -152,6 +154,9 @@ class Memory:
 
     def accepts(self, cell, shown):
         """Tell whether a cell may show a value. If that is its source's, it is the cell's now."""
-        if shown == self.values[self._root(cell)]:
+        root = self._root(cell)
+        # One step may write a view, which then reads its source, and write the source afterwards.
+        is_earlier = cell not in self.overwritten and shown == self.overwritten.get(root)
+        if shown == self.values[root] or is_earlier:
             self.values[cell] = shown
         return shown == self.values[cell]

@@ -145,6 +145,7 @@ class World:
     def check_all(self):
         for live in self.pool:
             self.check(live.name, live.real, live.cells)
+        self.memory.overwritten.clear()
 
 
 def _shown(real, key, shape):
