@@ -17,7 +17,7 @@ from tensordict._keys import show
 from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
-from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
+from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
 
 
 def _checked(backend: Backend, arrays: list[Array], values: list[Any]) -> list[Array]:
@@ -154,6 +154,14 @@ class Staged:
             if backend is not None and backend.mutable:
                 (self._values[place],) = backend.copy([value])
 
+    def _isolate_from_files(self) -> None:
+        """Copy the values that are views of entries on disk, which are written one by one."""
+        mapped = [
+            x for each in self._targets if isinstance(each, Rows) for x in each._mapped_arrays()
+        ]
+        if mapped:
+            self._values = host_backend().independent(mapped, self._values)
+
     def _stages(self) -> list["Staged"]:
         """Return this stage and those beside it, without the ones that have nothing to write."""
         stages = [self] if self._slots else []
@@ -167,6 +175,8 @@ class Staged:
         is_mixed = self._check()
         if is_mixed or not is_alone:
             self._isolate()
+        elif self._has_objects:
+            self._isolate_from_files()
         if non_blocking:
             self._send_ahead()
         if index.is_unread:

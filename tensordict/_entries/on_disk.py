@@ -86,6 +86,9 @@ class OnDisk(Rows):
 
     # The rest follows from those.
 
+    def _mapped_arrays(self) -> list[Array]:
+        return [self.source] if isinstance(self.source, np.ndarray) else []
+
     @property
     def _is_shared(self) -> bool:
         return True

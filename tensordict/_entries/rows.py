@@ -29,6 +29,10 @@ class Rows(Entry):
         """Whether the store is a file or shared memory, which a write must never copy."""
         return False
 
+    def _mapped_arrays(self) -> list[Array]:
+        """Return the NumPy arrays that `_write` changes, of which a value may be a view."""
+        return []
+
     def copy(self) -> Self:
         """Return an entry with its own store."""
         raise NotImplementedError

@@ -387,3 +387,10 @@ def test_a_long_chain_of_views_needs_no_recursion(lib):
 def test_a_tuple_that_can_only_be_entries_says_so(lib, shape):
     with pytest.raises(RuntimeError, match=r"'state'.*from_any"):
         TensorDict(state=(lib.zeros(*shape), lib.zeros(*shape)), batch_size=[3])
+
+
+def test_the_rows_of_a_store_are_read_before_they_are_written(lib, tmp_path):
+    disk = lib.make({"x": [[1], [2]]}, [2]).memmap(tmp_path)
+    rows = disk.to_lazystack(0)
+    rows[[1, 0]] = rows
+    assert host(disk["x"]).tolist() == [[2], [1]]
