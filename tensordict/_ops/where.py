@@ -197,12 +197,20 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     return result
 
 
+def _must_spare_other_rows(node: Node) -> bool:
+    """Tell whether storing whole results would rewrite a file, or undo an overlapping fill."""
+    targets = Targets(node)
+    if targets.has_copies or targets.has_views or targets.has_unbatched:
+        return True
+    if all(backend.mutable for backend in node._backends()):
+        return False
+    holders = [id(holder) for _, holder in node._holders()]
+    return len(set(holders)) < len(holders)
+
+
 def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     """Write a number into the batched arrays where `mask` is true."""
-    targets = Targets(node)
-    goes_by_rows = targets.has_copies or targets.has_views or targets.has_unbatched
-    if goes_by_rows and mask.ndim <= len(node._shape) and -1 not in node._shape:
-        # Writing the other rows back would rewrite a file, or undo the fill of an overlapping view.
+    if _must_spare_other_rows(node) and mask.ndim <= len(node._shape) and -1 not in node._shape:
         rows = _on_host(mask)
         if rows is not None:
             write_rows(node, np.broadcast_to(rows, node._shape[: mask.ndim]), number)

@@ -248,10 +248,11 @@ def test_a_file_url_is_a_path(lib, tmp_path):
     assert host(TensorDict.load(tmp_path / "a store")["x"]).tolist() == [1, 2]
 
 
-def test_a_masked_fill_reaches_overlapping_views(lib):
+@pytest.mark.parametrize("take", [lambda td: td, lambda td: td[::-1][::-1]])
+def test_a_masked_fill_reaches_overlapping_views(lib, take):
     td = lib.make({"x": [[1, 2], [3, 4]]}, [2, 2])
     mask = lib.array([[[True, False], [False, False]], [[False, False], [False, True]]])
-    lazy_stack([td[::-1][::-1], td[:]]).masked_fill_(mask, 0)
+    lazy_stack([take(td), td]).masked_fill_(mask, 0)
     lib.check(td["x"], [[0, 2], [3, 0]])
 
 

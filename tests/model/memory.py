@@ -135,6 +135,13 @@ class Memory:
                     self.overwritten.setdefault(reached, self.values[reached])
                     self.values[reached] = value
 
+    def has_resized_a_row(self):
+        """Tell whether the present step has given a ragged row another length."""
+        return any(
+            isinstance(old, tuple) and len(old) != len(self.values[cell])
+            for cell, old in self.overwritten.items()
+        )
+
     def overlaps_itself(self, cells):
         roots = [cell for array in self.roots(cells).leaves().values() for cell in array.flat]
         return len(set(roots)) < len(roots)

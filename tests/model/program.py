@@ -25,6 +25,8 @@ def run_program(lib, seed, folder, length=40):
     try:
         create(world, None)
         for step in world.random.choices([*STEPS], [*STEPS.values()], k=length):
+            if not world.pool:
+                create(world, None)
             live = world.random.choice(world.pool)
             if step in READS or step in ORDER_FREE or not world.memory.overlaps_itself(live.cells):
                 _take(step, world, live)

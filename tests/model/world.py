@@ -143,6 +143,9 @@ class World:
                 )
 
     def check_all(self):
+        if self.memory.has_resized_a_row():
+            # That makes a new buffer, and the arrays that were taken from the old one stay there.
+            self.pool = [live for live in self.pool if "parts" not in live.traits]
         for live in self.pool:
             self.check(live.name, live.real, live.cells)
         self.memory.overwritten.clear()

@@ -77,8 +77,6 @@ def resize_rows(world, live):
     """Write ragged rows of other lengths."""
     if RAGGED not in world.keys or live.traits & {"mapped", "parts"}:
         return
-    # Such a write makes a new buffer, and the arrays that were taken from the old one stay there.
-    world.pool = [other for other in world.pool if "parts" not in other.traits]
     index, given = _draw_index(world, live) if live.batch else ((), ())
     cells = live.cells.at(index)
     values = world.draw_values(cells, keep_lengths=False)
