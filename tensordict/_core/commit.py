@@ -2,13 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tensordict._core.dispatch import dispatch, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.turns import in_turn
-from tensordict._core.views import destinations, modify, rebind, resized_part, write
+from tensordict._core.views import (
+    destinations,
+    modify,
+    places_by_route,
+    rebind,
+    resized_part,
+    write,
+)
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows, read_unless_beside
 from tensordict._entries.walks import Slot
@@ -217,8 +225,14 @@ class Staged:
         if self._backend is not None:
             results = self._backend.write(self._targets, index, values, add=add, donate=donate)
             rebind(self._slots, self._targets, results)
-        else:
-            options = {"add": add, "donate": donate}
-            modify(
-                self._slots, lambda old: write(old, index, values, in_place, **options), in_place
+            return
+        # Views may overlap, and each is written back whole, so it must see the writes before it.
+        routes = places_by_route(self._slots) if self._has_views else [range(len(values))]
+        if len(routes) > 1:
+            self._isolate()
+        for places in routes:
+            own = [values[place] for place in places]
+            change = partial(
+                write, index=index, values=own, in_place=in_place, add=add, donate=donate
             )
+            modify([self._slots[place] for place in places], change, in_place)

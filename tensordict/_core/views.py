@@ -263,6 +263,13 @@ def _grouped(slots: list[Slot]) -> list[_Group]:
     return sorted(groups.values(), key=lambda group: len(group.steps))
 
 
+def places_by_route(slots: list[Slot]) -> list[list[int]]:
+    """Part the positions of slots by the way that they were taken, ancestors first."""
+    linked = [group.places for group in _grouped(slots)]
+    others = sorted(set(range(len(slots))).difference(*linked))
+    return [others, *linked] if others else linked
+
+
 def _present_values(held: list[Any], groups: list[_Group]) -> list[Any]:
     """Read entries again from their ancestors, which may have been written in the meantime."""
     entries = list(held)

@@ -395,3 +395,9 @@ def test_the_rows_of_a_store_are_read_before_they_are_written(lib, tmp_path):
     rows = disk.to_lazystack(0)
     rows[[1, 0]] = rows
     assert host(disk["x"]).tolist() == [[2], [1]]
+
+
+def test_a_row_is_written_into_a_container_and_a_view_of_it(lib):
+    td = lib.make({"x": [1, 2]}, [2])
+    TensorDict(whole=td, backwards=td[::-1], batch_size=[2])[0] = 7
+    lib.check(td["x"], [7, 7])
