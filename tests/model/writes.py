@@ -127,6 +127,7 @@ def replace_entry(world, live):
         values = world.draw_values(cells)
         world.log.append(f"{live.name}.set({key!r}, new values)")
         live.real.set(key, world.build_entry(key, values.entries[key]))
+        world.sources.append(live.real)
         live.cells.entries |= world.memory.allocate(values).entries
 
 
