@@ -17,6 +17,7 @@ from tensordict.backend import (
     is_plain,
 )
 from tensordict_torch._mapped import MemoryMappedTensor
+from tensordict_torch._private import FakeTensor, are_transforms_active, is_transform_wrapper
 from tensordict_torch._transfers import moved_in_bulk, uploaded, wait_for_pinned
 
 Tensor = torch.Tensor
@@ -35,7 +36,7 @@ def _is_exotic(name: str) -> bool:
 
 def is_transformed() -> bool:
     """Tell whether the code runs under a compiler or under one of `torch.func`'s transforms."""
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_compiling() or are_transforms_active()
 
 
 class TorchArrays(Backend):
@@ -61,9 +62,9 @@ class TorchArrays(Backend):
     def is_concrete(self, array: Tensor) -> bool:
         if torch.compiler.is_compiling() or array.is_meta:
             return False
-        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+        if is_transform_wrapper(array):
             return False
-        return type(array) is Tensor or not isinstance(array, torch._subclasses.FakeTensor)
+        return type(array) is Tensor or not isinstance(array, FakeTensor)
 
     def is_contiguous(self, array: Tensor) -> bool:
         return array.is_contiguous()

@@ -26,13 +26,20 @@ from tensordict_torch._foreach import (
     distinct_tensors,
     have_dtypes,
     kernel_for,
-    needs_grad,
     tensors_in,
 )
 from tensordict_torch._functions import FUNCTIONS, IN_PLACE, REDUCTIONS
 from tensordict_torch._mapped import MemoryMappedTensor
 from tensordict_torch._overlap import may_overlap, shares_with
 from tensordict_torch._packing import TorchPacking
+from tensordict_torch._private import (
+    any_requires_grad,
+    base_of,
+    foreach_clone,
+    foreach_copy_,
+    foreach_zero_,
+    refuses_recorded_writes,
+)
 from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
@@ -46,7 +53,6 @@ _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
 _SERIAL_SIZE = 3000
 """Torch writes fewer elements than this at an index on one thread."""
 _MOST_COPIES = 16
-_CLONES_LISTS = hasattr(torch, "_foreach_clone")  # torch 2.11 does not.
 
 
 def _as_signed(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
@@ -188,7 +194,7 @@ class TorchBackend(TorchPacking):
         if is_compiling():
             return  # The compiler makes these checks before anything runs.
         tensors = arrays + [value for value in values if type(value) not in _NUMBERS]
-        is_recorded = torch.is_grad_enabled() and needs_grad(tensors)
+        is_recorded = torch.is_grad_enabled() and any_requires_grad(tensors)
         if is_recorded or not are_contiguous(arrays) or any(map(Tensor.is_inference, arrays)):
             for x in arrays:
                 _check_unusual(x)
@@ -249,7 +255,7 @@ class TorchBackend(TorchPacking):
             return arrays
         views = _sliced(arrays, index.basic) if len(index.basic) else arrays
         if is_basic and are_apart and are_unrecorded(tensors) and are_resolved(arrays):
-            torch._foreach_copy_(views, values)
+            foreach_copy_(views, values)
         else:
             self._write_each(views, index, values, add)
         return arrays
@@ -301,8 +307,8 @@ class TorchBackend(TorchPacking):
         return [x.new_full(shape, value) for x, shape, value in zip(like, shapes, values)]
 
     def copy(self, arrays: list[Tensor]) -> list[Tensor]:
-        if _CLONES_LISTS and arrays and are_unrecorded(arrays):
-            return list(torch._foreach_clone(arrays))
+        if foreach_clone is not None and arrays and are_unrecorded(arrays):
+            return list(foreach_clone(arrays))
         return [x.clone() for x in arrays]
 
     def contiguous(self, arrays: list[Tensor]) -> list[Tensor]:
@@ -426,7 +432,7 @@ def _fill(arrays: list[Tensor], numbers: list[Any]) -> None:
     # -0.0 equals 0, but is not what `zero_` writes.
     is_zero = not any(numbers) and min(map(math.copysign, repeat(1), numbers), default=-1) > 0
     if is_zero and are_unrecorded(arrays) and are_resolved(arrays):
-        torch._foreach_zero_(arrays)
+        foreach_zero_(arrays)
     else:
         for x, number in zip(arrays, numbers):
             x.fill_(number)
@@ -461,18 +467,17 @@ def _check_views(arrays: list[Tensor], values: list[Any]) -> None:
     if not torch.is_grad_enabled() or is_transformed():
         return
     for x, value in zip(arrays, values):
-        if (x.requires_grad or getattr(value, "requires_grad", False)) and x._is_view():
-            autograd: Any = torch._C._autograd
-            if autograd._get_creation_meta(x) != autograd.CreationMeta.DEFAULT:
-                raise BackendError(
-                    "Autograd cannot record a write into a result of unbind, or into a view made "
-                    "under no_grad. Write through the parent: td[index] = value."
-                )
+        is_recorded = x.requires_grad or getattr(value, "requires_grad", False)
+        if is_recorded and refuses_recorded_writes(x):
+            raise BackendError(
+                "Autograd cannot record a write into a result of unbind, or into a view made "
+                "under no_grad. Write through the parent: td[index] = value."
+            )
 
 
 def _check_unusual(x: Tensor) -> None:
     """Raise if a tensor cannot be written."""
-    base = x if x._base is None else x._base
+    base = base_of(x)
     if x.requires_grad and torch.is_grad_enabled() and base.is_leaf and base.requires_grad:
         raise BackendError(
             "The tensor is a leaf that requires a gradient. "

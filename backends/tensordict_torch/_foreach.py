@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tensordict_torch._arrays import is_transformed
 from tensordict_torch._mapped import MemoryMappedTensor
+from tensordict_torch._private import any_requires_grad, foreach, is_forward_ad_active
 
 _DTYPE = attrgetter("dtype")
 _IS_CPU = attrgetter("is_cpu")
@@ -33,11 +33,6 @@ _UNARY = {"negative": "neg", **{name: name for name in _SAME_NAME.split()}}
 Kernel = Callable[..., Any]
 
 
-def needs_grad(tensors: list[Tensor]) -> bool:
-    """Tell whether one of the tensors requires a gradient. The list must hold nothing else."""
-    return bool(torch._C._any_requires_grad(tensors))
-
-
 def are_on_cpu(tensors: list[Tensor]) -> bool:
     """Tell whether all the tensors lie on the CPU."""
     return all(map(_IS_CPU, tensors))
@@ -47,9 +42,9 @@ def are_unrecorded(tensors: list[Tensor]) -> bool:
     """Tell whether a list kernel is safe: it defeats transforms, and spreads gradients."""
     if is_transformed() or not ORDINARY_CLASSES.issuperset(map(type, tensors)):
         return False
-    if forward_ad._current_level >= 0:  # Any of them may carry a tangent.
+    if is_forward_ad_active():
         return False
-    return not (torch.is_grad_enabled() and needs_grad(tensors))
+    return not (torch.is_grad_enabled() and any_requires_grad(tensors))
 
 
 def are_contiguous(tensors: list[Tensor]) -> bool:
@@ -127,12 +122,8 @@ def _are_alike(allowed: frozenset[torch.dtype], arrays: list[Tensor], *columns: 
     return allowed.issuperset(dtypes)
 
 
-def _native(name: str, in_place: bool) -> Kernel:
-    return getattr(torch, f"_foreach_{name}_" if in_place else f"_foreach_{name}")  # type: ignore[no-any-return]
-
-
 def _arithmetic(name: str, arrays: list[Tensor], operand: Any, in_place: bool) -> Kernel | None:
-    kernel = _native(_ARITHMETIC[name], in_place)
+    kernel = foreach(_ARITHMETIC[name], in_place)
     if isinstance(operand, list):
         # On the CPU the kernel is a loop over the ordinary operator, whatever the dtypes are.
         return kernel if arrays[0].is_cpu or _are_alike(_FLOATS, arrays, operand) else None
@@ -149,14 +140,14 @@ def _compound(name: str, arrays: list[Tensor], operands: Any, in_place: bool) ->
     if not in_place and not are_strided(tensors_in([arrays, *operands])):
         return None
     if name == "lerp" and isinstance(factor, list):
-        return _native(name, in_place) if _are_alike(_FLOATS, arrays, *operands) else None
+        return foreach(name, in_place) if _are_alike(_FLOATS, arrays, *operands) else None
     keeps_integers = type(factor) is int and name not in ("lerp", "addcdiv") and arrays[0].is_cpu
     allowed = _WIDE_REALS if keeps_integers and 0 <= factor < 128 else _WIDE_FLOATS
     if not (_is_modest(factor) and _are_alike(allowed, arrays, *others)):
         return None
     if name not in _SCALED:
-        return _native(name, in_place)
-    kernel = _native(_SCALED[name], in_place)
+        return foreach(name, in_place)
+    kernel = foreach(_SCALED[name], in_place)
     return lambda own, other, scale: kernel(own, other, alpha=scale)
 
 
@@ -173,12 +164,12 @@ def kernel_for(name: str, arrays: Any, operands: Sequence[Any], in_place: bool) 
         return _compound(name, arrays, operands, in_place)
     if name in _UNARY:
         allowed = REALS if name in ("abs", "negative") else _FLOATS
-        return _native(_UNARY[name], in_place) if _are_alike(allowed, arrays) else None
+        return foreach(_UNARY[name], in_place) if _are_alike(allowed, arrays) else None
     if name in _BINARY:
         (operand,) = operands
         allowed = _FLOATS if name == "pow" or type(operand) is float else REALS
         columns = [] if _is_real(operand) else [operand]
         if name == "pow" and not columns:
             allowed = _WIDE_FLOATS
-        return _native(_BINARY[name], in_place) if _are_alike(allowed, arrays, *columns) else None
+        return foreach(_BINARY[name], in_place) if _are_alike(allowed, arrays, *columns) else None
     return None

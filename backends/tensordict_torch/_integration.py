@@ -3,13 +3,19 @@
 from typing import Any
 
 import torch
-from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
-from torch.fx import _pytree as fx_pytree
-from torch.utils import _pytree as torch_pytree
-from torch.utils.data._utils.collate import default_collate_fn_map
 
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, pytree, stack
 from tensordict_torch._arrays import is_transformed
+from tensordict_torch._private import (
+    MappingKey,
+    current_transform_level,
+    default_collate_fn_map,
+    register_pytree_flatten_spec,
+    register_pytree_node,
+    temporarily_pop_interpreter_stack,
+    transform_level_of,
+    tree_leaves,
+)
 
 
 def _flatten(container: Any) -> tuple[list[Any], pytree.Structure]:
@@ -30,14 +36,13 @@ def _is_entering_a_transform(stack: LazyStackedTensorDict) -> bool:
     """Tell whether one of `torch.func`'s transforms runs that has wrapped none of the tensors."""
     if torch.compiler.is_compiling() or not is_transformed():
         return False
-    functorch = torch._C._functorch
-    tensors = [x for x in torch_pytree.tree_leaves(stack.tensordicts) if torch.is_tensor(x)]
-    return functorch.current_level() not in [functorch.maybe_get_level(x) for x in tensors]
+    tensors = [x for x in tree_leaves(stack.tensordicts) if torch.is_tensor(x)]
+    return current_transform_level() not in [transform_level_of(x) for x in tensors]
 
 
 def _flatten_with_keys(container: Any) -> tuple[list[tuple[Any, Any]], pytree.Structure]:
     children, structure = _flatten(container)
-    keys: list[Any] = [torch_pytree.MappingKey(key) for key in structure.keys]
+    keys: list[Any] = [MappingKey(key) for key in structure.keys]
     return list(zip(keys, children)), structure
 
 
@@ -53,14 +58,14 @@ def _register(cls: type) -> None:
     def unflatten(children: Any, structure: pytree.Structure) -> Any:
         return pytree.unflatten(cls, structure, children)
 
-    torch_pytree.register_pytree_node(
+    register_pytree_node(
         cls,
         _flatten,
         unflatten,
         serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
         flatten_with_keys_fn=_flatten_with_keys,
     )
-    fx_pytree.register_pytree_flatten_spec(cls, _flatten_as)
+    register_pytree_flatten_spec(cls, _flatten_as)
 
 
 def _collate(batch: Any, *, collate_fn_map: Any = None) -> Any:

@@ -10,6 +10,7 @@ import torch
 
 from tensordict import TensorDict
 from tensordict.backend import MemoryMap
+from tensordict_torch._private import disabled_torch_function, is_view
 
 Tensor = torch.Tensor
 T = TypeVar("T", bound=Tensor)
@@ -28,7 +29,7 @@ class MemoryMappedTensor(Tensor):
         tensor(10.)
     """
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = disabled_torch_function
 
     @property
     def filename(self) -> str:
@@ -200,8 +201,9 @@ class MemoryMappedTensor(Tensor):
     # A plain view would be moved, with all of its storage, when it is sent to another process.
 
     def _kept(self, result: Tensor) -> Tensor:
-        is_view = not torch.compiler.is_compiling() and result._is_view()
-        return result.as_subclass(MemoryMappedTensor) if is_view else result
+        if torch.compiler.is_compiling() or not is_view(result):
+            return result
+        return result.as_subclass(MemoryMappedTensor)
 
     def __getitem__(self, index: Any) -> Tensor:
         return self._kept(Tensor.__getitem__(self, index))

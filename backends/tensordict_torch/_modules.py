@@ -9,6 +9,12 @@ from torch import Tensor, nn
 from tensordict import TensorDict, TensorDictBase, stack
 from tensordict.backend import get_backend
 from tensordict_torch._mapped import MemoryMappedTensor
+from tensordict_torch._private import (
+    buffers_of,
+    children_of,
+    load_state_dict_pre_hooks,
+    parameters_of,
+)
 
 Path = tuple[str, ...]
 Slot = tuple[nn.Module, str]
@@ -16,10 +22,10 @@ Slot = tuple[nn.Module, str]
 
 def _tensors(module: nn.Module, filter_empty: bool) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+    for name, tensor in [*parameters_of(module).items(), *buffers_of(module).items()]:
         if tensor is not None:
             found[name] = tensor
-    for name, child in module._modules.items():
+    for name, child in children_of(module).items():
         inner = None if child is None else _tensors(child, filter_empty)
         if inner or (inner is not None and not filter_empty):
             found[name] = inner
@@ -27,7 +33,7 @@ def _tensors(module: nn.Module, filter_empty: bool) -> dict[str, Any]:
 
 
 def _submodules(module: nn.Module) -> dict[str, Any]:
-    return {name: _submodules(m) for name, m in module._modules.items() if m is not None}
+    return {name: _submodules(m) for name, m in children_of(module).items() if m is not None}
 
 
 def read_module(module: nn.Module, use_state_dict: bool, filter_empty: bool) -> TensorDict:
@@ -71,12 +77,12 @@ def _locate(module: nn.Module, path: Path) -> Slot:
     owner: Any = module
     for depth, name in enumerate(path):
         if depth == len(path) - 1:
-            if name in owner._parameters or name in owner._buffers:
+            if name in parameters_of(owner) or name in buffers_of(owner):
                 break
             if isinstance(owner.__dict__.get(name), Tensor):
                 break
-        elif owner._modules.get(name) is not None:
-            owner = owner._modules[name]
+        elif children_of(owner).get(name) is not None:
+            owner = children_of(owner)[name]
             continue
         raise KeyError(
             f"The module has no {'.'.join(path[: depth + 1])}, for entry {path!r}. "
@@ -87,16 +93,16 @@ def _locate(module: nn.Module, path: Path) -> Slot:
 
 def _home(owner: nn.Module, name: str) -> dict[str, Any]:
     """Return the dict in which a module keeps a tensor."""
-    if name in owner._parameters:
-        return owner._parameters
-    return owner._buffers if name in owner._buffers else owner.__dict__
+    if name in parameters_of(owner):
+        return parameters_of(owner)
+    return buffers_of(owner) if name in buffers_of(owner) else owner.__dict__
 
 
 def _hooked(entries: TensorDictBase, module: nn.Module) -> list[tuple[Path, Any]]:
     """Return the entries after the module's `load_state_dict` pre-hooks have seen them."""
     state = entries.flatten_keys().to_dict()
     for prefix, member in module.named_modules(remove_duplicate=False):
-        for hook in member._load_state_dict_pre_hooks.values():
+        for hook in load_state_dict_pre_hooks(member):
             hook(state, prefix + "." if prefix else "", {}, True, [], [], [])
     return [(tuple(name.split(".")), value) for name, value in state.items()]
 
@@ -123,7 +129,7 @@ def _aliases(module: nn.Module, changes: list[tuple[Slot, Any, Tensor]]) -> list
     left_out = [
         ((owner, name), tensor)
         for owner in module.modules()
-        for name, tensor in [*owner._parameters.items(), *owner._buffers.items()]
+        for name, tensor in [*parameters_of(owner).items(), *buffers_of(owner).items()]
         if tensor is not None
     ]
     if len(left_out) <= len(given) and torch.compiler.is_compiling():
@@ -189,10 +195,10 @@ def _replace(
     undo = []
     for (owner, name), _, new in changes:
         home = target = _home(owner, name)
-        if home is owner._parameters and not preserve and not isinstance(new, nn.Parameter):
+        if home is parameters_of(owner) and not preserve and not isinstance(new, nn.Parameter):
             target = owner.__dict__
         elif home is owner.__dict__ and isinstance(new, nn.Parameter):
-            target = owner._parameters
+            target = parameters_of(owner)
         undo.append((home, target, name, home[name], [] if target is home else list(home)))
         if target is not home:
             del home[name]

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tensordict_torch._private import nested_sizes, nested_view
+
 Shape = tuple[int, ...]
 
 # torch combines jagged tensors only if they share one offsets tensor, not merely equal ones.
@@ -30,7 +32,7 @@ def _offsets(lengths: Any, device: torch.device, given: Tensor | None = None) ->
 def from_nested(nested: Any) -> tuple[Tensor, Any, Shape, str]:
     """Take a nested tensor apart. See `Backend.from_nested`."""
     if nested.layout != torch.jagged:
-        sizes = nested._nested_tensor_size().numpy().copy()
+        sizes = nested_sizes(nested).numpy().copy()
         differs = (sizes != sizes[0]).any(0)
         differs[0] |= not differs.any()
         dims = tuple(np.where(differs, -1, sizes[0]).tolist())
@@ -82,4 +84,4 @@ def to_nested(values: Tensor, sizes: Any, dims: Shape, layout: str) -> Tensor | 
         values = values.clone()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
-        return torch._nested_view_from_buffer(values.reshape(-1), *tables)
+        return nested_view(values.reshape(-1), *tables)

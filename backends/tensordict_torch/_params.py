@@ -10,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensordict import TensorDict, TensorDictBase
 from tensordict.base import ExternalTensorDict
+from tensordict_torch._private import buffers_of, children_of, parameters_of
 
 
 class _Registered(MutableMapping[str, Any]):
@@ -19,15 +20,15 @@ class _Registered(MutableMapping[str, Any]):
     """
 
     def __init__(self, module: nn.Module, convert: Callable[[Any], Any]) -> None:
-        self._parameters: dict[str, Any] = module._parameters
-        self._buffers: dict[str, Any] = module._buffers
-        self._modules: dict[str, Any] = module._modules
+        self._own_parameters = parameters_of(module)
+        self._own_buffers = buffers_of(module)
+        self._children = children_of(module)
         self._others: dict[str, Any] = {}
         self._order: dict[str, None] = {}
         self.convert = convert
 
     def _home(self, key: str) -> dict[str, Any]:
-        for home in (self._parameters, self._buffers, self._modules):
+        for home in (self._own_parameters, self._own_buffers, self._children):
             if key in home:
                 return home
         return self._others
@@ -39,9 +40,9 @@ class _Registered(MutableMapping[str, Any]):
         value = self.convert(value)
         home = self._others
         if isinstance(value, Tensor):
-            home = self._parameters if isinstance(value, nn.Parameter) else self._buffers
+            home = self._own_parameters if isinstance(value, nn.Parameter) else self._own_buffers
         elif isinstance(value, nn.Module):
-            home = self._modules
+            home = self._children
         if self._home(key) is not home:
             self._home(key).pop(key, None)
         home[key], self._order[key] = value, None

@@ -10,6 +10,7 @@ from torch import nn
 from tensordict import NestedKey, TensorDictBase
 from tensordict.routing import Keyed, KeyedFunction, KeyedSequence
 from tensordict_torch._params import TensorDictParams
+from tensordict_torch._private import forward_hooks
 
 __all__ = [
     "TensorDictModule",
@@ -32,7 +33,7 @@ class TensorDictModuleBase(nn.Module, Keyed):
 
     def select_out_keys(self, *out_keys: NestedKey) -> Self:
         super().select_out_keys(*out_keys)
-        if _drop_unselected not in self._forward_hooks.values():
+        if _drop_unselected not in forward_hooks(self):
             self.register_forward_hook(_drop_unselected)
         return self
 

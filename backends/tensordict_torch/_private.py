@@ -1,0 +1,136 @@
+"""All that the adapter takes from torch under a private name.
+
+torch may change these in any release. `tests/backends/test_torch_private.py` checks each for the
+behaviour that the adapter relies on, so a failure there names what has changed.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
+from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
+from torch.fx._pytree import register_pytree_flatten_spec
+from torch.utils._pytree import MappingKey, register_pytree_node, tree_leaves
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+__all__ = [
+    "FakeTensor",
+    "MappingKey",
+    "any_requires_grad",
+    "are_transforms_active",
+    "base_of",
+    "buffers_of",
+    "children_of",
+    "current_transform_level",
+    "default_collate_fn_map",
+    "disabled_torch_function",
+    "foreach",
+    "foreach_clone",
+    "foreach_copy_",
+    "foreach_zero_",
+    "forward_hooks",
+    "is_forward_ad_active",
+    "is_transform_wrapper",
+    "is_view",
+    "load_state_dict_pre_hooks",
+    "nested_sizes",
+    "nested_view",
+    "parameters_of",
+    "refuses_recorded_writes",
+    "register_pytree_flatten_spec",
+    "register_pytree_node",
+    "temporarily_pop_interpreter_stack",
+    "transform_level_of",
+    "tree_leaves",
+]
+
+# The transforms of `torch.func`.
+
+are_transforms_active = torch._C._are_functorch_transforms_active
+is_transform_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+current_transform_level = torch._C._functorch.current_level
+transform_level_of = torch._C._functorch.maybe_get_level
+
+# Kernels that take a list of tensors.
+
+foreach_copy_ = torch._foreach_copy_
+foreach_zero_ = torch._foreach_zero_
+foreach_clone: Callable[[list[Tensor]], Any] | None = getattr(torch, "_foreach_clone", None)
+"""None before torch 2.12."""
+
+
+def foreach(name: str, in_place: bool) -> Callable[..., Any]:
+    """Return the list kernel of an element-wise function."""
+    kernel: Callable[..., Any] = getattr(torch, f"_foreach_{name}{'_' if in_place else ''}")
+    return kernel
+
+
+# Autograd and views.
+
+any_requires_grad: Callable[[list[Tensor]], bool] = torch._C._any_requires_grad
+"""It answers False for a list that holds anything but tensors."""
+
+
+def is_forward_ad_active() -> bool:
+    """Tell whether the code runs in a `dual_level`, where any tensor may carry a tangent."""
+    return forward_ad._current_level >= 0
+
+
+def is_view(tensor: Tensor) -> bool:
+    """Tell whether autograd knows a tensor as a view of another."""
+    return tensor._is_view()
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """Return the tensor that a view was taken from, or the tensor itself if it is no view."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def refuses_recorded_writes(tensor: Tensor) -> bool:
+    """Tell whether a tensor is a view that autograd cannot record a write into."""
+    autograd: Any = torch._C._autograd
+    return is_view(tensor) and autograd._get_creation_meta(tensor) != autograd.CreationMeta.DEFAULT
+
+
+# Subclasses, and nested tensors of the strided layout.
+
+disabled_torch_function: Any = torch._C._disabled_torch_function_impl
+"""As a subclass's `__torch_function__`, it makes results plain tensors."""
+
+nested_view = torch._nested_view_from_buffer
+
+
+def nested_sizes(nested: Tensor) -> Tensor:
+    """Return the shapes of a nested tensor's parts, one in each row."""
+    return nested._nested_tensor_size()
+
+
+# The dicts in which a module keeps its members. The public calls copy them, and leave out None.
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    """Return a module's own parameters."""
+    return module._parameters
+
+
+def buffers_of(module: nn.Module) -> dict[str, Any]:
+    """Return a module's own buffers."""
+    return module._buffers
+
+
+def children_of(module: nn.Module) -> dict[str, Any]:
+    """Return a module's direct submodules."""
+    return module._modules
+
+
+def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
+    """Return the hooks that run after a module's `forward`."""
+    return list(module._forward_hooks.values())
+
+
+def load_state_dict_pre_hooks(module: nn.Module) -> list[Callable[..., Any]]:
+    """Return the hooks that `load_state_dict` calls for a module before it loads."""
+    return list(module._load_state_dict_pre_hooks.values())

@@ -1,0 +1,200 @@
+"""What the adapter relies on in each of torch's private names, so that a change is easy to find."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
+
+from tensordict_torch import _foreach, _private  # noqa: E402
+
+
+def test_are_functorch_transforms_active_and_is_functorch_wrapped_tensor():
+    seen = []
+
+    def look(x):
+        seen.append((_private.are_transforms_active(), _private.is_transform_wrapper(x)))
+        return x.sum()
+
+    for call in (look, torch.func.vmap(look), torch.func.grad(look)):
+        call(torch.ones(2))
+    assert seen == [(False, False), (True, True), (True, True)]
+
+
+def test_current_level_and_maybe_get_level():
+    outside = torch.ones(2)
+
+    def look(x):
+        assert _private.transform_level_of(x) == _private.current_transform_level()
+        assert _private.transform_level_of(outside) != _private.current_transform_level()
+        return x.sum()
+
+    assert torch.func.grad(look)(outside).tolist() == [1, 1]
+
+
+def test_temporarily_pop_interpreter_stack():
+    outside = torch.ones(2)
+
+    def look(x):
+        with _private.temporarily_pop_interpreter_stack():
+            assert not _private.is_transform_wrapper(outside + 1)
+        assert _private.is_transform_wrapper(outside + 1)
+        return x.sum()
+
+    torch.func.grad(look)(outside)
+
+
+def test_fake_tensor():
+    with torch._subclasses.FakeTensorMode():
+        assert isinstance(torch.ones(2), _private.FakeTensor)
+    assert not isinstance(torch.ones(2), _private.FakeTensor)
+
+
+def test_foreach_copy_and_foreach_zero():
+    targets = [torch.ones(2), torch.ones(2, 2, dtype=torch.int32)]
+    _private.foreach_copy_(targets, [torch.tensor([3.0, 4.0]), torch.tensor([5, 6]).int()])
+    assert [x.tolist() for x in targets] == [[3, 4], [[5, 6], [5, 6]]]
+    _private.foreach_zero_(targets)
+    assert not any(x.any() for x in targets)
+
+
+def test_foreach_clone():
+    if _private.foreach_clone is None:
+        assert torch.__version__ < "2.12"
+        return
+    source = torch.arange(3)
+    (clone,) = _private.foreach_clone([source])
+    source.zero_()
+    assert clone.tolist() == [0, 1, 2]
+
+
+KERNELS = [(name, 0) for name in _foreach._UNARY.values()]
+KERNELS += [(name, 1) for name in (*_foreach._ARITHMETIC.values(), *_foreach._BINARY.values())]
+KERNELS += [("addcdiv", 2), ("addcmul", 2), ("lerp", 2)]
+
+
+@pytest.mark.parametrize(("name", "count"), KERNELS)
+def test_foreach_kernels(name, count):
+    x, others = torch.tensor([0.25, 0.75]), [torch.tensor([0.5, 2.0])] * count
+    expected = getattr(torch, name)(x, *others)
+    columns = [[other] for other in others]
+    torch.testing.assert_close(_private.foreach(name, in_place=False)([x], *columns)[0], expected)
+    _private.foreach(name, in_place=True)([x], *columns)
+    torch.testing.assert_close(x, expected)
+
+
+def test_any_requires_grad():
+    plain, leaf = torch.ones(1), torch.ones(1, requires_grad=True)
+    assert _private.any_requires_grad([plain, leaf]) is True
+    assert _private.any_requires_grad([plain]) is False
+    assert _private.any_requires_grad([]) is False
+
+
+def test_forward_ad_current_level():
+    assert not _private.is_forward_ad_active()
+    with forward_ad.dual_level():
+        assert _private.is_forward_ad_active()
+
+
+def test_is_view_and_base():
+    whole = torch.ones(2, 2)
+    assert _private.is_view(whole[0])
+    assert not _private.is_view(whole)
+    assert _private.base_of(whole[0][0]) is whole
+    assert _private.base_of(whole) is whole
+
+
+def test_get_creation_meta():
+    whole = torch.ones(2, requires_grad=True) * 2
+    assert not _private.refuses_recorded_writes(whole)
+    assert not _private.refuses_recorded_writes(whole[0])
+    row = whole.unbind()[0]
+    assert _private.refuses_recorded_writes(row)
+    with pytest.raises(RuntimeError, match="view"):
+        row.add_(1)
+
+
+def test_disabled_torch_function_impl():
+    class Marked(torch.Tensor):
+        __torch_function__ = _private.disabled_torch_function
+
+    assert type(torch.ones(2).as_subclass(Marked) + 1) is torch.Tensor
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_view_from_buffer_and_nested_tensor_size():
+    buffer = torch.arange(5.0)
+    sizes, strides, starts = map(torch.tensor, ([[2], [3]], [[1], [1]], [0, 2]))
+    nested = _private.nested_view(buffer, sizes, strides, starts)
+    buffer[0] = 9
+    assert [part.tolist() for part in nested.unbind()] == [[9, 1], [2, 3, 4]]
+    assert _private.nested_sizes(nested).tolist() == [[2], [3]]
+
+
+def test_module_parameters_buffers_and_modules():
+    module, weight, count, child = nn.Module(), nn.Parameter(), torch.ones(1), nn.ReLU()
+    _private.parameters_of(module)["weight"] = weight
+    _private.buffers_of(module)["count"] = count
+    _private.children_of(module)["child"] = child
+    assert next(module.parameters()) is weight
+    assert next(module.buffers()) is count
+    assert next(module.children()) is child
+
+
+def test_module_forward_hooks_and_load_state_dict_pre_hooks():
+    module, state = nn.Module(), {}
+    module.register_forward_hook(print)
+    assert _private.forward_hooks(module) == [print]
+    module.register_load_state_dict_pre_hook(lambda own, state, *_: state.update(owner=own))
+    (hook,) = _private.load_state_dict_pre_hooks(module)
+    hook(state, "", {}, True, [], [], [])
+    assert state == {"owner": module}
+
+
+class Box:
+    def __init__(self, value):
+        self.value = value
+
+
+def test_register_pytree_node_and_register_pytree_flatten_spec():
+    _private.register_pytree_node(
+        Box,
+        lambda box: ([box.value], None),
+        lambda values, _: Box(*values),
+        serialized_type_name="tests.Box",
+        flatten_with_keys_fn=lambda box: ([(_private.MappingKey("value"), box.value)], None),
+    )
+    _private.register_pytree_flatten_spec(Box, lambda box, spec: [-box.value])
+    assert _private.tree_leaves([Box(3)]) == [3]
+    ((path, _),), spec = torch.utils._pytree.tree_flatten_with_path(Box(3))
+    assert torch.utils._pytree.keystr(path) == "['value']"
+    assert torch.fx._pytree.tree_flatten_spec(Box(3), spec) == [-3]
+
+
+def test_default_collate_fn_map(monkeypatch):
+    monkeypatch.setitem(_private.default_collate_fn_map, Box, lambda batch, **_: len(batch))
+    assert torch.utils.data.default_collate([Box(1), Box(2)]) == 2
+
+
+def test_each_name_has_a_test():
+    tests = Path(__file__).read_text(encoding="utf-8")
+    assert [name for name in _private.__all__ if not re.search(rf"_private\.{name}\b", tests)] == []
+
+
+def test_no_other_module_of_the_adapter_uses_a_private_name_of_torch():
+    owners = (torch, torch.Tensor, nn.Module(), forward_ad, torch.distributed)
+    private = {name for owner in owners for name in dir(owner) if re.match("_[^_]", name)}
+    folder, found = Path(inspect.getfile(_private)).parent, []
+    for path in set(folder.glob("*.py")) - {folder / "_private.py"}:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            is_attribute = isinstance(node, ast.Attribute) and node.attr in private
+            is_import = isinstance(node, (ast.Import, ast.ImportFrom))
+            if is_attribute or (is_import and re.search(r" torch\b.*[. ]_", ast.unparse(node))):
+                found.append(f"{path.name}: {ast.unparse(node)}")
+    assert found == []
