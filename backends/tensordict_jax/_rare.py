@@ -36,7 +36,7 @@ def is_rare(form: Hashable) -> bool:
 def _is_plain(x: Array) -> bool:
     if isinstance(x, jax.core.Tracer) or is_key(x) or x.weak_type:
         return False
-    return isinstance(x.sharding, jax.sharding.SingleDeviceSharding)
+    return x.sharding.num_devices == 1 and not isinstance(x.sharding, jax.sharding.NamedSharding)
 
 
 def on_host(name: str, items: list[Any], *args: Any, share: float = 1) -> list[Array] | None:
