@@ -183,6 +183,8 @@ class JaxArrays(Backend):
         return array if is_whole else _replicator(mesh_of(array))(array)
 
     def dtype(self, name: str) -> Any:
+        if name == "complex32":  # ml_dtypes has it, and XLA fails to compile for it.
+            raise BackendError("JAX cannot compute with complex32. Use complex64.")
         dtype = get_backend("numpy").dtype(name)
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise BackendError(f"JAX has no {name} as it is configured. {_X64_FIX}")
