@@ -252,12 +252,16 @@ class _Group:
 
 def _grouped(slots: list[Slot]) -> list[_Group]:
     """Group the slots that have ancestors. A slot's ancestors among them come before it."""
-    groups: dict[tuple[Index, ...], _Group] = {}
+    groups: dict[tuple[tuple[Index, ...], int | None], _Group] = {}
     for place, (holder, key) in enumerate(slots):
-        route = holder._origin and _route(holder, key)
+        route: Any = holder._origin and _route(holder, key)
         if route:
             steps = tuple([index for _, index in route])
-            group = groups.setdefault(steps, _Group(steps))
+            # Mutable arrays may share memory, and a view is written back whole. So each is a group
+            # of its own, which reads its ancestor only after the one before it has been written.
+            backend = BY_TYPE.get(type(route[0][0]._data[key]))
+            alone = place if backend is not None and backend.mutable else None
+            group = groups.setdefault((steps, alone), _Group(steps))
             group.places.append(place)
             group.ancestors.append((key, [node for node, _ in route]))
     return sorted(groups.values(), key=lambda group: len(group.steps))

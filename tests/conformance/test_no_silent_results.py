@@ -401,3 +401,19 @@ def test_a_row_is_written_into_a_container_and_a_view_of_it(lib):
     td = lib.make({"x": [1, 2]}, [2])
     TensorDict(whole=td, backwards=td[::-1], batch_size=[2])[0] = 7
     lib.check(td["x"], [7, 7])
+
+
+@pytest.mark.parametrize("how", ["row", "row of a row", "zero_", "add_"])
+def test_a_reversed_view_of_two_entries_that_share_memory_keeps_both_writes(lib, how):
+    square = lib.make({"x": [[1, 2], [3, 4]]}, [2, 2])
+    backwards = TensorDict(left=square, right=square.transpose(0, 1), batch_size=[2, 2])[::-1]
+    if how == "row":
+        backwards[0, 0] = 0
+    elif how == "row of a row":
+        backwards[0][0] = 0
+    elif how == "zero_":
+        backwards[0, 0].zero_()
+    else:
+        backwards[0, 0].add_(lib.make({"left": {"x": -3}, "right": {"x": -2}}))
+    # A transpose writes to its source only where it shares memory.
+    lib.check(square["x"], [[1, 0 if lib.mutable and not lib.is_lazy else 2], [0, 4]])
