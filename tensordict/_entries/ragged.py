@@ -17,7 +17,7 @@ from tensordict._plan.dims import numel
 from tensordict._plan.index import Index, pick_rows, whole
 from tensordict._plan.shape import Plan, Recompute
 from tensordict._plan.strides import Layout, packed
-from tensordict._typing import Array, Path, Shape
+from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._casts import cast_like, dtype_of, promoted
 from tensordict.backend._dtypes import fit_scalar
 from tensordict.backend._registry import backend_of, find_backend, host_backend
@@ -275,16 +275,13 @@ class Ragged(Rows):
             raise at_key(error, path) from error
         walk.stage_rows(holder, path[-1], fitted)
 
-    def _fit_value(self, index: Index, value: Any) -> Self:
-        """Return a user's value as parts of their own for writing at an index, or raise."""
+    def _fit_value(self, index: Index, value: Any) -> Self | Scalar:
+        """Return a user's value as a number or as parts of their own for `_write`, or raise."""
         region, like = index._shape_for(self._shape), self._store.parts.values
         backend = backend_of(like)
         if is_number(value):
             self._check_write(index, self)
-            parts = self._selection(index)
-            number = fit_scalar(value.item() if hasattr(value, "item") else value, dtype_of(like))
-            (values,) = backend.full([like], [tuple(parts.values.shape)], [number])
-            return self._like(parts.with_values(values), region)
+            return fit_scalar(value.item() if hasattr(value, "item") else value, dtype_of(like))
         parts, shape = _read_parts(value, region)
         if shape != region:
             raise ShapeError(
@@ -321,9 +318,17 @@ class Ragged(Rows):
                 )
 
     def _write(self, index: Index, value: Any) -> None:
-        """Write parts of our dtype: into the buffer if their shapes stay, else into a new one."""
-        new = value._parts() if isinstance(value, Ragged) else Parts.of_dense(value, 0)
+        """Write parts of our dtype: into the buffer if their shapes stay, else into a new one.
+
+        A number fills the parts at the shapes that they have now, which a view may have seen late.
+        """
         old = self._store.parts
+        if isinstance(value, SCALAR_TYPES):
+            new = self._selection(index)
+            shape = tuple(new.values.shape)
+            new = new.with_values(backend_of(old.values).full([old.values], [shape], [value])[0])
+        else:
+            new = value._parts() if isinstance(value, Ragged) else Parts.of_dense(value, 0)
         ids = self._selected_ids(index)
         order = np.arange(len(old.sizes))
         order[ids] = np.arange(len(ids)) + len(order)

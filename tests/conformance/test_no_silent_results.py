@@ -417,3 +417,23 @@ def test_a_reversed_view_of_two_entries_that_share_memory_keeps_both_writes(lib,
         backwards[0, 0].add_(lib.make({"left": {"x": -3}, "right": {"x": -2}}))
     # A transpose writes to its source only where it shares memory.
     lib.check(square["x"], [[1, 0 if lib.mutable and not lib.is_lazy else 2], [0, 4]])
+
+
+@pytest.mark.parametrize("how", ["zero_", "fill_", "masked_fill_", "index"])
+def test_filling_a_view_keeps_the_lengths_that_its_source_has_now(lib, how):
+    def ragged(*rows):
+        parts = nested.nested_tensor([lib.array(row) for row in rows])
+        return lib.make({"ids": parts, "x": [1] * len(rows)}, [len(rows)])
+
+    td = ragged([1, 2, 3], [4, 5])
+    backwards = td[::-1]
+    td[:1] = ragged([9])
+    if how == "zero_":
+        backwards.zero_()
+    elif how == "fill_":
+        backwards.fill_("ids", 0)
+    elif how == "masked_fill_":
+        backwards.masked_fill_(lib.array([True, True]), 0)
+    else:
+        backwards[[0, 1]] = 0
+    assert td["ids"].tolist() == [[0], [0, 0]]

@@ -160,7 +160,8 @@ def fill(world, live):
         live.real.zero_()
         index, number = (), 0
     cells = live.cells.at(index)
-    world.memory.write(cells, _computed(lambda _: number, world.memory.read(cells)))
+    present = world.memory.read(world.memory.roots(cells))  # A fill changes no row's length.
+    world.memory.write(cells, _computed(lambda _: number, present))
 
 
 IN_PLACE = {"add_": operator.add, "sub_": operator.sub, "maximum_": max, "minimum_": min}
