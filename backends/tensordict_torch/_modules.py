@@ -123,12 +123,21 @@ def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]])
     return made[-1][2]
 
 
+def _modules_in(module: nn.Module) -> list[nn.Module]:
+    """Like `modules()`, with repeats. To drop them it hashes, which torch 2.11 cannot compile."""
+    found = [module]
+    for child in children_of(module).values():
+        if child is not None:
+            found += _modules_in(child)
+    return found
+
+
 def _aliases(module: nn.Module, changes: list[tuple[Slot, Any, Tensor]]) -> list[Any]:
     """Return changes for the names, not given themselves, under which a replaced tensor is tied."""
     given = [slot for slot, _, _ in changes]
     left_out = [
         ((owner, name), tensor)
-        for owner in module.modules()
+        for owner in _modules_in(module)
         for name, tensor in [*parameters_of(owner).items(), *buffers_of(owner).items()]
         if tensor is not None
     ]

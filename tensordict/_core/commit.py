@@ -129,7 +129,7 @@ class Staged:
         if len(places) < len(values):
             targets, values = [targets[p] for p in places], [values[p] for p in places]
         backend = self._backend
-        if backend is None and BY_TYPE.keys() >= set(map(type, targets)):
+        if backend is None and set(map(type, targets)).issubset(BY_TYPE):
             backend = sole_backend(targets)
         if not values or (backend is not None and backend.keeps_last_value(targets, index, values)):
             return
@@ -224,7 +224,8 @@ class Staged:
         index, values, add = self.index, self._values, self.add
         if self._backend is not None:
             results = self._backend.write(self._targets, index, values, add=add, donate=donate)
-            rebind(self._slots, self._targets, results)
+            if results is not self._targets:
+                rebind(self._slots, self._targets, results)
             return
         # Views may overlap, and each is written back whole, so it must see the writes before it.
         routes = places_by_route(self._slots) if self._has_views else [range(len(values))]

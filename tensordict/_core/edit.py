@@ -198,6 +198,8 @@ class Edit:
 
     def _read(self, node: Node, value: Any, path: Path) -> Any:
         """Return an array, an entry or a table's columns for a value that is not a mapping."""
+        if value is None:  # First, because torch 2.11 cannot compile `hasattr` of its class.
+            return NonTensor.constant(None, node._shape)
         backend = find_backend(value)
         if backend is not None and backend.name != HOST:
             return read_nested(value) if is_native(value) else value

@@ -87,7 +87,7 @@ def _outline(entry: Any) -> Any:
 def can_stack(nodes: Sequence[Node]) -> bool:
     """Tell whether containers have the same keys, shapes and dtypes."""
     outlines = [_outline(node) for node in nodes]
-    return bool(nodes) and all(outline == outlines[0] for outline in outlines)
+    return len(nodes) > 0 and all(outline == outlines[0] for outline in outlines)
 
 
 def shared_names(nodes: Sequence[Node]) -> Names | None:

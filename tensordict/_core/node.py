@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from tensordict._core.properties import use_settable_properties
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
 from tensordict._entries.facts import Facts, total_size
 from tensordict._entries.lists import is_number
@@ -79,6 +80,10 @@ class Node(Entry):
     _has_batch = True
     _members: list["Node"] | None = None
     _stack_dim = 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        use_settable_properties(cls)
 
     def _derive(
         self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None

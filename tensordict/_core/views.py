@@ -173,7 +173,7 @@ def _on_arrays(
     entries: list[Any], call: Callable[..., Any], other: Any, *columns: Any
 ) -> list[Any]:
     """Dispatch `call` on the arrays among `entries`, and call `other` on each of the rest."""
-    if BY_TYPE.keys() >= set(map(type, entries)):
+    if set(map(type, entries)).issubset(BY_TYPE):
         return dispatch(call, entries, *columns)
     places = [place for place, entry in enumerate(entries) if not isinstance(entry, Rows)]
     rows = [[column[place] for place in places] for column in (entries, *columns)]
@@ -213,10 +213,9 @@ def write(
 
 def rebind(slots: list[Slot], old: list[Any], new: list[Any]) -> None:
     """Store the results of a write. Mutable arrays come back as they were, and stay in place."""
-    if new is not old:
-        for (holder, key), before, after in zip(slots, old, new):
-            if after is not before:
-                holder._data[key] = after
+    for (holder, key), before, after in zip(slots, old, new):
+        if after is not before:
+            holder._data[key] = after
 
 
 class _Group:

@@ -148,6 +148,11 @@ def whole(shape: Shape) -> Index:
     return Index(len(shape), shape, DIMS[: len(shape)], ())
 
 
+def everything(count: int) -> tuple[slice, ...]:
+    """Return `(ALL,) * count`, which torch 2.11 cannot compile when `count` is symbolic."""
+    return tuple([ALL for _ in range(count)])
+
+
 def select(shape: Shape, dim: int, position: int) -> Index:
     """Plan an integer index on one dimension."""
     ndim = len(shape)
@@ -156,7 +161,7 @@ def select(shape: Shape, dim: int, position: int) -> Index:
     if not dim:
         return Index(ndim, shape[1:], DIMS[1:ndim], (position,))
     sources = DIMS[:dim] + DIMS[dim + 1 : ndim]
-    return Index(ndim, shape[:dim] + shape[dim + 1 :], sources, (ALL,) * dim + (position,))
+    return Index(ndim, shape[:dim] + shape[dim + 1 :], sources, everything(dim) + (position,))
 
 
 class Selections:

@@ -131,10 +131,11 @@ def _complete(target: Shape, count: int, what: str) -> Shape:
         return target
     unknown = [dim for dim, size in enumerate(target) if size < 0]
     shape = target
-    if len(unknown) == 1 and target[unknown[0]] == -1 and numel(target) != 0:
+    is_solvable = len(unknown) == 1 and target[unknown[0]] == -1 and numel(target) != 0
+    if is_solvable:
         dim = unknown[0]
         shape = target[:dim] + (count // -numel(target),) + target[dim + 1 :]
-    if numel(shape) != count or (unknown and shape is target):
+    if numel(shape) != count or (unknown and not is_solvable):
         raise ShapeError(
             f"Cannot give {what} of {count} elements the shape {list(target)}. "
             f"The sizes must multiply to {count}, and at most one may be an unambiguous -1."

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.lazy import LazyStackedTensorDict
 from tensordict._core.node import Node
+from tensordict._core.properties import use_settable_properties
 from tensordict._records.building import Building, with_options
 from tensordict._records.fields import accessor
 from tensordict._records.schema import Schema
@@ -67,6 +68,7 @@ def define(cls: Any) -> None:
         cls.__hash__ = object.__hash__
     for name in schema.fields:
         setattr(cls, name, accessor(name))
+    use_settable_properties(cls)
     if cls.__init__ is Building.__init__:
         cls.__signature__ = schema.signature()
     elif not hasattr(cls.__init__, "takes_options"):

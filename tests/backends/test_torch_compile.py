@@ -275,3 +275,15 @@ def test_a_list_is_written_in_the_precision_of_its_entry():
 def test_export_with_keyword_inputs():
     module, x = TensorDictModule(torch.nn.Linear(2, 1), ["obs"], ["value"]), torch.ones(3, 2)
     assert torch.export.export(module, (), {"obs": x}).module()(obs=x).equal(module(obs=x))
+
+
+def test_attributes_are_assigned_on_a_container_that_compiled_code_makes():
+    def program(x):
+        td = TensorDict(x=x + 1)
+        td.batch_size = [2]
+        td.names = ["row"]
+        return td
+
+    run, _ = compiled(program)
+    result = run(torch.zeros(2, 3))
+    assert (result.batch_size, result.names) == ((2,), ["row"])

@@ -8,7 +8,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import ShapeError
 from tensordict._plan import shape as plans
 from tensordict._plan.dims import common_sizes, numel
-from tensordict._plan.index import ALL, Index, plan_index
+from tensordict._plan.index import ALL, Index, everything, plan_index
 from tensordict._typing import Shape
 
 
@@ -130,7 +130,7 @@ def _indexed(members: list[Node], items: list[object]) -> list[tuple[Node, plans
 
 
 def _route_index(members: list[Node], dim: int, plan: Index, shape: Shape) -> Route | None:
-    items = plan.basic + (ALL,) * (dim + 1)
+    items = plan.basic + everything(dim + 1)
     places = [
         place for place, item in enumerate(items) if isinstance(item, slice) or item is not None
     ]
