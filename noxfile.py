@@ -1,4 +1,4 @@
-"""The project's checks. `nox` runs all but the benchmark, and `nox --list` describes them.
+"""The project's checks. `nox` runs the quicker ones, and `nox --list` describes them.
 
 Arguments after `--` go to pytest or to the benchmark: `nox -s torch -- -k stack`. With `-R`,
 a session reuses its environment from the last run.
@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import tomllib
 from pathlib import Path
@@ -21,8 +22,9 @@ nox.options.error_on_missing_interpreters = False
 
 ROOT = Path(__file__).parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 
-PYTHONS = ["3.11", "3.12", "3.13"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 TEST_TOOLS = ["pytest>=8.4", "pytest-xdist", "hypothesis", "ml_dtypes", "einops", "safetensors"]
 DATA_LIBRARIES = ["pandas", "polars", "xarray", "awkward", "scipy", "fsspec"]
 TORCH = "torch==2.13.0"
@@ -32,6 +34,8 @@ MYPY = "mypy==2.5.0"
 IMPORT_LINTER = "import-linter==2.18"
 MKDOCS = ["mkdocs==1.6.1", "mkdocs-material==9.8.3", "mkdocstrings-python==2.0.11"]
 
+# What a machine with a GPU adds. torch brings the CUDA 13 toolkit, so the others must use that too.
+JAX_ON_GPU, CUPY_ON_GPU = "jax[cuda13]", "cupy-cuda13x[ctk]"
 # By default, the first JAX process takes most of a GPU's memory.
 SHARE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
@@ -46,6 +50,11 @@ def expose_pyenv() -> None:
 
 
 expose_pyenv()
+
+
+def newest_python() -> str:
+    """Return the newest of `PYTHONS` that this machine has."""
+    return next((name for name in PYTHONS[::-1] if shutil.which(f"python{name}")), PYTHONS[0])
 
 
 def has_gpu() -> bool:
@@ -76,6 +85,11 @@ def python_of(session: nox.Session, name: str) -> str:
     return python_in(session.cache_dir.parent / name)
 
 
+def oldest(requirements: list[str]) -> list[str]:
+    """Pin requirements to their lower bounds."""
+    return [requirement.replace(">=", "==") for requirement in requirements]
+
+
 def conformance(
     session: nox.Session, backend: str, *extra: str, env: dict[str, str] | None = None
 ) -> None:
@@ -91,10 +105,17 @@ def conformance(
 @nox.parametrize("x64", [1, 0])
 def jax(session: nox.Session, x64: int) -> None:
     """Test with JAX as it comes, or with 64-bit types and compiling at every first call."""
-    session.install("-e", ".[jax]", "jax[cuda12]" if has_gpu() else "jax", "optax", *TEST_TOOLS)
+    session.install("-e", ".[jax]", JAX_ON_GPU if has_gpu() else "jax", "optax", *TEST_TOOLS)
     env = {"JAX_ENABLE_X64": str(x64), **SHARE_GPU}
     env |= {"TENSORDICT_JAX_COMPILE_AFTER": "0"} if x64 else {}
     conformance(session, "jax", *files("tests/backends/test_jax*.py"), env=env)
+
+
+@nox.session(python=newest_python())
+def newest(session: nox.Session) -> None:
+    """Test with the newest JAX and NumPy, which need a newer Python than the other sessions do."""
+    session.install("--upgrade", "-e", ".[jax]", "jax", "numpy", "optax", *TEST_TOOLS)
+    conformance(session, "jax", *files("tests/backends/test_jax*.py"))
 
 
 @nox.session
@@ -103,6 +124,14 @@ def torch(session: nox.Session) -> None:
     session.install("-e", ".", TORCH, "setuptools", *TEST_TOOLS)
     conformance(session, "torch", *files("tests/backends/test_torch*.py"))
     conformance(session, "torch", "--unread-indices", "-k", "index or write or gather")
+
+
+@nox.session(default=False)
+@nox.parametrize("version", [*oldest(EXTRAS["torch"]), "torch"], ids=["oldest", "newest"])
+def torch_versions(session: nox.Session, version: str) -> None:
+    """Test with the oldest torch that the package declares, or the newest. Each is several GB."""
+    session.install("--upgrade", "-e", ".", version, "setuptools", *TEST_TOOLS)
+    conformance(session, "torch", *files("tests/backends/test_torch*.py"))
 
 
 @nox.session(python=PYTHONS)
@@ -115,8 +144,7 @@ def numpy(session: nox.Session) -> None:
 @nox.session(python=PYTHONS[0])
 def numpy_oldest(session: nox.Session) -> None:
     """Test with the oldest dependencies that the package declares, and inject faults in stores."""
-    oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
-    session.install("-e", ".", *oldest, *TEST_TOOLS)
+    session.install("-e", ".", *oldest(PROJECT["dependencies"]), *TEST_TOOLS)
     conformance(session, "numpy", "tests/core", "tests/storage")
 
 
@@ -131,8 +159,10 @@ def strict(session: nox.Session) -> None:
 @nox.session
 def cupy(session: nox.Session) -> None:
     """Test with CuPy. Without a GPU, skip the tests that need values."""
-    toolkit = ["cupy-cuda12x[ctk]"] if has_gpu() else []
-    session.install("-e", ".[cupy]", *toolkit, *TEST_TOOLS)
+    if sys.platform == "darwin":
+        session.skip("CuPy has no wheel for macOS.")
+    toolkit = [CUPY_ON_GPU] if has_gpu() else []
+    session.install("-e", ".[cupy-cuda13]", *toolkit, *TEST_TOOLS)
     # The tests skip themselves if CuPy is missing, which would hide a broken install.
     session.run("python", "-c", "import cupy")
     conformance(session, "cupy", *files("tests/backends/test_cupy*.py"), "-rfEs")
@@ -152,8 +182,8 @@ def dask(session: nox.Session) -> None:
 @nox.session(default=False)
 def frameworks(session: nox.Session) -> None:
     """Build the environment that interop, scale, types, doctests, parity and bench share."""
-    extras = "jax,cupy" if has_gpu() else "jax"
-    toolkit = ["cupy-cuda12x[ctk]"] if has_gpu() else []
+    extras = "jax,cupy-cuda13" if has_gpu() else "jax"
+    toolkit = [CUPY_ON_GPU] if has_gpu() else []
     libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
     session.install("-e", f".[{extras},tables,safetensors,hdf5,zarr,progress,dask]", *libraries)
 

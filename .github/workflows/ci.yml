@@ -48,6 +48,7 @@ jobs:
         with:
           # The last one is the default.
           python-version: |
+            3.14
             3.13
             3.12
             3.11
