@@ -107,5 +107,9 @@ class FileInTheWayError(StoreError, FileExistsError):
     """A save would overwrite a file that it may not."""
 
 
+class FileInUseError(StoreError, PermissionError):
+    """A file is open or mapped, on a system that then cannot replace it."""
+
+
 class NewerFormatError(StoreError):
     """A later release wrote the file."""

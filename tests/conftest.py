@@ -1,12 +1,31 @@
 """Runs each test that takes the `lib` fixture once for every backend and device."""
 
+import os
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pytest
 from api.calls import record_calls
 from helpers import Library, gpu_libraries, installed_backends, libraries, pretend_to_be_on_gpu
 
 from tensordict import set_default_backend
+from tensordict._system import system
+
+
+def _makes_symlinks() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        with suppress(OSError):
+            os.symlink("target", f"{folder}/link")
+        return os.path.islink(f"{folder}/link")
+
+
+CAPABILITIES = {
+    "fork": (lambda: hasattr(os, "fork"), "the system cannot fork"),
+    "pipes": (lambda: hasattr(os, "mkfifo"), "the system has no named pipes among its files"),
+    "replacing": (lambda: system.REPLACES_OPEN_FILES, "the system cannot replace a mapped file"),
+    "symlinks": (_makes_symlinks, "the system makes no symlinks for this user"),
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,11 +65,16 @@ def pytest_configure(config: pytest.Config) -> None:
     record_calls()
     Library.on_disk = config.getoption("--on-disk")
     config.addinivalue_line("markers", "in_memory: needs the stored arrays themselves, not copies")
+    config.addinivalue_line("markers", "needs(name): needs one of the system's CAPABILITIES")
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if Library.on_disk and item.get_closest_marker("in_memory"):
         pytest.skip("an entry on disk is read as a copy, and shows as being on disk")
+    for mark in item.iter_markers("needs"):
+        has, reason = CAPABILITIES[mark.args[0]]
+        if not has():
+            pytest.skip(reason)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -65,7 +65,7 @@ def content(value):
 def files_in(folder):
     """Return the content of each file under a directory."""
     paths = [path for path in Path(folder).rglob("*") if path.is_file()]
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def edit_json(path, change):

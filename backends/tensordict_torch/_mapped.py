@@ -103,10 +103,14 @@ class MemoryMappedTensor(Tensor):
         try:
             with open(temporary, "xb") as file:
                 file.truncate(nbytes)
-                _filled(cls.from_filename(temporary, dtype, shape), value)
-                if os.path.exists(path):  # The new data must be safe before the old goes.
-                    os.fsync(file.fileno())
-            os.replace(temporary, path)
+            _filled(cls.from_filename(temporary, dtype, shape), value)
+            if nbytes and os.path.exists(path):  # The new data must be safe before the old goes.
+                MemoryMap.open(temporary, nbytes).flush()
+            try:
+                os.replace(temporary, path)
+            except PermissionError as error:
+                error.add_note("Windows cannot replace a mapped file. Delete the tensors on it.")
+                raise
         except BaseException:
             if os.path.exists(temporary):
                 os.unlink(temporary)

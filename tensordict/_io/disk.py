@@ -1,41 +1,97 @@
-"""What every atomic write needs: syncing, and telling a live writer's folder from a dead one's."""
+"""What every atomic write needs: syncing a directory, and locking one."""
 
 import os
-import sys
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-if sys.platform != "win32":
-    import fcntl
+from tensordict._errors import StoreError
+from tensordict._system import system
 
-
-def sync(path: str | Path) -> None:
-    """Wait until a file or a directory is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+LOCK = "%lock"
+"""The empty file that is locked for its directory. Windows and NFS cannot lock a directory."""
 
 
 def sync_folder(path: str | Path) -> None:
     """Sync a directory, if its file system can."""
     with suppress(OSError):
-        sync(path)
+        system.sync(path)
+
+
+def _lock(cleanup: ExitStack, descriptor: int, exclusive: bool, wait: bool) -> None:
+    """Lock a descriptor, which `cleanup` unlocks and closes."""
+    cleanup.callback(os.close, descriptor)
+    try:
+        system.lock(descriptor, exclusive=exclusive, wait=wait)
+    except OSError:
+        if not wait:
+            raise
+        return  # Some network file systems have no locks.
+    cleanup.callback(system.unlock, descriptor)
+
+
+def _open_lock_file(path: str, exclusive: bool) -> int | None:
+    """Open a lock file, which only a writer creates. Return None if there is none to open."""
+    if exclusive:
+        with suppress(OSError):  # It may be another user's.
+            return os.open(path, os.O_RDWR | os.O_CREAT | system.NO_FOLLOW, 0o666)
+    with suppress(OSError):
+        return os.open(path, os.O_RDONLY | system.NO_FOLLOW)
+    return None
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager
-def claimed(folder: str | Path, wait: bool) -> Iterator[bool]:
-    """Lock a folder and yield True, or False if it is taken, gone or cannot be locked."""
-    descriptor, locked = None, False
-    try:
-        if sys.platform != "win32":
-            with suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                locked = True
-        yield locked
-    finally:
-        if descriptor is not None:
-            os.close(descriptor)
+def locked(folder: str | Path, *, exclusive: bool, wait: bool = True) -> Iterator[None]:
+    """Lock a directory. Readers share the lock, and a writer has it alone.
+
+    A directory that no writer has locked yet has no lock file, so the directory itself is locked
+    too where the system can do that.
+
+    Args:
+        folder: The directory.
+        exclusive: Whether this is a writer.
+        wait: False raises `OSError` if the lock is taken, or if the file system has no locks.
+    """
+    path = f"{folder}/{LOCK}"
+    with ExitStack() as cleanup:
+        own = system.open_folder(os.fspath(folder))
+        if own is not None:
+            _lock(cleanup, own, exclusive, wait)
+        while (descriptor := _open_lock_file(path, exclusive)) is not None:
+            _lock(cleanup, descriptor, exclusive, wait)
+            if _is_at(descriptor, path):  # If not, its last holder has removed it.
+                break
+        was_missing = descriptor is None and not os.path.lexists(path)
+        yield
+        if was_missing and os.path.lexists(path):  # On Windows or NFS, the first writer has come.
+            raise StoreError(f"{folder} was written to while it was being read. Load it again.")
+
+
+def remove_lock_file(folder: str | Path) -> None:
+    """Remove the lock file of a directory, unless someone holds the lock."""
+    with suppress(OSError):
+        with locked(folder, exclusive=True, wait=False):
+            if system.REPLACES_OPEN_FILES:
+                os.unlink(f"{folder}/{LOCK}")
+                return
+        os.unlink(f"{folder}/{LOCK}")  # This fails if someone has opened it since.
+
+
+def clear_if_abandoned(folder: str | Path) -> None:
+    """Remove a writer's private directory if the writer has been killed. A live one locks it."""
+    if os.path.islink(folder):
+        return
+    with suppress(OSError):
+        with locked(folder, exclusive=True, wait=False):
+            shutil.rmtree(folder, ignore_errors=True)
+        # Windows and NFS keep the lock file for as long as it is open.
+        Path(folder, LOCK).unlink(missing_ok=True)
+        os.rmdir(folder)

@@ -1,28 +1,27 @@
 """Replacing one file, or one directory, atomically."""
 
-import ctypes
 import errno
 import hashlib
 import os
 import secrets
 import shutil
-import stat
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tensordict._io.disk import claimed, sync, sync_folder
+from tensordict._io.disk import clear_if_abandoned, locked, sync_folder
 from tensordict._io.location import local_path
+from tensordict._system import system
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path to write, whose file takes the place of `path` if the block succeeds.
 
-    The path has the name of `path` and does not exist yet. Close the file within the block. It
-    is synced before it is renamed, and takes the permissions of the file that it replaces. A
-    symlink is followed. A pipe or a device cannot be replaced, and is yielded as it is.
+    The path has the name of `path` and does not exist yet. Close the file within the block, or
+    open it with `system.open_movable`. It is synced before it is renamed, and takes the
+    permissions of the file that it replaces. A symlink is followed. A pipe or a device cannot be
+    replaced, and is yielded as it is.
     """
     given = Path(local_path(path))
     if given.is_dir():
@@ -36,13 +35,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     # A rename would get around a file's write protection.
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only", str(given))
+    system.check_replaceable(target)
     with _workspace(target) as folder:
         temporary = folder / given.name
         yield temporary
-        with open(temporary, "r+b") as file:
-            _take_permissions(temporary, target)
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        system.take_permissions(temporary, target)
+        system.sync(temporary)
+        system.replace(temporary, target)
     sync_folder(target.parent)
 
 
@@ -63,10 +62,10 @@ def replacing_directory(path: str | os.PathLike[str]) -> Iterator[Path]:
     with _workspace(target) as folder:
         new, old = folder / "new", folder / "old"
         yield new
-        _take_permissions(new, target)
-        for inner in [*new.rglob("*"), new] if os.name == "posix" else ():
-            sync(inner)
-        if not _exchanged(new, target):
+        system.take_permissions(new, target)
+        for inner in [*new.rglob("*"), new]:
+            system.sync(inner)
+        if not system.exchange(new, target):
             with suppress(FileNotFoundError):
                 os.rename(target, old)
             try:
@@ -76,13 +75,6 @@ def replacing_directory(path: str | os.PathLike[str]) -> Iterator[Path]:
                     os.rename(old, target)
                 raise
         sync_folder(target.parent)
-
-
-def _exchanged(first: Path, second: Path) -> bool:
-    """Swap two paths in one step, or return False."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
-    return rename is not None and not rename(here, bytes(first), here, bytes(second), exchange)
 
 
 @contextmanager
@@ -95,30 +87,15 @@ def _workspace(target: Path) -> Iterator[Path]:
     with suppress(OSError):
         for name in os.listdir(target.parent):
             if name.startswith(prefix) and name.endswith(".tmp"):
-                with claimed(target.parent / name, wait=False) as abandoned:
-                    if abandoned:
-                        shutil.rmtree(target.parent / name, ignore_errors=True)
-    while True:
-        folder = target.parent / f"{prefix}{secrets.token_hex(8)}.tmp"
-        folder.mkdir(mode=0o700)
-        with claimed(folder, wait=True):
-            if not folder.exists():  # Another writer cleared it before we had the lock.
-                continue
-            try:
-                yield folder
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-            return
-
-
-def _take_permissions(new: Path, old: Path) -> None:
-    try:
-        status = old.stat()
-    except FileNotFoundError:
-        return
-    if sys.platform != "win32":
-        for owner in (status.st_uid, -1):  # Only root may give a file away.
-            with suppress(OSError):
-                os.chown(new, owner, status.st_gid)
+                clear_if_abandoned(target.parent / name)
+    with ExitStack() as cleanup:
+        while True:
+            folder = target.parent / f"{prefix}{secrets.token_hex(8)}.tmp"
+            folder.mkdir(mode=0o700)
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            # Another writer may clear it before we have the lock.
+            with suppress(FileNotFoundError):
+                cleanup.enter_context(locked(folder, exclusive=True))
+            if folder.exists():
                 break
-    os.chmod(new, stat.S_IMODE(status.st_mode))
+        yield folder

@@ -4,11 +4,9 @@ import importlib
 import os
 import pickle
 import struct
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from multiprocessing.reduction import DupFd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,11 +23,9 @@ from tensordict._io.relocate import Block, relocated
 from tensordict._io.store.live import FileStore
 from tensordict._keys import at_key
 from tensordict._plan.strides import packed
+from tensordict._system import system
 from tensordict._typing import Path
 from tensordict.backend._mapping import MemoryMap, unnamed_file
-
-if sys.platform != "win32":
-    import fcntl
 
 N = TypeVar("N", bound=Node)
 
@@ -59,7 +55,7 @@ class Board:
         self._close(self.descriptor)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (DupFd(self.descriptor),)
+        return _received, (system.sendable(self.descriptor),)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -68,19 +64,18 @@ class Board:
             if self._is_locked:
                 yield
                 return
-            fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
-            self._is_locked = True
-            try:
-                yield
-            finally:
-                self._is_locked = False
-                fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
+            with system.locked_for_process(self.descriptor):
+                self._is_locked = True
+                try:
+                    yield
+                finally:
+                    self._is_locked = False
 
     def stores(self) -> list[Store]:
         """Return the values as they are now."""
-        if os.pread(self.descriptor, _HEADER.size, 0) != _HEADER.pack(self._version):
+        if system.read_at(self.descriptor, _HEADER.size, 0) != _HEADER.pack(self._version):
             with self.locked():
-                data = os.pread(self.descriptor, os.fstat(self.descriptor).st_size, 0)
+                data = system.read_at(self.descriptor, os.fstat(self.descriptor).st_size, 0)
             self._stores = pickle.loads(memoryview(data)[_HEADER.size :])
             (self._version,) = _HEADER.unpack_from(data)
         return self._stores
@@ -89,12 +84,12 @@ class Board:
         """Replace the values, while `locked`."""
         data, at = _HEADER.pack(self._version + 1) + pickle.dumps(stores), 0
         while at < len(data):
-            at += os.pwrite(self.descriptor, memoryview(data)[at:], at)
+            at += system.write_at(self.descriptor, memoryview(data)[at:], at)
         self._stores, self._version = stores, self._version + 1
 
 
 def _received(handle: Any) -> Board:
-    return Board(handle.detach())
+    return Board(system.received(handle))
 
 
 class BoardStore(SharedStore):

@@ -8,7 +8,6 @@ child would wait for the module for ever. So this one is imported at the start, 
 """
 
 import os
-from multiprocessing.reduction import DupFd
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged, Store
 from tensordict._errors import StoreError
 from tensordict._plan.strides import Layout, packed
+from tensordict._system import system
 from tensordict._typing import Array, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
@@ -40,7 +40,7 @@ def _open_file(path: str, size: int, is_shared: bool, inode: int, on_end: Any) -
 
 
 def _open_memory(handle: Any, size: int) -> MemoryMap:
-    descriptor = handle.detach()
+    descriptor = system.received(handle)
     try:
         return MemoryMap.of_file(descriptor, size, None, True)
     finally:
@@ -50,7 +50,7 @@ def _open_memory(handle: Any, size: int) -> MemoryMap:
 def send_mapping(mapping: MemoryMap) -> tuple[Any, ...]:
     """Reduce a mapping for another process."""
     if mapping.descriptor is not None:
-        return _open_memory, (DupFd(mapping.descriptor), mapping.size)
+        return _open_memory, (system.sendable(mapping.descriptor), mapping.size)
     how = (mapping.is_shared, mapping.status.st_ino, mapping.on_end)
     return _open_file, (mapping.path, mapping.size, *how)
 

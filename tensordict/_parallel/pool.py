@@ -20,13 +20,16 @@ from typing import Any
 
 from tensordict._errors import WorkerError
 
+_SIGKILL = 9
+"""The module `signal` lacks it on Windows."""
+
 _POLL = 0.1
 """Seconds between two looks at whether workers are alive."""
 
 
 def _death(code: int | None) -> str:
     if code is not None and code < 0:
-        hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
+        hint = ", as when memory runs out" if code == -_SIGKILL else ""
         return f"A worker was killed by signal {-code}{hint}."
     return f"A worker exited with status {code}."
 

@@ -1,33 +1,18 @@
-"""Files and shared memory, mapped into this process.
-
-Python's `mmap` keeps a descriptor open for each mapping, so a store with thousands of entries
-would run out of them. This module calls the C library instead.
-"""
+"""Files and shared memory, mapped into this process."""
 
 import atexit
-import ctypes
 import errno
-import mmap
 import os
-import sys
 import weakref
 from bisect import bisect_right
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tensordict._errors import BackendError, StoreError
+from tensordict._errors import StoreError
+from tensordict._system import system
 from tensordict._typing import Array
-
-if sys.platform != "win32":
-    import fcntl
-
-# Without it, Linux refuses a private mapping that is larger than memory and swap.
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
-_SYNC = 4 if sys.platform == "linux" else 16  # MS_SYNC
-
-_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE if sys.platform != "win32" else 0
 
 # Plain dicts, which each mapping leaves at its end: weak ones are several times slower.
 _BY_ADDRESS: "dict[int, weakref.ref[MemoryMap]]" = {}
@@ -38,23 +23,6 @@ _SORTED: list[list[int]] = []
 def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | None":
     reference = known.get(key)
     return None if reference is None else reference()
-
-
-def check_posix() -> None:
-    """Raise on a system that cannot replace or lock a file while it is mapped."""
-    if os.name != "posix":
-        raise BackendError("Stores and shared memory need Linux or macOS. Use safetensors here.")
-
-
-@cache
-def _libc() -> Any:
-    check_posix()
-    libc, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
-    libc.mmap.restype = ctypes.c_ssize_t
-    libc.mmap.argtypes = [pointer, size, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
-    libc.munmap.argtypes = [pointer, size]
-    libc.madvise.argtypes = libc.msync.argtypes = [pointer, size, ctypes.c_int]
-    return libc
 
 
 class MemoryMap:
@@ -76,18 +44,11 @@ class MemoryMap:
     def __init__(
         self, descriptor: int, size: int, path: str | None, is_shared: bool, status: os.stat_result
     ) -> None:
-        flags = mmap.MAP_SHARED if is_shared else mmap.MAP_PRIVATE | _NO_RESERVE
-        libc = _libc()
-        address = libc.mmap(None, size, _READ_WRITE, flags, descriptor, 0)
-        if address == -1:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
-        self._unmap, self._close = libc.munmap, os.close
+        self._view = system.View(descriptor, size, path, is_shared, status)
+        self._close, address = os.close, self._view.address
         self.address, self.size, self.path, self.is_shared = address, size, path, is_shared
         self.status = status
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
-        if status.st_blocks * 512 < size // 2:
-            # Reading ahead in a sparse file would only fill memory with zeros.
-            libc.madvise(address, size, mmap.MADV_RANDOM)
         _BY_ADDRESS[address] = weakref.ref(self)
         _SORTED.clear()
 
@@ -97,7 +58,7 @@ class MemoryMap:
             by_file.pop(self._key, None)
         if self.address:
             by_address.pop(self.address, None)
-            self._unmap(self.address, self.size)
+            self._view.close()
         if self.descriptor is not None:
             self._close(self.descriptor)
         if self.on_end is not None:
@@ -107,7 +68,7 @@ class MemoryMap:
         """Call the function in `on_end` with its arguments, if the file has been modified."""
         (action, args), self.on_end = self.on_end, None
         try:
-            now = os.stat(self.path or "")
+            now = system.stat(self.path or "")
             if now.st_mtime_ns != self.status.st_mtime_ns and os.path.samestat(now, self.status):
                 action(*args)
         except OSError:
@@ -116,7 +77,7 @@ class MemoryMap:
     @classmethod
     def of_file(cls, descriptor: int, size: int, path: str | None, is_shared: bool) -> "MemoryMap":
         """Map `size` bytes of an open file, which the caller closes, or raise if it has fewer."""
-        status = os.fstat(descriptor)
+        status, path = os.fstat(descriptor), path and os.path.normpath(path)
         check_length(path or "The shared memory", status.st_size, size)
         if not is_shared:
             return cls(descriptor, size, path, False, status)
@@ -158,7 +119,7 @@ class MemoryMap:
         """Allocate zeros in shared memory, which is freed when its last user ends, even killed."""
         descriptor = unnamed_file()
         try:
-            os.ftruncate(descriptor, max(size, 1))
+            system.extend(descriptor, max(size, 1))
             return cls.of_file(descriptor, max(size, 1), None, True)
         finally:
             os.close(descriptor)
@@ -186,13 +147,14 @@ class MemoryMap:
 
     def flush(self) -> None:
         """Wait until the changes are on the disk."""
-        if _libc().msync(self.address, self.size, _SYNC):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), self.path)
+        self._view.flush()
+        if self.is_shared and self.path is not None and self.is_at(self.path):
+            system.sync(self.path)
 
     def is_at(self, path: str | None) -> bool:
         """Tell whether `path` still names the mapped file."""
         try:
-            return path is not None and os.path.samestat(os.stat(path), self.status)
+            return path is not None and os.path.samestat(system.stat(path), self.status)
         except OSError:
             return False
 
@@ -216,7 +178,6 @@ def check_length(where: str, has: int, needs: int) -> None:
 
 def unnamed_file() -> int:
     """Open a file that has no name, in memory where the system can do that."""
-    check_posix()
     if hasattr(os, "memfd_create"):
         return os.memfd_create("tensordict")
     import tempfile
@@ -226,18 +187,17 @@ def unnamed_file() -> int:
 
 
 def _hold(descriptor: int) -> None:
-    """Announce a writable mapping. On Linux the lock lasts as long as the mapping does."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return  # The file system has no locks, or `is_mapped_for_writing` is looking.
+    """Announce a writable mapping. Except on macOS, the lock lasts as long as the mapping does."""
+    with suppress(OSError):  # The file system has no locks, or `is_mapped_for_writing` is looking.
+        system.lock(descriptor, exclusive=False, wait=False)
 
 
 def is_mapped_for_writing(path: str) -> bool:
     """Tell whether some process has a file mapped for writing."""
-    with open(path, "rb") as file:
+    with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.lock(file.fileno(), exclusive=True, wait=False)
         except OSError as error:
             return isinstance(error, BlockingIOError)
+        system.unlock(file.fileno())
     return False

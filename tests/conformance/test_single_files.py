@@ -1,5 +1,6 @@
 """Consolidated containers and files, and safetensors."""
 
+import gc
 import json
 import os
 import random
@@ -15,6 +16,7 @@ from stores import SAMPLES, Step, content, everything
 import tensordict
 from tensordict import NonTensorData, TensorDict, lazy_stack
 from tensordict._io.raw import Raw
+from tensordict._system import system
 
 ODD_KEYS = [
     "",
@@ -87,6 +89,7 @@ def test_loading_maps_the_file_and_writes_stay_private(lib, tmp_path, form):
     assert (tmp_path / "f").read_bytes() == before
 
 
+@pytest.mark.needs("replacing")
 def test_a_view_is_saved_over_its_own_file(lib, tmp_path, form):
     save, load = form
     save(lib.grid(4), tmp_path / "f")
@@ -109,7 +112,12 @@ def test_a_save_that_fails_leaves_the_old_file(lib, tmp_path, form, monkeypatch)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
         save(lib.grid(3), tmp_path / "f")
-    assert (os.listdir(tmp_path), (tmp_path / "f").read_bytes()) == (["f"], before)
+    assert (tmp_path / "f").read_bytes() == before
+    if not system.REPLACES_OPEN_FILES:  # What the failed save had mapped stays until the next one.
+        monkeypatch.undo()
+        gc.collect()
+        save(lib.grid(3), tmp_path / "f")
+    assert os.listdir(tmp_path) == ["f"]
 
 
 def test_damage_and_later_versions_are_refused_by_name(lib, tmp_path, form):

@@ -117,6 +117,7 @@ def test_memmap_in_place_locks_and_keeps_nested_containers(lib, tmp_path):
     assert not hasattr(td, "saved_path")
 
 
+@pytest.mark.needs("replacing")
 def test_memmap_like_gives_zeros_in_a_used_directory(lib, tmp_path):
     disk = lib.grid(3, start=1).memmap(tmp_path)
     lib.check(disk.memmap_like(tmp_path)["id"], [0, 0, 0])
@@ -126,6 +127,7 @@ def test_memmap_like_gives_zeros_in_a_used_directory(lib, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["store", "store.tdz"])
+@pytest.mark.needs("replacing")
 def test_a_view_saves_over_its_own_store(lib, tmp_path, name):
     lib.grid(4).save(tmp_path / name)
     old = load_memmap(tmp_path / name)
@@ -251,6 +253,7 @@ def test_a_save_without_a_path_does_not_drop_appended_rows(lib, tmp_path):
     lib.check_rows(disk.memmap_refresh_().save(), [0, 1, 2])
 
 
+@pytest.mark.needs("replacing")
 def test_a_stale_container_saved_by_path_parts_from_the_store_as_a_whole(lib, tmp_path):
     disk = lib.grid(2).memmap(tmp_path)
     tensordict.append_memmap(tmp_path, lib.rows([2]))

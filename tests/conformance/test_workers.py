@@ -57,6 +57,7 @@ def test_an_ordinary_pickle_holds_the_values(lib, share):
     assert content(pickle.loads(data)) == content(lib.grid(3))
 
 
+@pytest.mark.needs("replacing")
 def test_private_or_replaced_data_is_sent_by_value(lib, tmp_path):
     lib.make({"x": lib.zeros(50_000)}, [50_000]).save(tmp_path)
     private, old = load_memmap(tmp_path, mode="r"), load_memmap(tmp_path)
@@ -108,7 +109,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.needs("fork")), "spawn"])
 def test_writes_show_on_both_sides(lib, tmp_path, method):
     if method == "fork" and lib.name in ("jax", "cupy"):
         pytest.skip(f"{lib.name} cannot be used after a fork")

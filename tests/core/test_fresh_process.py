@@ -186,5 +186,6 @@ def test_sending_to_a_worker_imports_nothing(run):
                 before = set(sys.modules)
                 ForkingPickler.loads(ForkingPickler.dumps(td))
                 print(sorted(set(sys.modules) - before))
+            del td
     """
     assert run(code).split() == ["[]"] * 3

@@ -24,6 +24,7 @@ def write(path, text):
         temporary.write_text(text)
 
 
+@pytest.mark.needs("symlinks")
 def test_a_symlink_is_followed_and_permissions_stay(tmp_path):
     real, link = tmp_path / ("x" * 255), tmp_path / "link"
     link.symlink_to(real)
@@ -63,10 +64,14 @@ def test_only_what_a_dead_writer_left_is_cleared(tmp_path, killed):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["ours" if killed else "theirs"]
 
 
-def test_what_is_no_file_is_not_replaced(tmp_path):
+@pytest.mark.needs("pipes")
+def test_a_pipe_is_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with replacing(tmp_path / "pipe") as path:
         assert path.is_fifo()
+
+
+def test_a_directory_is_not_replaced_or_created(tmp_path):
     with pytest.raises(IsADirectoryError):
         write(tmp_path, "new")
     with pytest.raises(FileNotFoundError, match="Create the folder"):

@@ -4,96 +4,79 @@ import errno
 import itertools
 import os
 import random
-import resource
 import signal
 import sys
 import threading
 import time
-import warnings
 
 import numpy as np
 import pytest
 from stores import content, files_in
+from writers import (
+    CAN_FORK,
+    CONTEXT,
+    append_rows,
+    keep_saving,
+    save_often,
+    started,
+    status,
+    version,
+)
 
-from tensordict import TensorDict, append_memmap, lazy_stack, load_memmap, nested
-
-
-def version(n, rows=3, width=2):
-    """Return one of several containers whose keys, kinds and files collide in every way."""
-    td = TensorDict(
-        {
-            "x": np.full((rows, width), n),
-            "n": {"y": np.full(rows, n), "tag": [f"{n}-{row}" for row in range(rows)]},
-            "r": nested.nested_tensor([np.full(row + 1, n) for row in range(rows)]),
-        },
-        [rows],
-        backend="numpy",
-    )
-    td[f"only{n % 2}", "z"] = np.full(rows, n)
-    td["a" if n % 2 else ("a.memmap", "inside")] = np.full(rows, n)
-    return td
+from tensordict import TensorDict, append_memmap, lazy_stack, load_memmap
 
 
 def loaded(path):
     return content(load_memmap(path, backend="numpy", mode="r", verify=True))
 
 
-def forked(work):
-    """Start `work` in a copy of this process, and return its id."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Threads of other tests' frameworks do not matter here.
-        child = os.fork()
-    if child == 0:
-        status = 1
-        try:
-            work()
-            status = 0
-        finally:
-            os._exit(status)
-    return child
+def strikes(step, fault, work):
+    """Run `work`, which meets `fault` at one call of the system. False if it is spared."""
+    calls, struck = itertools.count(), []
 
+    def watch(frame, event, function):
+        owner = (
+            getattr(function, "__module__", None)
+            or type(getattr(function, "__self__", 0)).__module__
+        )
+        if (
+            event == "c_call"
+            and owner in ("posix", "nt", "io", "_io")
+            and function.__name__ in CHANGES
+            and next(calls) == step
+        ):
+            sys.setprofile(None)
+            struck.append(True)
+            fault()
 
-def at_step(step, fault, work):
-    """Run `work` in a child that meets `fault` at one call of the system. False if it is spared."""
-
-    def guarded():
-        calls = itertools.count()
-
-        def watch(frame, event, function):
-            owner = (
-                getattr(function, "__module__", None)
-                or type(getattr(function, "__self__", 0)).__module__
-            )
-            if (
-                event == "c_call"
-                and owner in ("posix", "io", "_io")
-                and function.__name__ in CHANGES
-                and next(calls) == step
-            ):
-                sys.setprofile(None)
-                struck.append(True)
-                fault()
-
-        struck = []
-        sys.setprofile(watch)
+    sys.setprofile(watch)
+    try:
         work()
-        assert not struck
-
-    return os.waitpid(forked(guarded), 0)[1] != 0
+    except OSError:
+        if not struck:
+            raise
+    finally:
+        sys.setprofile(None)
+    return bool(struck)
 
 
 CHANGES = {"mkdir", "rmdir", "rename", "replace", "unlink", "link", "write", "fsync", "truncate"}
 
 
-def kill():
-    os.kill(os.getpid(), signal.SIGKILL)
+def killed(step, work):
+    child = started(strikes, step, lambda: os.kill(os.getpid(), signal.SIGKILL), work)
+    assert status(child) in (0, -signal.SIGKILL)
+    return child.exitcode != 0
 
 
-def fail():
-    raise OSError(errno.ENOSPC, "No space left on device")
+def failed(step, work):
+    def fail():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    return strikes(step, fail, work)
 
 
-@pytest.mark.parametrize("fault", [kill, fail])
+@pytest.mark.parametrize("fault", [pytest.param(killed, marks=pytest.mark.needs("fork")), failed])
 @pytest.mark.parametrize("action", ["save", "archive", "append"])
 def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action):
     path = tmp_path / ("store.tdz" if action == "archive" else "store")
@@ -103,7 +86,7 @@ def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action):
     clean, seen = set(files_in(tmp_path)), []
     for step in itertools.count():
         work = (lambda: append_memmap(path, rows)) if action == "append" else lambda: new.save(path)
-        if not at_step(step, fault, work):
+        if not fault(step, work):
             break
         before = files_in(tmp_path)
         seen.append([content(old), content(new)].index(loaded(path)))
@@ -115,24 +98,23 @@ def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action):
     assert (set(seen), len(seen) > 15) == ({0, 1}, True)
 
 
-def test_200_kills_at_random_moments_lose_nothing(tmp_path):
+def test_kills_at_random_moments_lose_nothing(tmp_path):
     versions = [version(n, width=2000) for n in range(4)]
     expected, rng, seen = [content(td) for td in versions], random.Random(0), set()
     versions[0].save(tmp_path)
     start = time.perf_counter()
     versions[1].save(tmp_path)
-    duration = min(time.perf_counter() - start, 0.03)
+    duration = min(time.perf_counter() - start, 0.03 if CAN_FORK else 1)
 
-    def keep_saving():
-        rng.shuffle(versions)
-        for td in itertools.cycle(versions):
-            td.save(tmp_path, atomic=rng.random() < 0.5)
-
-    for _ in range(200):
-        child = forked(keep_saving)
+    for seed in range(200 if CAN_FORK else 20):  # Spawning a process takes a second.
+        ours, theirs = CONTEXT.Pipe()
+        with ours:
+            with theirs:
+                child = started(keep_saving, tmp_path, seed, theirs)
+            ours.recv()
         time.sleep(rng.uniform(0, 3 * duration))
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+        child.kill()
+        child.join()
         seen.add(expected.index(loaded(tmp_path)))
         if len(seen) == 1:  # On a busy machine, the child may not have got through a save yet.
             duration = min(duration * 1.1, 1)
@@ -140,6 +122,7 @@ def test_200_kills_at_random_moments_lose_nothing(tmp_path):
 
 
 def test_a_full_disk_raises_and_keeps_the_old_store(tmp_path):
+    resource = pytest.importorskip("resource", reason="the system cannot limit a file's size")
     version(0).save(tmp_path / "old")
     before = files_in(tmp_path)
 
@@ -149,7 +132,7 @@ def test_a_full_disk_raises_and_keeps_the_old_store(tmp_path):
             with pytest.raises(OSError, match="too large"):
                 version(1, width=10_000).save(tmp_path / name)
 
-    assert os.waitpid(forked(work), 0)[1] == 0
+    assert status(started(work)) == 0
     assert (files_in(tmp_path), os.listdir(tmp_path)) == (before, ["old"])
 
 
@@ -158,9 +141,8 @@ def test_new_data_is_synced_before_it_replaces_old(tmp_path, monkeypatch):
     synced, rename = set(), os.rename
 
     def commit(source, target):
-        staged = [
-            f"{folder}/{name}" for folder, _, names in os.walk(source) for name in ["", *names]
-        ]
+        itself = [""] if os.name == "posix" else []  # Windows cannot sync a directory.
+        staged = [f"{at}/{name}" for at, _, names in os.walk(source) for name in itself + names]
         assert {os.stat(path).st_ino for path in staged} <= synced
         synced.add("committed")
         rename(source, target)
@@ -172,37 +154,34 @@ def test_new_data_is_synced_before_it_replaces_old(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["store", "store.tdz"])
+@pytest.mark.needs("replacing")
 def test_concurrent_saves_and_loads_see_whole_versions(tmp_path, name):
     versions, path = [version(n, rows=2 + n) for n in range(4)], tmp_path / name
     expected, errors = [content(td) for td in versions], []
     versions[0].save(path)
 
-    def save(td):
-        for _ in range(15):
-            assert content(td.save(path, atomic=False)) == content(td)
-
-    def guarded(td):
+    def guarded(n):
         try:
-            save(td)
+            save_often(path, n)
         except Exception as error:
             errors.append(error)
 
-    children = [forked(lambda td=td: save(td)) for td in versions[:2]]
-    threads = [threading.Thread(target=guarded, args=[td]) for td in versions[2:]]
+    children = [started(save_often, path, n) for n in (0, 1)]
+    threads = [threading.Thread(target=guarded, args=[n]) for n in (2, 3)]
     for thread in threads:
         thread.start()
     while any(thread.is_alive() for thread in threads):
         assert loaded(path) in expected
-    assert ([os.waitpid(child, 0)[1] for child in children], errors) == ([0, 0], [])
+    assert ([status(child) for child in children], errors) == ([0, 0], [])
     assert loaded(path) in expected
 
 
 def test_concurrent_appends_all_arrive(tmp_path):
     version(0, rows=1).save(tmp_path)
-    children = [forked(lambda n=n: append_memmap(tmp_path, version(n, rows=1))) for n in (2, 4, 6)]
-    assert [os.waitpid(child, 0)[1] for child in children] == [0, 0, 0]
+    children = [started(append_rows, tmp_path, n) for n in (2, 4, 6)]
+    assert [status(child) for child in children] == [0, 0, 0]
     td = load_memmap(tmp_path, backend="numpy", verify=True)
-    assert sorted(td["n", "y"]) == [0, 2, 4, 6]
+    assert sorted(td["n", "y"]) == [0, *[2] * 5, *[4] * 5, *[6] * 5]
     assert td["n", "tag"] == [f"{n}-0" for n in td["n", "y"]]
 
 
@@ -236,6 +215,7 @@ def test_a_damaged_snapshot_can_be_saved_over(tmp_path):
     assert loaded(tmp_path) == content(version(1))
 
 
+@pytest.mark.needs("symlinks")
 def test_the_directory_itself_stays(tmp_path, monkeypatch):
     """So it may be the working directory, a mount point or the target of a symlink."""
     real, link = tmp_path / "real", tmp_path / "link"
@@ -249,6 +229,7 @@ def test_the_directory_itself_stays(tmp_path, monkeypatch):
     assert (real.stat().st_ino, link.is_symlink(), len(os.listdir(tmp_path))) == (inode, True, 2)
 
 
+@pytest.mark.needs("symlinks")
 def test_links_in_a_store_do_not_lead_a_save_outside(tmp_path):
     store, outside = tmp_path / "store", tmp_path / "outside"
     version(0).save(store)

@@ -14,6 +14,7 @@ from stores import content, edit_json, everything, files_in, run_python
 
 from tensordict import NonTensorData, TensorDict, load_memmap
 from tensordict.__main__ import main
+from tensordict._system import system
 
 
 @pytest.fixture
@@ -117,7 +118,8 @@ def test_metadata_past_the_limits_is_refused(tmp_path):
     (tmp_path / "meta.json").write_text("[" * 100_000)
     with pytest.raises(ValueError, match="not valid JSON"):
         load_memmap(tmp_path)
-    os.truncate(tmp_path / "meta.json", 10**11)
+    with open(tmp_path / "meta.json", "wb") as file:
+        system.extend(file.fileno(), 10**11)
     with pytest.raises(ValueError, match="100,000,000 bytes"):
         load_memmap(tmp_path)
 
@@ -278,13 +280,12 @@ def test_fuzzed_archives(host_lib, tmp_path, compression):
     path, rng, outcomes = tmp_path / "a.tdz", random.Random(0), set()
     everything(host_lib).select("id", "tag", "parts").save(path, compression=compression)
     whole = path.read_bytes()
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
         data = bytearray(whole[: rng.randrange(len(whole))] if rng.random() < 0.1 else whole)
         for _ in range(rng.randint(1, 3) if data else 0):
             data[rng.randrange(len(data))] = rng.choice([0, 255, rng.randrange(256)])
-        path.unlink()
-        path.write_bytes(data)
-        outcomes.add(opens_or_is_refused(path))
+        (tmp_path / f"{number}.tdz").write_bytes(data)
+        outcomes.add(opens_or_is_refused(tmp_path / f"{number}.tdz"))
     assert outcomes == {True, False}
 
 

@@ -23,6 +23,7 @@ from tensordict._io.persistent.zarr_keys import (
 from tensordict._io.replace import replacing_directory
 from tensordict._io.store.names import folded
 from tensordict._plan.dims import numel
+from tensordict._system import system
 from tensordict._typing import Shape
 
 _CHUNK = 1 << 20
@@ -44,10 +45,11 @@ class ZarrFile(File):
     ) -> None:
         super().__init__(root, path, writable, options)
         self._status = None
-        if path is not None and os.name == "posix":
-            descriptor = os.open(path, os.O_RDONLY)  # So that no later directory gets its inode.
-            self._status = os.fstat(descriptor)
-            weakref.finalize(self, os.close, descriptor)
+        if path is not None:
+            descriptor = system.open_folder(path)  # So that no later directory gets its inode.
+            self._status = os.stat(path if descriptor is None else descriptor)
+            if descriptor is not None:
+                weakref.finalize(self, os.close, descriptor)
 
     @classmethod
     def library(cls) -> Any:

@@ -196,8 +196,6 @@ def mapped(file: IO[bytes], path: str, is_shared: bool = False) -> Array:
     size = os.fstat(file.fileno()).st_size
     if not size:
         return np.zeros(0, np.uint8)
-    if os.name != "posix" and not is_shared:
-        return np.fromfile(file, np.uint8)  # A mapped file could not be replaced there.
     return MemoryMap.of_file(file.fileno(), size, os.path.realpath(path), is_shared).bytes()
 
 

@@ -7,6 +7,7 @@ under a name that is used again, and a JSON parser keeps only the second value.
 import json
 import os
 import struct
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from tensordict._io.store.names import OURS, joined
 from tensordict._io.store.write import chunks_of
 from tensordict._io.target import Target
 from tensordict._plan.dims import numel, resized
+from tensordict._system import system
 from tensordict._threads import in_threads
 from tensordict._typing import Array, Names, Shape
 from tensordict.backend._dtypes import itemsize
@@ -131,7 +133,9 @@ def save(node: Node, path: str, threads: int, opens: bool) -> Any:
             f"The keys and non-tensor values take more than {MAX_METADATA:,} bytes, which is too "
             "much for a consolidated file. Use save()."
         )
-    with replacing(path) as temporary, open(temporary, "w+b") as file:
+    with replacing(path) as temporary, ExitStack() as cleanup:
+        temporary.touch()
+        file = cleanup.enter_context(open(temporary, "r+b", opener=system.open_movable))
 
         def write(name: str) -> None:
             with open(temporary, "r+b") as own:

@@ -5,6 +5,7 @@ metadata then makes them count.
 """
 
 import os
+import shutil
 import zlib
 from contextlib import suppress
 from typing import Any
@@ -22,7 +23,7 @@ from tensordict._io.location import local_path
 from tensordict._io.raw import Raw, parts_of
 from tensordict._io.store.checksums import is_snapshot, manifest, recorded
 from tensordict._io.store.commit import Staging, staging
-from tensordict._io.store.directory import Directory, locked
+from tensordict._io.store.directory import Directory
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.index import ArrayFile, Item, Level, Objects, PartsFile
 from tensordict._io.store.names import CHECKSUMS, META, OURS, joined
@@ -31,6 +32,7 @@ from tensordict._io.store.values import decoded, encoded, needs_pickle
 from tensordict._io.store.write import Content, chunks_of, size_of, write_files
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.strides import packed
+from tensordict._system import system
 from tensordict._typing import Path, Shape
 from tensordict.backend._casts import cast_like
 from tensordict.backend._host import is_numeric
@@ -166,8 +168,7 @@ def _extend(path: str, size: int, content: Content, crc: int) -> int:
         for chunk in chunks_of(content, path):
             file.write(chunk)
             crc = zlib.crc32(chunk, crc)
-        file.flush()
-        os.fsync(file.fileno())
+    system.sync(path)
     with suppress(OSError):  # To those who have it mapped, a new time means a write in place.
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     return crc
@@ -176,12 +177,11 @@ def _extend(path: str, size: int, content: Content, crc: int) -> int:
 def _writable(stage: Staging, name: str, size: int) -> str:
     """Return the file to extend: a staged copy, if the store's is also some other store's."""
     path = f"{stage.root}/{name}"
-    if size and os.path.realpath(path) == path and os.stat(path).st_nlink == 1:
+    is_linked = os.path.realpath(path) != os.path.normpath(path)
+    if size and not is_linked and system.stat(path).st_nlink == 1:
         return path
     stage.prepare([name])
     if size:
-        import shutil
-
         shutil.copyfile(path, f"{stage.path}/{name}")
     return f"{stage.path}/{name}"
 
@@ -191,7 +191,7 @@ def append(path: Any, rows: Node, allow_pickle: bool) -> None:
     root = os.path.realpath(local_path(path))
     if not os.path.isdir(root):
         raise StoreError(f"{path} is not a store in a directory. Save or unpack one there first.")
-    with locked(root, exclusive=True), staging(root, durable=True, is_locked=True) as stage:
+    with staging(root, durable=True, keep_lock=True) as stage:
         files = Directory(root)
         if not files.has(META):
             raise StoreError(f"{path} holds no store to append to. Save the first rows there.")

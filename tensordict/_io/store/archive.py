@@ -22,6 +22,7 @@ from tensordict._io.store.directory import (
 )
 from tensordict._io.store.names import META
 from tensordict._io.store.write import Content, backdate, chunks_of, progress_bar, size_of
+from tensordict._system import system
 from tensordict._threads import in_threads
 from tensordict._typing import Array
 from tensordict.backend._mapping import MemoryMap, is_mapped_for_writing
@@ -52,7 +53,9 @@ def write_archive(
     with ExitStack() as on_error:
         with replacing(path) as temporary:
             _write_zip(temporary, files, method, level, progress)
-            file = on_error.enter_context(open(temporary, "r+b"))
+            file = on_error.enter_context(
+                open(temporary, "r+b", buffering=0, opener=system.open_movable)
+            )
         on_error.pop_all()
     return file
 
@@ -96,7 +99,10 @@ def _decompressor(method: int, read: Callable[[int], bytes], size: int) -> Any:
 
 
 class Archive:
-    """The files in an open zip file. `mode` is "r+" to map it for writing, or else "r"."""
+    """The files in an open zip file. `mode` is "r+" to map it for writing, or else "r".
+
+    The file must have no buffer, because reading at an offset moves its position on Windows.
+    """
 
     def __init__(self, path: str, file: IO[bytes], mode: str) -> None:
         self.root, self.mode, self._file = path, mode, file
@@ -133,7 +139,7 @@ class Archive:
         info = self.members[name]
         header = b""
         if 0 <= info.header_offset < self._length:
-            header = os.pread(self._file.fileno(), _LOCAL_HEADER, info.header_offset)
+            header = system.read_at(self._file.fileno(), _LOCAL_HEADER, info.header_offset)
         start = info.header_offset + _LOCAL_HEADER
         if len(header) == _LOCAL_HEADER and header.startswith(b"PK\3\4"):
             start += sum(struct.unpack("<HH", header[26:]))
@@ -149,7 +155,7 @@ class Archive:
 
         def read(count: int = _STEP) -> bytes:
             nonlocal at
-            data = os.pread(self._file.fileno(), min(count, end - at), at)
+            data = system.read_at(self._file.fileno(), min(count, end - at), at)
             at += len(data)
             return data
 
@@ -235,22 +241,22 @@ class Archive:
     def refresh(self) -> None:
         """Write each member's present checksum into both of its headers."""
         descriptor, at = self._file.fileno(), self._directory
-        while (header := os.pread(descriptor, 46, at)).startswith(b"PK\1\2"):
+        while (header := system.read_at(descriptor, 46, at)).startswith(b"PK\1\2"):
             sizes = struct.unpack("<HHH", header[28:34])
-            name = os.pread(descriptor, sizes[0], at + 46).decode(errors="replace")
+            name = system.read_at(descriptor, sizes[0], at + 46).decode(errors="replace")
             info, crc = self.members.get(name), 0
             if info and name.endswith(".memmap") and info.compress_type == zipfile.ZIP_STORED:
                 for chunk in self.stream(name, check=False):
                     crc = zlib.crc32(chunk, crc)
                 for place in (at + 16, info.header_offset + 14) if crc != info.CRC else ():
-                    os.pwrite(descriptor, struct.pack("<I", crc), place)
+                    system.write_at(descriptor, struct.pack("<I", crc), place)
             at += 46 + sum(sizes)
 
 
 @contextmanager
 def open_archive(path: str, mode: str = "r") -> Iterator[Archive]:
     """Yield the files of an archive."""
-    with open(path, "r+b" if mode == "r+" else "rb") as file:
+    with open(path, "r+b" if mode == "r+" else "rb", buffering=0) as file:
         yield Archive(path, file, mode)
 
 

@@ -8,13 +8,16 @@ finishes the moves if this process does not.
 
 import json
 import os
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from tensordict._errors import FileInTheWayError
-from tensordict._io.disk import claimed, sync, sync_folder
-from tensordict._io.store.directory import locked, read_journal
+from tensordict._io.disk import LOCK, clear_if_abandoned, locked, remove_lock_file, sync_folder
+from tensordict._io.store.directory import check_name, read_journal
 from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING
+from tensordict._system import system
+from tensordict.backend._mapping import MemoryMap
 
 
 def _folders(names: Iterable[str]) -> list[str]:
@@ -31,11 +34,9 @@ def _sync_folders(root: str, names: Iterable[str]) -> None:
         sync_folder(os.path.join(root, folder))
 
 
-def _remove_tree(path: str) -> None:
-    for folder, folders, names in os.walk(path, topdown=False):
-        for name in names + [name for name in folders if os.path.islink(f"{folder}/{name}")]:
-            os.unlink(f"{folder}/{name}")
-        os.rmdir(folder)
+def _remove(path: str) -> None:
+    system.check_replaceable(path)
+    os.unlink(path)
 
 
 def _links(root: str, names: Iterable[str]) -> list[str]:
@@ -55,32 +56,23 @@ def finish(root: str, durable: bool = True) -> None:
         # First to go and last to come, so that a reader that knows no journal sees no mix.
         pending.sort(key=lambda name: name == META)
         with suppress(FileNotFoundError):
-            os.unlink(f"{root}/{META}")
+            _remove(f"{root}/{META}")
     for link in _links(root, moved + removed):
         with suppress(FileNotFoundError, NotADirectoryError):  # It lay behind another link.
             os.unlink(f"{root}/{link}")
     for name in removed:
         if os.path.islink(f"{root}/{name}") or os.path.isfile(f"{root}/{name}"):
-            os.unlink(f"{root}/{name}")
+            _remove(f"{root}/{name}")
     for folder in reversed(_folders(removed)):
         with suppress(OSError):  # It holds other files.
             os.rmdir(f"{root}/{folder}")
     for folder in _folders(pending):
         os.makedirs(f"{root}/{folder}", exist_ok=True)
     for name in pending:
-        os.replace(f"{committed}/{name}", f"{root}/{name}")
+        system.replace(f"{committed}/{name}", f"{root}/{name}")
     if durable:
         _sync_folders(root, moved)
-    _remove_tree(committed)
-
-
-def _clear_abandoned(root: str) -> None:
-    """Remove the staging directories of writers that were killed. A live one locks its own."""
-    for name in os.listdir(root):
-        if name.startswith(STAGING):
-            with suppress(OSError), claimed(f"{root}/{name}", wait=False) as abandoned:
-                if abandoned:
-                    _remove_tree(f"{root}/{name}")
+    shutil.rmtree(committed)
 
 
 class Staging:
@@ -93,13 +85,39 @@ class Staging:
 
     def __init__(self, root: str, durable: bool) -> None:
         finish(root)
-        _clear_abandoned(root)
+        for name in os.listdir(root):
+            if name.startswith(STAGING):
+                clear_if_abandoned(f"{root}/{name}")
         self.root, self.durable = root, durable
         self.path = f"{root}/{STAGING}{os.urandom(8).hex()}"
+        self._in_place: set[str] = set()
+        self._claim = ExitStack()
         os.mkdir(self.path)
+        self._claim.enter_context(locked(self.path, exclusive=True))
 
-    def prepare(self, names: Iterable[str]) -> None:
+    def discard(self) -> None:
+        """Remove the directory, unless it has been committed."""
+        self._claim.close()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def keep(self, name: str, mapping: MemoryMap) -> bool:
+        """Stage a file of the store that is mapped, as it is. Return False if that cannot be."""
+        if not system.REPLACES_OPEN_FILES:  # Then no other save can take it away.
+            self._in_place.add(name)
+            return True
+        staged = f"{self.path}/{name}"
+        self.prepare([name])
+        with suppress(OSError):
+            os.link(f"{self.root}/{name}", staged)
+            if mapping.is_at(staged):
+                return True
+            os.unlink(staged)  # Another save has just replaced it.
+        return False
+
+    def prepare(self, names: Collection[str]) -> None:
         """Create the directories for some files."""
+        for name in names:
+            check_name(self.root, name)
         for folder in _folders(names):
             os.makedirs(f"{self.path}/{folder}", exist_ok=True)
 
@@ -124,13 +142,21 @@ class Staging:
             removed: Those of them that go.
         """
         finish(self.root)
+        names = [name for name in names if name not in self._in_place]
         self._check_room(names, set(owned))
+        for name in [*names, *removed]:
+            system.check_replaceable(f"{self.root}/{name}")
+        # Windows cannot rename a directory that holds an open file. Nobody clears this one
+        # meanwhile, because that takes the store's lock.
+        self._claim.close()
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.path}/{LOCK}")
         with open(f"{self.path}/{JOURNAL}", "x") as file:
-            file.write(json.dumps({"move": list(names), "remove": removed}))
+            file.write(json.dumps({"move": names, "remove": removed}))
         durable = self.durable and bool(owned)  # Otherwise there is nothing to lose.
         if durable:
             for name in [*names, JOURNAL]:
-                sync(f"{self.path}/{name}")
+                system.sync(f"{self.path}/{name}")
             _sync_folders(self.path, names)
         os.rename(self.path, f"{self.root}/{COMMITTED}")
         if durable:
@@ -155,13 +181,23 @@ class Staging:
 
 
 @contextmanager
-def staging(root: str, durable: bool, is_locked: bool = False) -> Iterator[Staging]:
-    """Yield a staging directory, which is removed unless it has been committed."""
-    with ExitStack() as cleanup:
-        with ExitStack() as setup:
-            if not is_locked:
-                setup.enter_context(locked(root, exclusive=True))
+def staging(root: str, durable: bool, keep_lock: bool = False) -> Iterator[Staging]:
+    """Yield a staging directory, which is removed unless it has been committed.
+
+    With `keep_lock`, the store is locked for the whole block.
+    """
+    had_lock_file = os.path.lexists(f"{root}/{LOCK}")
+    try:
+        with ExitStack() as lock:
+            lock.enter_context(locked(root, exclusive=True))
             stage = Staging(root, durable)
-            cleanup.callback(_remove_tree, stage.path)
-            cleanup.enter_context(locked(stage.path, exclusive=True))
-        yield stage
+            try:
+                if not keep_lock:
+                    lock.close()
+                yield stage
+            finally:
+                stage.discard()
+    except BaseException:
+        if not had_lock_file:  # A write that fails leaves the directory as it was.
+            remove_lock_file(root)
+        raise

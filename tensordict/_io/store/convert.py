@@ -1,16 +1,18 @@
 """Between the two forms of a store: a directory and an archive."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from tensordict._core.node import Node
 from tensordict._errors import FileInTheWayError, StoreError
+from tensordict._io.disk import locked
 from tensordict._io.location import MAPPED, Location, local_path
 from tensordict._io.raw import Raw
 from tensordict._io.store import archive
 from tensordict._io.store.build import Builder
 from tensordict._io.store.commit import staging
-from tensordict._io.store.directory import Directory, Files, locked
+from tensordict._io.store.directory import Directory, Files
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.load import check_whole, opened
 from tensordict._io.store.names import META
@@ -56,7 +58,7 @@ def _contents(files: Files) -> dict[str, Content]:
 def pack(prefix: Any, path: Any, compression: Any, level: int | None) -> None:
     """Write the store in a directory as an archive."""
     method, root = archive.method_of(compression), os.path.realpath(local_path(prefix))
-    if os.path.realpath(path).startswith(f"{root}/"):
+    if Path(root) in Path(os.path.realpath(path)).parents:
         raise StoreError(f"{path} lies inside the store. Put the archive beside it.")
     with opened(prefix) as files:
         check_whole(files)  # The archive's own checksums would vouch for the damage.

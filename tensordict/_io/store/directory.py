@@ -4,9 +4,8 @@ import errno
 import json
 import os
 import stat
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from tensordict._errors import MissingFileError, StoreError
@@ -20,11 +19,9 @@ from tensordict._io.store.names import (
     is_inside,
     joined,
 )
+from tensordict._system import system
 from tensordict._typing import Array
-from tensordict.backend._mapping import MemoryMap, check_posix
-
-if sys.platform != "win32":
-    import fcntl
+from tensordict.backend._mapping import MemoryMap
 
 MAX_METADATA = 100_000_000
 RESTORE = "Restore the store from a copy, or save it again."
@@ -71,19 +68,13 @@ def parsed(files: Files, name: str, limit: int | None = MAX_METADATA) -> dict[st
     return value
 
 
-@contextmanager
-def locked(path: str, exclusive: bool) -> Iterator[None]:
-    """Lock a directory. Readers share the lock, and a writer has it while it commits."""
-    check_posix()
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-        yield
-    finally:
-        with suppress(OSError):  # Closing is not enough if another thread has forked.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+def check_name(root: str, name: str) -> None:
+    """Raise if this system cannot hold a store's file under its name, as Windows cannot "aux"."""
+    if not system.can_name(name):
+        raise StoreError(
+            f"The store at {root} has a file {name!r}, and this system does not allow that name. "
+            "Pack the store where it was saved, with pack_memmap, and load the archive."
+        )
 
 
 def read_journal(root: str) -> tuple[list[str], list[str]]:
@@ -97,6 +88,8 @@ def read_journal(root: str) -> tuple[list[str], list[str]]:
         isinstance(names, list) and all(map(is_inside, names)) for names in lists
     ):
         raise StoreError(f"{os.path.join(root, name)} lists paths outside the store. {RESTORE}")
+    for listed in [*journal["move"], *journal["remove"]]:
+        check_name(root, listed)
     return journal["move"], journal["remove"]
 
 
@@ -122,12 +115,15 @@ class Directory:
 
     def path(self, name: str) -> str:
         """Return where a file is now."""
+        check_name(self.root, name)
         if name in self._moved and os.path.exists(staged := f"{self.root}/{COMMITTED}/{name}"):
             return staged
         return f"{self.root}/{name}"
 
     def has(self, name: str) -> bool:
-        return name not in self._removed and os.path.isfile(self.path(name))
+        if name in self._removed or not system.can_name(name):
+            return False
+        return os.path.isfile(self.path(name))
 
     def count(self, folder: str) -> int:
         names = os.listdir(self.where(folder))
@@ -138,7 +134,7 @@ class Directory:
 
     def _stat(self, name: str) -> os.stat_result:
         try:
-            status = os.stat(self.path(name))
+            status = system.stat(self.path(name))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
                 raise self._missing(name) from None
@@ -168,15 +164,13 @@ class Directory:
 
     def map(self, name: str, size: int) -> Array:
         try:
-            mapping = MemoryMap.open(
-                self.path(name), size, self.mode, os.O_NOFOLLOW | os.O_NONBLOCK
-            )
+            mapping = MemoryMap.open(self.path(name), size, self.mode, system.NO_FOLLOW)
         except (OSError, StoreError):
             self._stat(name)  # A link is opened only if it leads to a file, and not to a device.
             mapping = MemoryMap.open(self.path(name), size, self.mode)
         self._check(name, mapping.status)
         if self._moved:
-            mapping.path = self.where(name)
+            mapping.path = os.path.normpath(self.where(name))
         if mapping.is_shared and self.is_snapshot:
             mapping.on_end = (mark_written, (self.root,))
         return mapping.bytes()

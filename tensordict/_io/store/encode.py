@@ -28,6 +28,7 @@ from tensordict._io.store.names import (
 from tensordict._io.store.values import encoded, kind_of_objects
 from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key, show, too_deep
 from tensordict._plan.dims import resized
+from tensordict._system import system
 from tensordict._typing import Path
 
 _MAX_PATH = 600
@@ -127,7 +128,8 @@ class Encoder:
         stem, number = key if is_plain else escaped(key), len(taken)
         while True:
             names = [stem + end for end in ends]
-            fits = all(map(is_component, names)) and len(folder) + len(stem.encode()) < _MAX_PATH
+            fits = all(is_component(name) and system.can_name(name) for name in names)
+            fits = fits and len(folder) + len(stem.encode()) < _MAX_PATH
             others = [(name, taken.get(folded(name), ())) for name in names]
             clash = any(name in near or (near and self.ignores_case()) for name, near in others)
             if not clash and (fits or stem.startswith("%k")):

@@ -8,7 +8,7 @@ from tensordict._errors import KeyMismatchError, StoreError
 from tensordict._io.location import Location
 from tensordict._io.store.build import Builder
 from tensordict._io.store.commit import staging
-from tensordict._io.store.directory import Directory, locked, mark_written
+from tensordict._io.store.directory import Directory, mark_written
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.index import Level
 from tensordict._io.store.names import META, folded, joined
@@ -39,7 +39,7 @@ def add_entry(
     """
     location: Location = holder._location
     root, folder, key = location.root or "", location.folder, path[-1]
-    with locked(root, exclusive=True), staging(root, durable=True, is_locked=True) as stage:
+    with staging(root, durable=True, keep_lock=True) as stage:
         reader = Reader(Directory(root))
         level = reader.item(folder)
         if not isinstance(level, Level) or level.shape != holder._shape:
@@ -54,9 +54,8 @@ def add_entry(
         encoder.entry(level.meta, taken, folder, path, entry, len(path))
         spare = list(encoder.files) if existsok else []
         if adopted is not None:
-            names = [
-                name for name in encoder.files if f"{root}/{name}" == os.path.realpath(adopted)
-            ]
+            real = os.path.realpath(adopted)
+            names = [name for name in encoder.files if os.path.normpath(f"{root}/{name}") == real]
             if not names or os.path.getsize(adopted) < encoder.files[names[0]].nbytes:  # type: ignore[union-attr]
                 raise StoreError(
                     f"{adopted} is not the file for {show(path)}, or is too short. "

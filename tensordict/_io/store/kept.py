@@ -3,11 +3,13 @@
 import os
 import zlib
 from contextlib import suppress
+from typing import Any
 
 from tensordict._errors import StoreError
+from tensordict._io.disk import locked
 from tensordict._io.raw import Raw
 from tensordict._io.store.commit import Staging
-from tensordict._io.store.directory import Directory, locked
+from tensordict._io.store.directory import Directory
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.live import FileStore
 from tensordict._io.store.names import joined
@@ -29,18 +31,6 @@ def _is_own(content: Content, path: str) -> bool:
     if not isinstance(content, Raw) or (mapping := content.mapping()) is None:
         return False
     return mapping.is_shared and content.is_all_of(mapping) and mapping.is_at(path)
-
-
-def _link(stage: Staging, name: str, content: Raw) -> bool:
-    """Stage a file as a second name of the store's, if the file system can."""
-    staged, mapping = f"{stage.path}/{name}", content.mapping()
-    stage.prepare([name])
-    with suppress(OSError):
-        os.link(f"{stage.root}/{name}", staged)
-        if mapping is not None and mapping.is_at(staged):
-            return True
-        os.unlink(staged)  # Another save has just replaced it.
-    return False
 
 
 class Kept:
@@ -67,14 +57,14 @@ class Kept:
             if isinstance(entry._store, FileStore)
             and entry._store.is_at(os.path.join(root, folder), entry)
         }
-        linkable = self.mapped
+        keepable = self.mapped
         if encoder.zeros or ((self.mapped or self._tokens) and is_resized(root, shape)):
-            self._tokens, linkable = {}, []
-        self.arrays = {
-            name: content
-            for name in linkable
-            if isinstance(content := files[name], Raw) and _link(stage, name, content)
-        }
+            self._tokens, keepable = {}, []
+        self.arrays: dict[str, Raw] = {}
+        for name in keepable:
+            content: Any = files[name]
+            if stage.keep(name, content.mapping()):
+                self.arrays[name] = content
         self.others = {
             name: content
             for name, content in files.items()

@@ -9,14 +9,16 @@ from typing import Any
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.shared import SharedStore
 from tensordict._errors import EntryError, StoreError
+from tensordict._io.disk import locked
 from tensordict._io.location import Location
 from tensordict._io.store.commit import finish
-from tensordict._io.store.directory import Directory, locked, mark_written
+from tensordict._io.store.directory import Directory, mark_written
 from tensordict._io.store.index import Objects
 from tensordict._io.store.names import META, joined
 from tensordict._io.store.read import Reader
 from tensordict._io.store.values import FILES, decoded, encoded, needs_pickle
 from tensordict._plan.strides import packed
+from tensordict._system import system
 from tensordict._typing import Shape
 
 
@@ -79,6 +81,10 @@ class FileStore(SharedStore):
                     return
         except FileNotFoundError:
             return  # A save is moving its files, or has removed the entry.
+        except PermissionError:
+            if system.REPLACES_OPEN_FILES:
+                raise
+            return  # Windows refuses to open a file in the moment of its replacement.
         except StoreError:
             if item is not None and stamp == self._stamped():
                 raise
@@ -132,9 +138,9 @@ class FileStore(SharedStore):
                 with open(f"{folder}/%next", "wb") as file:
                     file.write(data)
                 # File times are coarse and inodes are reused, so two versions could look alike.
-                now = max(time.time_ns(), self._stamp[1] + 1)
+                now = max(time.time_ns(), self._stamp[1] + 1000)
                 os.utime(f"{folder}/%next", ns=(now, now))
-                os.replace(f"{folder}/%next", f"{folder}/{name}")
+                system.replace(f"{folder}/%next", f"{folder}/{name}")
             for name in set(FILES) - set(files):
                 with suppress(FileNotFoundError):
                     os.unlink(f"{folder}/{name}")

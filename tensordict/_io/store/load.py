@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensordict._errors import MissingFileError, StoreError
+from tensordict._io.disk import locked
 from tensordict._io.location import LOADED, Location, local_path
 from tensordict._io.records import class_name
 from tensordict._io.store import archive
 from tensordict._io.store.build import Builder
 from tensordict._io.store.checksums import is_snapshot, mismatches, recorded
-from tensordict._io.store.directory import Directory, Files, locked, mark_written
+from tensordict._io.store.directory import Directory, Files, mark_written
 from tensordict._io.store.index import Item, Level, Objects, Stack, walk
 from tensordict._io.store.names import META
 from tensordict._io.store.read import Reader

@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordict._core.node import Node
 from tensordict._errors import FileInTheWayError, NewerFormatError, StoreError
+from tensordict._io.disk import locked
 from tensordict._io.location import MAPPED, Location
 from tensordict._io.raw import Raw
 from tensordict._io.store.build import Builder
 from tensordict._io.store.checksums import is_snapshot, manifest, recorded
 from tensordict._io.store.commit import Staging, finish, staging
-from tensordict._io.store.directory import Directory, locked
+from tensordict._io.store.directory import Directory
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.kept import Kept
 from tensordict._io.store.names import CHECKSUMS, META, WRITTEN
@@ -59,7 +61,7 @@ def check_copies(files: dict[str, Content], root: str) -> None:
     """Raise if an array is mapped from a file that is not in the store at `root`."""
     for name, content in files.items():
         mapping = content.mapping() if isinstance(content, Raw) else None
-        if mapping and mapping.path and not f"{mapping.path}/".startswith(f"{root}/"):
+        if mapping and mapping.path and not Path(mapping.path).is_relative_to(root):
             raise StoreError(
                 f"{name} would be a copy of {mapping.path}. Pass copy_existing=True to allow that."
             )

@@ -11,6 +11,7 @@ from tensordict._errors import BackendError
 from tensordict._io.optional import require
 from tensordict._io.raw import Raw
 from tensordict._io.store.commit import Staging
+from tensordict._system import system
 from tensordict._threads import in_threads
 
 Content = bytes | Raw
@@ -60,7 +61,7 @@ def write_files(
         content, crc, path = files[name], 0, f"{stage.path}/{name}"
         with open(path, "xb") as file:
             if isinstance(content, Raw) and content.array is None and not checksums:
-                file.truncate(content.nbytes)  # Takes no room until it is written.
+                system.extend(file.fileno(), content.nbytes)
                 advance(content.nbytes)
                 return 0
             for chunk in chunks_of(content, name):

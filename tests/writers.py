@@ -1,0 +1,65 @@
+"""What the tests of stores run in other processes. A process that is spawned imports it."""
+
+import itertools
+import multiprocessing
+import os
+import random
+import warnings
+
+import numpy as np
+from stores import content
+
+from tensordict import TensorDict, append_memmap, nested
+
+CAN_FORK = hasattr(os, "fork")
+CONTEXT = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
+
+
+def started(work, *arguments):
+    """Start `work` in another process, which is a copy of this one if the system can fork."""
+    child = CONTEXT.Process(target=work, args=arguments)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Threads of other tests' frameworks do not matter here.
+        child.start()
+    return child
+
+
+def status(child):
+    """Wait for a process, and return its exit status."""
+    child.join()
+    return child.exitcode
+
+
+def version(n, rows=3, width=2):
+    """Return one of several containers whose keys, kinds and files collide in every way."""
+    td = TensorDict(
+        {
+            "x": np.full((rows, width), n),
+            "n": {"y": np.full(rows, n), "tag": [f"{n}-{row}" for row in range(rows)]},
+            "r": nested.nested_tensor([np.full(row + 1, n) for row in range(rows)]),
+        },
+        [rows],
+        backend="numpy",
+    )
+    td[f"only{n % 2}", "z"] = np.full(rows, n)
+    td["a" if n % 2 else ("a.memmap", "inside")] = np.full(rows, n)
+    return td
+
+
+def keep_saving(path, seed, ready):
+    rng, versions = random.Random(seed), [version(n, width=2000) for n in range(4)]
+    rng.shuffle(versions)
+    ready.send(None)
+    for td in itertools.cycle(versions):
+        td.save(path, atomic=rng.random() < 0.5)
+
+
+def save_often(path, n):
+    td = version(n, rows=2 + n)
+    for _ in range(15):
+        assert content(td.save(path, atomic=False)) == content(td)
+
+
+def append_rows(path, n):
+    for _ in range(5):
+        append_memmap(path, version(n, rows=1))
