@@ -6,6 +6,7 @@ a session reuses its environment from the last run.
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -70,6 +71,12 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["PIP_NO_COMPILE"] = "0"  # pip reads this as the value of `compile`.
 
 
+def skip_on_intel_macs(session: nox.Session) -> None:
+    """Skip a session that needs torch or JAX where they cannot be installed."""
+    if sys.platform == "darwin" and platform.machine() == "x86_64":
+        session.skip("torch and JAX have no wheels for macOS on Intel.")
+
+
 def files(pattern: str) -> list[str]:
     """Return the project's files that match a glob pattern."""
     return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob(pattern))
@@ -105,7 +112,9 @@ def conformance(
 @nox.parametrize("x64", [1, 0])
 def jax(session: nox.Session, x64: int) -> None:
     """Test with JAX as it comes, or with 64-bit types and compiling at every first call."""
-    session.install("-e", ".[jax]", JAX_ON_GPU if has_gpu() else "jax", "optax", *TEST_TOOLS)
+    skip_on_intel_macs(session)
+    on_gpu = [JAX_ON_GPU] if has_gpu() and sys.platform == "linux" else []
+    session.install("-e", ".[jax]", *on_gpu, "optax", *TEST_TOOLS)
     env = {"JAX_ENABLE_X64": str(x64), **SHARE_GPU}
     env |= {"TENSORDICT_JAX_COMPILE_AFTER": "0"} if x64 else {}
     conformance(session, "jax", *files("tests/backends/test_jax*.py"), env=env)
@@ -114,6 +123,7 @@ def jax(session: nox.Session, x64: int) -> None:
 @nox.session(python=newest_python())
 def newest(session: nox.Session) -> None:
     """Test with the newest JAX and NumPy, which need a newer Python than the other sessions do."""
+    skip_on_intel_macs(session)
     session.install("--upgrade", "-e", ".[jax]", "jax", "numpy", "optax", *TEST_TOOLS)
     conformance(session, "jax", *files("tests/backends/test_jax*.py"))
 
@@ -121,6 +131,7 @@ def newest(session: nox.Session) -> None:
 @nox.session
 def torch(session: nox.Session) -> None:
     """Test with torch. Its compiler needs a C++ compiler on the path."""
+    skip_on_intel_macs(session)
     session.install("-e", ".", TORCH, "setuptools", *TEST_TOOLS)
     conformance(session, "torch", *files("tests/backends/test_torch*.py"))
     conformance(session, "torch", "--unread-indices", "-k", "index or write or gather")
@@ -130,6 +141,7 @@ def torch(session: nox.Session) -> None:
 @nox.parametrize("version", [*oldest(EXTRAS["torch"]), "torch"], ids=["oldest", "newest"])
 def torch_versions(session: nox.Session, version: str) -> None:
     """Test with the oldest torch that the package declares, or the newest. Each is several GB."""
+    skip_on_intel_macs(session)
     session.install("--upgrade", "-e", ".", version, "setuptools", *TEST_TOOLS)
     conformance(session, "torch", *files("tests/backends/test_torch*.py"))
 
@@ -146,6 +158,37 @@ def numpy_oldest(session: nox.Session) -> None:
     """Test with the oldest dependencies that the package declares, and inject faults in stores."""
     session.install("-e", ".", *oldest(PROJECT["dependencies"]), *TEST_TOOLS)
     conformance(session, "numpy", "tests/core", "tests/storage")
+
+
+@nox.session(default=False)
+def windows(session: nox.Session) -> None:
+    """Test NumPy and stores on CPython for Windows, under Wine. On Windows, run `numpy_oldest`."""
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        session.skip("This session runs Wine, on x86-64 Linux.")
+    for tool in ("wine", "micromamba"):
+        if shutil.which(tool) is None:
+            session.skip(f"{tool} is not on the path. This session needs wine and micromamba.")
+    folder, version = Path(session.create_tmp()).absolute(), PYTHONS[0]
+    python, packages = folder / "python", folder / "packages"
+    create = ["create", "-qy", "-p", str(python), "--platform=win-64", "-c", "conda-forge"]
+    session.run_install("micromamba", *create, f"python={version}", external=True)
+    wheels = ["--platform=win_amd64", f"--python-version={version}", "--only-binary=:all:"]
+    # Wine 8 lacks a system library that safetensors needs. pytest needs colorama on Windows.
+    tools = [*[tool for tool in TEST_TOOLS if tool != "safetensors"], "colorama"]
+    requirements = [*oldest(PROJECT["dependencies"]), *tools]
+    session.install("--upgrade", f"--target={packages}", *wheels, *requirements)
+    env = {
+        "WINEPREFIX": str(folder / "wine"),
+        "WINEDEBUG": "-all",
+        # No prompts to install .NET or a browser, and Python's own C runtime, which is complete.
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",
+        "PYTHONPATH": ";".join([f"Z:{path}" for path in (ROOT, ROOT / "backends", packages)]),
+    }
+    tests = ["tests/conformance", "tests/core", "tests/storage", "tests/formats/test_replace.py"]
+    pytest = [str(python / "python.exe"), "-m", "pytest", "-q", "-rfEs", "--backend=numpy", *tests]
+    # Under Wine, Python starts only if its output is a pipe.
+    output = session.run("wine", *pytest, *session.posargs, env=env, external=True, silent=True)
+    session.log(output)
 
 
 @nox.session
@@ -182,6 +225,7 @@ def dask(session: nox.Session) -> None:
 @nox.session(default=False)
 def frameworks(session: nox.Session) -> None:
     """Build the environment that interop, scale, types, doctests, parity and bench share."""
+    skip_on_intel_macs(session)
     extras = "jax,cupy-cuda13" if has_gpu() else "jax"
     toolkit = [CUPY_ON_GPU] if has_gpu() else []
     libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
@@ -192,6 +236,7 @@ def run_shared(
     session: nox.Session, *arguments: str, success_codes: tuple[int, ...] = (0,)
 ) -> None:
     """Run Python in the environment of the `frameworks` session."""
+    skip_on_intel_macs(session)
     session.run(python_of(session, "frameworks"), *arguments, success_codes=success_codes)
 
 
@@ -312,6 +357,7 @@ def package(session: nox.Session) -> None:
 @nox.session(default=False)
 def peer(session: nox.Session) -> None:
     """Build an environment with PyTorch's tensordict, which has the same import name."""
+    skip_on_intel_macs(session)
     session.install(TORCH, PEER, "h5py", "safetensors", "zarr")
 
 
@@ -337,5 +383,7 @@ def bench(session: nox.Session) -> None:
 @nox.session(python=False, default=False, requires=["frameworks", "peer"])
 def overheads(session: nox.Session) -> None:
     """Measure importing, compiling, growth with size and peak memory, on Linux."""
+    if sys.platform != "linux":
+        session.skip("Peak memory is read from Linux's /proc.")
     script, peer_python = "tests/benchmarks/overheads.py", python_of(session, "peer")
     run_shared(session, script, "--peer-python", peer_python, *session.posargs)

@@ -1,4 +1,5 @@
-# Runs each of the default sessions of noxfile.py, and `coverage`, as a job.
+# Runs each of the default sessions of noxfile.py, and `coverage`, as a job on Linux, and the
+# tests of conformance and stores on Windows and macOS.
 name: CI
 
 on:
@@ -30,6 +31,27 @@ jobs:
         run: |
           sessions=$(nox --list --json | jq -c 'map(.session) - ["frameworks", "peer"] + ["coverage"]')
           echo "sessions=$sessions" >> "$GITHUB_OUTPUT"
+
+  systems:
+    name: ${{ matrix.session }} on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+        session: [numpy_oldest, newest]
+        include:
+          - { os: macos-latest, session: torch }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: |
+            3.13
+            3.11
+      - run: pip install nox
+      - run: nox --error-on-missing-interpreters --session ${{ matrix.session }}
 
   nox:
     name: ${{ matrix.session }}
