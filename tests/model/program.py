@@ -2,6 +2,7 @@
 
 import re
 
+from model.memory import RAGGED
 from model.reads import READS, create
 from model.world import World
 from model.writes import ORDER_FREE, WRITES
@@ -14,8 +15,10 @@ def _take(step, world, live):
     try:
         step(world, live)
     except (ValueError, RuntimeError) as error:
-        # Rows that have become plain arrays do not mix with nested tensors. Nothing may change.
-        if not (has_parts and re.search("nested.tensor", str(error))):
+        # Rows that have become plain arrays do not mix with nested tensors, and do not join with
+        # rows of another length. Nothing may change.
+        refusals = rf"nested.tensor|Cannot join entry .*'{RAGGED}'\)?: it has shape"
+        if not (has_parts and re.search(refusals, str(error))):
             raise
 
 
