@@ -5,11 +5,13 @@ import multiprocessing
 import os
 import random
 import warnings
+from contextlib import nullcontext, suppress
 
 import numpy as np
 from stores import content
 
 from tensordict import TensorDict, append_memmap, nested
+from tensordict._system import system
 
 CAN_FORK = hasattr(os, "fork")
 CONTEXT = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
@@ -28,6 +30,11 @@ def status(child):
     """Wait for a process, and return its exit status."""
     child.join()
     return child.exitcode
+
+
+def refusing_files_in_use():
+    """Allow the error of a system that cannot replace an open file, on that system only."""
+    return nullcontext() if system.REPLACES_OPEN_FILES else suppress(PermissionError)
 
 
 def version(n, rows=3, width=2):
@@ -57,7 +64,8 @@ def keep_saving(path, seed, ready):
 def save_often(path, n):
     td = version(n, rows=2 + n)
     for _ in range(15):
-        assert content(td.save(path, atomic=False)) == content(td)
+        with refusing_files_in_use():
+            assert content(td.save(path, atomic=False)) == content(td)
 
 
 def append_rows(path, n):

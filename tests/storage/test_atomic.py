@@ -17,6 +17,7 @@ from writers import (
     CONTEXT,
     append_rows,
     keep_saving,
+    refusing_files_in_use,
     save_often,
     started,
     status,
@@ -154,7 +155,6 @@ def test_new_data_is_synced_before_it_replaces_old(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["store", "store.tdz"])
-@pytest.mark.needs("replacing")
 def test_concurrent_saves_and_loads_see_whole_versions(tmp_path, name):
     versions, path = [version(n, rows=2 + n) for n in range(4)], tmp_path / name
     expected, errors = [content(td) for td in versions], []
@@ -171,7 +171,9 @@ def test_concurrent_saves_and_loads_see_whole_versions(tmp_path, name):
     for thread in threads:
         thread.start()
     while any(thread.is_alive() for thread in threads):
-        assert loaded(path) in expected
+        with refusing_files_in_use():
+            assert loaded(path) in expected
+        time.sleep(0 if CAN_FORK else 0.2)  # Windows saves only while nobody has the store open.
     assert ([status(child) for child in children], errors) == ([0, 0], [])
     assert loaded(path) in expected
 
