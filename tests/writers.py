@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 import numpy as np
 from stores import content
 
-from tensordict import TensorDict, append_memmap, nested
+from tensordict import TensorDict, append_memmap, load_memmap, nested
 from tensordict._system import system
 
 CAN_FORK = hasattr(os, "fork")
@@ -66,6 +66,13 @@ def save_often(path, n):
     for _ in range(15):
         with refusing_files_in_use():
             assert content(td.save(path, atomic=False)) == content(td)
+
+
+def keep_reading_tags(path, ready):
+    td = load_memmap(path)
+    ready.send(None)
+    while True:
+        assert td[0]["n", "tag"] == "0-0"
 
 
 def append_rows(path, n):

@@ -19,6 +19,11 @@ def sync_folder(path: str | Path) -> None:
         system.sync(path)
 
 
+def move(source: str | Path, target: str | Path) -> None:
+    """Put one file in the place of another, in one step."""
+    system.when_free(target, lambda: os.replace(source, target))
+
+
 def _lock(cleanup: ExitStack, descriptor: int, exclusive: bool, wait: bool) -> None:
     """Lock a descriptor, which `cleanup` unlocks and closes."""
     cleanup.callback(os.close, descriptor)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tensordict._io.disk import clear_if_abandoned, locked, sync_folder
+from tensordict._io.disk import clear_if_abandoned, locked, move, sync_folder
 from tensordict._io.location import local_path
 from tensordict._system import system
 
@@ -41,7 +41,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield temporary
         system.take_permissions(temporary, target)
         system.sync(temporary)
-        system.replace(temporary, target)
+        move(temporary, target)
     sync_folder(target.parent)
 
 
@@ -91,7 +91,7 @@ def _workspace(target: Path) -> Iterator[Path]:
     with ExitStack() as cleanup:
         while True:
             folder = target.parent / f"{prefix}{secrets.token_hex(8)}.tmp"
-            folder.mkdir(mode=0o700)
+            folder.mkdir(mode=system.WORKSPACE_MODE)
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             # Another writer may clear it before we have the lock.
             with suppress(FileNotFoundError):

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from stat import S_IMODE
@@ -20,6 +20,12 @@ REPLACES_OPEN_FILES = True
 
 NO_FOLLOW = os.O_NOFOLLOW | os.O_NONBLOCK
 """Flags with which `os.open` neither follows a symlink nor waits for the other end of a pipe."""
+
+BINARY = 0
+"""The flag with which `os.open` leaves a file's bytes alone."""
+
+WORKSPACE_MODE = 0o700
+"""The mode of the directory in which a new file is written before it takes its place."""
 
 # Without it, Linux refuses a private mapping that is larger than memory and swap.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
@@ -148,12 +154,16 @@ def open_movable(path: str, flags: int) -> int:
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:
-    """Raise if a file is in use, on a system that then cannot replace or remove it."""
+    """Raise if a file is in use or read-only, on a system that then cannot replace or remove it."""
 
 
-def replace(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
-    """Put one file in the place of another, in one step."""
-    os.replace(source, target)
+def when_free(path: str | os.PathLike[str], action: Callable[[], object]) -> None:
+    """Rename, replace or remove `path` by `action`, which on some systems fails while it is open.
+
+    Raises:
+        FileInUseError: If the file stays open on such a system.
+    """
+    action()
 
 
 def exchange(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:

@@ -22,10 +22,15 @@ from multiprocessing.reduction import DupHandle  # noqa: E402
 
 REPLACES_OPEN_FILES = False
 NO_FOLLOW = 0
+BINARY = os.O_BINARY  # Without it, opening a file for writing cuts off a last byte of 26.
+WORKSPACE_MODE = 0o777  # With 0o700, the file would keep other users out after it has left.
 
 _READ, _WRITE, _DELETE = 0x80000000, 0x40000000, 0x10000
 _SHARE_NOTHING, _SHARE_ALL = 0, 7
 _END_OF_FILE, _LOCK_VIOLATION = 38, 33
+_IN_USE = (5, 32, 145)  # Access denied, a sharing violation, and a directory that is not empty.
+_PAUSE, _PATIENCE = 0.001, 1.0
+"""Seconds between two tries, and until a file that stays in use is an error."""
 
 
 class View:
@@ -87,7 +92,12 @@ def unlock(descriptor: int) -> None:
 @contextmanager
 def locked_for_process(descriptor: int) -> Iterator[None]:
     """Keep other processes out of a file."""
-    lock(descriptor, exclusive=True, wait=True)
+    # The processes share one open file, so one that waited in it would block the holder's reads.
+    while True:
+        with suppress(BlockingIOError):
+            lock(descriptor, exclusive=True, wait=False)
+            break
+        time.sleep(_PAUSE)
     try:
         yield
     finally:
@@ -182,33 +192,37 @@ def open_movable(path: str, flags: int) -> int:
     return _open(path, _READ | (_WRITE if flags & os.O_RDWR else 0), _SHARE_ALL)
 
 
-def _when_free(path: str | os.PathLike[str], action: Callable[[], None]) -> None:
+def when_free(path: str | os.PathLike[str], action: Callable[[], object]) -> None:
     """Do what fails while a file is in use. A reader or a virus scanner may be about to finish."""
-    for pause in (0.01, 0.1, 0.4):
-        with suppress(PermissionError):
-            return action()
-        gc.collect()  # A container that only a cycle refers to still has its files mapped.
-        time.sleep(pause)
-    try:
-        return action()
-    except PermissionError as error:
-        raise FileInUseError(
-            f"{os.fspath(path)} is open or mapped, and Windows cannot replace such a file. Delete "
-            "the containers and arrays that come from it, in every process (a save returns one "
-            "too), or save to another path."
-        ) from error
+    deadline, has_collected = time.monotonic() + _PATIENCE, False
+    while True:
+        try:
+            action()
+            return
+        except OSError as error:
+            if error.winerror not in _IN_USE:
+                raise
+            if time.monotonic() < deadline:
+                time.sleep(_PAUSE)
+            elif not has_collected:
+                gc.collect()  # A container that only a cycle refers to still has its files mapped.
+                has_collected = True
+            else:
+                raise FileInUseError(
+                    f"{os.fspath(path)} is open or mapped, and Windows cannot replace such a file. "
+                    "Delete the containers and arrays that come from it, in every process (a save "
+                    "returns one too), or save to another path."
+                ) from error
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:
-    """Raise if a file is in use."""
+    """Raise if a file is in use or read-only."""
+    if not os.path.isfile(path):
+        return
+    if not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only", os.fspath(path))
     link_itself = 0x00200000
-    if os.path.isfile(path):
-        _when_free(path, lambda: os.close(_open(path, _DELETE, _SHARE_NOTHING, link_itself)))
-
-
-def replace(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
-    """Put one file in the place of another, in one step, or raise if that one is in use."""
-    _when_free(target, lambda: os.replace(source, target))
+    when_free(path, lambda: os.close(_open(path, _DELETE, _SHARE_NOTHING, link_itself)))
 
 
 def exchange(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:

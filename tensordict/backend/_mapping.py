@@ -102,7 +102,7 @@ class MemoryMap:
         """
         if mode not in (None, "r", "r+"):
             raise ValueError(f"mode must be 'r', 'r+' or None, got {mode!r}.")
-        is_shared = mode != "r"
+        is_shared, flags = mode != "r", flags | system.BINARY
         try:
             descriptor = os.open(path, flags | (os.O_RDWR if is_shared else os.O_RDONLY))
         except OSError as error:

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from stores import content, files_in
-from writers import version
+from writers import CONTEXT, keep_reading_tags, started, version
 
 from tensordict import TensorDict, append_memmap, load_memmap, pack_memmap, unpack_memmap
 from tensordict._io.disk import LOCK, locked
@@ -39,6 +39,49 @@ def test_a_container_that_only_a_cycle_holds_is_not_in_the_way(tmp_path):
     cycle.append(cycle)
     del cycle
     assert content(version(1).save(tmp_path)) == content(version(1))
+
+
+def test_a_file_that_ends_in_the_end_of_text_byte_keeps_it(tmp_path):
+    TensorDict(x=np.full(3, 26, "uint8"), batch_size=[3]).save(tmp_path)
+    assert load_memmap(tmp_path, backend="numpy", verify=True)["x"].tolist() == [26] * 3
+
+
+def test_a_busy_reader_of_strings_does_not_fail_a_writer(tmp_path):
+    disk = version(0, rows=1).memmap(tmp_path)
+    ours, theirs = CONTEXT.Pipe()
+    with ours:
+        with theirs:
+            reader = started(keep_reading_tags, tmp_path, theirs)
+        ours.recv()
+    try:
+        for _ in range(10):
+            append_memmap(tmp_path, version(2, rows=1))
+            disk.memmap_refresh_()["n"][-1] = {"y": 7, "tag": "new"}
+        assert reader.is_alive()
+    finally:
+        reader.kill()
+        reader.join()
+    assert load_memmap(tmp_path)["n", "tag"] == ["0-0", *["new"] * 10]
+
+
+def test_read_only_files_are_replaced_or_the_save_changes_nothing(tmp_path):
+    version(0).save(tmp_path)
+    (tmp_path / "meta.json").chmod(0o444)
+    before = files_in(tmp_path)
+    try:
+        version(1).save(tmp_path)
+    except PermissionError:
+        assert files_in(tmp_path) == before
+    else:
+        assert content(load_memmap(tmp_path, verify=True)) == content(version(1))
+
+
+@pytest.mark.parametrize("key", ["other", "s"])
+def test_the_lock_file_of_a_nested_container_goes_with_its_folder(tmp_path, key):
+    TensorDict({"s.memmap": {"tag": ["a", "b"]}}, [2]).save(tmp_path)
+    load_memmap(tmp_path / "s.memmap")[0] = {"tag": "c"}
+    TensorDict({key: np.arange(2)}, [2]).save(tmp_path)
+    assert not (tmp_path / "s.memmap").is_dir()
 
 
 def test_keys_that_windows_reserves_come_back(tmp_path):

@@ -11,9 +11,17 @@ import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
-from tensordict._errors import FileInTheWayError
-from tensordict._io.disk import LOCK, clear_if_abandoned, locked, remove_lock_file, sync_folder
+from tensordict._errors import FileInTheWayError, FileInUseError
+from tensordict._io.disk import (
+    LOCK,
+    clear_if_abandoned,
+    locked,
+    move,
+    remove_lock_file,
+    sync_folder,
+)
 from tensordict._io.store.directory import check_name, read_journal
 from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING
 from tensordict._system import system
@@ -35,8 +43,7 @@ def _sync_folders(root: str, names: Iterable[str]) -> None:
 
 
 def _remove(path: str) -> None:
-    system.check_replaceable(path)
-    os.unlink(path)
+    system.when_free(path, lambda: os.unlink(path))
 
 
 def _links(root: str, names: Iterable[str]) -> list[str]:
@@ -65,14 +72,16 @@ def finish(root: str, durable: bool = True) -> None:
             _remove(f"{root}/{name}")
     for folder in reversed(_folders(removed)):
         with suppress(OSError):  # It holds other files.
+            if os.listdir(f"{root}/{folder}") == [LOCK]:  # It was opened as a store of its own.
+                os.unlink(f"{root}/{folder}/{LOCK}")
             os.rmdir(f"{root}/{folder}")
     for folder in _folders(pending):
         os.makedirs(f"{root}/{folder}", exist_ok=True)
     for name in pending:
-        system.replace(f"{committed}/{name}", f"{root}/{name}")
+        move(f"{committed}/{name}", f"{root}/{name}")
     if durable:
         _sync_folders(root, moved)
-    shutil.rmtree(committed)
+    system.when_free(committed, lambda: shutil.rmtree(committed))
 
 
 class Staging:
@@ -158,10 +167,11 @@ class Staging:
             for name in [*names, JOURNAL]:
                 system.sync(f"{self.path}/{name}")
             _sync_folders(self.path, names)
-        os.rename(self.path, f"{self.root}/{COMMITTED}")
+        system.when_free(self.path, lambda: os.rename(self.path, f"{self.root}/{COMMITTED}"))
         if durable:
             _sync_folders(self.root, ())
-        finish(self.root, durable)
+        with suppress(FileInUseError):  # The commit stands, and the next writer will finish it.
+            finish(self.root, durable)
 
     def _check_room(self, names: Collection[str], owned: set[str]) -> None:
         root, ours = self.root, set(_folders(owned))
@@ -172,8 +182,13 @@ class Staging:
             if not is_free and folder not in owned and folder not in ours and os.path.lexists(path):
                 taken.append(folder)
         for name in taken:
-            inside = [f"{at}/{n}" for at, _, found in os.walk(f"{root}/{name}") for n in found]
-            if name not in ours or not all(path[len(root) + 1 :] in owned for path in inside):
+            inside = {
+                Path(at, file).relative_to(root).as_posix()
+                for at, _, files in os.walk(f"{root}/{name}")
+                for file in files
+                if file != LOCK
+            }
+            if name not in ours or not inside <= owned:
                 raise FileInTheWayError(
                     f"Saving would overwrite {root}/{name}, which is not part of a store that can "
                     "be read. Move or remove it, or save to another directory."

@@ -9,7 +9,7 @@ from typing import Any
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.shared import SharedStore
 from tensordict._errors import EntryError, StoreError
-from tensordict._io.disk import locked
+from tensordict._io.disk import locked, move
 from tensordict._io.location import Location
 from tensordict._io.store.commit import finish
 from tensordict._io.store.directory import Directory, mark_written
@@ -140,7 +140,7 @@ class FileStore(SharedStore):
                 # File times are coarse and inodes are reused, so two versions could look alike.
                 now = max(time.time_ns(), self._stamp[1] + 1000)
                 os.utime(f"{folder}/%next", ns=(now, now))
-                system.replace(f"{folder}/%next", f"{folder}/{name}")
+                move(f"{folder}/%next", f"{folder}/{name}")
             for name in set(FILES) - set(files):
                 with suppress(FileNotFoundError):
                     os.unlink(f"{folder}/{name}")
