@@ -157,6 +157,8 @@ def _shown(real, key, shape):
         rows = [_shown(member, key, tuple(member.batch_size)) for member in real.tensordicts]
         return np.stack(rows, real.stack_dim)
     entry = real.get(key)
+    if isinstance(entry, str):  # A record gives a value that all its rows share as it is.
+        return np.full(shape, entry, object)
     if key == TEXT:
         return np.array(entry.tolist() if is_non_tensor(entry) else entry, object).reshape(shape)
     if key != RAGGED:
