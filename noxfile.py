@@ -297,7 +297,9 @@ def doctests(session: nox.Session) -> None:
     """Run the examples in the docstrings, the README and the manual."""
     pytest = ["-m", "pytest", "-q", "-p", "doctest_setup", *session.posargs]
     # Importing torch changes what numbers become, so each group and page has its own process.
-    run_shared(session, *pytest, "--doctest-modules", "tensordict", "backends/tensordict_numpy")
+    core = ["tensordict", "backends/tensordict_numpy"]
+    # The module for another operating system cannot be imported.
+    run_shared(session, *pytest, "--doctest-modules", *core, "--ignore=tensordict/_system")
     for adapter in ("backends/tensordict_torch", "backends/tensordict_jax"):
         # pytest exits with 5 if it finds no examples.
         run_shared(session, *pytest, "--doctest-modules", adapter, success_codes=(0, 5))

@@ -211,7 +211,7 @@ def test_zarr_leaves_a_directory_with_other_files_alone(lib, tmp_path):
 
 
 def test_zarr_is_replaced_where_directories_cannot_be_exchanged(lib, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensordict._io.replace._exchanged", lambda *paths: False)
+    monkeypatch.setattr("tensordict._system.system.exchange", lambda *paths: False)
     lib.grid(2).to_zarr(tmp_path / "z")
     lib.check_rows(lib.grid(3).to_zarr(tmp_path / "z", chunks=(2,)), [0, 1, 2])
     assert zarr.open_group(tmp_path / "z")["obs"].chunks[0] == 2
