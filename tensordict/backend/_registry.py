@@ -91,7 +91,7 @@ def compiling_backend() -> Backend | None:
 
 def is_array_class(cls: type) -> bool:
     """Tell whether instances of a class may be arrays. Containers only look like them."""
-    if hasattr(cls, "_is_non_tensor"):
+    if cls is type(None) or hasattr(cls, "_is_non_tensor"):  # torch 2.11 cannot inspect the first.
         return False
     return (hasattr(cls, "shape") and hasattr(cls, "dtype")) or hasattr(cls, "__array_namespace__")
 
