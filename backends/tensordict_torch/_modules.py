@@ -123,12 +123,12 @@ def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]])
     return made[-1][2]
 
 
-def _modules_in(module: nn.Module) -> list[nn.Module]:
+def _modules_in(module: nn.Module, above: tuple[nn.Module, ...] = ()) -> list[nn.Module]:
     """Like `modules()`, with repeats. To drop them it hashes, which torch 2.11 cannot compile."""
-    found = [module]
+    found, above = [module], (*above, module)
     for child in children_of(module).values():
-        if child is not None:
-            found += _modules_in(child)
+        if child is not None and not any(child is ancestor for ancestor in above):
+            found += _modules_in(child, above)
     return found
 
 

@@ -318,3 +318,11 @@ def test_gradients_reach_parameters_through_to_tensordict():
     params = TensorDictParams(TensorDict(w=torch.ones(2), inner={"b": torch.ones(1)}))
     (params.to_tensordict() * 3).sum(reduce=True).backward()
     assert (params["w"].grad.tolist(), params["inner", "b"].grad.tolist()) == ([3, 3], [3])
+
+
+def test_to_module_takes_a_module_whose_child_refers_back_to_it():
+    module = torch.nn.Linear(1, 1)
+    module.child = torch.nn.Module()
+    module.child.owner = module
+    TensorDict(weight=torch.full((1, 1), 7.0)).to_module(module)
+    assert module.weight.tolist() == [[7]]
