@@ -26,6 +26,16 @@ def started(work, *arguments):
     return child
 
 
+def started_and_ready(work, *arguments):
+    """Like `started`, and wait until `work` has sent something on its last argument, a pipe."""
+    ours, theirs = CONTEXT.Pipe()
+    with ours:
+        with theirs:
+            child = started(work, *arguments, theirs)
+        ours.recv()
+    return child
+
+
 def status(child):
     """Wait for a process, and return its exit status."""
     child.join()

@@ -14,12 +14,12 @@ import pytest
 from stores import content, files_in
 from writers import (
     CAN_FORK,
-    CONTEXT,
     append_rows,
     keep_saving,
     refusing_files_in_use,
     save_often,
     started,
+    started_and_ready,
     status,
     version,
 )
@@ -108,11 +108,7 @@ def test_kills_at_random_moments_lose_nothing(tmp_path):
     duration = min(time.perf_counter() - start, 0.03 if CAN_FORK else 1)
 
     for seed in range(200 if CAN_FORK else 20):  # Spawning a process takes a second.
-        ours, theirs = CONTEXT.Pipe()
-        with ours:
-            with theirs:
-                child = started(keep_saving, tmp_path, seed, theirs)
-            ours.recv()
+        child = started_and_ready(keep_saving, tmp_path, seed)
         time.sleep(rng.uniform(0, 3 * duration))
         child.kill()
         child.join()

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from stores import content, files_in
-from writers import CONTEXT, keep_reading_tags, started, version
+from writers import keep_reading_tags, started_and_ready, version
 
 from tensordict import TensorDict, append_memmap, load_memmap, pack_memmap, unpack_memmap
 from tensordict._io.disk import LOCK, locked
@@ -48,11 +48,7 @@ def test_a_file_that_ends_in_the_end_of_text_byte_keeps_it(tmp_path):
 
 def test_a_busy_reader_of_strings_does_not_fail_a_writer(tmp_path):
     disk = version(0, rows=1).memmap(tmp_path)
-    ours, theirs = CONTEXT.Pipe()
-    with ours:
-        with theirs:
-            reader = started(keep_reading_tags, tmp_path, theirs)
-        ours.recv()
+    reader = started_and_ready(keep_reading_tags, tmp_path)
     try:
         for _ in range(10):
             append_memmap(tmp_path, version(2, rows=1))

@@ -138,6 +138,7 @@ class FileStore(SharedStore):
                 with open(f"{folder}/%next", "wb") as file:
                     file.write(data)
                 # File times are coarse and inodes are reused, so two versions could look alike.
+                # The step is a microsecond, because Windows rounds a nanosecond away.
                 now = max(time.time_ns(), self._stamp[1] + 1000)
                 os.utime(f"{folder}/%next", ns=(now, now))
                 move(f"{folder}/%next", f"{folder}/{name}")
