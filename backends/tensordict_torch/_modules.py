@@ -123,33 +123,31 @@ def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]])
     return made[-1][2]
 
 
-def _modules_in(module: nn.Module, above: tuple[nn.Module, ...] = ()) -> list[nn.Module]:
-    """Like `modules()`, with repeats. To drop them it hashes, which torch 2.11 cannot compile."""
-    found, above = [module], (*above, module)
-    for child in children_of(module).values():
-        if child is not None and not any(child is ancestor for ancestor in above):
-            found += _modules_in(child, above)
-    return found
+def _modules_in(module: nn.Module) -> list[nn.Module]:
+    """Like `modules()`, which hashes each module. torch 2.11 cannot compile that."""
+    found: dict[int, nn.Module] = {}
+    waiting = [module]
+    while waiting:
+        member = waiting.pop()
+        if member is not None and id(member) not in found:
+            found[id(member)] = member
+            waiting += children_of(member).values()
+    return list(found.values())
 
 
 def _aliases(module: nn.Module, changes: list[tuple[Slot, Any, Tensor]]) -> list[Any]:
     """Return changes for the names, not given themselves, under which a replaced tensor is tied."""
-    given = [slot for slot, _, _ in changes]
+    given = {(id(owner), name) for (owner, name), _, _ in changes}
     left_out = [
         ((owner, name), tensor)
         for owner in _modules_in(module)
         for name, tensor in [*parameters_of(owner).items(), *buffers_of(owner).items()]
-        if tensor is not None
+        if tensor is not None and (id(owner), name) not in given
     ]
-    if len(left_out) <= len(given) and torch.compiler.is_compiling():
+    if not left_out:
         return []
-    taken = {(id(owner), name) for owner, name in given}
     replacements = {id(old): new for _, old, new in changes}
-    return [
-        ((owner, name), tensor, replacements[id(tensor)])
-        for (owner, name), tensor in left_out
-        if (id(owner), name) not in taken and id(tensor) in replacements
-    ]
+    return [(slot, old, replacements[id(old)]) for slot, old in left_out if id(old) in replacements]
 
 
 def swap_into(

@@ -326,3 +326,12 @@ def test_to_module_takes_a_module_whose_child_refers_back_to_it():
     module.child.owner = module
     TensorDict(weight=torch.full((1, 1), 7.0)).to_module(module)
     assert module.weight.tolist() == [[7]]
+
+
+def test_to_module_finds_a_tied_weight_under_many_shared_submodules():
+    module = innermost = torch.nn.Linear(1, 1)
+    for _ in range(20):  # A million paths lead to the innermost one.
+        module = torch.nn.ModuleDict({"left": module, "right": module})
+    module.weight = innermost.weight
+    TensorDict(weight=torch.full((1, 1), 7.0)).to_module(module)
+    assert innermost.weight.tolist() == [[7]]
