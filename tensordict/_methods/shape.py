@@ -20,7 +20,7 @@ from tensordict._ops.blocks import WriteBack, reversible
 from tensordict._ops.output import deliver, owned
 from tensordict._plan import shape as plans
 from tensordict._plan.dims import resized, spread, to_dim, to_int, to_ints, to_names, to_shape
-from tensordict._plan.index import ALL
+from tensordict._plan.index import everything
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._arrays import Size
 from tensordict.backend._casts import find_dtype
@@ -81,7 +81,7 @@ def _taken(node: N, positions: dict[int, Array], pattern: Pattern | None = None)
     """Return a copy that has, along each of some dimensions, the elements at its positions."""
     result = node
     for dim, rows in positions.items():
-        plan = to_index(result._shape, (ALL,) * dim + (rows,) if dim else rows)
+        plan = to_index(result._shape, everything(dim) + (rows,) if dim else rows)
         if pattern is not None:
             plan._pattern = (pattern.name, dim, pattern.amounts.get(dim, 0))
         result = transform(result, plan)

@@ -20,7 +20,7 @@ from tensordict._ops.reductions import Reduction
 from tensordict._ops.where import choose
 from tensordict._plan.dims import broadcast_shapes as _broadcast_two
 from tensordict._plan.dims import to_dim, to_int, to_ints
-from tensordict._plan.index import ALL
+from tensordict._plan.index import everything
 from tensordict.backend._casts import dtype_of, to_dtype
 from tensordict.backend._registry import backend_of
 
@@ -236,7 +236,7 @@ def tile(x: Any, repetitions: Any, /) -> Any:
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Any:
     """Return the elements at positions along a batch dimension, or in the flattened batch."""
     source = x.flatten() if axis is None else x
-    return source[(ALL,) * to_dim(axis or 0, source._shape) + (indices,)]
+    return source[everything(to_dim(axis or 0, source._shape)) + (indices,)]
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
@@ -312,7 +312,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     """Return the differences of neighbours along a batch dimension, taken `n` times."""
     if to_int(n, "n") < 0:
         raise ValueError(f"n cannot be negative, got {n}.")
-    lead = (ALL,) * to_dim(axis, x._shape)
+    lead = everything(to_dim(axis, x._shape))
     result = combine.cat([part for part in (prepend, x, append) if part is not None], axis)
     for _ in range(n):
         result = result[(*lead, slice(1, None))] - result[(*lead, slice(None, -1))]

@@ -28,7 +28,7 @@ def to_int(value: Any, what: str) -> int:
 def to_ints(values: Any, what: str) -> Shape:
     """Return an integer, or a sequence of integers, as a plain tuple."""
     if not isinstance(values, (list, tuple, range)):
-        is_vector = getattr(values, "ndim", 0) > 0
+        is_vector = type(values) is not int and getattr(values, "ndim", 0) > 0
         values = [values[i] for i in range(values.shape[0])] if is_vector else (values,)
     return tuple([v if type(v) is int else to_int(v, f"Each item of {what}") for v in values])
 

@@ -187,7 +187,7 @@ def narrow(shape: Shape, dim: int, item: slice) -> Index:
     item, length = _clip(item, shape[dim])
     if dim:
         result = shape[:dim] + (length,) + shape[dim + 1 :]
-        index = Index(ndim, result, DIMS[:ndim], (ALL,) * dim + (item,))
+        index = Index(ndim, result, DIMS[:ndim], everything(dim) + (item,))
     else:
         index = Index(ndim, (length,) + shape[1:], DIMS[:ndim], (item,))
     if item.step < 0:

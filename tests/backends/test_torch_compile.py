@@ -287,3 +287,31 @@ def test_attributes_are_assigned_on_a_container_that_compiled_code_makes():
     run, _ = compiled(program)
     result = run(torch.zeros(2, 3))
     assert (result.batch_size, result.names) == ((2,), ["row"])
+
+
+ALONG_A_DIM = {
+    "unbind": lambda td, dim: td.unbind(dim)[1],
+    "narrow": lambda td, dim: td.narrow(dim, 1, 2),
+    "split": lambda td, dim: td.split(2, dim)[0],
+    "flip": lambda td, dim: td.flip(dim),
+    "roll": lambda td, dim: td.roll(1, dim),
+}
+
+
+@pytest.mark.parametrize("program", ALONG_A_DIM.values(), ids=ALONG_A_DIM)
+def test_a_dim_may_be_a_dynamic_argument(make, program):
+    run, _ = compiled(program, dynamic=True)
+    assert summary(run(rollout(make), 1)) == summary(program(rollout(make), 1))
+
+
+def test_to_module_replaces_a_tied_weight_beside_a_submodule_with_two_names():
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(1, 1, bias=False) for name in ("a", "tied")})
+    model["b"], model.tied.weight = model.a, model.a.weight
+
+    def call(params, x):
+        with params.to_module(model):
+            return model.tied(x)
+
+    weight = torch.full((1, 1), 7.0, requires_grad=True)
+    params = TensorDict(a={"weight": weight}, b={"weight": weight})
+    assert compiled(call)[0](params, torch.ones(1)).tolist() == [7]
