@@ -1,4 +1,4 @@
-"""The base class of all containers."""
+"""The base class of all containers, with the hooks through which frameworks reach it."""
 
 from collections.abc import Callable, MutableMapping
 from typing import Any
@@ -16,6 +16,15 @@ from tensordict._methods.reductions import ReductionMethods
 from tensordict._methods.shape import ShapeMethods
 from tensordict._methods.tables import TableMethods
 from tensordict._methods.training import TrainingMethods
+from tensordict._ops import namespace
+from tensordict._ops.protocols import (
+    LIKE,
+    NUMPY_FUNCTIONS,
+    RANDOM,
+    TORCH_FUNCTIONS,
+    UFUNCS,
+    each_like,
+)
 
 CLASS_WATCHERS: list[Callable[[type], object]] = []
 """Called with each new container class, so that frameworks can register it."""
@@ -41,6 +50,44 @@ class TensorDictBase(
         super().__init_subclass__(**options)
         for callback in CLASS_WATCHERS:
             callback(cls)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name, options = func.__name__, dict(kwargs or {})
+        if not args and "input" in options:
+            args = (options.pop("input"),)
+        is_native = any(key not in ("dtype", "device", "fill_value") for key in options)
+        if name in RANDOM or (name in LIKE and is_native):
+            return each_like(func, *args, **options)
+        call = TORCH_FUNCTIONS.get(name)
+        return NotImplemented if call is None else call(*args, **options)
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.
+        return cls if inherited is None else inherited(item)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """Return the array API functions that take containers. `xp` has those for the entries."""
+        if api_version is not None and api_version > namespace.__array_api_version__:
+            raise ValueError(
+                f"Containers follow the versions {', '.join(namespace.VERSIONS)} of the standard."
+            )
+        return namespace
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        call = NUMPY_FUNCTIONS.get(func.__name__)
+        return NotImplemented if call is None else call(*args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        call = UFUNCS.get(ufunc.__name__)
+        return NotImplemented if call is None or method != "__call__" or kwargs else call(*inputs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise TypeError(
+            "A container is not one array. Take an entry with td[key], or all with td.numpy()."
+        )
 
 
 # On each call, compiled torch code checks every class in which it looked for an attribute in vain.

@@ -1,10 +1,9 @@
-"""Element-wise methods and operators, and the hooks through which frameworks reach them."""
+"""Element-wise methods and operators."""
 
 from typing import Any, Self
 
 from tensordict._core.node import Node
 from tensordict._core.pairing import to_operand
-from tensordict._ops import namespace
 from tensordict._ops.elementwise import (
     binary,
     compound,
@@ -14,14 +13,6 @@ from tensordict._ops.elementwise import (
     unary,
 )
 from tensordict._ops.output import write_out
-from tensordict._ops.protocols import (
-    LIKE,
-    NUMPY_FUNCTIONS,
-    RANDOM,
-    TORCH_FUNCTIONS,
-    UFUNCS,
-    each_like,
-)
 
 
 def _fused(node: Node, name: str, first: Any, second: Any, value: Any) -> tuple[Any, ...]:
@@ -559,43 +550,3 @@ class ArithmeticMethods(Node):
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
         """Do `addcdiv` in place."""
         return in_place(self, *_fused(self, "addcdiv", other1, other2, value))
-
-    # Section: Hooks for NumPy and torch.
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        name, options = func.__name__, dict(kwargs or {})
-        if not args and "input" in options:
-            args = (options.pop("input"),)
-        is_native = any(key not in ("dtype", "device", "fill_value") for key in options)
-        if name in RANDOM or (name in LIKE and is_native):
-            return each_like(func, *args, **options)
-        call = TORCH_FUNCTIONS.get(name)
-        return NotImplemented if call is None else call(*args, **options)
-
-    def __class_getitem__(cls, item: Any) -> Any:
-        inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.
-        return cls if inherited is None else inherited(item)
-
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """Return the array API functions that take containers. `xp` has those for the entries."""
-        if api_version is not None and api_version > namespace.__array_api_version__:
-            raise ValueError(
-                f"Containers follow the versions {', '.join(namespace.VERSIONS)} of the standard."
-            )
-        return namespace
-
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        call = NUMPY_FUNCTIONS.get(func.__name__)
-        return NotImplemented if call is None else call(*args, **kwargs)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        call = UFUNCS.get(ufunc.__name__)
-        return NotImplemented if call is None or method != "__call__" or kwargs else call(*inputs)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError(
-            "A container is not one array. Take an entry with td[key], or all with td.numpy()."
-        )
