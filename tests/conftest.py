@@ -7,7 +7,14 @@ from contextlib import suppress
 
 import pytest
 from api.calls import record_calls
-from helpers import Library, gpu_libraries, installed_backends, libraries, pretend_to_be_on_gpu
+from helpers import (
+    Library,
+    gpu_libraries,
+    installed_backends,
+    libraries,
+    pretend_to_be_on_gpu,
+    simulated_libraries,
+)
 
 from tensordict import set_default_backend
 from tensordict._system import system
@@ -48,6 +55,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Leave out the backends' CPU devices, and fail if a backend finds no GPU.",
     )
     parser.addoption(
+        "--simulated-gpu",
+        action="store_true",
+        help="Test torch or JAX on a device that is not the host's, and stands in for a GPU.",
+    )
+    parser.addoption(
         "--unread-indices",
         action="store_true",
         help="Leave every index array of torch, JAX or CuPy on its device, as a long one on a GPU "
@@ -81,6 +93,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "lib" in metafunc.fixturenames:
         names = dict.fromkeys(metafunc.config.getoption("--backend") or installed_backends())
         devices_of = gpu_libraries if metafunc.config.getoption("--gpu-only") else libraries
+        if metafunc.config.getoption("--simulated-gpu"):
+            devices_of = simulated_libraries
         params = [param for name in names for param in devices_of(name)]
         metafunc.parametrize("lib", params, indirect=True, scope="module")
 

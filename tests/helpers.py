@@ -254,6 +254,25 @@ def gpu_libraries(name: str) -> list[Any]:
     return found
 
 
+@cache
+def simulated_libraries(name: str) -> list[Any]:
+    """Like `gpu_libraries`, with a device that stands in for the GPU."""
+    if name == "torch":
+        device = import_module("gpu.simulated").simulated_device()
+        return [pytest.param(Library(name, device), id="torch:simulated")]
+    if name != "jax":
+        raise pytest.UsageError(f"Only torch and JAX have a simulated GPU, and {name} has none.")
+    jax = import_module(name)
+    jax.config.update("jax_num_cpu_devices", 3)
+    # As beside a GPU, "cpu" is not the default device. Nor is the one that arrays are committed to.
+    _, default, other = jax.devices("cpu")
+    jax.config.update("jax_default_device", default)
+    return [
+        pytest.param(Library(name, other), id="jax:committed"),
+        pytest.param(Library(name), id="jax:uncommitted"),
+    ]
+
+
 def _cupy_has_gpu() -> bool:
     try:
         return import_module("cupy").cuda.runtime.getDeviceCount() > 0
