@@ -109,6 +109,15 @@ def conformance(
 
 
 @nox.session
+@nox.parametrize("arrays", ["committed", "uncommitted"], ids=["committed", "uncommitted"])
+def jax_devices(session: nox.Session, arrays: str) -> None:
+    """Test with JAX on a CPU device that stands in for a GPU."""
+    skip_on_intel_macs(session)
+    session.install("-e", ".[jax]", *TEST_TOOLS)
+    conformance(session, "jax", "--simulated-gpu", "-k", f"jax:{arrays}")
+
+
+@nox.session
 @nox.parametrize("x64", [1, 0])
 def jax(session: nox.Session, x64: int) -> None:
     """Test with JAX as it comes, or with 64-bit types and compiling at every first call."""
@@ -245,6 +254,13 @@ def interop(session: nox.Session) -> None:
     """Test conversions, mixes of frameworks, file formats and the example programs."""
     folders = ["tests/interop", "tests/formats", "tests/examples"]
     run_shared(session, "-m", "pytest", "-q", *folders, *session.posargs)
+
+
+@nox.session(python=False, requires=["frameworks"])
+def torch_device(session: nox.Session) -> None:
+    """Test with torch on a device that is written in Python, and stands in for a GPU."""
+    pytest = ["-m", "pytest", "-q", "--backend=torch", "--simulated-gpu", "tests/conformance"]
+    run_shared(session, *pytest, *session.posargs)
 
 
 @nox.session(python=False, requires=["frameworks"])

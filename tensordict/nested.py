@@ -48,7 +48,7 @@ def _pack(items: Any, dtype: Any, device: Any) -> NestedTensor:
     elif any(array.dtype != first.dtype for array in arrays):
         for place, array in enumerate(arrays):
             try:
-                check_integers_kept(array, dtype_of(first))
+                check_integers_kept([array], dtype_of(first))
                 arrays[place] = cast_like(array, first)
             except ENTRY_FAULTS as error:
                 raise at_key(error, (f"part {place}",), "Pass a dtype that holds all.") from error

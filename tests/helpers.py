@@ -48,6 +48,16 @@ class Library:
     def is_on_gpu(self) -> bool:
         return self.backend.device_name(device_of(self.zeros(1))).startswith("cuda")
 
+    @cached_property
+    def is_on_accelerator(self) -> bool:
+        """Whether the device is a GPU, or stands in for one."""
+        return self.backend.is_on_accelerator(self.zeros(1))
+
+    @property
+    def can_map(self) -> bool:
+        """Whether a container can stay in its files and give arrays of this device."""
+        return not (self.backend.maps_memory and self.is_on_accelerator)
+
     def array(self, values: Any, dtype: Any = None) -> Any:
         """Make an array with its own memory. Python numbers take 32 bits, which all have."""
         host = np.array(values, dtype=dtype)
@@ -210,7 +220,7 @@ def pretend_to_be_on_gpu(lib: Library, monkeypatch: pytest.MonkeyPatch) -> None:
     """Have the core treat the arrays of a library on the CPU as it does those on a GPU."""
     if lib.name not in ("cupy", "jax", "torch"):
         pytest.skip(f"{lib.name} has no accelerator")
-    if not lib.is_on_gpu:
+    if not lib.is_on_accelerator:
         monkeypatch.setattr(type(lib.backend), "is_on_accelerator", type(lib.backend).is_concrete)
 
 

@@ -57,6 +57,7 @@ class CupyBackend(NumpyLikeBackend):
     """The backend of CuPy arrays, which is NumPy's counterpart on CUDA devices."""
 
     array_types = (cupy.ndarray,)
+    takes_device_indices = True
 
     def __init__(self) -> None:
         super().__init__("cupy", xp, cupy)

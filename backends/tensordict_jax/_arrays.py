@@ -14,6 +14,7 @@ from tensordict.backend import (
     Backend,
     BackendError,
     DataLossError,
+    check_casts,
     check_lossless,
     get_backend,
     numbers_to_numpy,
@@ -67,6 +68,12 @@ def _narrowed(array: Array) -> Array:
 
 
 @cache
+def _is_host(device: Any) -> bool:
+    """Tell whether a device is the first CPU. Programs make more of those to stand in for GPUs."""
+    return bool(device.platform == "cpu" and device == jax.local_devices(backend="cpu")[0])
+
+
+@cache
 def _replicator(mesh: Any) -> Any:
     return jax.jit(lambda array: array, out_shardings=on(mesh))
 
@@ -75,9 +82,11 @@ class JaxArrays(Backend):
     """The half of the JAX backend that describes arrays."""
 
     mutable = False
+    takes_device_indices = True
 
     def __init__(self) -> None:
         super().__init__("jax", jnp)
+        self._any_outside = jax.jit(super().any_outside, static_argnums=1)
         self._extremes = jax.jit(super().extremes)
         self._last_occurrences = jax.jit(super().last_occurrences, static_argnums=1)
 
@@ -119,8 +128,7 @@ class JaxArrays(Backend):
     def is_on_accelerator(self, array: Array) -> bool:
         if not self.is_concrete(array):
             return False
-        device = array.device
-        return isinstance(device, jax.Device) and device.platform != "cpu"
+        return isinstance(array.device, jax.Device) and not _is_host(array.device)
 
     def to_device(self, arrays: list[Array], device: Any, non_blocking: bool | None) -> list[Array]:
         away = [x for x in arrays if self.device_of(x) != device]
@@ -165,6 +173,10 @@ class JaxArrays(Backend):
                 )
                 blocks.setdefault(str(block), pieces[-1])
             return jax.make_array_from_single_device_arrays(shape, fitted, pieces)
+
+    def any_outside(self, arrays: list[Array], bounds: tuple[Any, ...]) -> Array:
+        flag = self._any_outside(arrays, bounds)
+        return flag if self.is_concrete(flag) else None  # Constants in a traced function.
 
     def extremes(self, array: Array) -> Array:
         return self._extremes(array)
@@ -244,8 +256,12 @@ class JaxArrays(Backend):
             source.to_numpy(array)  # Raises with the way to drop the gradient.
         dtype = get_backend("numpy").dtype(source.dtype_name(array.dtype) or "")
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-            device = self.device(source.device_name(source.device_of(array)))
-            return self.from_numpy(source.to_numpy(array), device)
+            narrow = jax.dtypes.canonicalize_dtype(dtype).name
+            try:
+                check_casts([array], [narrow])
+            except DataLossError as error:
+                raise DataLossError(f"{error} {_X64_FIX}") from None
+            (array,) = source.astype([array], source.dtype(narrow))
         # JAX takes only compact layouts, and must own the memory: a flat copy gives both.
         (flat,) = source.copy(source.reshape([array], array.ndim, (-1,)))
         return jnp.from_dlpack(flat).reshape(array.shape)

@@ -162,13 +162,29 @@ class JaxBackend(JaxPacking):
         donate: bool = False,
     ) -> list[Array]:
         if not has_one_device() or not _SCALARS.isdisjoint(map(type, values)):
-            values = [self._value_for(x, value) for x, value in zip(arrays, values)]
+            values = self._values_for(arrays, values)
         form, starts = _indexing.split(index)
         return (_overwrite if donate else _write)(arrays, values, starts, index.arrays, form, add)
 
-    def _value_for(self, x: Array, value: Any) -> Array:
-        if not hasattr(value, "shape"):
-            return self.full([x], [()], [value])[0] if is_key(x) else np.asarray(value, x.dtype)
+    def _values_for(self, arrays: list[Array], values: list[Any]) -> list[Array]:
+        """Return numbers and arrays as arrays that can meet their targets."""
+        found = []
+        uploads: dict[tuple[int, Any, Any], Array] = {}  # Entries mostly get the same number.
+        for x, value in zip(arrays, values):
+            if hasattr(value, "shape"):
+                found.append(self._beside(x, value))
+            elif is_key(x):
+                found += self.full([x], [()], [value])
+            elif has_one_device() or not self.is_on_accelerator(x):
+                found.append(np.asarray(value, x.dtype))
+            else:
+                key = (id(value), x.dtype, self.device_of(x))
+                if key not in uploads:
+                    uploads[key] = jax.device_put(np.asarray(value, x.dtype), key[2])
+                found.append(uploads[key])
+        return found
+
+    def _beside(self, x: Array, value: Array) -> Array:
         if has_one_device() or not self.is_concrete(value) or not self.is_concrete(x):
             return value
         device = self.device_of(x)
@@ -197,8 +213,8 @@ class JaxBackend(JaxPacking):
 
     def promote(self, arrays: list[Array]) -> list[Array]:
         dtype = _joint_dtype(arrays)
-        if not all(self.is_concrete(x) for x in arrays) or mesh_of(arrays):
-            return [x.astype(dtype) for x in arrays]
+        if not (self._are_plain(arrays) and self._are_on_host(arrays)):
+            return [x if x.dtype == dtype else _astype([x], dtype)[0] for x in arrays]
         # On the host: these are samples of many lengths, and each cast would compile.
         return [
             x

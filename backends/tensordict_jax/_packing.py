@@ -1,8 +1,10 @@
 """JAX's primitives for arrays of many different shapes.
 
-Every new shape would compile, so concrete arrays make a round trip through the host instead.
+Every new shape would compile. So arrays of the host go through NumPy, and those of an accelerator
+through `_buckets`. Tracers, sharded arrays and PRNG keys take the base class's way.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensordict.backend import get_backend
+from tensordict_jax import _buckets
 from tensordict_jax._arrays import Array, JaxArrays, is_key
 from tensordict_jax._fused import has_one_device
 from tensordict_jax._mesh import mesh_of
@@ -17,15 +20,33 @@ from tensordict_jax._mesh import mesh_of
 Shape = tuple[int, ...]
 
 
+@partial(jax.jit, static_argnums=(2, 3), keep_unused=True)
+def _reduced_rows(array: Array, rows: Array, name: str, count: int) -> Array:
+    if name == "max":
+        return jax.ops.segment_max(array, rows, count, indices_are_sorted=True)
+    dtype = jax.eval_shape(jnp.sum, array).dtype
+    wide = jnp.promote_types(dtype, jnp.float32) if jnp.issubdtype(dtype, jnp.floating) else dtype
+    sums = jax.ops.segment_sum(array.astype(wide), rows, count, indices_are_sorted=True)
+    return sums.astype(dtype)
+
+
 class JaxPacking(JaxArrays):
     """The part of the JAX backend that packs, cuts and pads."""
 
-    def _can_use_host(self, arrays: list[Array]) -> bool:
+    def _are_plain(self, arrays: list[Array]) -> bool:
         if is_key(arrays[0]) or (not has_one_device() and mesh_of(arrays)):
             return False
         return all(self.is_concrete(x) for x in arrays)
 
-    def _on_host(self, name: str, data: Any, *args: Any) -> Any:
+    def _are_on_host(self, arrays: list[Array]) -> bool:
+        return has_one_device() or not any(map(self.is_on_accelerator, arrays))
+
+    def _on_one_device(self, arrays: list[Array]) -> list[Array]:
+        """Bring arrays to the first device that one of them is committed to."""
+        devices = [x.device for x in arrays if x.committed]
+        return self.to_device(arrays, devices[0], None) if len(set(devices)) > 1 else arrays
+
+    def _through_numpy(self, name: str, data: Any, *args: Any) -> Any:
         """Run NumPy's primitive `name`, whose first argument is an array or a list of them."""
         first = data[0] if isinstance(data, list) else data
         host = [np.asarray(x) for x in data] if isinstance(data, list) else np.asarray(data)
@@ -34,44 +55,46 @@ class JaxPacking(JaxArrays):
         )
 
     def pack(self, arrays: list[Array], ndim: int) -> Array:
-        if self._can_use_host(arrays):
-            return self._on_host("pack", arrays, ndim)
-        return super().pack(arrays, ndim)
+        if not self._are_plain(arrays):
+            return super().pack(arrays, ndim)
+        if self._are_on_host(arrays):
+            return self._through_numpy("pack", arrays, ndim)
+        return _buckets.pack(self._on_one_device(arrays), ndim)
 
     def cut(
         self, array: Array, keys: list[tuple[Any, ...]], heads: list[Shape] | None = None
     ) -> list[Array]:
-        if not self._can_use_host([array]):
+        if not self._are_plain([array]):
             return super().cut(array, keys, heads)
+        if not self._are_on_host([array]):
+            return [
+                _buckets.cut(array, key, heads[n] if heads else None) for n, key in enumerate(keys)
+            ]
         # Copies: a piece that aliased the buffer would be freed with it by donation.
         pieces = [np.array(x) for x in get_backend("numpy").cut(np.asarray(array), keys, heads)]
         return jax.device_put(pieces, self.device_of(array))  # type: ignore[no-any-return]
 
     def take_rows(self, array: Array, rows: Array) -> Array:
-        if self._can_use_host([array]):
-            return self._on_host("take_rows", array, rows)
+        if self._are_plain([array]) and self._are_on_host([array]):
+            return self._through_numpy("take_rows", array, rows)
         return super().take_rows(array, rows)
 
     def pad_rows(self, rows: Array, valid: Array, value: Any) -> Array:
-        if self._can_use_host([rows]):
-            return self._on_host("pad_rows", rows, valid, value)
-        return super().pad_rows(rows, valid, value)
+        if not self._are_plain([rows]):
+            return super().pad_rows(rows, valid, value)
+        if self._are_on_host([rows]):
+            return self._through_numpy("pad_rows", rows, valid, value)
+        return _buckets.pad_rows(rows, valid, value)
 
     def pad_stack(
         self, arrays: list[Array], dim: int, lengths: list[int], length: int, value: Any, left: bool
     ) -> Array:
-        if self._can_use_host(arrays):
-            return self._on_host("pad_stack", arrays, dim, lengths, length, value, left)
-        return super().pad_stack(arrays, dim, lengths, length, value, left)
+        if not self._are_plain(arrays):
+            return super().pad_stack(arrays, dim, lengths, length, value, left)
+        if self._are_on_host(arrays):
+            return self._through_numpy("pad_stack", arrays, dim, lengths, length, value, left)
+        return _buckets.pad_stack(self._on_one_device(arrays), dim, lengths, length, value, left)
 
     def reduce_rows(self, name: str, array: Array, counts: Array) -> Array:
         rows = np.repeat(np.arange(len(counts)), counts)
-        if name == "max":
-            return jax.ops.segment_max(array, rows, len(counts), indices_are_sorted=True)
-        dtype = jax.eval_shape(jnp.sum, array).dtype
-        wide = (
-            jnp.promote_types(dtype, jnp.float32) if jnp.issubdtype(dtype, jnp.floating) else dtype
-        )
-        return jax.ops.segment_sum(
-            array.astype(wide), rows, len(counts), indices_are_sorted=True
-        ).astype(dtype)
+        return _reduced_rows(array, rows, name, len(counts))

@@ -77,6 +77,9 @@ class NumpyBackend(NumpyLikeBackend):
     def device_of(self, array: Array) -> Any:
         return "cpu"
 
+    def is_on_accelerator(self, array: Array) -> bool:
+        return False
+
     def counterpart(self, device: str) -> str:
         return "cupy" if device.startswith("cuda") else self.name
 

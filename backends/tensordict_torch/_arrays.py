@@ -45,6 +45,7 @@ class TorchArrays(Backend):
     array_types = (Tensor, torch.nn.Parameter, MemoryMappedTensor)
     size_type = torch.Size
     maps_memory = True
+    takes_device_indices = True
 
     def __init__(self) -> None:
         self.name = "torch"
@@ -106,9 +107,18 @@ class TorchArrays(Backend):
             return nullcontext()
         return torch.cuda.device(device)
 
+    def _lacks_order(self, array: Tensor) -> bool:
+        """Tell whether torch has no comparisons and no minimum for the dtype of a tensor."""
+        return array.dtype in SIGNED or self._dtype_names[array.dtype].startswith("float8")
+
+    def any_outside(self, arrays: list[Tensor], bounds: tuple[Any, ...]) -> Tensor | None:
+        if any(map(self._lacks_order, arrays)):
+            return None
+        return super().any_outside(self.detach(arrays), bounds)
+
     def extremes(self, array: Tensor) -> Tensor:
-        if array.dtype in SIGNED or _is_exotic(self._dtype_names[array.dtype]):
-            return array  # torch has no minimum for these.
+        if self._lacks_order(array):
+            return array
         return super().extremes(array.detach())  # type: ignore[no-any-return]
 
     def to_device(

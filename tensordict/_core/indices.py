@@ -143,6 +143,7 @@ def to_picker(item: Any, computes: bool = True, may_stay: bool = False) -> Posit
     is_remote = backend.is_on_accelerator(item)
     is_left = not computes and (is_remote or backend.is_lazy or backend.is_sharded(item))
     item = item if is_left else backend.as_index(item)
+    may_stay = may_stay and backend.takes_device_indices
     if is_remote and may_stay and dtype != "bool" and _stays_unread(item):
         return UnreadPositions(item)
     is_read = backend.is_concrete(item) and not is_left

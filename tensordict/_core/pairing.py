@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensordict._core.align import broadcast_with, lined_up
-from tensordict._core.dispatch import paths_of, run
+from tensordict._core.dispatch import map_arrays, paths_of, run
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._core.placement import home_device
@@ -21,7 +21,7 @@ from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar
 from tensordict.backend._base import Backend
 from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
-from tensordict.backend._transfer import convert, with_rank
+from tensordict.backend._transfer import convert, lie_with, with_rank
 
 N = TypeVar("N", bound=Node)
 Column = list[Array] | Scalar
@@ -40,13 +40,29 @@ def to_operand(node: Node, value: Any) -> Any:
     if isinstance(value, Ragged) or is_native(value):
         return None
     if isinstance(value, Mapping):
-        return Edit(node, None).entry(node, value, ())
+        return _on_device_of(node, Edit(node, None).entry(node, value, ()))
     if find_backend(value) is not None:
         return value if is_numeric(value) else None
     if numeric_shape(value) is None:
         return None
     backend = node._home()
     return backend.from_python(value, home_device(node, backend))
+
+
+def _on_device_of(node: Node, operand: Node) -> Node:
+    """Move an operand to the accelerator that all the arrays of a container lie on, if any."""
+    models = node._models([])
+    if not models:
+        return operand
+    home = backend_of(models[0])
+    device = home.device_of(models[0]) if home.is_on_accelerator(models[0]) else None
+    if device is None or not lie_with(models, models[0]):
+        return operand
+
+    def moved(backend: Backend, arrays: list[Array]) -> list[Array]:
+        return backend.to_device(arrays, device, None) if backend is home else arrays
+
+    return map_arrays(operand, moved)
 
 
 def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]:

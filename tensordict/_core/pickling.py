@@ -119,7 +119,11 @@ def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any
 
 def _settle_device(device: Device, node: Node) -> None:
     """Make a container's device and its arrays agree: a loader may have put those on another."""
-    node._device, first = device, node._first_model()
+    # Nested containers have been settled, so their arrays do not show what the loader did.
+    entries = node._data if node._members is None else {}
+    own = {key: entry for key, entry in entries.items() if not isinstance(entry, Node)}
+    node._device, first = device, node._plain(own, node._shape)._first_model()
+    first = node._first_model() if first is None else first
     if first is None:
         return
     backend = backend_of(first)
@@ -130,12 +134,10 @@ def _settle_device(device: Device, node: Node) -> None:
             node._device = Device(name, backend, native)
     elif wanted is None:
         node._device = None
-    elif node._members is None:  # The arrays have forgotten their device, as JAX's do.
-        for key, entry in node._data.items():
-            if not isinstance(entry, Node):  # A nested container has done this itself.
-                box = node._plain({key: entry}, node._shape)
-                moved = map_arrays(box, lambda own, arrays: move(own, arrays, None, device), True)
-                node._data[key] = moved._data[key]
+    else:  # The arrays have forgotten their device, as JAX's do.
+        box = node._plain(own, node._shape)
+        moved = map_arrays(box, lambda source, arrays: move(source, arrays, None, device), True)
+        entries.update(moved._data)
 
 
 def _rebuild(state: dict[str, Any]) -> Any:

@@ -273,6 +273,14 @@ def places_by_route(slots: list[Slot]) -> list[list[int]]:
     return [others, *linked] if others else linked
 
 
+def may_meet_in_ancestors(slots: list[Slot]) -> bool:
+    """Tell whether writing one slot back could change what another of them stands for."""
+    if len(places_by_route(slots)) > 1:
+        return True
+    ends = [(id(nodes[0]), key) for group in _grouped(slots) for key, nodes in group.ancestors]
+    return len(set(ends)) < len(ends)
+
+
 def _present_values(held: list[Any], groups: list[_Group]) -> list[Any]:
     """Read entries again from their ancestors, which may have been written in the meantime."""
     entries = list(held)

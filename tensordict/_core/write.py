@@ -19,7 +19,7 @@ from tensordict._keys import ENTRY_FAULTS, at_key, misfit, missing_key, show, th
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import Index, whole
 from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
-from tensordict.backend._casts import cast_like
+from tensordict.backend._casts import cast_each_like
 from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import (
     BY_TYPE,
@@ -52,6 +52,7 @@ class Writer(Staged):
     ) -> None:
         super().__init__(root, index, add)
         self.edit = edit
+        self._uncast: dict[int, Path] = {}  # The staged values that need a cast, by their place.
 
     def lined_up(self, node: Node, source: Any) -> Any:
         """Return a user's value for all of `node`, as rows if it is a container. See `align`."""
@@ -170,7 +171,10 @@ class Writer(Staged):
     def array(self, holder: Entry, key: str, value: Any, path: Path, aligned: bool) -> None:
         """Write into the array that `holder` has under `key`, and the root at `path`."""
         target = holder._data[key]
-        self._stage(holder, key, self.fitted_array(value, target, target.shape, path, aligned))
+        value = self._shaped(value, target, target.shape, path, aligned)
+        if _needs_cast(value, target):
+            self._uncast[len(self._values)] = path
+        self._stage(holder, key, value)
 
     def whole_array(self, holder: Entry, key: str, value: Any, path: Path) -> None:
         """Like `array`, for all of an array that has no batch dimensions."""
@@ -181,6 +185,20 @@ class Writer(Staged):
 
         `like` has the backend, the device and the dtype of that array.
         """
+        value = self._shaped(value, like, shape, path, aligned)
+        return _cast_at([value], [like], [path])[0] if _needs_cast(value, like) else value
+
+    def _prepare(self, non_blocking: bool, is_alone: bool) -> None:
+        if self._uncast:  # All at once, so that the check waits for a GPU only once.
+            values, likes = ([c[p] for p in self._uncast] for c in (self._values, self._targets))
+            for place, value in zip(
+                self._uncast, _cast_at(values, likes, [*self._uncast.values()])
+            ):
+                self._values[place] = value
+        super()._prepare(non_blocking, is_alone)
+
+    def _shaped(self, value: Any, like: Array, shape: Any, path: Path, aligned: bool) -> Any:
+        """Do `fitted_array`, but leave an array's backend and dtype as they are."""
         if is_number(value):
             number = value if type(value) in SCALAR_TYPES else value.item()
             return scalar_for(number, like, path, _CAST_FIX)
@@ -188,15 +206,7 @@ class Writer(Staged):
             value = self._from_list(value, like, path)
         if isinstance(value, Entry) or is_native(value) or not _is_array(value):
             raise cannot_write(path, like, value)
-        value = self._broadcastable(value, self.index._shape_for(tuple(shape)), path, aligned)
-        if type(value) is type(like) and value.dtype == like.dtype:
-            return value
-        try:
-            return cast_like(value, like)
-        except DataLossError as error:
-            raise at_key(error, path, _CAST_FIX) from error
-        except ENTRY_FAULTS as error:
-            raise at_key(error, path) from error
+        return self._broadcastable(value, self.index._shape_for(tuple(shape)), path, aligned)
 
     def _from_list(self, items: Any, like: Array, path: Path) -> Any:
         if numeric_shape(items) is None:
@@ -257,6 +267,26 @@ def check_compatible(source: Node, shape: Shape) -> None:
             f"Batch dimension mismatch: the source has batch size {list(source._shape)}, where "
             f"{list(shape)} is expected. Index, reshape or expand it."
         )
+
+
+def _needs_cast(value: Any, like: Array) -> bool:
+    if type(value) is type(like):
+        return bool(value.dtype != like.dtype)
+    return type(value) not in SCALAR_TYPES
+
+
+def _cast_at(values: list[Array], likes: list[Array], paths: list[Path]) -> list[Array]:
+    """Do `cast_each_like`, and name the entry if that fails."""
+    try:
+        return cast_each_like(values, likes)
+    except ENTRY_FAULTS:
+        for value, like, path in zip(values, likes, paths):
+            try:
+                cast_each_like([value], [like])
+            except ENTRY_FAULTS as error:
+                fix = _CAST_FIX if isinstance(error, DataLossError) else ""
+                raise at_key(error, path, fix) from error
+        raise
 
 
 def _is_array(value: Any) -> bool:

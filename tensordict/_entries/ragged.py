@@ -213,6 +213,12 @@ class Ragged(Rows):
         both = self._joined(self._joinable([self, other], len(self._shape), path), 0, True)
         return self._like(both._parts().take(np.arange(picks.size) + picks.size * ~picks.ravel()))
 
+    def _is_laid_out_like(self, other: "Ragged") -> bool:
+        """Tell whether the buffers of the two entries' `_parts` match element by element."""
+        ours, theirs = self._store.parts, other._store.parts
+        is_alike = (self._shape, ours.dims) == (other._shape, theirs.dims)
+        return is_alike and np.array_equal(ours.sizes[self._ids()], theirs.sizes[other._ids()])
+
     def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
         buffers = [member._store.parts.values for member in members]
         if len({backend_of(buffer).name for buffer in buffers}) > 1:

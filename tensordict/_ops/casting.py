@@ -8,7 +8,7 @@ from tensordict._core.node import Node
 from tensordict._core.placement import move, placed
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import check_cast, dtype_of, find_dtype, one_of_each_dtype
+from tensordict.backend._casts import check_casts, dtype_of, find_dtype, one_of_each_dtype
 from tensordict.backend._devices import Device, to_device
 from tensordict.backend._dtypes import INTEGER, kind_of, may_lose
 from tensordict.backend._registry import backend_of, find_backend, host_backend
@@ -24,7 +24,7 @@ def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
         return kind_of(own) == INTEGER and may_lose(own, dtype)
 
     if dtype != "bool" and any(map(may_wrap, one_of_each_dtype(arrays))):
-        arrays = [check_cast(array, dtype) if may_wrap(array) else array for array in arrays]
+        arrays = check_casts(arrays, [dtype if may_wrap(x) else dtype_of(x) for x in arrays])
     return backend.astype(arrays, backend.dtype(dtype))
 
 

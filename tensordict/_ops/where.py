@@ -21,12 +21,15 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.transform import recomputed
-from tensordict._entries.base import Targets, content, holds_objects
+from tensordict._core.views import may_meet_in_ancestors
+from tensordict._entries.base import Entry, Targets, content, holds_objects
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import unwrapped
+from tensordict._entries.walks import Slot
 from tensordict._errors import DataLossError, EntryError, ShapeError
-from tensordict._keys import at_key
+from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._ops.copying import is_on_disk
 from tensordict._ops.elementwise import update_arrays
 from tensordict._ops.indexing import write_rows
 from tensordict._ops.output import write_out
@@ -56,16 +59,13 @@ def _as_arrays(backend: Backend, arrays: list[Array], numbers: list[Scalar]) -> 
     found: list[Array] = []
     last = dtype = device = None  # Neighbours mostly need the same, so they share one.
     for array, number in zip(arrays, numbers):
-        own_device = backend.device_of(array)
-        if (
-            number is last
-            and array.dtype is dtype
-            and own_device is not None
-            and own_device == device
-        ):
+        own: Any = backend.device_of(array)
+        if own is None and backend.is_on_accelerator(array):
+            own = ("uncommitted", backend.current_device(array))
+        if number is last and array.dtype is dtype and own is not None and own == device:
             found.append(found[-1])
             continue
-        last, dtype, device = number, array.dtype, own_device
+        last, dtype, device = number, array.dtype, own
         try:
             found += backend.full([array], [()], [fitted_number(number, array)])
         except DataLossError as error:
@@ -90,9 +90,9 @@ def _check_chosen_integers(mask: Array, first: Array, second: Array, result: Arr
     if kind_of(dtype) <= INTEGER:
         return
     if kind_of(dtype_of(first)) == INTEGER:
-        check_integers_kept(backend.elementwise("where", [mask], [first], 0)[0], dtype)
+        check_integers_kept(backend.elementwise("where", [mask], [first], 0), dtype)
     elif kind_of(dtype_of(second)) == INTEGER:
-        check_integers_kept(backend.elementwise("where", [mask], 0, [second])[0], dtype)
+        check_integers_kept(backend.elementwise("where", [mask], 0, [second]), dtype)
 
 
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
@@ -177,18 +177,24 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     flags = mask.array if host is None else host
     masks = over_batch(node, arrays, flags, batched=True)
 
-    def for_ragged(entry: Ragged) -> Ragged:
-        if isinstance(other, Node):
-            return entry
+    def in_buffer(entry: Ragged, rest: Any) -> Ragged:
         (values,), rows = entry._arrays([]), list[Array]()
         entry._spread(flags, rows)
         backend = backend_of(values)
-        rest = other if isinstance(other, _NUMBERS) else beside(backend, [values], other)
+        rest = rest if isinstance(rest, _NUMBERS) else beside(backend, [values], rest)
         return entry._mapped(
             iter(_choose(backend, [values], beside(backend, [values], rows[0]), rest)), False
         )
 
+    def for_ragged(entry: Ragged) -> Ragged:
+        return entry if isinstance(other, Node) else in_buffer(entry, other)
+
     def choose(holder: Node, path: Path, first: Any, second: Any) -> Any:
+        if host is None and isinstance(first, Ragged) and first._is_laid_out_like(second):
+            try:  # The lengths of the result are known, so the mask need not be read.
+                return in_buffer(first, second._arrays([])[0])
+            except ENTRY_FAULTS as error:
+                raise at_key(error, path) from error
         return _chosen_rows(first, second, mask, path)
 
     plan.for_ragged = for_ragged
@@ -197,25 +203,52 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     return result
 
 
-def _must_spare_other_rows(node: Node) -> bool:
+def _must_spare_other_rows(node: Node, targets: Targets) -> bool:
     """Tell whether storing whole results would rewrite a file, or undo an overlapping fill."""
-    targets = Targets(node)
-    if targets.has_copies or targets.has_views or targets.has_unbatched:
+    mutable = [backend.mutable for backend in node._backends()]
+    if any(mutable) and (targets.has_copies or targets.has_views):
         return True
-    if all(backend.mutable for backend in node._backends()):
-        return False
-    holders = [id(holder) for _, holder in node._holders()]
-    return len(set(holders)) < len(holders)
+    if all(mutable) or is_on_disk(node):
+        return targets.has_copies
+    # Immutable arrays overlap only if a container is reached twice, or through its views.
+    holders = [holder for _, holder in node._holders()]
+    if len(set(map(id, holders))) < len(holders):
+        return True
+    slots: list[Slot] = [(holder, key) for holder in holders for key in _batched_keys(holder)]
+    return targets.has_views and may_meet_in_ancestors(slots)
+
+
+def _batched_keys(holder: Node) -> list[str]:
+    """Return the keys of the arrays and the nested tensors that have rows."""
+    entries = holder._data.items()
+    return [key for key, x in entries if not isinstance(x, Entry) or isinstance(x, Ragged)]
+
+
+def _without_unbatched(node: Node) -> Node:
+    """Return a container with the same memory, and only the entries that have rows."""
+    result = node._shallow()
+    for _, holder in result._holders():
+        for key, entry in [*holder._data.items()]:
+            if isinstance(entry, Entry) and not entry._has_rows:
+                del holder._data[key]
+    return result
 
 
 def fill_where(node: N, mask: Mask, number: Scalar) -> N:
     """Write a number into the batched arrays where `mask` is true."""
-    if _must_spare_other_rows(node) and mask.ndim <= len(node._shape) and -1 not in node._shape:
+    targets = Targets(node)
+    is_row_mask = mask.ndim <= len(node._shape) and -1 not in node._shape
+    if is_row_mask and _must_spare_other_rows(node, targets):
         rows = _on_host(mask)
         if rows is not None:
             write_rows(node, np.broadcast_to(rows, node._shape[: mask.ndim]), number)
             return node
-    return update_arrays(node, "masked_fill", lambda: _masks_and_numbers(node, mask, number))
+    target: Node = node
+    is_direct = not (targets.has_copies or targets.has_views)
+    if targets.has_unbatched and is_direct and all(b.mutable for b in node._backends()):
+        target = _without_unbatched(node)  # Those may be parameters, which refuse any write.
+    update_arrays(target, "masked_fill", lambda: _masks_and_numbers(target, mask, number))
+    return node
 
 
 def _masks_and_numbers(node: Node, mask: Mask, number: Scalar) -> list[Column]:

@@ -8,6 +8,7 @@ it to add devices, dtypes or faster primitives, and make the subclass known with
 from tensordict._errors import BackendError, DataLossError
 from tensordict._plan.index import Index
 from tensordict.backend._base import Backend
+from tensordict.backend._casts import check_casts
 from tensordict.backend._default import get_default_backend, set_default_backend
 from tensordict.backend._dtypes import check_lossless
 from tensordict.backend._host import is_plain, numbers_to_numpy, overlaps_itself
@@ -25,6 +26,7 @@ __all__ = [
     "any_overlap",
     "available_backends",
     "carrier",
+    "check_casts",
     "check_lossless",
     "get_backend",
     "get_default_backend",

@@ -10,6 +10,7 @@ import numpy as np
 from tensordict._errors import BackendError
 from tensordict._plan.dims import numel
 from tensordict._typing import Array, Scalar
+from tensordict.backend._dtypes import Bounds
 from tensordict.backend._host import is_plain, numbers_to_numpy
 
 _STANDARD_DTYPES = (
@@ -42,6 +43,12 @@ class ArraySupport:
 
     is_lazy = False
     """Whether arrays are recipes, computed on each read. See `evaluate` and `checked`."""
+
+    takes_device_indices = False
+    """Whether an index that `is_on_accelerator` may reach `take` and `write` as it is.
+
+    It can then hold negative positions.
+    """
 
     size_type: type[tuple[int, ...]] = Size
     """The type of `batch_size` in a container that holds this backend's arrays."""
@@ -109,12 +116,10 @@ class ArraySupport:
         return array.device if hasattr(array, "device") else self.device_of(array)
 
     def is_on_accelerator(self, array: Array) -> bool:
-        """Tell whether `array` is concrete and on one device that the host must wait for to read.
-
-        An index for which this is true may reach `take` and `write` as it is. It can then hold
-        negative positions.
-        """
-        return False
+        """Tell whether `array` is concrete, and on one device that the host waits for to read."""
+        can_tell = hasattr(self.xp, "__array_namespace_info__") and not self.is_lazy
+        device = self.device_of(array) if can_tell and self.is_concrete(array) else None
+        return device is not None and not self.device_name(device).startswith("cpu")
 
     def is_capturing(self) -> bool:
         """Tell whether work is being recorded into a graph, so that waiting for it would fail."""
@@ -185,6 +190,21 @@ class ArraySupport:
             return array
         with self.on_device(self.device_of(array)):
             return self.extremes(array)
+
+    def any_outside(self, arrays: list[Array], bounds: tuple[Bounds, ...]) -> Array | None:
+        """Return a 0-d flag that is true if one of the real arrays has a value out of its bounds.
+
+        The arrays lie on one accelerator. The result is None if they cannot be compared there.
+        """
+        xp, flags = self.xp, []
+        for x, (low, high, must_be_whole) in zip(arrays, bounds):
+            is_outside = (x < low) | (x > high)
+            if must_be_whole:
+                is_outside = is_outside | (xp.trunc(x) != x)  # NaN as well.
+            elif isinstance(high, float):
+                is_outside = is_outside & ~xp.isinf(x)
+            flags.append(xp.any(is_outside))
+        return xp.any(xp.stack(flags))
 
     def extremes(self, array: Array) -> Array:
         """Return a few elements of an array, such that a dtype that holds them holds the rest."""

@@ -8,26 +8,28 @@ import numpy as np
 
 from tensordict._errors import BackendError, DataLossError
 from tensordict._typing import Array
+from tensordict.backend._base import Backend
 from tensordict.backend._checks import skips_checks
-from tensordict.backend._dtypes import COMPLEX, INTEGER, check_lossless, kind_of, may_lose
+from tensordict.backend._dtypes import (
+    COMPLEX,
+    EXACT_BITS,
+    INTEGER,
+    Bounds,
+    bounds_of,
+    check_lossless,
+    integer_range,
+    itemsize,
+    kind_of,
+    may_lose,
+)
 from tensordict.backend._registry import (
     backend_of,
     host_backend,
     imported_backends,
 )
-from tensordict.backend._transfer import peek
+from tensordict.backend._transfer import convert, on_shared_accelerator, peek
 
 _DTYPE_NAME = re.compile(r"bool|(u?int|b?float|complex)\d+(_\w+)?")
-
-_EXACT_BITS = {
-    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 3),
-    **dict.fromkeys(("float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz"), 4),
-    "bfloat16": 8,
-    **dict.fromkeys(("float16", "complex32"), 11),
-    **dict.fromkeys(("float32", "complex64"), 24),
-    **dict.fromkeys(("float64", "complex128"), 53),
-}
-"""The bits of each dtype's significand."""
 
 _LARGEST = {
     **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 57344),
@@ -77,34 +79,84 @@ def one_of_each_dtype(arrays: list[Array]) -> list[Array]:
     return samples
 
 
-def check_cast(array: Array, dtype: str) -> Array:
-    """Return the array to cast, or raise if the cast would change a value.
+def check_casts(arrays: list[Array], dtypes: list[str]) -> list[Array]:
+    """Return the arrays to cast, or raise `DataLossError` if a cast would change a value.
 
-    Values that cannot be read go unchecked, and a lazy array raises when it is computed.
+    Each array has its dtype's name in `dtypes`. Those on one accelerator are checked there, and
+    one flag is read for them all, unless `set_device_checks` says not to. Values that cannot be
+    read go unchecked, and a lazy array raises when it is computed.
     """
-    if may_lose(dtype_of(array), dtype) and not skips_checks(array):
-        backend, wide = backend_of(array), array
-        if backend.is_lazy:
-            return backend.checked(array, partial(check_lossless, dtype=dtype))
-        if dtype_of(array) == "bfloat16":  # NumPy has it only through an optional package.
-            (wide,) = backend.astype([array], backend.dtype("float32"))
-        values = peek(backend.outliers(wide))
-        if values is not None:
-            check_lossless(values, dtype)
+    risky = {
+        place: bounds_of(own, dtype)
+        for place, (own, dtype) in enumerate(zip(map(dtype_of, arrays), dtypes))
+        if may_lose(own, dtype)
+    }
+    checked = list(arrays)
+    for place in _not_cleared(arrays, risky):
+        checked[place] = _check_values(arrays[place], dtypes[place])
+    return checked
+
+
+def _not_cleared(arrays: list[Array], bounds: dict[int, Bounds | None]) -> list[int]:
+    """Return the places among `bounds` whose arrays no accelerator has found to be within them."""
+    left: list[int] = []
+    groups: dict[tuple[Backend, str], dict[int, Bounds]] = {}
+    for place, own in bounds.items():
+        array, backend = arrays[place], backend_of(arrays[place])
+        if skips_checks(array):
+            continue
+        if own is None or not backend.is_on_accelerator(array):
+            left.append(place)
+        else:
+            device = backend.device_name(backend.current_device(array))
+            groups.setdefault((backend, device), {})[place] = own
+    for (backend, _), group in groups.items():
+        members = [arrays[place] for place in group]
+        with backend.on_device(backend.device_of(members[0])):
+            flag = backend.any_outside(members, tuple(group.values()))
+        if flag is None or backend.to_numpy(flag):
+            left += group
+    return sorted(left)
+
+
+def _check_values(array: Array, dtype: str) -> Array:
+    """Do `check_casts` for one array, with an error that names the value."""
+    backend, wide = backend_of(array), array
+    if backend.is_lazy:
+        return backend.checked(array, partial(check_lossless, dtype=dtype))
+    if dtype_of(array) == "bfloat16":  # NumPy has it only through an optional package.
+        (wide,) = backend.astype([array], backend.dtype("float32"))
+    values = peek(backend.outliers(wide))
+    if values is not None:
+        check_lossless(values, dtype)
     return array
 
 
 def cast_like(value: Array, like: Array) -> Array:
     """Return `value` with the backend and dtype of `like`, or raise if that would change it."""
+    return cast_each_like([value], [like])[0]
+
+
+def cast_each_like(values: list[Array], likes: list[Array]) -> list[Array]:
+    """Do `cast_like` for several values, with one check of them all."""
+    return list(map(_cast_unchecked, check_casts(values, list(map(dtype_of, likes))), likes))
+
+
+def _cast_unchecked(value: Array, like: Array) -> Array:
     source, target, dtype = backend_of(value), backend_of(like), dtype_of(like)
-    value = check_cast(value, dtype)
     if kind_of(dtype_of(value)) == COMPLEX > kind_of(dtype):  # A plain cast warns, or raises.
         (value,) = source.elementwise("real", [value])
-    if source is not target:
-        host = host_backend()
-        value = source.to_numpy(value)
-        if dtype != "bfloat16" and not dtype.startswith("float8"):
-            # Cast first: the target may lack the value's dtype, as JAX lacks int64 by default.
+    if source is target:
+        return target.astype([value], like.dtype)[0]
+    # Cast first: the target may lack the value's dtype, as JAX lacks int64 by default.
+    may_cast = dtype != "bfloat16" and not dtype.startswith("float8")
+    if on_shared_accelerator(value, source, target):
+        if may_cast and itemsize(dtype) < itemsize(dtype_of(value)):
+            (value,) = source.astype([value], source.dtype(dtype))
+        value = convert(value, target, target.device_of(like))
+    else:
+        host, value = host_backend(), source.to_numpy(value)
+        if may_cast:
             (value,) = host.astype([value], host.dtype(dtype))
         value = target.from_numpy(value, target.device_of(like))
     return target.astype([value], like.dtype)[0]
@@ -140,20 +192,24 @@ def check_joinable(arrays: list[Array]) -> None:
     joint = dtype_of(
         backend.promote(backend.full(samples, [(0,)] * len(samples), [0] * len(samples)))[0]
     )
-    for array in arrays:
-        check_integers_kept(array, joint)
+    check_integers_kept(arrays, joint)
 
 
-def check_integers_kept(array: Array, dtype: str) -> None:
-    """Raise if an array holds an integer that a floating-point dtype would round."""
-    if dtype not in _EXACT_BITS or kind_of(dtype_of(array)) != INTEGER or skips_checks(array):
+def check_integers_kept(arrays: list[Array], dtype: str) -> None:
+    """Raise if one of the arrays holds an integer that a floating-point dtype would round."""
+    if dtype not in EXACT_BITS:
         return
-    backend = backend_of(array)
-    extremes = peek(backend.outliers(array))
-    if extremes is None or not extremes.size:
-        return
-    if max(-int(extremes.min()), int(extremes.max())) > 1 << _EXACT_BITS[dtype]:
-        _check_exact(backend.to_numpy(array).reshape(-1), dtype)
+    limit, bounds = 1 << EXACT_BITS[dtype], dict[int, Bounds | None]()
+    for place, own in enumerate(map(dtype_of, arrays)):
+        if kind_of(own) == INTEGER and integer_range(own)[1] > limit:
+            bounds[place] = (max(integer_range(own)[0], -limit), limit, False)
+    for array in [arrays[place] for place in _not_cleared(arrays, bounds)]:
+        backend = backend_of(array)
+        extremes = peek(backend.outliers(array))
+        if extremes is None or not extremes.size:
+            continue
+        if max(-int(extremes.min()), int(extremes.max())) > limit:
+            _check_exact(backend.to_numpy(array).reshape(-1), dtype)
 
 
 def check_integers_fit(array: Array, dtype: str) -> None:
@@ -171,7 +227,7 @@ def _check_exact(integers: Array, dtype: str) -> None:
     )
     # Without its trailing zero bits, an integer must fit the significand.
     odd_parts = sizes // np.maximum(sizes & (~sizes + np.uint64(1)), np.uint64(1))
-    changed = odd_parts >> np.uint64(_EXACT_BITS[dtype]) != 0
+    changed = odd_parts >> np.uint64(EXACT_BITS[dtype]) != 0
     if dtype in _LARGEST:
         changed |= sizes > _LARGEST[dtype]
     if changed.any():

@@ -25,6 +25,22 @@ _FLOAT_LIMITS = {
     "complex64": _FLOAT32_MAX,
 }
 
+EXACT_BITS = {
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 3),
+    **dict.fromkeys(("float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz"), 4),
+    "bfloat16": 8,
+    **dict.fromkeys(("float16", "complex32"), 11),
+    **dict.fromkeys(("float32", "complex64"), 24),
+    **dict.fromkeys(("float64", "complex128"), 53),
+}
+"""The bits of each dtype's significand."""
+
+Bounds = tuple[int | float, int | float, bool]
+"""The least and the greatest value, of the kind of their array, and whether fractions are out.
+
+If they are not, infinities and NaN are within the bounds too.
+"""
+
 
 def kind_of(dtype: str) -> int:
     """Return the kind of a dtype. Each numeric kind can stand for the values of those before."""
@@ -53,6 +69,34 @@ def may_lose(source: str, target: str) -> bool:
         return True
     largest = _INTEGER_RANGES.get(source, (0, _FLOAT_LIMITS.get(source, math.inf)))[1]
     return largest > _FLOAT_LIMITS.get(target, math.inf)
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    """Return the least and the greatest value of an integer dtype."""
+    return _INTEGER_RANGES.get(dtype, _INTEGER_RANGES["int8"])  # Those of fewer bits fit in it.
+
+
+def _rounded_down(size: float, dtype: str) -> float:
+    """Return the greatest value of a floating-point dtype that is at most a whole number."""
+    whole = int(min(size, _FLOAT_LIMITS.get(dtype, math.inf)))
+    dropped = max(whole.bit_length() - EXACT_BITS[dtype], 0)
+    return float(whole >> dropped << dropped)
+
+
+def bounds_of(source: str, target: str) -> Bounds | None:
+    """Return the values of `source` that a cast which `may_lose` keeps, if they are one range."""
+    if target in _INTEGER_RANGES:
+        low, high = _INTEGER_RANGES[target]
+    elif target in _FLOAT_LIMITS:
+        low, high = -int(_FLOAT_LIMITS[target]), int(_FLOAT_LIMITS[target])
+    else:
+        return None
+    if source in _INTEGER_RANGES:
+        floor, ceiling = _INTEGER_RANGES[source]
+        return max(low, floor), min(high, ceiling), False
+    if source not in ("float16", "bfloat16", "float32", "float64"):
+        return None
+    return -_rounded_down(-low, source), _rounded_down(high, source), target in _INTEGER_RANGES
 
 
 def fit_scalar(value: Scalar, dtype: str) -> Scalar:

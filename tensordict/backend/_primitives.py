@@ -7,10 +7,11 @@ import numpy as np
 
 from tensordict._errors import BackendError
 from tensordict._plan.dims import numel
-from tensordict._plan.index import Index, select, whole
+from tensordict._plan.index import Index, select
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._dtypes import kind_of
 from tensordict.backend._maths import MathSupport
+from tensordict.backend._scatter import Scatter, Upload
 
 
 class Primitives(MathSupport):
@@ -52,9 +53,10 @@ class Primitives(MathSupport):
         """Index the adjacent dimensions from `at` on with integer arrays, into new memory."""
         xp, stop, taken = self.xp, at + len(positions), []
         rows = np.asarray(np.ravel_multi_index(positions, arrays[0].shape[at:stop]))
+        flat_rows = Upload(self, rows.reshape(-1))
         for x in arrays:
             flat = xp.reshape(x, (*x.shape[:at], numel(x.shape[at:stop]), *x.shape[stop:]))
-            picked = xp.take(flat, self.from_numpy(rows.reshape(-1), self.device_of(x)), axis=at)
+            picked = xp.take(flat, flat_rows.beside(x), axis=at)
             taken.append(xp.reshape(picked, (*x.shape[:at], *rows.shape, *x.shape[stop:])))
         return taken
 
@@ -117,46 +119,37 @@ class Primitives(MathSupport):
             for x, value in zip(arrays, values)
         ]
         if not self.mutable:
-            return [self._replaced(x, index, value, add) for x, value in zip(arrays, values)]
-        for x, value in zip(arrays, values):
-            target = x[(*index.basic, ...)]
-            if index.order is not None:
-                (target,) = self.permute([target], index.order)
+            return self._replaced(arrays, index, values, add)
+        targets = [x[(*index.basic, ...)] for x in arrays]
+        if index.order is not None:
+            targets = self.permute(targets, index.order)
+        if index.arrays and arrays:
+            sizes = tuple(targets[0].shape[index.at : index.at + len(index.arrays)])
+            scatter = Scatter(self, index.at, index.arrays, sizes, add)
+        for target, value in zip(targets, values):
             if index.arrays:
-                target[...] = self._scattered(target, index, value, add)
+                target[...] = scatter.applied(target, value)
             else:
                 target[...] = target + value if add else value
         return arrays
 
-    def _replaced(self, x: Array, index: Index, value: Array, add: bool) -> Array:
-        """Return `x` with `value` at any index, which becomes positions in the flat batch."""
-        lead = tuple(x.shape[: index.ndim])
+    def _replaced(
+        self, arrays: list[Array], index: Index, values: list[Array], add: bool
+    ) -> list[Array]:
+        """Return the arrays with values at any index, which becomes positions in the flat batch."""
+        if not arrays:
+            return []
+        lead = tuple(arrays[0].shape[: index.ndim])
         places = np.arange(numel(lead)).reshape(lead)[(*index.basic, ...)]
         if index.order is not None:
             places = places.transpose(index.order + tuple(range(len(index.order), places.ndim)))
-        rows = whole((numel(lead),))
-        rows.arrays = (places[(*[slice(None)] * index.at, *index.arrays, ...)],)
-        (flat,) = self.reshape([x], index.ndim, (numel(lead),))
-        return self.xp.reshape(self._scattered(flat, rows, value, add), x.shape)
-
-    def _scattered(self, x: Array, index: Index, value: Array, add: bool) -> Array:
-        """Return `x` with `value` at the positions of `index`. The standard has no scatter."""
-        xp, device, at, stop = self.xp, self.device_of(x), index.at, index.at + len(index.arrays)
-        rows = np.asarray(np.ravel_multi_index(index.arrays, x.shape[at:stop]))
-        before, count, after = x.shape[:at], numel(x.shape[at:stop]), x.shape[stop:]
-        value = xp.broadcast_to(value, (*before, *rows.shape, *after))
-        value = xp.reshape(value, (*before, rows.size, *after))
-        flat = xp.reshape(x, (*before, count, *after))
-        pending = np.arange(rows.size)
-        while pending.size:
-            # Each round writes the last pending value of every row. Only sums need another.
-            source = np.full(count, -1)
-            source[rows.reshape(-1)[pending]] = pending
-            new = xp.take(value, self.from_numpy(source.clip(0), device), axis=at)
-            chosen = self.from_numpy((source >= 0).reshape((count,) + (1,) * len(after)), device)
-            flat = xp.where(chosen, flat + new if add else new, flat)
-            pending = np.setdiff1d(pending, source) if add else pending[:0]
-        return xp.reshape(flat, x.shape)
+        rows = places[(*[slice(None)] * index.at, *index.arrays, ...)]
+        scatter = Scatter(self, 0, (rows,), (numel(lead),), add)
+        flats = self.reshape(arrays, index.ndim, (numel(lead),))
+        return [
+            self.xp.reshape(scatter.applied(flat, value), x.shape)
+            for x, flat, value in zip(arrays, flats, values)
+        ]
 
     # Joining. Each group is the arrays of one key, and gives one result.
 

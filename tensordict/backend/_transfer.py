@@ -17,9 +17,9 @@ def peek(array: Array) -> Array | None:
     return backend.to_numpy(backend.detach([array])[0]) if backend.is_concrete(array) else None
 
 
-def _on_shared_accelerator(array: Array, source: Backend, target: Backend) -> bool:
+def on_shared_accelerator(array: Array, source: Backend, target: Backend) -> bool:
     """Tell whether the array lies on an accelerator that `target` has too."""
-    if not source.is_concrete(array) or source.is_sharded(array):
+    if target.name == HOST or not source.is_concrete(array) or source.is_sharded(array):
         return False
     device = source.current_device(array)
     name = "" if device is None else source.device_name(device)
@@ -48,7 +48,7 @@ def convert(array: Array, target: Backend, device: Any = None, copy: bool | None
         if copy is False and target.device_of(moved) != target.device_of(array):
             raise BackendError("Changing device needs a copy. Use copy=None.")
         return target.copy([moved])[0] if copy and moved is array else moved
-    if target.name != HOST and _on_shared_accelerator(array, source, target):
+    if on_shared_accelerator(array, source, target):
         shareable = source.mutable and target.mutable
         if copy is False and not shareable:
             raise BackendError(f"{source.name} and {target.name} cannot share. Use copy=None.")

@@ -114,3 +114,30 @@ def test_a_float64_store_is_not_rounded_without_64_bit_types(tmp_path):
         print(load_memmap(path, backend="numpy")["x"].tolist())
     """
     assert run(program, STORE=str(tmp_path), JAX_ENABLE_X64="0") == ["[0.1, 5.0, 0.3]"]
+
+
+def test_on_an_accelerator_a_batch_of_known_lengths_compiles_only_for_its_result():
+    program = """
+        import jax, numpy as np
+        from tensordict import TensorDict, nested, pad_sequence, unpad_sequence
+
+        compiled = []
+        jax.monitoring.register_event_duration_secs_listener(
+            lambda name, *args, **kwargs: compiled.append(name.endswith("backend_compile_duration"))
+        )
+        random = np.random.default_rng(0)
+        rows = [jax.device_put(np.arange(n, dtype="f4"), jax.devices()[1]) for n in range(20)]
+        for turn in range(4):
+            compiled.clear()
+            parts = [rows[n] for n in random.permutation(20)[: 20 - turn]]
+            padded = pad_sequence([TensorDict(x=x) for x in parts], return_mask=True)
+            packed = nested.nested_tensor(parts)
+            print(sum(compiled))
+            unpadded = [row["x"] for row in unpad_sequence(padded).tensordicts]
+            for again in (packed.unbind(), unpadded):
+                assert [x.tolist() for x in again] == [x.tolist() for x in parts]
+                assert {x.device.id for x in again} == {1}
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    # One for each result, and one for the scratch buffer if its first sample has a new bucket.
+    assert set(run(program, **flags)[1:]) <= {"2", "3"}

@@ -225,3 +225,53 @@ def test_a_block_holds_for_its_own_thread_and_set_for_all(lib, reads):
         set_device_checks(True).set()
     with pytest.raises(TypeError, match="True or False"):
         set_device_checks("off")
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "kept", "lost"),
+    [
+        ("int32", "int8", [-128, 127], [-129, 128]),
+        ("int8", "uint8", [0, 127], [-1]),
+        ("uint8", "int8", [0, 127], [128]),
+        ("uint32", "int32", [2**31 - 1], [2**31]),
+        ("int32", "uint32", [2**31 - 1], [-1]),
+        ("int32", "float16", [-65504, 65504], [-65505, 65505]),
+        ("int16", "bool", [0, 1], [-1, 2]),
+        ("float32", "int32", [-(2**31), 2**31 - 128], [-(2**31) - 256, 2**31]),
+        ("float32", "uint8", [-0.0, 255], [-1, 256, 254.5, np.nan, np.inf]),
+        ("float16", "int32", [-65504, 65504], [np.inf, -np.inf, np.nan, 0.5]),
+        ("float16", "int16", [-32768, 32752], [32768]),
+        ("float32", "float16", [-65504, 65504, np.inf, np.nan], [-65505, 65505]),
+    ],
+)
+def test_the_device_tells_the_last_value_that_fits_from_the_first_that_does_not(
+    lib, reads, source, target, kept, lost
+):
+    td = lib.make({key: np.zeros(len(kept), target) for key in "ab"}, [len(kept)])
+    fitting = lib.array(kept, source)
+    td.update_({"a": fitting, "b": fitting})
+    assert reads == [1] or (lib.name, source) == ("torch", "uint32")  # torch cannot compare those.
+    np.testing.assert_array_equal(host(td["b"]), np.array(kept, source).astype(target))
+    td.zero_()
+    for value in lost:
+        with refused(td, DataLossError, "'b'"):
+            td.update_({"a": fitting, "b": lib.array([value] * len(kept), source)})
+
+
+@pytest.mark.parametrize("lengths", [(1, 2, 3), (3, 2, 1)])
+def test_where_reads_its_mask_only_if_that_decides_a_length(lib, reads, lengths):
+    def ragged(sizes, value):
+        return lib.make({"x": nested.nested_tensor([lib.array([value] * n) for n in sizes])}, [3])
+
+    result = ragged((1, 2, 3), 0).where(lib.array([True, False, False]), ragged(lengths, 7))
+    assert reads == ([] if lengths == (1, 2, 3) else [3])
+    assert result["x"].tolist() == [[0], [7, 7], [7] * lengths[2]]
+
+
+def test_a_dict_of_host_data_meets_the_arrays_on_their_device(lib):
+    td = lib.make({"x": [1, 2], "n": {"y": [3.0, 4.0]}}, [2], device=None)
+    operand = {"x": [10, 20], "n": {"y": np.ones(2, "float32")}}
+    for result in (td + operand, td.add_(operand)):
+        lib.check(result["x"], [11, 22])
+        lib.check(result["n", "y"], [4, 5])
+    lib.check(td[0].clone().add_({"x": 3, "n": {"y": 1.0}})["x"], 14)

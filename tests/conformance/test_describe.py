@@ -45,7 +45,7 @@ def test_device_questions(lib):
     assert (td.device, td.is_cpu, td.is_cuda, td.is_meta) == (None, False, False, False)
     name = lib.backend.device_name(device_of(td["x"]))
     assert td.auto_device_().device == device_of(td["x"])
-    assert (td.is_cpu, td.is_cuda) == (name == "cpu", name.startswith("cuda"))
+    assert (td.is_cpu, td.is_cuda) == (name.startswith("cpu"), name.startswith("cuda"))
 
 
 def test_data_ptr_tells_what_is_shared(lib):

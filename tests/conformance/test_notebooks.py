@@ -103,7 +103,7 @@ def forbid_reads(lib, monkeypatch):
 def test_showing_a_store_reads_nothing(lib, tmp_path, forbid_reads):
     td = lib.grid(2).set("parts", nested_tensor([lib.zeros(1), lib.zeros(3)]))
     td.set("scale", UnbatchedTensor(lib.zeros(5))).save(tmp_path)
-    stored = tensordict.load_memmap(tmp_path, lib.device, backend=lib.name)
+    stored = tensordict.load_memmap(tmp_path, lib.device if lib.can_map else None, backend=lib.name)
     forbid_reads()
     rows = Page(stored).rows
     assert without_device(rows["obs"]) == ["[2, 2]", "float32", "16 B"]

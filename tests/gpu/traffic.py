@@ -120,14 +120,14 @@ def _strict_traffic(traffic, capfd):
         count(array, device)
         return to_device(array, device)
 
-    def made(values, device):
+    def made(cls, values, device):
         traffic.kernels += device != host and getattr(values, "base", None) is None
-        return new(values, device)
+        return new(values, device=device)
 
     with (
         patch.object(xp, "asarray", converted),
         patch.object(array_class, "to_device", moved),
-        patch.object(array_class, "_new", made),
+        patch.object(array_class, "_new", classmethod(made)),
     ):
         yield
 

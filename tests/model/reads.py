@@ -57,7 +57,7 @@ def create(world, _):
     if kind == "record":
         record = record_class(tuple(values.entries)).from_tensordict(real)
         world.add_independent(text, record, values, {kind})
-    elif kind == "mapped":
+    elif kind == "mapped" and world.lib.can_map:
         path = world.folder / f"store{world.count}"
         world.add_independent(text, real.memmap(path), values, {kind}, path)
     elif kind == "lazy" and batch:
