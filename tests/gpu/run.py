@@ -112,6 +112,8 @@ def pytest_command(suite: Suite, workers: int, rehearse: bool, extra: list[str])
     options = [*suite.options, *[f"--backend={name}" for name in suite.backends]]
     if not (rehearse or suite.on_cpu_too):
         options.append("--gpu-only")
+    elif "cupy" not in suite.backends:  # It has no simulated device.
+        options.append("--simulated-gpu")
     output = ["-q", "-rfEs", "--tb=short", "--durations=10", "-p", "no:cacheprovider"]
     workers_option = ["-p", "xdist", f"--numprocesses={workers}", "--dist=worksteal"]
     return [sys.executable, "-m", "pytest", *output, *workers_option, *options, *paths, *extra]
