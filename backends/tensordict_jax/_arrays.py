@@ -252,8 +252,6 @@ class JaxArrays(Backend):
 
     def from_dlpack(self, array: Array, copy: bool) -> Array:
         source = get_backend(array)
-        if getattr(array, "requires_grad", False):
-            source.to_numpy(array)  # Raises with the way to drop the gradient.
         dtype = get_backend("numpy").dtype(source.dtype_name(array.dtype) or "")
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
             narrow = jax.dtypes.canonicalize_dtype(dtype).name

@@ -188,6 +188,9 @@ class JaxBackend(JaxPacking):
         if has_one_device() or not self.is_concrete(value) or not self.is_concrete(x):
             return value
         device = self.device_of(x)
+        if device is None and self.device_of(value) not in (None, x.device):
+            # A value that is committed elsewhere would take an uncommitted target with it.
+            device = x.device if isinstance(x.device, jax.Device) else None
         return value if device is None else self.to_device([value], device, None)[0]
 
     def _joined(self, groups: list[list[Array]], dim: int, stack: bool) -> list[Array]:

@@ -72,25 +72,32 @@ def pack(samples: list[Array], ndim: int) -> Array:
     return _trimmed(_buffer_of(samples, 0, ndim, counts), (sum(counts),), None)
 
 
-@partial(_jit, static_argnums=2)
-def _window(array: Array, starts: Array, lengths: tuple[int | None, ...]) -> Array:
-    """Read `lengths` positions from `starts`, even past the end. None stands for an integer."""
-    for dim, length in reversed(list(enumerate(lengths))):
-        if length is None:
-            array = lax.dynamic_index_in_dim(array, starts[dim], dim, keepdims=False)
-        else:
-            array = jnp.take(array, starts[dim] + jnp.arange(length), dim, mode="clip")
-    return array
+@partial(_jit, static_argnums=(2, 3))
+def _window(array: Array, starts: Array, picked: Shape, runs: tuple[Shape, ...]) -> Array:
+    """Index the dimensions `picked`, and read each `(dim, length)` of `runs`, even past the end."""
+    for dim in picked:
+        array = lax.dynamic_slice_in_dim(array, starts[dim], 1, dim)
+    for dim, length in runs:
+        array = jnp.take(array, starts[dim] + jnp.arange(length), dim, mode="clip")
+    return array.squeeze(picked)
 
 
 def cut(array: Array, key: tuple[Any, ...], head: Shape | None) -> Array:
     """Return one of the results of `Backend.cut`."""
-    runs = [range(size)[item] for item, size in zip(key, array.shape)]
-    starts = np.array([run.start if isinstance(run, range) else run for run in runs])
-    lengths = [len(run) if isinstance(run, range) else None for run in runs]
-    # An empty run stays empty, because its dimension may have no position to read.
-    window = _window(array, starts, tuple([n and _bucket(n) for n in lengths]))
-    return _trimmed(window, tuple([n for n in lengths if n is not None]), head)
+    starts, picked, runs, shape = [], [], [], []
+    for dim, (item, size) in enumerate(zip(key, array.shape)):
+        if not isinstance(item, slice):
+            starts.append(item % size)
+            picked.append(dim)
+            continue
+        run = range(size)[item]
+        starts.append(run.start)
+        shape.append(len(run))
+        if item != slice(None):
+            # An empty run stays empty, because its dimension may have no position to read.
+            runs.append((dim, _bucket(len(run)) if run else 0))
+    window = _window(array, np.array(starts), tuple(picked), tuple(runs))
+    return _trimmed(window, tuple(shape), head)
 
 
 @partial(_jit, static_argnums=3)

@@ -224,6 +224,10 @@ class TorchArrays(Backend):
                 x.share_memory_()  # type: ignore[no-untyped-call]
         return True
 
+    def for_dlpack(self, array: Tensor) -> Tensor:
+        _check_detached(array)
+        return array.resolve_conj().resolve_neg()  # DLPack would drop a negation in silence.
+
     def from_dlpack(self, array: Any, copy: bool) -> Tensor:
         if any(step < 0 for step in getattr(array, "strides", None) or ()):
             # torch aborts the process on these.

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensordict import TensorDict, TensorDictBase
 from tensordict.base import ExternalTensorDict
-from tensordict_torch._private import buffers_of, children_of, parameters_of
+from tensordict_torch._private import WatchedModule, buffers_of, children_of, parameters_of
 
 
 class _Registered(MutableMapping[str, Any]):
@@ -81,7 +81,7 @@ class _Converter:
         return self._made[value]
 
 
-class TensorDictParams(ExternalTensorDict, nn.Module):  # type: ignore[misc]
+class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
     """A container whose tensors are the parameters and buffers of a module.
 
     Hold it in a module, and `parameters()`, `state_dict()` and `to()` of that module see its
@@ -115,6 +115,11 @@ class TensorDictParams(ExternalTensorDict, nn.Module):  # type: ignore[misc]
         nn.Module.__init__(self)
         self.no_convert = convert.no_convert
         ExternalTensorDict.__init__(self, _Registered(self, convert), source)
+
+    def _tensors_replaced(self) -> None:
+        tensors = [*self.parameters(), *self.buffers()]
+        if self.device is not None and any(x.device != self.device for x in tensors):
+            self.auto_device_()
 
     def __hash__(self) -> int:
         return id(self)  # Torch keeps modules in sets.

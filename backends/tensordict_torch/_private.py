@@ -5,7 +5,7 @@ behaviour that the adapter relies on, so a failure there names what has changed.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 __all__ = [
     "FakeTensor",
     "MappingKey",
+    "WatchedModule",
     "any_requires_grad",
     "are_transforms_active",
     "base_of",
@@ -134,3 +135,15 @@ def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
 def load_state_dict_pre_hooks(module: nn.Module) -> list[Callable[..., Any]]:
     """Return the hooks that `load_state_dict` calls for a module before it loads."""
     return list(module._load_state_dict_pre_hooks.values())
+
+
+class WatchedModule(nn.Module):
+    """A module that learns when `to`, `cuda` or the like, of a parent too, has changed it."""
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        self._tensors_replaced()
+        return self
+
+    def _tensors_replaced(self) -> None:
+        """React to the change."""

@@ -23,7 +23,7 @@ from tensordict._plan.dims import to_dim, to_ints
 from tensordict._typing import Array, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import FLOAT, kind_of
-from tensordict.backend._registry import backend_of, find_backend
+from tensordict.backend._registry import backend_of, find_backend, host_backend
 from tensordict.backend._transfer import with_rank
 
 _KEY = "nested tensor"
@@ -301,6 +301,10 @@ class NestedTensor(Ragged):
                 f"An array of shape {list(other.shape)} does not broadcast with a nested tensor of "
                 f"shape {list(self.shape)}. Give it size 1 up to the last ragged dimension."
             )
+        if backend is host_backend():
+            values = self._store.parts.values
+            backend = backend_of(values)
+            (other,) = beside(backend, [values], other)
         each = backend.reshape([other], other.ndim, shape[:ndim] + shape[ndim + head :])
         box = self._boxed()
         return box.set(_KEY, backend.broadcast(each, ndim, self._shape)[0])

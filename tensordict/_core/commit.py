@@ -26,6 +26,7 @@ from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
+from tensordict.backend._transfer import lie_with
 
 
 def _checked(backend: Backend, arrays: list[Array], values: list[Any]) -> list[Array]:
@@ -112,14 +113,16 @@ class Staged:
             self._backend = backend
         return backend is None and bool(arrays)
 
-    def _send_ahead(self) -> None:
-        """Start moving the values to their targets' devices, without waiting."""
-        for place, ((holder, key), value) in enumerate(zip(self._slots, self._values)):
+    def _send_ahead(self, non_blocking: bool | None) -> None:
+        """Move the values to their targets' accelerators."""
+        for place, (target, value) in enumerate(zip(self._targets, self._values)):
             backend = find_backend(value)
-            device = backend and backend.device_of(holder._data[key])
+            if backend is None or isinstance(target, Entry):
+                continue
             # The host does not wait for a copy that it receives, and would write what is not there.
-            if backend and device is not None and backend.is_on_accelerator(holder._data[key]):
-                (self._values[place],) = backend.to_device([value], device, True)
+            if backend.is_on_accelerator(target) and not lie_with([value], target):
+                device = backend.current_device(target)
+                (self._values[place],) = backend.to_device([value], device, non_blocking)
 
     def _settle_repeats(self) -> None:
         """Make the last value win where the index repeats a row."""
@@ -185,8 +188,8 @@ class Staged:
             self._isolate()
         elif self._has_objects:
             self._isolate_from_files()
-        if non_blocking:
-            self._send_ahead()
+        if non_blocking or index.is_unread:  # Such an index has to meet the values on its device.
+            self._send_ahead(non_blocking or None)
         if index.is_unread:
             self._settle_unread()
         if index.arrays and not self.add:

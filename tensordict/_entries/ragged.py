@@ -214,9 +214,11 @@ class Ragged(Rows):
         return self._like(both._parts().take(np.arange(picks.size) + picks.size * ~picks.ravel()))
 
     def _is_laid_out_like(self, other: "Ragged") -> bool:
-        """Tell whether the buffers of the two entries' `_parts` match element by element."""
+        """Tell whether the buffers of the two entries' `_parts` have one dtype and one layout."""
         ours, theirs = self._store.parts, other._store.parts
-        is_alike = (self._shape, ours.dims) == (other._shape, theirs.dims)
+        if (self._shape, ours.dims) != (other._shape, theirs.dims):
+            return False
+        is_alike = dtype_of(ours.values) == dtype_of(theirs.values)
         return is_alike and np.array_equal(ours.sizes[self._ids()], theirs.sizes[other._ids()])
 
     def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:

@@ -280,7 +280,7 @@ class BatchingMethods(DictMethods):
             mask_key: Where to store the mask of the positions that hold data. All the padded
                 entries must then have the same lengths.
         """
-        found = list[tuple[Path, Ragged]]()
+        found: list[tuple[Path, Ragged]] = []
         if self._shape.count(-1) == 1 and self._stack_dim == 0 and self._members:
             # The padded dimension is a batch dimension, which non-tensor entries have too.
             dim = self._shape.index(-1) - 1

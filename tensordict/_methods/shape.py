@@ -25,7 +25,7 @@ from tensordict._typing import Array, Path, Shape
 from tensordict.backend._arrays import Size
 from tensordict.backend._casts import find_dtype
 from tensordict.backend._checks import skips_checks
-from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend
+from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend, find_backend
 from tensordict.backend._transfer import with_rank
 
 
@@ -72,8 +72,10 @@ def _steps(node: Node, count: int) -> Array:
     """Return the positions up to `count`: on the host, unless a graph is being recorded."""
     compiler = compiling_backend()
     like = node._first_model()
-    if like is not None and (backend_of(like) is compiler or skips_checks(like)):
-        return steps_beside(like, count)
+    if like is not None:
+        backend = backend_of(like)
+        if backend is compiler or (backend.is_on_accelerator(like) and backend.is_capturing()):
+            return steps_beside(like, count)
     return (np if compiler is None else compiler.xp).arange(count)
 
 
@@ -101,7 +103,8 @@ def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Ar
     """Return each of `size` positions of `node` as often as `repeats` says."""
     if type(repeats) is int and repeats >= 0:
         return _steps(node, size * repeats) // max(repeats, 1)
-    picker = to_picker([repeats] if type(repeats) is int else repeats)
+    may_stay = total is not None and find_backend(repeats) is not None and skips_checks(repeats)
+    picker = to_picker([repeats] if type(repeats) is int else repeats, computes=not may_stay)
     shape = tuple(picker.array.shape)
     negative = picker.host is not None and (picker.host < 0).any()
     if not isinstance(picker, Positions) or shape not in ((), (1,), (size,)) or negative:
@@ -513,7 +516,8 @@ class ShapeMethods(Node):
         Args:
             repeats: One count for all the elements, or a count for each.
             dim: A batch dimension. By default, the batch is flattened first.
-            output_size: The sum of the counts, which is needed if they are traced.
+            output_size: The sum of the counts, which is needed if they are traced. With
+                `set_device_checks(False)`, it saves reading them from a GPU.
             inplace: Replace the entries of this container, and return it.
         """
         source = self.flatten() if dim is None else self._at_least(1)

@@ -21,25 +21,25 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.transform import recomputed
-from tensordict._core.views import may_meet_in_ancestors
+from tensordict._core.views import link, may_meet_in_ancestors
 from tensordict._entries.base import Entry, Targets, content, holds_objects
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows
 from tensordict._entries.unbatched import unwrapped
 from tensordict._entries.walks import Slot
 from tensordict._errors import DataLossError, EntryError, ShapeError
-from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._keys import at_key
 from tensordict._ops.copying import is_on_disk
 from tensordict._ops.elementwise import update_arrays
 from tensordict._ops.indexing import write_rows
 from tensordict._ops.output import write_out
 from tensordict._plan.dims import broadcast_shapes
-from tensordict._plan.index import select
+from tensordict._plan.index import select, whole
 from tensordict._plan.shape import reduce
 from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._casts import check_integers_kept, dtype_of, one_of_each_dtype
-from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of
+from tensordict.backend._casts import check_casts, check_integers_kept, dtype_of, one_of_each_dtype
+from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of, may_lose
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import lie_with, with_rank
 
@@ -87,12 +87,12 @@ def _check_fits(other: Any, arrays: list[Array]) -> None:
 def _check_chosen_integers(mask: Array, first: Array, second: Array, result: Array) -> None:
     """Raise if the dtype that two choices share has changed an integer that was chosen."""
     backend, dtype = backend_of(result), dtype_of(result)
-    if kind_of(dtype) <= INTEGER:
-        return
-    if kind_of(dtype_of(first)) == INTEGER:
-        check_integers_kept(backend.elementwise("where", [mask], [first], 0), dtype)
-    elif kind_of(dtype_of(second)) == INTEGER:
-        check_integers_kept(backend.elementwise("where", [mask], 0, [second]), dtype)
+    for choice, operands in ((first, ([first], 0)), (second, (0, [second]))):
+        if kind_of(dtype_of(choice)) == INTEGER and choice.dtype != result.dtype:
+            if kind_of(dtype) > INTEGER:
+                check_integers_kept(backend.elementwise("where", [mask], *operands), dtype)
+            elif may_lose(dtype_of(choice), dtype):  # JAX may have no dtype that holds both.
+                check_casts(backend.elementwise("where", [mask], *operands), [dtype])
 
 
 def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
@@ -178,7 +178,8 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     masks = over_batch(node, arrays, flags, batched=True)
 
     def in_buffer(entry: Ragged, rest: Any) -> Ragged:
-        (values,), rows = entry._arrays([]), list[Array]()
+        (values,) = entry._arrays([])
+        rows: list[Array] = []
         entry._spread(flags, rows)
         backend = backend_of(values)
         rest = rest if isinstance(rest, _NUMBERS) else beside(backend, [values], rest)
@@ -190,11 +191,10 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         return entry if isinstance(other, Node) else in_buffer(entry, other)
 
     def choose(holder: Node, path: Path, first: Any, second: Any) -> Any:
-        if host is None and isinstance(first, Ragged) and first._is_laid_out_like(second):
-            try:  # The lengths of the result are known, so the mask need not be read.
-                return in_buffer(first, second._arrays([])[0])
-            except ENTRY_FAULTS as error:
-                raise at_key(error, path) from error
+        # If the lengths of the result are known, the mask need not be read.
+        is_known = isinstance(first, Ragged) and first._is_laid_out_like(second)
+        if is_known and lie_with(second._models(first._models([])), flags):
+            return in_buffer(first, second._arrays([])[0])
         return _chosen_rows(first, second, mask, path)
 
     plan.for_ragged = for_ragged
@@ -224,9 +224,11 @@ def _batched_keys(holder: Node) -> list[str]:
     return [key for key, x in entries if not isinstance(x, Entry) or isinstance(x, Ragged)]
 
 
-def _without_unbatched(node: Node) -> Node:
-    """Return a container with the same memory, and only the entries that have rows."""
+def _without_unbatched(node: Node, targets: Targets) -> Node:
+    """Return a view of a container that has only the entries with rows."""
     result = node._shallow()
+    if targets.has_views or not all(backend.mutable for backend in node._backends()):
+        link(node, [result], [whole(node._shape)], hold=True)
     for _, holder in result._holders():
         for key, entry in [*holder._data.items()]:
             if isinstance(entry, Entry) and not entry._has_rows:
@@ -244,9 +246,8 @@ def fill_where(node: N, mask: Mask, number: Scalar) -> N:
             write_rows(node, np.broadcast_to(rows, node._shape[: mask.ndim]), number)
             return node
     target: Node = node
-    is_direct = not (targets.has_copies or targets.has_views)
-    if targets.has_unbatched and is_direct and all(b.mutable for b in node._backends()):
-        target = _without_unbatched(node)  # Those may be parameters, which refuse any write.
+    if targets.has_unbatched and not is_on_disk(node):
+        target = _without_unbatched(node, targets)  # They may be parameters, which refuse a write.
     update_arrays(target, "masked_fill", lambda: _masks_and_numbers(target, mask, number))
     return node
 
@@ -256,7 +257,8 @@ def _masks_and_numbers(node: Node, mask: Mask, number: Scalar) -> list[Column]:
     models, paths = node._models([]), paths_of(node)
     host = None if lie_with(models, mask.array) else _on_host(mask)
     flags = mask.array if host is None else host
-    backend, masks = backend_of(flags), list[Array]()
+    backend = backend_of(flags)
+    masks: list[Array] = []
     (nowhere,) = backend.full([flags], [()], [False])
     node._spread(flags, masks, unbatched=nowhere)
     # An unbatched array stays as it is, so it need not be able to hold the number.

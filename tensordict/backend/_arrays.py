@@ -10,13 +10,8 @@ import numpy as np
 from tensordict._errors import BackendError
 from tensordict._plan.dims import numel
 from tensordict._typing import Array, Scalar
-from tensordict.backend._dtypes import Bounds
+from tensordict.backend._dtypes import STANDARD_DTYPES, Bounds
 from tensordict.backend._host import is_plain, numbers_to_numpy
-
-_STANDARD_DTYPES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-)
 
 
 class Size(tuple[int, ...]):
@@ -225,13 +220,13 @@ class ArraySupport:
 
     def dtype(self, name: str) -> Any:
         """Return the dtype with a name, or raise `BackendError`."""
-        if name not in _STANDARD_DTYPES or not hasattr(self.xp, name):
+        if name not in STANDARD_DTYPES or not hasattr(self.xp, name):
             raise BackendError(f"The {self.name} backend has no dtype {name!r}. Use another.")
         return getattr(self.xp, name)
 
     def dtype_name(self, dtype: Any) -> str | None:
         """Return the name of a dtype, or None if it is not a dtype of this backend."""
-        for name in _STANDARD_DTYPES:
+        for name in STANDARD_DTYPES:
             known = getattr(self.xp, name, None)
             if known is not None and type(known) is type(dtype) and known == dtype:
                 return name
@@ -268,6 +263,10 @@ class ArraySupport:
     def checked(self, array: Array, check: Callable[[Array], None]) -> Array:
         """Return a lazy array whose values pass through `check`, on the host, when computed."""
         check(self.to_numpy(array))
+        return array
+
+    def for_dlpack(self, array: Array) -> Array:
+        """Return `array` if DLPack can describe it, else an equal array that it can, or raise."""
         return array
 
     def from_dlpack(self, array: Array, copy: bool) -> Array:

@@ -14,6 +14,7 @@ from tensordict.backend._dtypes import (
     COMPLEX,
     EXACT_BITS,
     INTEGER,
+    STANDARD_DTYPES,
     Bounds,
     bounds_of,
     check_lossless,
@@ -150,8 +151,8 @@ def _cast_unchecked(value: Array, like: Array) -> Array:
         return target.astype([value], like.dtype)[0]
     # Cast first: the target may lack the value's dtype, as JAX lacks int64 by default.
     may_cast = dtype != "bfloat16" and not dtype.startswith("float8")
-    if on_shared_accelerator(value, source, target):
-        if may_cast and itemsize(dtype) < itemsize(dtype_of(value)):
+    if dtype_of(value) in STANDARD_DTYPES and on_shared_accelerator(value, source, target):
+        if may_cast and itemsize(dtype) <= itemsize(dtype_of(value)):
             (value,) = source.astype([value], source.dtype(dtype))
         value = convert(value, target, target.device_of(like))
     else:
@@ -199,7 +200,8 @@ def check_integers_kept(arrays: list[Array], dtype: str) -> None:
     """Raise if one of the arrays holds an integer that a floating-point dtype would round."""
     if dtype not in EXACT_BITS:
         return
-    limit, bounds = 1 << EXACT_BITS[dtype], dict[int, Bounds | None]()
+    limit = 1 << EXACT_BITS[dtype]
+    bounds: dict[int, Bounds | None] = {}
     for place, own in enumerate(map(dtype_of, arrays)):
         if kind_of(own) == INTEGER and integer_range(own)[1] > limit:
             bounds[place] = (max(integer_range(own)[0], -limit), limit, False)

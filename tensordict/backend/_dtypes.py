@@ -11,6 +11,10 @@ from tensordict._typing import Scalar
 
 BOOL, INTEGER, FLOAT, COMPLEX, OPAQUE = range(5)
 
+STANDARD_DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
 _INTEGER_RANGES: dict[str, tuple[int, int]] = {
     "bool": (0, 1),
     **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},

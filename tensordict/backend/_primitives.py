@@ -68,9 +68,14 @@ class Primitives(MathSupport):
         xp = self.xp
         with self.on_device(self.device_of(positions[0])):
             dtype = xp.__array_namespace_info__().default_dtypes()["indexing"]
-            rows, *others = [xp.astype(x, dtype) % size for x, size in zip(positions, sizes)]
-            for other, size in zip(others, sizes[1:]):
-                rows = rows * size + other
+            rows = is_inside = None
+            for array, size in zip(positions, sizes):
+                own = xp.astype(array, dtype)
+                fits = (own >= -size) & (own < size)
+                rows = own % size if rows is None else rows * size + own % size
+                is_inside = fits if is_inside is None else is_inside & fits
+            # Unchecked positions may be out of range, and must not pass for repeats of others.
+            rows = xp.where(is_inside, rows, -1)
             flat = xp.reshape(rows, (-1,))
             order = xp.argsort(flat, stable=True)
             ends = xp.searchsorted(flat[order], flat, side="right")

@@ -1,5 +1,6 @@
 """Writing at integer arrays, for which the array API standard has no function."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,25 +40,30 @@ class Scatter:
     def __init__(
         self, backend: ArraySupport, at: int, positions: tuple[Array, ...], sizes: Shape, add: bool
     ) -> None:
-        self._xp, self._at, self._sizes, self._add = backend.xp, at, sizes, add
+        self._backend, self._at, self._sizes, self._add = backend, at, sizes, add
         self._rows = np.asarray(np.ravel_multi_index(positions, sizes))
-        self._rounds: list[Upload] = []
+        # Most writes have one round. All the rounds of a sum together could fill the memory.
+        self._first: Upload | None = None
+
+    def _rounds(self) -> Iterator[Upload]:
+        """Yield which value each row gets, or -1. Only a sum needs more than the last value."""
         pending = np.arange(self._rows.size)
         while pending.size:
-            # Each round writes the last pending value of every row. Only sums need another.
-            source = np.full(numel(sizes), -1)
+            is_first = pending.size == self._rows.size
+            source = np.full(numel(self._sizes), -1)
             source[self._rows.reshape(-1)[pending]] = pending
-            self._rounds.append(Upload(backend, source))
-            pending = np.setdiff1d(pending, source) if add else pending[:0]
+            self._first = self._first or Upload(self._backend, source)
+            yield self._first if is_first else Upload(self._backend, source)
+            pending = np.setdiff1d(pending, source) if self._add else pending[:0]
 
     def applied(self, array: Array, value: Array) -> Array:
         """Return a new array that is `array` with `value` at the positions."""
-        xp, at, count = self._xp, self._at, numel(self._sizes)
+        xp, at, count = self._backend.xp, self._at, numel(self._sizes)
         before, after = array.shape[:at], array.shape[at + len(self._sizes) :]
         value = xp.broadcast_to(value, (*before, *self._rows.shape, *after))
         value = xp.reshape(value, (*before, self._rows.size, *after))
         flat = xp.reshape(array, (*before, count, *after))
-        for upload in self._rounds:
+        for upload in self._rounds():
             source = upload.beside(array)
             is_written = source >= 0
             new = xp.take(value, xp.where(is_written, source, xp.zeros_like(source)), axis=at)

@@ -53,7 +53,10 @@ def convert(array: Array, target: Backend, device: Any = None, copy: bool | None
         if copy is False and not shareable:
             raise BackendError(f"{source.name} and {target.name} cannot share. Use copy=None.")
         with source.on_device(source.current_device(array)):  # torch exports from no other.
-            direct = target.from_dlpack(array, bool(copy) or not shareable)
+            exported = source.for_dlpack(array)
+            if copy is False and exported is not array:
+                raise BackendError(f"{source.name} cannot export this view. Use copy=None.")
+            direct = target.from_dlpack(exported, bool(copy) or not shareable)
         return convert(direct, target, device, False if copy is False else None)
     host = source.to_numpy(array, False if copy is False else None)
     if copy is None and target.mutable and (not host.flags.writeable or overlaps_itself(host)):

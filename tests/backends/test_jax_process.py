@@ -141,3 +141,17 @@ def test_on_an_accelerator_a_batch_of_known_lengths_compiles_only_for_its_result
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     # One for each result, and one for the scratch buffer if its first sample has a new bucket.
     assert set(run(program, **flags)[1:]) <= {"2", "3"}
+
+
+def test_rows_of_the_host_do_not_take_an_uncommitted_buffer_with_them():
+    program = """
+        import jax, jax.numpy as jnp
+        from tensordict import TensorDict
+
+        jax.config.update("jax_default_device", jax.devices()[1])
+        buffer = TensorDict(x=jnp.zeros(3), batch_size=[3])
+        buffer[:2] = TensorDict(x=jnp.ones(2), batch_size=[2]).cpu()
+        print(buffer["x"].device.id, buffer["x"].tolist())
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert run(program, **flags) == ["1 [1.0, 1.0, 0.0]"]

@@ -67,6 +67,8 @@ PROGRAMS = {
     "where and gather": lambda td: td.where(td["next", "reward"] > 5, 0.0).gather(
         1, (td["next", "reward"] % 3).long()
     ),
+    "integers with floats": lambda td: cat([td, td.int()]).where(torch.arange(8) > 2, 0.5),
+    "masked_fill_": lambda td: td.masked_fill_(td["next", "reward"] > 5, 0),
     "traced repeats": lambda td: td.flip(0).repeat_interleave(
         torch.tensor([2, 0, 1, 3]), 0, output_size=6
     ),

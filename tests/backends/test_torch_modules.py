@@ -335,3 +335,14 @@ def test_to_module_finds_a_tied_weight_under_many_shared_submodules():
     module.weight = innermost.weight
     TensorDict(weight=torch.full((1, 1), 7.0)).to_module(module)
     assert innermost.weight.tolist() == [[7]]
+
+
+@pytest.mark.parametrize("lock", [False, True])
+def test_the_device_of_params_follows_the_module_that_holds_them(lock):
+    model = nn.Module()
+    source = TensorDict(w=torch.ones(3), inner={"b": torch.ones(3)}, device="cpu")
+    model.params = TensorDictParams(source, lock=lock)
+    model.to("meta")
+    for params in (model.params, model.params.clone(), copy.deepcopy(model).params):
+        assert params.device == params["inner"].device == torch.device("meta")
+        assert all(x.is_meta for x in params.values(True, True))

@@ -182,6 +182,17 @@ def test_default_collate_fn_map(monkeypatch):
     assert torch.utils.data.default_collate([Box(1), Box(2)]) == 2
 
 
+def test_apply():
+    class Child(_private.WatchedModule):
+        def _tensors_replaced(self):
+            seen.append(self.weight.dtype)
+
+    seen, child = [], Child()
+    child.weight = nn.Parameter(torch.ones(1))
+    nn.Sequential(child).double()
+    assert seen == [torch.float64]
+
+
 def test_each_name_has_a_test():
     tests = Path(__file__).read_text(encoding="utf-8")
     assert [name for name in _private.__all__ if not re.search(rf"_private\.{name}\b", tests)] == []

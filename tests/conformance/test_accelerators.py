@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import grid, host, pretend_to_be_on_gpu, refused
 
-from tensordict import TensorDict, lazy_stack, nested, set_device_checks
+from tensordict import TensorDict, UnbatchedTensor, lazy_stack, nested, set_device_checks
 from tensordict.backend import DataLossError
 
 pytestmark = pytest.mark.in_memory
@@ -275,3 +275,29 @@ def test_a_dict_of_host_data_meets_the_arrays_on_their_device(lib):
         lib.check(result["x"], [11, 22])
         lib.check(result["n", "y"], [4, 5])
     lib.check(td[0].clone().add_({"x": 3, "n": {"y": 1.0}})["x"], 14)
+
+
+def test_where_chooses_ragged_rows_by_a_mask_of_the_host(lib):
+    def ragged(value):
+        parts = nested.nested_tensor([lib.array([value] * n) for n in (1, 2)])
+        return TensorDict(x=parts, batch_size=[2])
+
+    on_host = lib.backend.from_numpy(np.array([True, False]))
+    for mask in (np.array([True, False]), on_host):
+        lib.check(ragged(0).where(mask, ragged(7))["x"].values(), [0, 7, 7])
+
+
+@pytest.mark.parametrize("kind", ["dense", "view", "lazy"])
+def test_masked_fill_leaves_unbatched_arrays_themselves(lib, reads, kind):
+    scale = lib.array(2.0)
+    td = lib.make({"x": [1, 2, 3], "scale": UnbatchedTensor(scale)}, [3])
+    target = {"dense": lambda: td, "view": lambda: td[:], "lazy": lambda: lazy_stack([td], 1)}
+    target[kind]().masked_fill_(lib.array([True, False, True]), 0)
+    assert reads == []
+    lib.check(td["x"], [0, 2, 0])
+    assert td.get("scale").data is scale
+
+
+def test_an_unchecked_position_out_of_range_is_no_repeat_of_another(lib, reads):
+    last = lib.backend.last_occurrences([lib.array([3, 9, -3, -9, 2])], (6,))
+    assert host(last)[[0, 2, 4]].tolist() == [2, 2, 4]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from array_api_compat import array_namespace
-from einops import array_api as einops
 from helpers import grid, host
 
 from tensordict import lazy_stack
@@ -102,6 +101,7 @@ def test_bad_arguments_are_refused(lib):
 
 
 def test_einops(lib):
+    einops = pytest.importorskip("einops.array_api")
     td = lib.rows(IDS)
     lib.check_rows(einops.rearrange(td, "env time -> (time env)"), IDS.T.ravel())
     lib.check_rows(einops.rearrange([td[0], td[1]], "env time -> time env"), IDS.T)

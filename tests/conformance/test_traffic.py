@@ -1,7 +1,7 @@
 """How often each operation reads from a device, uploads to it, and calls a kernel on it.
 
 A count is a number, or an expression in the number of entries `n`. Reads are exact. Uploads and
-kernel calls are upper limits, because a newer framework may need fewer.
+kernel calls are upper limits, because they depend on the framework's version.
 """
 
 from typing import NamedTuple
@@ -43,11 +43,11 @@ TABLE = {
     "put(td, repeats, short)": Counts(1, (2, "2 * n"), (2, 2), (2, "8 * n + 1")),
     "put(td, [2, 0, 1], short)": Counts(0, (1, "n"), (1, 1), (1, "7 * n + 1")),
     "put(td, mask, 0)": Counts(1, (1, "2 * n"), (2, 1), ("n + 1", "7 * n + 1")),
-    "td.at[index].add(short)": Counts(1, (1, "n + 1"), (1, 1), (1, "9 * n + 1")),
+    "td.at[index].add(short)": Counts(1, (1, "2 * n"), (1, 1), (1, "9 * n + 1")),
     "td.update_(other)": Counts(0, (0, 1), (0, 1), (0, "2 * n")),
     "td.zero_()": Counts(0, (0, 1), (1, 1), ("n", "2 * n")),
     "td.new_zeros(3)": Counts(0, (0, "n"), ("2 * n", "2 * n"), (0, "n")),
-    "td.clone()": Counts(0, (0, 1), (0, 1), (0, "n")),
+    "td.clone()": Counts(0, (0, "n"), (0, 1), (0, "n")),
     "td.reshape(2, 4)": Counts(0, (0, 0), (0, 1), (0, 0)),
     "td.expand(2, 8)": Counts(0, (0, 0), (0, 1), (0, 0)),
     "td.flip(0)": Counts(0, (0, "n"), (1, 1), (1, "n")),
@@ -80,7 +80,7 @@ TABLE = {
     "td[:].masked_fill_(mask, 1)": Counts(0, (0, "n + 2"), (7, 7), (0, "7 * n + 1")),
     "ragged.masked_fill_(mask, 1)": Counts(0, (1, "n + 4"), (5, 10), (1, "7 * n + 9")),
     "ragged.masked_fill(mask, 1)": Counts(0, (1, "n + 5"), (5, 9), (1, "2 * n + 4")),
-    "unbatched.masked_fill_(mask, 1)": Counts(0, (0, "n + 2"), (6, 5), (0, "7 * n + 1")),
+    "unbatched.masked_fill_(mask, 1)": Counts(0, (0, "n + 2"), (6, 6), (0, "7 * n + 1")),
     "ragged.where(mask, other_ragged)": Counts(0, (1, "n + 2"), (1, 6), (1, "n + 2")),
     "lazy_stack(list(td)).where(mask, 0)": Counts(0, (0, "16 * n"), (24, 25), (0, "16 * n")),
     "ints.to('float32')": Counts(0, (0, "n"), (0, 1), (0, "n")),
@@ -103,6 +103,8 @@ TABLE = {
 }
 CHECKS = ["td[index]", "td.gather(0, index)", "td.at[index].add(short)", "ints.update_(td)"]
 CHECKS += ["put(td, repeats, short)", "ints.to('int8')", "cat([td, ints])"]
+CHECKS += ["put(td, index, host_rows)", "short.repeat_interleave(repeats, output_size=6)"]
+CHECKS += ["ragged.flip(0).roll(1, 0).repeat_interleave(2)", "ragged['parts'] * host_scale"]
 
 
 def put(td, index, value):
@@ -140,6 +142,8 @@ def variables(lib, count):
         "pair": lib.array([1.0, 2.0]),
         "host_mask": grid(ROWS) % 3 == 0,
         "host_weights": np.ones(ROWS, "float32"),
+        "host_scale": np.ones((ROWS, 1), "float32"),
+        "host_rows": numbers(0, rows=3).cpu(),
         "host_dict": {f"x{n}": np.ones((ROWS, 2), "float32") for n in range(count)},
     }
 

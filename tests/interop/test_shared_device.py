@@ -67,3 +67,20 @@ def test_a_write_from_another_framework_stays_on_the_device(on_torch, on_jax, re
     on_torch.check(theirs["x"], [3, 4], "int64")
     with refused(theirs, DataLossError, "'x'"):
         theirs.update_({"x": on_jax.array([3.5, 4.0])})
+
+
+def test_a_negated_view_crosses_with_its_sign(on_torch, on_jax, reads, monkeypatch):
+    negated = on_torch.array([1 + 2j]).conj().imag
+    # As CuPy does, take the tensor without a copy of its own.
+    monkeypatch.setattr(
+        type(on_jax.backend), "from_dlpack", lambda _, x, copy: on_jax.array(np.from_dlpack(x))
+    )
+    on_jax.check(TensorDict(x=negated).to_backend("jax")["x"], [-2])
+
+
+def test_where_wraps_no_integer_that_it_chooses(on_jax, without_x64):
+    large = on_jax.make({"x": np.array([2**32 - 1, 5], "uint32")}, [2])
+    signed = on_jax.make({"x": [-1, -2]}, [2])
+    on_jax.check(large.where([False, True], signed)["x"], [-1, 5])
+    with pytest.raises(DataLossError, match="'x'"):
+        large.where([True, False], signed)
