@@ -18,6 +18,7 @@ from tensordict.backend._dtypes import (
     Bounds,
     bounds_of,
     check_lossless,
+    float_limit,
     integer_range,
     itemsize,
     kind_of,
@@ -31,14 +32,6 @@ from tensordict.backend._registry import (
 from tensordict.backend._transfer import convert, on_shared_accelerator, peek
 
 _DTYPE_NAME = re.compile(r"bool|(u?int|b?float|complex)\d+(_\w+)?")
-
-_LARGEST = {
-    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 57344),
-    **dict.fromkeys(("float8_e4m3", "float8_e4m3fnuz"), 240),
-    "float8_e4m3fn": 448,
-    **dict.fromkeys(("float16", "complex32"), 65504),
-}
-"""The largest value of each dtype that an integer can overflow."""
 
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
@@ -216,10 +209,12 @@ def check_integers_kept(arrays: list[Array], dtype: str) -> None:
 
 def check_integers_fit(array: Array, dtype: str) -> None:
     """Raise if an array holds an integer that would overflow a floating-point dtype."""
-    if dtype in _LARGEST and kind_of(dtype_of(array)) == INTEGER and not skips_checks(array):
+    own = dtype_of(array)
+    may_overflow = kind_of(own) == INTEGER and integer_range(own)[1] > float_limit(dtype)
+    if may_overflow and not skips_checks(array):
         extremes = peek(backend_of(array).outliers(array))
         if extremes is not None:
-            _check_exact(extremes[np.abs(extremes.astype(float)) > _LARGEST[dtype]], dtype)
+            _check_exact(extremes[np.abs(extremes.astype(float)) > float_limit(dtype)], dtype)
 
 
 def _check_exact(integers: Array, dtype: str) -> None:
@@ -230,8 +225,7 @@ def _check_exact(integers: Array, dtype: str) -> None:
     # Without its trailing zero bits, an integer must fit the significand.
     odd_parts = sizes // np.maximum(sizes & (~sizes + np.uint64(1)), np.uint64(1))
     changed = odd_parts >> np.uint64(EXACT_BITS[dtype]) != 0
-    if dtype in _LARGEST:
-        changed |= sizes > _LARGEST[dtype]
+    changed |= sizes > float_limit(dtype)
     if changed.any():
         raise DataLossError(
             f"Joining integers with {dtype} values would change {integers[changed].flat[0]}. "

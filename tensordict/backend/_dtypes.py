@@ -23,7 +23,10 @@ _INTEGER_RANGES: dict[str, tuple[int, int]] = {
 _COMMON_SIZES = {f"{kind}{8 * n}": n for kind in ("int", "uint", "float") for n in (1, 2, 4, 8)}
 _FLOAT32_MAX = (2 - 2**-23) * 2.0**127
 _FLOAT_LIMITS = {
-    "float16": 65504.0,
+    **dict.fromkeys(("float8_e4m3", "float8_e4m3fnuz"), 240.0),
+    "float8_e4m3fn": 448.0,
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 57344.0),
+    **dict.fromkeys(("float16", "complex32"), 65504.0),
     "bfloat16": (2 - 2**-7) * 2.0**127,
     "float32": _FLOAT32_MAX,
     "complex64": _FLOAT32_MAX,
@@ -71,8 +74,13 @@ def may_lose(source: str, target: str) -> bool:
         return low < floor or high > ceiling
     if kind_of(source) > kind_of(target):
         return True
-    largest = _INTEGER_RANGES.get(source, (0, _FLOAT_LIMITS.get(source, math.inf)))[1]
-    return largest > _FLOAT_LIMITS.get(target, math.inf)
+    largest = _INTEGER_RANGES.get(source, (0, float_limit(source)))[1]
+    return largest > float_limit(target)
+
+
+def float_limit(dtype: str) -> float:
+    """Return the greatest finite value of a floating-point dtype, or infinity if it is 64-bit."""
+    return _FLOAT_LIMITS.get(dtype, math.inf)
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
@@ -82,7 +90,7 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 def _rounded_down(size: float, dtype: str) -> float:
     """Return the greatest value of a floating-point dtype that is at most a whole number."""
-    whole = int(min(size, _FLOAT_LIMITS.get(dtype, math.inf)))
+    whole = int(min(size, float_limit(dtype)))
     dropped = max(whole.bit_length() - EXACT_BITS[dtype], 0)
     return float(whole >> dropped << dropped)
 
@@ -113,7 +121,7 @@ def fit_scalar(value: Scalar, dtype: str) -> Scalar:
         if fits and low <= real <= high and real == int(real):
             return bool(real) if kind == BOOL else int(real)
     elif fits:
-        limit = _FLOAT_LIMITS.get(dtype, math.inf)
+        limit = float_limit(dtype)
         if not limit < abs(real) < math.inf and not limit < abs(imag) < math.inf:
             return complex(value) if kind == COMPLEX else float(real)
     raise DataLossError(f"{dtype} cannot hold the value {value!r}.")

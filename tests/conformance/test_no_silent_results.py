@@ -134,6 +134,22 @@ def test_a_join_keeps_an_integer_or_refuses(lib, join, number, dtype):
             JOINS[join](parts)
 
 
+@pytest.mark.parametrize("source", ["float32", "int32"])
+@pytest.mark.parametrize(("dtype", "largest"), [("float8_e4m3fn", 448), ("float8_e5m2", 57344)])
+def test_a_write_into_8_bit_floats_does_not_overflow(lib, source, dtype, largest):
+    if lib.name in ("array_api_strict", "cupy"):
+        pytest.skip(f"{lib.name} has no 8-bit floats")
+    td = lib.make({"x": [1.0, 2.0]}, [2]).to(dtype)
+    td.set_("x", lib.array([-largest, largest], source))
+    for write in (
+        lambda: td.fill_("x", 2 * largest),
+        lambda: td.clone().set_("x", lib.array([1, 2 * largest], source)).to_backend("numpy"),
+    ):
+        with pytest.raises(OverflowError, match=f"{dtype} cannot hold"):
+            write()
+    lib.check(td.to("float32")["x"], [-largest, largest], "float32")
+
+
 def test_parts_take_the_first_dtype_or_refuse(lib):
     large, one = lib.array([2**24 + 1]), lib.array([1.0])
     assert nested.nested_tensor([large, one]).tolist() == [[2**24 + 1], [1]]
