@@ -27,8 +27,13 @@ _TOLERANCES = {
 }
 
 
-def _values(array: Array) -> Array:
+def _values(array: Array, path: Path) -> Array:
     backend = backend_of(array)
+    if not backend.is_concrete(array):
+        raise TypeError(
+            f"assert_close cannot read {show(path) if path else 'an array'}, which is traced or on "
+            "the meta device. Compare the results of a compiled function, on a real device."
+        )
     if dtype_of(array).startswith(("bfloat", "float8")):
         (array,) = backend.astype([array], backend.dtype("float32"))
     return peek(array)
@@ -80,7 +85,7 @@ class _Comparison:
         self.same("shape", list(actual.shape), list(expected.shape), path)
         self.same("dtype", dtype_of(actual), dtype_of(expected), path)
         rtol, atol = self.tolerance or _TOLERANCES.get(dtype_of(actual), (0, 0))
-        first, second = _values(actual), _values(expected)
+        first, second = _values(actual, path), _values(expected, path)
         close = first == second
         if rtol or atol or first.dtype.kind in "fc":
             close = np.isclose(first, second, rtol, atol, self.equal_nan)

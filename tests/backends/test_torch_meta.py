@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensordict import TensorDict, cat, nested, pad_sequence, stack
+from tensordict import TensorDict, assert_close, cat, nested, pad_sequence, stack
 
 torch = pytest.importorskip("torch")
 
@@ -51,3 +51,10 @@ def test_results_are_on_the_device_of_the_data(name):
     for key, value in expected.items(True, True):
         assert (result[key].shape, result[key].dtype) == (value.shape, value.dtype)
         assert result[key].is_meta
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_assert_close_says_that_it_has_no_values(dtype):
+    td = TensorDict(x=torch.zeros(2, dtype=dtype, device="meta"), batch_size=[2])
+    with pytest.raises(TypeError, match="cannot read entry 'x'"):
+        assert_close(td, td)
