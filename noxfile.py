@@ -386,6 +386,45 @@ def parity(session: nox.Session) -> None:
     run_shared(session, "-m", "pytest", "-q", "tests/parity", option, *session.posargs)
 
 
+def install_clients(session: nox.Session, name: str) -> Path:
+    """Install a file of tests/clients/requirements into a folder, unless it is there already."""
+    skip_on_intel_macs(session)
+    requirements = ROOT / f"tests/clients/requirements/{name}.txt"
+    folder = session.cache_dir.absolute() / "clients" / name
+    python = python_of(session, "frameworks")
+    # Compiled packages belong to one version of Python.
+    wanted = f"{sys.version}\n{requirements.read_text(encoding='utf-8')}"
+    receipt = folder / "installed.txt"
+    if not receipt.exists() or receipt.read_text(encoding="utf-8") != wanted:
+        shutil.rmtree(folder, ignore_errors=True)
+        options = ["-q", "--no-deps", f"--target={folder}", f"--requirement={requirements}"]
+        session.run(python, "-m", "pip", "install", *options)
+        receipt.write_text(wanted, encoding="utf-8")
+    return folder
+
+
+def compare_clients(session: nox.Session, requirements: list[str], *selection: str) -> None:
+    """Install clients, and run some of the tests that compare their results with the peer's."""
+    folders = [install_clients(session, name) for name in requirements]
+    options = [f"--clients={folders[0].parent}", f"--clients-peer={python_of(session, 'peer')}"]
+    pytest = ["-m", "pytest", "-q", "tests/clients", *selection]
+    run_shared(session, *pytest, *options, *session.posargs)
+
+
+@nox.session(python=False, requires=["frameworks", "peer"])
+def clients(session: nox.Session) -> None:
+    """Run TorchRL programs on this library and on PyTorch's tensordict, and compare the results."""
+    compare_clients(session, ["torchrl"], "-k", "not test_other")
+
+
+@nox.session(python=False, default=False, requires=["frameworks", "peer"])
+def clients_bench(session: nox.Session) -> None:
+    """Time TorchRL's collector, replay buffer and PPO step here and on PyTorch's tensordict."""
+    torchrl, peer_python = install_clients(session, "torchrl"), python_of(session, "peer")
+    options = [f"--torchrl={torchrl}", f"--peer-python={peer_python}"]
+    run_shared(session, "tests/benchmarks/clients.py", *options, *session.posargs)
+
+
 @nox.session(python=False, default=False, requires=["frameworks", "peer"])
 def bench(session: nox.Session) -> None:
     """Time this library, PyTorch's tensordict and hand-written loops."""

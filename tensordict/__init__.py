@@ -78,7 +78,7 @@ from tensordict.memmap import (
 )
 from tensordict.tensorclass import tensorclass
 
-__version__ = "0.15.0"
+__version__ = "0.15.7"
 
 from_consolidated = TensorDict.from_consolidated
 from_csv = TensorDict.from_csv
