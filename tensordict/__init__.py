@@ -191,7 +191,7 @@ _FROM_NN = (
 
 def __getattr__(name: str) -> _Any:
     # These load on first use. Most of them import torch.
-    if name in ("nn", "pytree", "routing", "testing", "typing"):
+    if name in ("nn", "persistent", "pytree", "routing", "testing", "typedtensordict", "typing"):
         return _importlib.import_module(f"tensordict.{name}")
     if name == "MemoryMappedTensor":
         return _importlib.import_module("tensordict.memmap").MemoryMappedTensor

@@ -1,7 +1,7 @@
 """Type aliases and the marker for arguments that were not given."""
 
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 Array: TypeAlias = Any
 """An array of any backend. They share no base class."""
@@ -14,8 +14,24 @@ Shape: TypeAlias = tuple[int, ...]
 
 Names: TypeAlias = tuple[str | None, ...]
 Path: TypeAlias = tuple[str, ...]
-NestedKey: TypeAlias = str | tuple["NestedKey", ...]
-"""A string, or a tuple of keys that leads into nested containers."""
+
+if TYPE_CHECKING:
+    NestedKey: TypeAlias = str | tuple["NestedKey", ...]
+    """A string, or a tuple of keys that leads into nested containers."""
+else:
+
+    class _KeyCheck(type):
+        def __instancecheck__(cls, value: object) -> bool:
+            if isinstance(value, tuple):
+                return len(value) > 0 and all(isinstance(part, cls) for part in value)
+            return isinstance(value, str)
+
+    class NestedKey(metaclass=_KeyCheck):
+        """A string, or a tuple of keys that leads into nested containers.
+
+        It is for annotations and `isinstance`, and has no instances of its own.
+        """
+
 
 DeviceType: TypeAlias = Any
 """A device object of any backend, its name, or the number of a CUDA device."""

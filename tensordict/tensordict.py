@@ -1,5 +1,8 @@
 """Containers, under the import path that programs know from PyTorch's tensordict."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
 from tensordict._containers.base import TensorDictBase, is_tensor_collection
 from tensordict._containers.compare import assert_allclose_td
 from tensordict._containers.dense import TensorDict, make_tensordict
@@ -28,3 +31,9 @@ __all__ = [
     "pad",
     "pad_sequence",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "MemoryMappedTensor":  # It imports torch, so it loads on first use.
+        return _importlib.import_module("tensordict.memmap").MemoryMappedTensor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,18 @@
 """Helpers, under the import path that programs know from PyTorch's tensordict."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
+from tensordict._compat.aliases import (  # noqa: F401
+    _getitem_batch_size,
+    _is_non_tensor,
+    _maybe_correct_neg_dim,
+    _shape,
+    _unravel_key_to_tuple,
+    _zip_strict,
+    is_seq_of_nested_key,
+    prod,
+)
 from tensordict._containers.compare import assert_allclose_td, assert_close
 from tensordict._containers.non_tensor import is_non_tensor
 from tensordict._containers.parse import parse_tensor_dict_string
@@ -52,3 +65,19 @@ __all__ = [
     "unravel_key_list",
     "unravel_key_to_tuple",
 ]
+
+# Each of these needs a module that is slow to import, so it loads on first use.
+_ON_FIRST_USE = {
+    "Buffer": ("torch.nn", "Buffer"),
+    "TensorDictFuture": ("concurrent.futures", "Future"),
+    "logger": ("tensordict._diagnostics", "logger"),
+    "print_directory_tree": ("tensordict._diagnostics", "print_directory_tree"),
+    "timeit": ("tensordict._diagnostics", "timeit"),
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, member = _ON_FIRST_USE[name]
+    return getattr(_importlib.import_module(module), member)

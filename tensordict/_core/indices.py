@@ -191,3 +191,17 @@ def to_index(shape: Shape, index: Any) -> Index:
     if shape and type(item) in (Positions, Mask) and item.array.ndim == 1:  # Not an unread one.
         return pick_rows(shape, item.positions(shape[:1], 0)[0])
     return plan_index(shape, [item])
+
+
+class _AnyPositions(Positions):
+    """An integer array of which only the shape matters."""
+
+    def positions(self, sizes: Shape, dim: int) -> list[Array]:
+        return [self.array]
+
+
+def index_shape(shape: Shape, index: Any) -> Shape:
+    """Return the shape that a user's index leaves of `shape`, without checking its arrays."""
+    items = [_to_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    items = [_AnyPositions(x.array, None) if isinstance(x, Positions) else x for x in items]
+    return plan_index(shape, items).shape

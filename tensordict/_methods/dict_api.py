@@ -22,11 +22,10 @@ from tensordict._ops.inside import split_index, written_inside
 from tensordict._ops.mapping import (
     IsLeaf,
     Keys,
-    by_key,
     default_is_leaf,
+    exposed_items,
     holds_nothing,
     is_non_tensor_class,
-    list_entries,
     unlocked_holders,
 )
 from tensordict._ops.regroup import regrouped
@@ -40,9 +39,13 @@ from tensordict._ops.update import (
     prepared,
 )
 from tensordict._plan.index import whole
-from tensordict._typing import MISSING, NestedKey
+from tensordict._typing import MISSING, NestedKey, Path
 
 _VALUE = itemgetter(1)
+
+
+def _last_part(path: Path) -> str:
+    return path[-1]
 
 
 def _takes_one_dim(index: Any) -> bool:
@@ -219,8 +222,7 @@ class DictMethods(Node):
     ) -> Iterator[tuple[Any, Any]]:
         """Iterate over keys and entries, as `get` gives them. The flags are those of `keys`."""
         keep = (is_leaf or default_is_leaf) if leaves_only else None
-        items = list_entries(self, (), include_nested, keep, exposed=True)
-        return iter(sorted(items, key=by_key) if sort else items)
+        return exposed_items(self, include_nested, keep, sort)
 
     def values(
         self,
@@ -425,7 +427,14 @@ class DictMethods(Node):
 
     # Section: Any function.
 
-    def apply(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
+    def apply(
+        self,
+        fn: Callable[..., Any],
+        *others: Any,
+        named: bool = False,
+        nested_keys: bool = False,
+        **options: Any,
+    ) -> Any:
         """Return a container of `fn(array, *matching entries of others)` for every array.
 
         An entry for which `fn` returns None is left out, and if nothing remains the result is
@@ -434,6 +443,8 @@ class DictMethods(Node):
         Args:
             fn: The function.
             *others: Containers that are matched by key.
+            named: Pass `fn` the last part of the key first.
+            nested_keys: With `named`, pass it the whole key.
             **options: The keywords below.
 
         Keyword Args:
@@ -454,7 +465,8 @@ class DictMethods(Node):
             >>> td.apply(lambda x, y: np.sqrt(x) + y, td)["x"]
             array([2., 6.])
         """
-        return Application(fn, None, **options).run(self, others)
+        key_of = (to_key if nested_keys else _last_part) if named else None
+        return Application(fn, key_of, **options).run(self, others)
 
     def apply_(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Self:
         """The same as `apply` with `inplace=True`."""
@@ -465,5 +477,4 @@ class DictMethods(Node):
         self, fn: Callable[..., Any], *others: Any, nested_keys: bool = False, **options: Any
     ) -> Any:
         """Like `apply`, but `fn` first takes the key: its last part, or all with `nested_keys`."""
-        key_of = to_key if nested_keys else (lambda path: path[-1])
-        return Application(fn, key_of, **options).run(self, others)
+        return DictMethods.apply(self, fn, *others, named=True, nested_keys=nested_keys, **options)

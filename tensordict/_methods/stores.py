@@ -154,9 +154,11 @@ class StorageMethods(Node):
         return self._is_in(MAPPED) and self._locked
 
     @property
-    def saved_path(self) -> pathlib.Path:
-        """The directory that the container is mapped in."""
+    def saved_path(self) -> pathlib.Path | None:
+        """The directory that the container is mapped in, or None if it was mapped without one."""
         folder = own_directory(self)
+        if folder is None and self._is_in(MAPPED):
+            return None
         if folder is None:
             raise AttributeError("The container is not mapped in a directory. Call memmap_(path).")
         return pathlib.Path(folder)

@@ -21,20 +21,28 @@ def is_leaf_nontensor(cls: type) -> bool:
     return not issubclass(cls, Node) or cls._is_non_tensor
 
 
+def is_leaf_by_member(cls: type) -> bool:
+    """Like `default_is_leaf`, but `items` gives each member of a lazy stack under its position."""
+    return default_is_leaf(cls)
+
+
 def is_non_tensor_class(cls: type) -> bool:
     return issubclass(cls, Node) and cls._is_non_tensor
 
 
 def list_entries(
-    node: Node, prefix: Path, nested: bool, keep: IsLeaf | None, exposed: bool
+    node: Node, prefix: Path, nested: bool, keep: IsLeaf | None, pending: dict[Any, Node] | None
 ) -> list[tuple[Any, Any]]:
     """Return the keys and the entries.
 
-    With `exposed`, the entries are as `get` gives them, and a container comes before its entries.
-    Otherwise they are as stored, and it comes after them.
+    Given `pending`, a container comes before its entries, and the key of each entry that `get`
+    gives in another form is added there with its holder. Otherwise a container comes after them.
     """
     found: list[tuple[Any, Any]] = []
-    for key, entry in node._data.items():
+    entries: Any = node._data
+    if keep is is_leaf_by_member and nested and pending is not None and node._members is not None:
+        entries = {str(place): member for place, member in enumerate(node._members)}
+    for key, entry in entries.items():
         own_key = (*prefix, key) if prefix else key
         if type(entry) in BY_TYPE:
             if keep is None or keep is default_is_leaf or keep(type(entry)):
@@ -42,13 +50,31 @@ def list_entries(
             continue
         is_node = isinstance(entry, Node)
         is_wanted = keep is None or keep(type(entry) if is_node else node._class_of(entry))
-        if is_wanted and exposed:
-            found.append((own_key, entry if is_node else node._exposed(entry)))
+        if is_wanted and pending is not None:
+            found.append((own_key, entry))
+            if not is_node:
+                pending[own_key] = node
         if nested and is_node:
-            found += list_entries(entry, (*prefix, key), nested, keep, exposed)
-        if is_wanted and not exposed:
+            found += list_entries(entry, (*prefix, key), nested, keep, pending)
+        if is_wanted and pending is None:
             found.append((own_key, entry))
     return found
+
+
+def exposed_items(
+    node: Node, nested: bool, keep: IsLeaf | None, sort: bool
+) -> Iterator[tuple[Any, Any]]:
+    """Iterate over the keys that there are now, with the entries as `get` gives them.
+
+    An entry is stacked or read only when its turn comes: that may be slow, or raise.
+    """
+    pending: dict[Any, Node] = {}
+    items = list_entries(node, (), nested, keep, pending)
+    if sort:
+        items.sort(key=by_key)
+    if not pending:
+        return iter(items)
+    return ((key, pending[key]._exposed(e) if key in pending else e) for key, e in items)
 
 
 def by_key(item: tuple[Any, ...]) -> str:
@@ -90,7 +116,7 @@ class Keys(Set[Any]):
     def _list(self) -> list[Any]:
         if not self._nested and self._keep is None and not self._sort:
             return list(self._node._data)
-        items = list_entries(self._node, (), self._nested, self._keep, exposed=False)
+        items = list_entries(self._node, (), self._nested, self._keep, None)
         return [key for key, _ in (sorted(items, key=by_key) if self._sort else items)]
 
     def __iter__(self) -> Iterator[Any]:

@@ -142,9 +142,13 @@ class Building(Fields):
                 entries[name] = admitted(self, name, value)
         self._edit(entries, non_blocking).fill(self, entries, ())
 
-    def _after_init(self, extra: list[Any]) -> None:
+    def _after_init(self, extra: list[Any] | None = None) -> None:
+        """Run `__post_init__`, with `extra` or else the defaults for the `InitVar`s."""
         post_init = getattr(type(self), "__post_init__", None)
         if post_init is not None:
+            if extra is None:
+                variables = [p for p in self._schema.parameters if not p.is_field]
+                extra = [None if p.default is MISSING else p.default for p in variables]
             was_starting, self._is_starting = self._is_starting, True
             post_init(self, *extra)
             self._is_starting = was_starting
@@ -195,8 +199,7 @@ class Building(Fields):
         record._check_entries()
         if check and not cls._is_closed:
             record._check_required()
-        variables = [p for p in cls._schema.parameters if not p.is_field]
-        record._after_init([None if p.default is MISSING else p.default for p in variables])
+        record._after_init()
         return record._lock() if cls._frozen or source._locked else record
 
     def _check_entries(self) -> None:

@@ -1,0 +1,160 @@
+"""Private functions and methods of PyTorch's tensordict, spelt with ours.
+
+TorchRL and other clients call these. Importing this module adds the methods to the public classes,
+and `tensordict.base` and `tensordict.utils` re-export the functions.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensordict._compat.row_views import rows_of
+from tensordict._compat.twins import plain_twin, record_twin
+from tensordict._containers.base import TensorDictBase
+from tensordict._containers.dense import TensorDict
+from tensordict._containers.non_tensor import NonTensorData
+from tensordict._core.indices import index_shape
+from tensordict._core.node import Node
+from tensordict._entries.non_tensor import STACK, NonTensor
+from tensordict._entries.ragged import Ragged, is_native
+from tensordict._keys import as_path, unravel_key_to_tuple
+from tensordict._ops.combine import stack
+from tensordict._ops.mapping import (
+    default_is_leaf,
+    is_leaf_by_member,
+    is_leaf_nontensor,
+    is_non_tensor_class,
+)
+from tensordict._plan.dims import to_dim
+from tensordict._records.public import TensorClass
+from tensordict._typing import MISSING, Shape
+from tensordict.backend._default import fallback_backend
+from tensordict.backend._registry import BY_TYPE
+
+# The functions of `tensordict.base`.
+
+_NESTED_TENSORS_AS_LISTS = is_leaf_by_member
+_default_is_leaf = default_is_leaf
+_is_leaf_nontensor = is_leaf_nontensor
+
+
+def accepted_classes() -> tuple[type, ...]:
+    """Return `_ACCEPTED_CLASSES`, which grows as frameworks are imported."""
+    return (TensorDictBase, *BY_TYPE)
+
+
+# The functions of `tensordict.utils`. The last two are public there, but deprecated.
+
+_unravel_key_to_tuple = unravel_key_to_tuple
+_is_non_tensor = is_non_tensor_class
+_zip_strict = functools.partial(zip, strict=True)
+
+
+def _size(shape: Shape) -> Any:
+    return fallback_backend(numbers=True).size_type(shape)
+
+
+def _getitem_batch_size(batch_size: Iterable[int], index: Any) -> Any:
+    return _size(index_shape(tuple(batch_size), index))
+
+
+def _maybe_correct_neg_dim(dim: int, shape: Iterable[int] | None, ndim: int | None = None) -> int:
+    sizes = tuple(shape or ())
+    return to_dim(dim, sizes, 0 if ndim is None else ndim - len(sizes))
+
+
+def _shape(tensor: Any) -> Any:
+    if is_native(tensor):
+        return _size(Ragged._of_native(tensor)._array_shape())
+    return tensor.shape
+
+
+prod = math.prod
+
+
+def is_seq_of_nested_key(seq: Iterable[Any]) -> bool:
+    """Tell whether every item is a key."""
+    return all(as_path(key) is not None for key in seq)
+
+
+# The methods.
+
+
+def _methods_of(target: type) -> Callable[[type], None]:
+    """Return a decorator that moves the members of a class onto `target`."""
+
+    def move(source: type) -> None:
+        for name, member in vars(source).items():
+            if not name.startswith("__") or name == "__getattr__":
+                setattr(target, name, member)
+
+    return move
+
+
+@_methods_of(TensorDictBase)
+class _Container:
+    @staticmethod
+    def _new_unsafe(*args: Any, **options: Any) -> TensorDict:
+        return TensorDict(*args, **options)
+
+    def _get_str(self: Any, key: str, default: Any, **options: Any) -> Any:
+        if default is MISSING and key not in self._data:
+            self._holder((key,))
+        return TensorDictBase.get(self, key, default, **options)
+
+    def _set_str(
+        self: Any,
+        key: str,
+        value: Any,
+        *,
+        inplace: bool,
+        validated: bool,
+        ignore_lock: bool = False,
+        non_blocking: bool = False,
+    ) -> Any:
+        if inplace:
+            return self.set_(key, value, non_blocking=non_blocking)
+        if ignore_lock:
+            return self.update({key: value}, non_blocking=non_blocking, ignore_lock=True)
+        # The caller vouches for the shape and the device of an array.
+        is_plain = type(self) is TensorDict and not self._locked and self._backend is None
+        if validated and is_plain and type(value) in BY_TYPE and not is_native(value):
+            self._bind(key, value)
+            return self
+        return self.set(key, value, non_blocking=non_blocking)
+
+    def _fast_apply(
+        self: Any, *args: Any, filter_empty: bool | None = False, **options: Any
+    ) -> Any:
+        return self.apply(*args, filter_empty=filter_empty, **options)
+
+    _apply_nest = TensorDictBase.apply
+    _get_sub_tensordict = rows_of
+
+    def _has_names(self: Any) -> bool:
+        return self._names is not None
+
+    def _stack_onto_(self: Any, list_item: list[Any], dim: int) -> Any:
+        return stack(list_item, dim, out=self)
+
+    @property
+    def _has_exclusive_keys(self: Any) -> bool:
+        keys = [set(member.keys(True, True)) for member in self._members or ()]
+        return any(own != keys[0] for own in keys)
+
+
+@_methods_of(NonTensorData)
+class _NonTensorData:
+    def maybe_to_stack(self: Any) -> Any:
+        """Return the value as a `NonTensorStack` that has it in each row, if there are rows."""
+        entry = NonTensor.constant(self.data, self._shape, STACK)
+        return Node._exposed(self, entry) if self._shape else self
+
+
+@_methods_of(TensorClass)
+class _Record:
+    _from_tensordict = classmethod(record_twin)
+    _tensordict = property(plain_twin)
+    # TorchRL wraps this hook. Looking again raises the error of the first look, with its message.
+    __getattr__ = object.__getattribute__

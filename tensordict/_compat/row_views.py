@@ -1,0 +1,76 @@
+"""Views of rows through which new keys reach the parent too."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from tensordict._containers.external import ExternalTensorDict
+from tensordict._containers.lazy import lazy_stack
+from tensordict._core.edit import Edit
+from tensordict._core.indices import to_index
+from tensordict._core.node import Node
+from tensordict._core.transform import transform
+from tensordict._core.write import Writer
+from tensordict._errors import BadIndexError
+from tensordict._plan.index import Index, select
+
+
+class _Rows(MutableMapping[str, Any]):
+    """The entries of a dense container at a basic index, taken when they are asked for."""
+
+    def __init__(self, parent: Node, index: Index) -> None:
+        self._parent = parent
+        self._index = index
+
+    def __getitem__(self, key: str) -> Any:
+        parent, entry = self._parent, self._parent._data[key]
+        if isinstance(entry, Node):
+            return _view(entry, self._index)
+        return transform(parent._plain({key: entry}, parent._shape), self._index)._data[key]
+
+    def __setitem__(self, key: str, entry: Any) -> None:
+        with Edit(self._parent, entry) as edit:
+            writer = Writer(self._parent, self._index, edit)
+            writer.write(self._parent, {key: entry}, ())
+            writer.commit()
+
+    def __delitem__(self, key: str) -> None:
+        self._parent._check_unlocked((key,))
+        self._parent._unbind(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._parent._data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parent._data)
+
+    def __len__(self) -> int:
+        return len(self._parent._data)
+
+
+class RowView(ExternalTensorDict):
+    """Some rows of a container. Setting a key writes those rows, and adds the key if it is new."""
+
+
+def _view(parent: Node, index: Index) -> Any:
+    if parent._members is not None:
+        return transform(parent, index)  # The members are the parent's own.
+    view = parent._derive({}, index._shape_for(parent._shape), None, RowView)
+    view._names = parent._names and index._names_for(parent._names)
+    view._data = _Rows(parent, index)  # type: ignore[assignment]
+    return view
+
+
+def rows_of(parent: Node, idx: Any) -> Any:
+    """Return a `RowView`, or for a vector of positions or a mask a lazy stack of them."""
+    index = to_index(parent._shape, idx)
+    if not index.arrays and not index.backwards:
+        return _view(parent, index)
+    if len(index.basic) or len(index.arrays) > 1 or index.arrays[0].ndim != 1:
+        raise BadIndexError(
+            "A view of rows takes integers and forward slices, or one vector. "
+            "Write through the parent instead: td[index] = value."
+        )
+    rows = index.arrays[0].tolist()
+    return lazy_stack(
+        [_view(parent, select(parent._shape, index.at, row)) for row in rows], index.at
+    )
