@@ -34,7 +34,15 @@ from tensordict._typing import Names, Shape
 from tensordict.backend._devices import Device
 from tensordict.backend._registry import BY_TYPE, find_backend, get_backend
 
-__all__ = ["Structure", "flatten", "for_each_container_class", "unflatten", "with_device"]
+__all__ = [
+    "Structure",
+    "flatten",
+    "for_each_container_class",
+    "unbatched_keys",
+    "unflatten",
+    "with_batch_size",
+    "with_device",
+]
 
 
 class Structure(NamedTuple):
@@ -207,6 +215,19 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
     if len(structure) > 7 and len(structure[7]):  # One that was saved as JSON may lack it.
         _restore_device(node, keys, *structure[7])
     return node
+
+
+def unbatched_keys(structure: Structure) -> list[str]:
+    """Return the keys of the children that are the arrays of `UnbatchedTensor` entries."""
+    return [key for key, rank in zip(structure.keys, structure.ranks) if rank and rank < 0]
+
+
+def with_batch_size(structure: Structure, batch_size: Iterable[int]) -> Structure:
+    """Return a structure from which `unflatten` takes the batch size, whatever the children imply.
+
+    Every child but the unbatched ones must start with that batch size.
+    """
+    return structure._replace(fixed_batch=tuple(batch_size))
 
 
 def with_device(container: Any, structure: Structure) -> Structure:

@@ -6,6 +6,7 @@ import torch
 
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, pytree, stack
 from tensordict_torch._arrays import is_transformed
+from tensordict_torch._callers import flattening
 from tensordict_torch._private import (
     MappingKey,
     current_transform_level,
@@ -16,6 +17,18 @@ from tensordict_torch._private import (
     transform_level_of,
     tree_leaves,
 )
+from tensordict_torch._transforms import Differentiated, Mapped, for_transform
+
+
+def _flatten_for_caller(container: Any) -> tuple[list[Any], Any]:
+    children, structure = _flatten(container)
+    # The compiler has no call stack to look at.
+    if torch.compiler.is_dynamo_compiling() or not isinstance(container, TensorDictBase):
+        return children, structure
+    call = flattening()
+    if call is None:
+        return children, structure
+    return for_transform(call, container, children, structure)
 
 
 def _flatten(container: Any) -> tuple[list[Any], pytree.Structure]:
@@ -55,12 +68,14 @@ def _flatten_as(container: Any, spec: Any) -> list[Any]:
 
 
 def _register(cls: type) -> None:
-    def unflatten(children: Any, structure: pytree.Structure) -> Any:
+    def unflatten(children: Any, structure: Any) -> Any:
+        if isinstance(structure, (Mapped, Differentiated)):
+            return structure.rebuild(cls, list(children))
         return pytree.unflatten(cls, structure, children)
 
     register_pytree_node(
         cls,
-        _flatten,
+        _flatten_for_caller,
         unflatten,
         serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
         flatten_with_keys_fn=_flatten_with_keys,

@@ -17,9 +17,17 @@ from torch.utils._pytree import MappingKey, register_pytree_node, tree_leaves
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 __all__ = [
+    "JACFWD",
+    "JACREV",
+    "PYTREE_GLOBALS",
+    "SPREAD_DIMS",
+    "VMAP_CHUNKS",
+    "VMAP_INPUTS",
+    "VMAP_OUTPUTS",
     "FakeTensor",
     "MappingKey",
     "WatchedModule",
+    "add_batch_dim",
     "any_requires_grad",
     "are_transforms_active",
     "base_of",
@@ -50,10 +58,21 @@ __all__ = [
 
 # The transforms of `torch.func`.
 
+add_batch_dim = torch._C._functorch._add_batch_dim
 are_transforms_active = torch._C._are_functorch_transforms_active
 is_transform_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 current_transform_level = torch._C._functorch.current_level
 transform_level_of = torch._C._functorch.maybe_get_level
+
+# The functions that flatten and rebuild trees for them, each as its module and qualified name.
+
+PYTREE_GLOBALS = tree_leaves.__globals__
+SPREAD_DIMS = ("torch.utils._pytree", "_broadcast_to_and_flatten")
+VMAP_INPUTS = ("torch._functorch.vmap", "_process_batched_inputs")
+VMAP_OUTPUTS = ("torch._functorch.vmap", "_unwrap_batched")
+VMAP_CHUNKS = ("torch._functorch.vmap", "_flatten_chunks_output")
+JACREV = ("torch._functorch.eager_transforms", "jacrev.<locals>.wrapper_fn")
+JACFWD = ("torch._functorch.eager_transforms", "jacfwd.<locals>.wrapper_fn")
 
 # Kernels that take a list of tensors.
 

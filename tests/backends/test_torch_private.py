@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -209,3 +210,30 @@ def test_no_other_module_of_the_adapter_uses_a_private_name_of_torch():
             if is_attribute or (is_import and re.search(r" torch\b.*[. ]_", ast.unparse(node))):
                 found.append(f"{path.name}: {ast.unparse(node)}")
     assert found == []
+
+
+def test_add_batch_dim_makes_a_tensor_one_that_vmap_maps():
+    rows = torch.arange(6).reshape(3, 2)
+
+    def row(_):
+        return _private.add_batch_dim(rows, 0, _private.current_transform_level())
+
+    assert torch.vmap(row, out_dims=1)(torch.ones(3)).equal(rows.T)
+
+
+def test_the_functions_that_flatten_for_the_transforms_have_their_names():
+    steps = [
+        _private.VMAP_INPUTS,
+        _private.VMAP_OUTPUTS,
+        _private.VMAP_CHUNKS,
+        _private.SPREAD_DIMS,
+    ]
+    for module, name in steps:
+        assert getattr(sys.modules[module], name).__qualname__ == name
+    assert vars(sys.modules[_private.SPREAD_DIMS[0]]) is _private.PYTREE_GLOBALS
+    for transform, (module, name) in [
+        (torch.func.jacrev, _private.JACREV),
+        (torch.func.jacfwd, _private.JACFWD),
+    ]:
+        made = transform(torch.sin)
+        assert (made.__globals__["__name__"], made.__code__.co_qualname) == (module, name)
