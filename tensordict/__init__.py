@@ -32,6 +32,7 @@ from tensordict._containers.non_tensor import (
 )
 from tensordict._containers.parse import parse_tensor_dict_string
 from tensordict._containers.persistent import PersistentTensorDict
+from tensordict._containers.ragged_batch import RaggedBatch as _RaggedBatch  # noqa: F401
 from tensordict._containers.unpad import unpad_sequence
 from tensordict._core.pickling import _from_memory, _rebuild  # noqa: F401
 from tensordict._entries.unbatched import UnbatchedTensor

@@ -63,6 +63,10 @@ class DimError(IndexError, ValueError, RuntimeError):
     """A dimension does not exist."""
 
 
+class NoDimsError(DimError, TypeError):
+    """A container has no batch dimension to work along."""
+
+
 class BadIndexError(IndexError, RuntimeError):
     """An index is malformed or out of range."""
 
@@ -77,6 +81,10 @@ class BackendError(RuntimeError, TypeError, ValueError):
 
 class EntryError(RuntimeError, TypeError, ValueError):
     """An operation does not apply to one of the entries."""
+
+
+class NoElementsError(EntryError, IndexError):
+    """An entry is empty, and so has no largest or smallest element."""
 
 
 class DataLossError(OverflowError, RuntimeError, ValueError):

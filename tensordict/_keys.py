@@ -10,6 +10,7 @@ from tensordict._errors import (
     EntryError,
     KeyMismatchError,
     KeyThroughLeafError,
+    NoElementsError,
     ShapeError,
 )
 from tensordict._typing import NestedKey, Path, Shape
@@ -122,7 +123,7 @@ def at_key(error: Exception, path: Path, fix: str = "") -> Exception:
     """
     inner, reason = getattr(error, "_about", ((), str(error).strip()))
     kind: Any = DataLossError if isinstance(error, OverflowError) else EntryError
-    if isinstance(error, (BackendError, ShapeError)):
+    if isinstance(error, (BackendError, NoElementsError, ShapeError)):
         kind = type(error)
     if fix:
         reason = f"{reason.rstrip('.')}. {fix}"

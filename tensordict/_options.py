@@ -14,9 +14,13 @@ PRINT_OPTIONS: dict[str, Any] = {
     "show_grad": False,
     "show_is_contiguous": False,
     "show_storage_size": False,
+    "show_is_shared": False,
     "sort_keys": "insertion",
     "compact": True,
+    "html": True,
 }
+_NEVER_SHOWN = ("show_field_is_shared", "show_is_view", "plain")
+"""Options of PyTorch's tensordict. False asks for what a `repr` does here in any case."""
 
 
 class _Setting(ContextDecorator):
@@ -38,9 +42,10 @@ class set_printoptions(_Setting):
     Args:
         verbose: False hides devices and dtypes, unless an option shows them.
         **options: `show_batch_size`, `show_device`, `show_shape`, `show_dtype`,
-            `show_field_device`, `show_grad`, `show_is_contiguous` and `show_storage_size`;
-            `sort_keys`, which is "insertion", "alphabetical" or a key function; and
-            `compact=False`, which gives each entry a line.
+            `show_field_device`, `show_grad`, `show_is_contiguous`, `show_is_shared` and
+            `show_storage_size`; `sort_keys`, which is "insertion", "alphabetical" or a key
+            function; `compact=False`, which gives each entry a line; and `html=False`, which
+            makes a notebook show the text.
 
     Example:
         >>> with set_printoptions(show_dtype=False):
@@ -49,6 +54,9 @@ class set_printoptions(_Setting):
     """
 
     def __init__(self, *, verbose: bool = True, **options: Any) -> None:
+        for name in _NEVER_SHOWN:
+            if options.pop(name, False):
+                raise TypeError(f"A repr cannot show what {name}=True asks for. Leave it out.")
         for name in options:
             if name not in PRINT_OPTIONS:
                 raise TypeError(f"There is no print option {name!r}. Use {list(PRINT_OPTIONS)}.")

@@ -7,12 +7,14 @@ from tensordict_torch._backend import TorchBackend
 from tensordict_torch._integration import integrate
 from tensordict_torch._mapped import MemoryMappedTensor
 from tensordict_torch._modules import read_module, stack_modules, swap_into
+from tensordict_torch._overrides import call_on_containers
 from tensordict_torch._params import TensorDictParams
 
 __all__ = [
     "MemoryMappedTensor",
     "TensorDictParams",
     "TorchBackend",
+    "call_on_containers",
     "read_module",
     "stack_modules",
     "swap_into",

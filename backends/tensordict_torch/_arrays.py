@@ -17,7 +17,12 @@ from tensordict.backend import (
     is_plain,
 )
 from tensordict_torch._mapped import MemoryMappedTensor
-from tensordict_torch._private import FakeTensor, are_transforms_active, is_transform_wrapper
+from tensordict_torch._private import (
+    FakeTensor,
+    are_transforms_active,
+    is_transform_wrapper,
+    is_view,
+)
 from tensordict_torch._transfers import moved_in_bulk, uploaded, wait_for_pinned
 
 Tensor = torch.Tensor
@@ -237,6 +242,11 @@ class TorchArrays(Backend):
 
     def detach(self, arrays: list[Tensor]) -> list[Tensor]:
         return [x.detach() for x in arrays]
+
+    def detach_in_place(self, arrays: list[Tensor]) -> list[Tensor]:
+        if is_transformed():
+            return self.detach(arrays)
+        return [x.detach() if is_view(x) else x.detach_() for x in arrays]
 
     def untracked(self, arrays: list[Tensor]) -> list[Tensor]:
         return [x.data for x in arrays]

@@ -1,13 +1,15 @@
 """To and from torch's own nested tensors."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tensordict_torch._private import nested_sizes, nested_view
+from tensordict_torch._arrays import is_transformed
+from tensordict_torch._private import nested_sizes, nested_view, ragged_dim, version_of
 
 Shape = tuple[int, ...]
 
@@ -40,8 +42,9 @@ def from_nested(nested: Any) -> tuple[Tensor, Any, Shape, str]:
         rows = int(sizes[:, :head].prod(1).sum())
         values = nested.contiguous().values()[: int(sizes.prod(1).sum())]
         return values.view(rows, *dims[head:]), sizes, dims, "strided"
-    dims = tuple([size if type(size) is int else -1 for size in nested.shape[1:]])
-    axis, offsets, has_gaps = dims.index(-1), nested.offsets(), nested.lengths() is not None
+    # Not from `nested.shape`: some programs assign the ragged dimension, which leaves that stale.
+    axis, offsets, has_gaps = ragged_dim(nested) - 1, nested.offsets(), nested.lengths() is not None
+    dims = tuple([-1 if dim == axis else size for dim, size in enumerate(nested.values().shape)])
     lengths = (nested.lengths() if has_gaps else offsets.diff()).cpu().numpy().astype(np.int64)
     sizes = np.tile(np.array(dims, np.int64), (len(lengths), 1))
     sizes[:, axis] = lengths
@@ -52,6 +55,31 @@ def from_nested(nested: Any) -> tuple[Tensor, Any, Shape, str]:
         values = nested.values()
         values = values if len(values) == lengths.sum() else values[: int(lengths.sum())]
     return values, sizes, dims, "jagged"
+
+
+def watch_nested(nested: Any, values: Tensor) -> Callable[[], str | None] | None:
+    """See `Backend.watch_nested`."""
+    if nested.layout != torch.jagged or is_transformed() or nested.is_inference():
+        return None
+    is_shared = values.untyped_storage().data_ptr() == nested.values().untyped_storage().data_ptr()
+    if not is_shared and values.is_inference():
+        return None
+
+    def state() -> tuple[Any, ...]:
+        return None if is_shared else version_of(nested), ragged_dim(nested), nested.requires_grad
+
+    first, own, requires_grad = (
+        state(),
+        0 if is_shared else version_of(values),
+        values.requires_grad,
+    )
+
+    def written() -> str | None:
+        if values.requires_grad != requires_grad or (not is_shared and version_of(values) != own):
+            return "values"
+        return None if state() == first else "nested"
+
+    return written
 
 
 def to_nested(values: Tensor, sizes: Any, dims: Shape, layout: str) -> Tensor | None:

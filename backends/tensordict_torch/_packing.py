@@ -1,5 +1,6 @@
 """Torch's primitives for tensors of many different shapes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,9 @@ class TorchPacking(TorchArrays):
 
     def from_nested(self, value: Any) -> tuple[Tensor, Any, Shape, str]:
         return _nested.from_nested(value)
+
+    def watch_nested(self, value: Any, values: Tensor) -> Callable[[], str | None] | None:
+        return _nested.watch_nested(value, values)
 
     def to_nested(self, values: Tensor, sizes: Any, dims: Shape, layout: str) -> Any:
         return _nested.to_nested(values, sizes, dims, layout)

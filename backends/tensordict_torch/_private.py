@@ -48,12 +48,14 @@ __all__ = [
     "nested_sizes",
     "nested_view",
     "parameters_of",
+    "ragged_dim",
     "refuses_recorded_writes",
     "register_pytree_flatten_spec",
     "register_pytree_node",
     "temporarily_pop_interpreter_stack",
     "transform_level_of",
     "tree_leaves",
+    "version_of",
 ]
 
 # The transforms of `torch.func`.
@@ -126,6 +128,17 @@ nested_view = torch._nested_view_from_buffer
 def nested_sizes(nested: Tensor) -> Tensor:
     """Return the shapes of a nested tensor's parts, one in each row."""
     return nested._nested_tensor_size()
+
+
+def ragged_dim(jagged: Any) -> int:
+    """Return the ragged dimension of a jagged tensor."""
+    dim: int = jagged._ragged_idx
+    return dim
+
+
+def version_of(tensor: Tensor) -> int:
+    """Return a count that grows with each write into a tensor or a view of it."""
+    return tensor._version
 
 
 # The dicts in which a module keeps its members. The public calls copy them, and leave out None.

@@ -25,6 +25,7 @@ from tensordict._ops.protocols import (
     UFUNCS,
     each_like,
 )
+from tensordict.backend._builtin import torch_adapter
 
 CLASS_WATCHERS: list[Callable[[type], object]] = []
 """Called with each new container class, so that frameworks can register it."""
@@ -62,7 +63,9 @@ class TensorDictBase(
         if name in RANDOM or (name in LIKE and is_native):
             return each_like(func, *args, **options)
         call = TORCH_FUNCTIONS.get(name)
-        return NotImplemented if call is None else call(*args, **options)
+        if call is None:
+            return torch_adapter().call_on_containers(func, args, options)
+        return call(*args, **options)
 
     def __class_getitem__(cls, item: Any) -> Any:
         inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.

@@ -8,8 +8,9 @@ from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._entries.columns import with_columns_read
 from tensordict._entries.non_tensor import NonTensor
+from tensordict._errors import ShapeError
 from tensordict._keys import MAX_DEPTH
-from tensordict._plan.dims import to_names, to_shape
+from tensordict._plan.dims import ragged_shape, to_names, to_shape
 from tensordict.backend._devices import to_device
 from tensordict.backend._registry import get_backend
 
@@ -61,7 +62,17 @@ class TensorDict(TensorDictBase):
             elif not isinstance(source, Mapping):
                 raise ValueError(f"source must be a mapping, got {type(source).__name__}.")
         self._data = {}
-        self._shape = to_shape(batch_size)
+        try:
+            self._shape = to_shape(batch_size)
+        except ShapeError:
+            shape = ragged_shape(batch_size)
+            if shape is None or type(self) is not TensorDict:
+                raise
+            rows = TensorDict(entries, shape[:1], device, None, non_blocking, backend=backend)
+            ragged = Node._ragged_batch(rows, shape, names)
+            self.__class__, self.__dict__ = type(ragged), ragged.__dict__
+            self.is_locked = lock
+            return
         if names is not None:
             self._names = to_names(names, self._shape)
         if backend is not None:

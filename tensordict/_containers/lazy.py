@@ -7,7 +7,7 @@ from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import Edit
 from tensordict._core.join import can_stack, join
-from tensordict._core.lazy.node import LazyNode, stacked_shape
+from tensordict._core.lazy.node import LazyNode, stacked_shape, without_keys
 from tensordict._core.lazy.routes import check_even, uneven_index
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
@@ -143,6 +143,27 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         members = [TensorDict.from_dict(each, **options) for each in input_dict]
         return cls(*members, stack_dim=stack_dim, stack_dim_name=stack_dim_name, names=names)
 
+    @classmethod
+    def from_list(cls, input: Iterable[Any], *, lazy: bool | None = None, **options: Any) -> Any:
+        """Like `TensorDict.from_list`, but the result is lazy unless `lazy` is False."""
+        return TensorDict.from_list(input, lazy=lazy is not False, **options)
+
+    def __contains__(self, key: object) -> bool:
+        """Tell whether all the members have a key, or whether a container is itself a member."""
+        if isinstance(key, Node):
+            return any(member is key for member in self._members)
+        return super().__contains__(key)
+
+    def is_shared(self) -> bool:
+        """Tell whether the stack is in shared memory, or all of its members are."""
+        members = self.tensordicts
+        return super().is_shared() or (bool(members) and all(m.is_shared() for m in members))
+
+    def is_memmap(self) -> bool:
+        """Tell whether the stack is mapped, or all of its members are."""
+        members = self.tensordicts
+        return super().is_memmap() or (bool(members) and all(m.is_memmap() for m in members))
+
     def __getitem__(self, index: Any) -> Any:
         if -1 in self._shape and as_path(index) is None:
             return transform(self, uneven_index(self, index))
@@ -253,14 +274,6 @@ def maybe_dense_stack(
     return write_out(result, out)
 
 
-def _without(node: Node, keys: list[str]) -> Node:
-    """Return a dense container without some of its own keys, for reading."""
-    data = {**node._data}
-    for key in keys:
-        del data[key]
-    return node._derive(data, node._shape, node._names)
-
-
 def _stacked(members: list[Any], dim: int) -> Any:
     if len({member._members is None for member in members}) > 1:  # Only some are lazy.
         dense = [m._dense() if can_stack(m._members or ()) else m for m in members]
@@ -275,7 +288,7 @@ def _stacked(members: list[Any], dim: int) -> Any:
             for key, entry in first._data.items()
             if isinstance(entry, Node) and all(isinstance(m._data[key], Node) for m in members)
         ]
-        leaves = [_without(member, nested) for member in members] if nested else members
+        leaves = [without_keys(member, nested) for member in members] if nested else members
         try:
             result = join(leaves, dim, stack=True)
         except (ShapeError, KeyMismatchError, EntryError):

@@ -38,6 +38,7 @@ class Node(Entry):
             it, so each sets its hook here.
         _stack_class: `LazyStackedTensorDict`.
         _persistent_class: `PersistentTensorDict`.
+        _ragged_batch: Makes the container for a batch size with -1.
         _dense_class: For a lazy stack of typed records, their class.
         _on_exit: What a `with` block on this container calls with it at the end.
         _names: The dimension names, or None if no dimension has one.
@@ -57,6 +58,7 @@ class Node(Entry):
         _plain_class: ClassVar[type[TensorDict]]
         _stack_class: ClassVar[type[LazyStackedTensorDict]]
         _persistent_class: ClassVar[type[PersistentTensorDict]]
+        _ragged_batch: ClassVar[Any]
 
     _kind_name = "a container"
     _takes_numbers = True
@@ -133,7 +135,7 @@ class Node(Entry):
         return self._derive(data, self._shape, self._names)
 
     def _dense_if_lazy(self) -> Self:
-        """Return `_dense()` of a lazy stack, and any other container as it is."""
+        """Return a container that holds its entries itself. Nested ones may still be lazy."""
         return self
 
     def _is_dense(self) -> bool:

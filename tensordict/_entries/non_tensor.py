@@ -147,7 +147,9 @@ class NonTensor(Rows):
         elif type(value) is not NonTensor:
             if isinstance(value, Entry) or find_backend(value) is not None:
                 raise cannot_write(path, self, value)
-            if isinstance(value, list) and region:
+            if isinstance(value, list) and len(value) == 1 and region and not aligned:
+                value = NonTensor.column(value * region[0], region[:1])  # It broadcasts.
+            elif isinstance(value, list) and region:
                 value = NonTensor.column(list(value), (len(value),))
             else:
                 value = NonTensor.constant(value, ())

@@ -44,6 +44,51 @@ class Store:
         self.is_shared = is_shared
         self.is_fetched = False
 
+    def given(self) -> Any:
+        """Return the framework's own nested tensor that has these parts, if there is one."""
+        return None
+
+
+class GivenStore(Store):
+    """The parts of a framework's own nested tensor, which users get back while the two agree.
+
+    The parts may be a copy. They are read again after a write into the nested tensor, and the
+    nested tensor is forgotten after a write into them.
+    """
+
+    __slots__ = ("_compare", "_given", "_parts", "layout")
+
+    def __init__(self, value: Any) -> None:
+        self.is_shared = self.is_fetched = False
+        self._read(value)
+
+    def _read(self, value: Any) -> None:
+        backend = backend_of(value)
+        values, sizes, dims, self.layout = backend.from_nested(value)
+        self._parts = Parts(values, sizes, dims)
+        self._compare = backend.watch_nested(value, values)
+        self._given = None if self._compare is None else value
+
+    def given(self) -> Any:
+        if self._given is not None and self._compare is not None:
+            written = self._compare()
+            if written == "values":
+                self._given = None
+            elif written == "nested":
+                self._read(self._given)
+        return self._given
+
+    @property
+    def parts(self) -> Parts:
+        self.given()
+        return self._parts
+
+    @parts.setter
+    def parts(self, parts: Parts) -> None:
+        if parts.values is not self._parts.values:
+            self._given = None
+        self._parts = parts
+
 
 class Ragged(Rows):
     """A strided view of packed parts. `NestedTensor` adds the public methods.
@@ -83,8 +128,8 @@ class Ragged(Rows):
     @classmethod
     def _of_native(cls, value: Any) -> Self:
         """Make an entry of a framework's own nested tensor."""
-        values, sizes, dims, layout = backend_of(value).from_nested(value)
-        return cls._of(Parts(values, sizes, dims), (len(sizes),), layout)
+        store = GivenStore(value)
+        return cls._over(store, packed((len(store.parts.sizes),)), store.layout)
 
     @property
     def _is_shared(self) -> bool:
@@ -404,6 +449,11 @@ def as_native(entry: Ragged) -> Any:
     """Return an entry in the framework's layout that it came in, if that can hold it."""
     if len(entry._shape) != 1 or entry._native is None:
         return entry
+    store: Any = entry._store
+    given = store.given()
+    is_whole = entry._shape == (len(store.parts.sizes),) and entry._layout.is_packed()
+    if given is not None and is_whole and entry._native == store.layout:
+        return given
     parts = entry._parts()
     native = backend_of(parts.values).to_nested(
         parts.values, parts.sizes, parts.dims, entry._native

@@ -22,7 +22,7 @@ from tensordict._keys import show, to_key, to_path
 from tensordict._methods.dict_api import DictMethods
 from tensordict._ops.autograd import detached
 from tensordict._ops.combine import N, cat, stack
-from tensordict._ops.creation import finished, holding, without_stacked_entries
+from tensordict._ops.creation import finished, holding, lazy_again, without_stacked_entries
 from tensordict._ops.densify import densified, shared_mask, with_padded_entries
 from tensordict._ops.order import entry_at, length_batches, rank_rows, rows_at
 from tensordict._ops.pack import PackLayout, check_alike, check_layout, gather_arrays, layout_of
@@ -95,7 +95,8 @@ class BatchingMethods(DictMethods):
             requires_grad: Make every array require a gradient.
             layout: None or torch's strided layout.
             pin_memory: Put the arrays in page-locked memory.
-            empty_lazy: Give an empty container for each lazy stack.
+            empty_lazy: Give a stack of empty members for each lazy stack. Its rows can then be
+                written with different keys and shapes.
 
         Example:
             >>> TensorDict(x=np.ones((5, 2)), batch_size=[5]).new_full([1], 7)["x"]
@@ -110,6 +111,7 @@ class BatchingMethods(DictMethods):
         result = filled(model, len(self._shape), shape, value, (), keep=True)
         if self._names is not None:  # They line up with the last dimensions, as in `expand`.
             result._rename(((None,) * len(shape) + self._names)[len(self._shape) :])
+        result = lazy_again(result, self) if empty_lazy else result
         return finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]
 
     def new_zeros(self, *size: Any, **options: Any) -> Self:
@@ -235,9 +237,11 @@ class BatchingMethods(DictMethods):
 
     # Section: Joining and padding.
 
-    def pad(self, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False) -> Self:
+    def pad(
+        self, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False, safe: bool = True
+    ) -> Self:
         """The same as `tensordict.pad`."""
-        return pad(self, pad_size, value, inplace)
+        return pad(self, pad_size, value, inplace, safe)
 
     def to_lazystack(self, dim: int = 0) -> Any:
         """Return a lazy stack of the views along a batch dimension."""

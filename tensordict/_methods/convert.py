@@ -368,7 +368,7 @@ class ConversionMethods(Node):
             memory_format: One of torch's, or a name such as "channels_last". It orders the memory
                 of the arrays of its rank, on the backends that expose layouts.
             non_blocking_pin: Call `pin_memory` before moving to a device.
-            num_threads: The argument of that call.
+            num_threads: The most threads to use. Only pinning has work for more than one.
             inplace: Replace the entries of this container, and return it.
 
         Example:
@@ -377,8 +377,6 @@ class ConversionMethods(Node):
         """
         named = {"device": device, "dtype": dtype, "non_blocking": non_blocking, "other": other}
         given = read_arguments(args if tensor is None else (*args, tensor), named)
-        if num_threads and not non_blocking_pin:
-            raise TypeError("num_threads pins memory. Pass non_blocking_pin=True, or leave it out.")
         result, own = self, self._device
         spreader, dtype, other = sharding_backend(given["device"]), given["dtype"], given["other"]
         target = None if spreader else to_device(given["device"])

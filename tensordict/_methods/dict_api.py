@@ -29,6 +29,7 @@ from tensordict._ops.mapping import (
     unlocked_holders,
 )
 from tensordict._ops.regroup import regrouped
+from tensordict._ops.structure import emptied
 from tensordict._ops.update import (
     Merge,
     Source,
@@ -362,6 +363,8 @@ class DictMethods(Node):
         entries = prepared(source, kwargs, keys_to_update, clone)
         if update_batch_size and clashes(self, source):
             resized = self._derive({}, source._shape, source._names)
+            if self._members is not None and source._members:
+                resized = emptied(source)
             resized.update(entries, non_blocking=non_blocking)
             check_covered(self, resized, ())
             return self._become(resized)

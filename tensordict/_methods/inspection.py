@@ -20,6 +20,7 @@ from tensordict._ops.notebook import (
     table_row,
     table_rows,
 )
+from tensordict._options import PRINT_OPTIONS
 from tensordict._plan.dims import numel
 from tensordict._typing import Array, NestedKey, Shape
 from tensordict.backend._casts import dtype_of
@@ -80,8 +81,9 @@ class InspectionMethods(Node):
         return f"{head}{describe_fields(self, len(self._held_backends()) > 1, 0, len(head))})"
 
     def _repr_html_(self) -> str | None:
-        if self._is_non_tensor:
-            return None  # Its text form shows the values, and it has no keys.
+        # The text form of non-tensor data shows the values, and it has no keys.
+        if self._is_non_tensor or not PRINT_OPTIONS["html"]:
+            return None
         details = ", ".join(filter(None, [*settings(self), in_units(facts_of(self).size)]))
         title = f"<b>{escaped(type(self).__name__)}</b> {escaped(details)}"
         heads = table_row("div", ["key", "shape", "dtype", "device", "bytes"], "td-row td-note")

@@ -336,13 +336,19 @@ class ShapeMethods(Node):
         plan = plans.at_least(self._shape, ndim)
         return self._resized(plans.Reshape(plan.ndim, plan.shape, plan.sources))
 
-    def reshape(self, *sizes: Any, shape: Any = None, inplace: bool = False) -> Self:
+    def reshape(
+        self, *sizes: Any, shape: Any = None, size: Any = None, inplace: bool = False
+    ) -> Self:
         """Return the same elements under another batch size, without names. One size may be -1.
+
+        The batch size is given by position, or as either `shape` or `size`.
 
         Example:
             >>> TensorDict(x=np.zeros((6, 5)), batch_size=[6]).reshape(2, -1)["x"].shape
             (2, 3, 5)
         """
+        if size is not None:
+            shape = spread(() if shape is None else (shape,), size, "the shape")
         result = self._resized(plans.reshape(self._shape, spread(sizes, shape, "the shape")))
         return self._become(result) if inplace and result is not self else result
 

@@ -15,7 +15,13 @@ from tensordict._keys import missing_key, nested_dicts, show
 from tensordict._methods.dict_api import DictMethods
 from tensordict._ops.autograd import detached, gradients_of
 from tensordict._ops.modules import from_module, from_modules
-from tensordict._ops.state_dict import leaf_paths, mismatch, read_state, save_state
+from tensordict._ops.state_dict import (
+    leaf_paths,
+    mismatch,
+    read_state,
+    save_state,
+    saved_batch_size,
+)
 from tensordict._plan.dims import numel
 from tensordict._plan.index import whole
 from tensordict._typing import Array, Path
@@ -57,12 +63,15 @@ class TrainingMethods(DictMethods):
         return alias(self, detached(self))._locked_like(self)
 
     def detach_(self) -> Self:
-        """Replace the arrays by their detached forms, and return `self`."""
+        """Detach the arrays themselves, and return `self`.
+
+        A view of another array cannot be detached in place, so it is replaced by one that is.
+        """
         locked = [node for _, node in self._tree() if node._locked]
         for node in locked:  # The values stay as they are, so a lock has nothing to protect.
             node._locked = False
         try:
-            return self._become(detached(self))
+            return self._become(map_arrays(self, lambda b, xs: b.detach_in_place(xs), share=True))
         finally:
             for node in locked:
                 node._locked = True
@@ -198,8 +207,7 @@ class TrainingMethods(DictMethods):
             old.append(path)
             value = unwrapped(value)
             leaves[path] = UnbatchedTensor(value) if isinstance(target, UnbatchedTensor) else value
-        record = getattr(state_dict, "_metadata", {}).get("", {})
-        shape = tuple(record.get("batch_size", self._shape))
+        shape = saved_batch_size(state_dict, self._shape)
         incoming = self._plain({}, shape).update(nested_dicts(leaves))
         # Rehearse on a copy of the structure, so that nothing is written if anything is wrong.
         draft = self._shallow().update(incoming, update_batch_size=assign)

@@ -12,7 +12,7 @@ from tensordict._entries.base import Entry
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import missing_key
 from tensordict._ops.mapping import IsLeaf
-from tensordict._plan.dims import to_names, to_shape
+from tensordict._plan.dims import ragged_shape, to_names, to_shape
 from tensordict._typing import MISSING, Names, Path, Shape
 from tensordict.backend._devices import to_device
 from tensordict.backend._registry import BY_TYPE, find_backend, host_backend
@@ -41,6 +41,9 @@ class Application:
             raise ValueError("inplace=True cannot go with batch_size, device, names or out.")
         self.fn = fn
         self.key_of = key_of
+        self.ragged = None if batch_size is None else ragged_shape(batch_size)
+        if self.ragged is not None:
+            batch_size = self.ragged[:1]
         self.shape = None if batch_size is None else to_shape(batch_size)
         self.device = device if device is MISSING else to_device(device)
         self.names = names
@@ -67,6 +70,8 @@ class Application:
             return node if result is None else node.update_(result)
         if result is None:
             return self.out
+        if self.ragged is not None:
+            result = Node._ragged_batch(result, self.ragged, None)
         if self.names is not MISSING:
             result._rename(to_names(self.names, result._shape))
         if self.out is not None:

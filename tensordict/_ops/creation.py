@@ -4,9 +4,11 @@ from typing import Any, TypeVar
 
 from tensordict._core.fill import filled, to_scalar
 from tensordict._core.node import Node
+from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show
+from tensordict._plan.dims import even_prefix
 from tensordict._typing import MISSING, Array, Path
 from tensordict.backend._casts import cast_like
 from tensordict.backend._registry import backend_of
@@ -25,13 +27,32 @@ def full_like(input: Any, fill_value: Any, dtype: Any = None, *, device: Any = N
 
 
 def without_stacked_entries(node: Node) -> Any:
+    """Return the container with an empty dense one for each lazy stack."""
     if node._members is not None:
-        return node._derive({}, node._shape, node._names)
+        return node._derive({}, even_prefix(node._shape), None)
     data = {
         key: without_stacked_entries(entry) if isinstance(entry, Node) else entry
         for key, entry in node._data.items()
     }
     return node._derive(data, node._shape, node._names)
+
+
+def lazy_again(result: Node, source: Node) -> Any:
+    """Return `result` with a stack of empty members wherever `source` has a lazy stack.
+
+    A stack keeps its dimension, counted from the front, if the new batch size has it.
+    """
+    if source._members is None:
+        for key, entry in source._data.items():
+            if isinstance(entry, Node):
+                result._data[key] = lazy_again(result._data[key], entry)
+        return result
+    dim = min(source._stack_dim, len(result._shape) - 1)
+    if dim < 0 or not result._shape[dim]:
+        return result
+    stack = Node._stack_class._of(unbind(result, dim), dim)
+    stack._rename(result._names)
+    return stack
 
 
 def finished(result: Any, device: Any, requires_grad: bool, pin_memory: bool | None) -> Any:

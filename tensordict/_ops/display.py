@@ -85,6 +85,8 @@ def settings(node: Node) -> list[str]:
         parts.append(f"stack_dim={node._stack_dim}")
         some = sorted({key for m in node._members for key in m._data} - set(node._data))
         parts += [f"in_some_members={brief(some)}"] if some else []
+    if PRINT_OPTIONS["show_is_shared"]:
+        parts.append(f"is_shared={node.is_shared()}")  # type: ignore[attr-defined]
     if node._locked:
         parts.append("lock=True")
     return parts

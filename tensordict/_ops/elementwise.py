@@ -27,7 +27,7 @@ from tensordict._core.placement import home_device
 from tensordict._core.turns import in_turn
 from tensordict._core.views import destinations, modify, rebind, refresh
 from tensordict._core.write import Writer
-from tensordict._entries.base import Entry, Targets
+from tensordict._entries.base import Entry, Targets, content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.values import equal
 from tensordict._entries.walks import Slot
@@ -40,7 +40,7 @@ from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import BOOL, FLOAT, INTEGER, fit_scalar, kind_of, kind_of_scalar
 from tensordict.backend._formulas import DIVISIONS, FLOATING, PRODUCTS, SCALED
-from tensordict.backend._registry import backend_of
+from tensordict.backend._registry import BY_TYPE, backend_of
 
 N = TypeVar("N", bound=Node)
 
@@ -153,6 +153,8 @@ def binary(
     source = node
     if default is not None and isinstance(operand, Node):
         node, operand = _with_defaults(node, operand, default)
+    if name in _ON_OBJECTS and isinstance(operand, Node):
+        node, operand = _without_unset(node, operand), _without_unset(operand, node)
     node, arrays, column, objects = columns(node, operand, strict=name in _ON_OBJECTS)
 
     def call(backend: Backend, first: list[Array], second: Column) -> list[Array]:
@@ -172,6 +174,26 @@ def binary(
         combine = partial(_combined_flags, node, _ON_FLAGS[name])
         replace_objects(node, result, _pairs_of_flags(objects), combine)
     return result._locked_like(source)
+
+
+def _without_unset(node: N, other: Node) -> N:
+    """Return `node` without each None that a record in `other` has as a field with no entry."""
+    if node._members is not None or other._members is not None:
+        return node
+    changed: dict[str, Any] = {}
+    for key, entry in node._data.items():
+        if type(entry) in BY_TYPE:
+            continue
+        match = other._data.get(key)
+        if isinstance(entry, Node) and isinstance(match, Node):
+            if (inner := _without_unset(entry, match)) is not entry:
+                changed[key] = inner
+        elif match is None and key in other._unset() and content(entry) is None:
+            changed[key] = None
+    if not changed:
+        return node
+    data = {key: entry for key, entry in {**node._data, **changed}.items() if entry is not None}
+    return node._derive(data, node._shape, node._names)
 
 
 def _are_flags(entry: NonTensor) -> bool:

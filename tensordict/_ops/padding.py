@@ -127,7 +127,13 @@ def _rows(node: N, dim: int, start: int, stop: int) -> N:
     return transform(node, narrow(node._shape, dim, slice(start, stop)))
 
 
-def pad(tensordict: N, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False) -> N:
+def pad(
+    tensordict: N,
+    pad_size: Iterable[int],
+    value: float = 0.0,
+    inplace: bool = False,
+    safe: bool = True,
+) -> N:
     """Pad the batch dimensions of one container.
 
     Args:
@@ -136,6 +142,8 @@ def pad(tensordict: N, pad_size: Iterable[int], value: float = 0.0, inplace: boo
             A negative amount cuts.
         value: Fills the arrays. Non-tensor entries hold None.
         inplace: Replace the entries of the container, and return it.
+        safe: True requires that a failure changes nothing. That costs nothing here, so it holds
+            with False too.
 
     Example:
         >>> pad(TensorDict(x=np.array([1, 2]), batch_size=[2]), [1, 2])["x"]

@@ -121,7 +121,9 @@ atleast_3d broadcast_to chunk clamp clamp_max clamp_min clone cummax cummin erf 
 flatten flip fliplr flipud frac gather isneginf isposinf isreal lerp lgamma
 logsumexp masked_fill masked_select max mean min moveaxis movedim nanmean nansum narrow neg permute
 prod quantile repeat_interleave reshape roll rot90 sigmoid softmax split squeeze std sum swapaxes
-swapdims tensor_split tile transpose unbind unflatten unsqueeze var"""
+swapdims tensor_split tile transpose unbind unflatten unsqueeze var rsub
+abs_ acos_ asin_ atan_ ceil_ clamp_max_ clamp_min_ cos_ cosh_ erf_ erfc_ exp_ expm1_ floor_ frac_
+log_ log10_ log1p_ log2_ neg_ reciprocal_ round_ sigmoid_ sin_ sinh_ sqrt_ tan_ tanh_ trunc_"""
 TORCH_FUNCTIONS = {
     **{name: _method(name) for name in _METHODS.split()},
     **{name: call for name, call in UFUNCS.items() if name != "equal"},  # That gives a bool.

@@ -9,7 +9,7 @@ from tensordict._core.fill import to_scalar
 from tensordict._core.node import Node
 from tensordict._core.transform import recomputed
 from tensordict._entries.ragged import Ragged
-from tensordict._errors import BackendError, DimError, EntryError, ShapeError
+from tensordict._errors import BackendError, DimError, EntryError, NoElementsError, ShapeError
 from tensordict._keys import show
 from tensordict._ops.casting import cast
 from tensordict._plan import shape as plans
@@ -99,7 +99,7 @@ class Reduction:
         if name in _NEED_ELEMENTS:
             for array, axes in zip(arrays, dims):
                 if 0 in array.shape and any(array.shape[axis] == 0 for axis in axes):
-                    raise EntryError(f"It has no elements to take the {name} of. Exclude it.")
+                    raise NoElementsError(f"It has no elements to take the {name} of. Exclude it.")
 
     def with_indices(self, node: N, dim: int) -> tuple[N, N]:
         """Return the values that the reduction picks along a batch dimension, and their indices."""

@@ -11,8 +11,8 @@ from tensordict._entries.non_tensor import DATA, META, STACK, NonTensor
 from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
 from tensordict._errors import KeyMismatchError
 from tensordict._keys import MAX_DEPTH, show, too_deep
-from tensordict._typing import Path
-from tensordict.backend._registry import BY_TYPE
+from tensordict._typing import Path, Shape
+from tensordict.backend._registry import BY_TYPE, find_backend
 
 _ROLE_NAMES = {DATA: "NonTensorData", STACK: "NonTensorStack", META: "MetaData"}
 _ROLES = {name: role for role, name in _ROLE_NAMES.items()}
@@ -53,6 +53,21 @@ def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -
     return state
 
 
+def _is_setting(name: str, value: Any) -> bool:
+    """Tell whether an item is one of those that PyTorch's tensordict once put beside the arrays."""
+    is_named_so = name in ("__batch_size", "__device") or name.endswith(
+        (".__batch_size", ".__device")
+    )
+    return is_named_so and find_backend(value) is None
+
+
+def saved_batch_size(state: Mapping[str, Any], default: Shape) -> Shape:
+    """Return the batch size that a state dict records, or else `default`."""
+    if "__batch_size" in state and _is_setting("__batch_size", state["__batch_size"]):
+        return tuple(state["__batch_size"])
+    return tuple(getattr(state, "_metadata", {}).get("", {}).get("batch_size", default))
+
+
 def read_state(
     state: Mapping[str, Any], known: dict[str, Path], split: bool, depth: int = 0
 ) -> dict[Path, Any]:
@@ -65,6 +80,8 @@ def read_state(
         raise too_deep(())
     leaves: dict[Path, Any] = {}
     for name, value in state.items():
+        if _is_setting(name, value):
+            continue
         if (
             type(value) not in BY_TYPE
             and isinstance(value, Mapping)

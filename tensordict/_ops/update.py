@@ -6,11 +6,14 @@ from typing import Any
 from tensordict._core.dispatch import copied
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
+from tensordict._core.resize import refitted
+from tensordict._core.transform import unbind
 from tensordict._core.write import Writer
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, array_shape
 from tensordict._errors import KeyMismatchError
 from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
 from tensordict._ops.mapping import IsLeaf
+from tensordict._ops.structure import emptied
 from tensordict._plan.index import whole
 from tensordict._typing import NestedKey, Path
 from tensordict.backend._registry import BY_TYPE, find_backend
@@ -95,6 +98,17 @@ def check_covered(node: Node, source: Node, prefix: Path) -> None:
                 )
 
 
+def _is_uneven(value: Any) -> bool:
+    """Tell whether a value is a lazy stack whose members differ in their own keys or shapes."""
+    if not isinstance(value, Node) or not value._members:
+        return False
+    outlines = [
+        {key: None if isinstance(e, Node) else array_shape(e) for key, e in member._data.items()}
+        for member in value._members
+    ]
+    return -1 in value._shape or any(outline != outlines[0] for outline in outlines)
+
+
 class Merge:
     """One call of `update`."""
 
@@ -138,6 +152,8 @@ class Merge:
                 elif self.writer is None and isinstance(value, Node) and value._is_replaced_whole:
                     existing = None
                 elif not (self.is_leaf and self.is_leaf(type(value))):
+                    if existing._members is None and _is_uneven(value):
+                        existing = self._made_lazy(holder, existing, value, here)
                     self.into(existing, value, here)
                     continue
             if existing is not None and self.writer is not None:
@@ -145,6 +161,17 @@ class Merge:
             else:
                 value = value._shallow() if isinstance(value, Node) else value
                 self.edit.set(holder, path[-1:], value, here[:-1])
+
+    def _made_lazy(self, holder: Node, dense: Node, like: Any, path: Path) -> Node:
+        """Replace a nested container by the stack of its rows, to take an uneven stack's."""
+        if not dense._data:
+            lazy = emptied(like)
+        else:
+            rows = unbind(refitted(dense, like._shape, path), like._stack_dim)
+            lazy = Node._stack_class._of(rows, like._stack_dim)
+        self.edit.set(holder, path[-1:], lazy, path[:-1])
+        stored: Node = holder._data[path[-1]]
+        return stored
 
     def _write_arrays(
         self, writer: Writer, node: Node, entries: dict[Any, Any], prefix: Path

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensordict._errors import DimError, ShapeError
+from tensordict._errors import DimError, NoDimsError, ShapeError
 from tensordict._typing import Names, Shape
 
 
@@ -59,13 +59,20 @@ def to_shape(value: Any) -> Shape:
     return shape
 
 
+def ragged_shape(value: Any) -> Shape | None:
+    """Return a user's batch size whose only negative size is a -1 in second place, or else None."""
+    shape = to_ints(() if value is None else value, "batch_size")
+    return shape if shape[1:2] == (-1,) and min(shape[:1] + shape[2:]) >= 0 else None
+
+
 def to_dim(dim: Any, shape: Shape, extra: int = 0) -> int:
     """Return `dim` counted from the front. `extra` is 1 where a dimension is inserted."""
     count = len(shape) + extra
     position = to_int(dim, "dim")
     if not -count <= position < count:
         fix = f"Use one from {-count} to {count - 1}." if count else "Set batch_size first."
-        raise DimError(f"dim {position} is out of range for batch size {list(shape)}. {fix}")
+        kind = DimError if count else NoDimsError
+        raise kind(f"dim {position} is out of range for batch size {list(shape)}. {fix}")
     return position + count if position < 0 else position
 
 
@@ -115,6 +122,8 @@ def to_names(names: Iterable[str | None] | None, shape: Shape) -> Names | None:
     if names is None:
         return None
     given = (names,) if isinstance(names, str) else tuple(names)
+    if all(name is None for name in given[len(shape) :]):
+        given = given[: len(shape)]
     if len(given) != len(shape):
         raise ShapeError(
             f"Got the names {list(given)} for batch size {list(shape)}. "

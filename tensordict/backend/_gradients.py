@@ -21,6 +21,10 @@ class GradientSupport:
         """Return arrays with the same memory, through which no gradient flows."""
         return arrays
 
+    def detach_in_place(self, arrays: list[Array]) -> list[Array]:
+        """Like `detach`, but change and return the arrays themselves where that is possible."""
+        return self.detach(arrays)
+
     def untracked(self, arrays: list[Array]) -> list[Array]:
         """Like `detach`, but a write to the results goes unnoticed by differentiation."""
         return self.detach(arrays)

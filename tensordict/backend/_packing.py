@@ -1,5 +1,6 @@
 """The primitives for arrays of many different shapes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,14 @@ class PackingSupport(Primitives):
             a name for the layout, which `to_nested` receives.
         """
         raise NotImplementedError
+
+    def watch_nested(self, value: Any, values: Array) -> Callable[[], str | None] | None:
+        """Return a function that tells whether `value` and its `from_nested` buffer have parted.
+
+        That function returns "values" after a write into the buffer alone, "nested" after one into
+        `value` alone, and otherwise None. Without it, users get a new nested tensor on each read.
+        """
+        return None
 
     def to_nested(self, values: Array, sizes: Array, dims: Shape, layout: str) -> Any:
         """Reverse `from_nested`, or return None if the framework has no such nested tensor."""

@@ -15,7 +15,7 @@ from tensordict._entries.base import Entry, Targets, cannot_write, different_kin
 from tensordict._entries.rows import read_positions
 from tensordict._entries.stacked import Stacked
 from tensordict._entries.walks import MapWalk, ZipWalk
-from tensordict._errors import ShapeError
+from tensordict._errors import KeyMismatchError, ShapeError
 from tensordict._keys import MAX_DEPTH
 from tensordict._plan.dims import compact, numel, resized
 from tensordict._plan.index import Index, Selections, select, whole
@@ -62,12 +62,7 @@ class Columns(Mapping[str, Any]):
         node, entries = self._node, [data[key] for data in self._datas]
         if isinstance(entries[0], Node) and all(isinstance(entry, Node) for entry in entries):
             return node._restacked(entries)
-
-        def stack() -> Any:
-            rows = [m._plain({key: e}, m._shape) for m, e in zip(node._members, entries)]
-            return _joined(rows, node._stack_dim)._data[key]
-
-        return Stacked(entries, node._stack_dim, stack)
+        return Stacked(entries, node._stack_dim, lambda: node._stacked(key, entries))
 
     def __iter__(self) -> Iterator[str]:
         keys = [*self._datas[0]] if self._datas else []
@@ -92,6 +87,14 @@ def _joined(members: Sequence[Node], dim: int) -> Any:
         raise ShapeError(
             f"{error} On a lazy stack, get() has as_list, as_padded_tensor and as_nested_tensor."
         ) from None
+
+
+def without_keys(node: Node, keys: list[str]) -> Node:
+    """Return a dense container without some of its own keys, for reading."""
+    data = {**node._data}
+    for key in keys:
+        del data[key]
+    return node._derive(data, node._shape, node._names)
 
 
 class LazyNode(Node):
@@ -182,6 +185,11 @@ class LazyNode(Node):
         )
         return empty
 
+    def _stacked(self, key: str, entries: list[Any]) -> Any:
+        """Return the entry that users get for the members' `entries` under one key."""
+        rows = [m._plain({key: e}, m._shape) for m, e in zip(self._members, entries)]
+        return _joined(rows, self._stack_dim)._data[key]
+
     def _dense(self) -> Any:
         if self._twin is not None:
             return self._twin
@@ -192,7 +200,21 @@ class LazyNode(Node):
         return dense
 
     def _dense_if_lazy(self) -> Any:
-        return self._dense()
+        try:
+            return self._dense()
+        except (ShapeError, KeyMismatchError):
+            nested = {key: entry for key, entry in self._data.items() if isinstance(entry, Node)}
+            if not nested:
+                raise
+        # Only the nested stacks whose members differ have to stay lazy.
+        dense = self._memberwise(without_keys, list(nested))._dense()
+        for key, stack in nested.items():
+            try:
+                dense._data[key] = stack._dense_if_lazy()
+            except (ShapeError, KeyMismatchError):
+                dense._data[key] = copied(stack)
+        dense._data = {key: dense._data[key] for key in self._data}
+        return dense
 
     def _is_dense(self) -> bool:
         return False

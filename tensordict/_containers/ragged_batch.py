@@ -1,0 +1,62 @@
+"""Containers of nested tensors whose ragged dimension is a batch dimension, of size -1."""
+
+from typing import Any
+
+from tensordict._containers.lazy import LazyStackedTensorDict
+from tensordict._core.node import Node
+from tensordict._core.resize import refitted
+from tensordict._core.transform import unbind
+from tensordict._entries.base import Entry
+from tensordict._entries.ragged import Ragged
+from tensordict._entries.stacked import Stacked
+from tensordict._errors import ShapeError
+from tensordict._ops.regroup import as_nested
+from tensordict._plan.dims import to_names
+from tensordict._typing import Shape
+
+
+class RaggedBatch(LazyStackedTensorDict):
+    """A lazy stack of rows of different lengths, which gives its arrays as nested tensors.
+
+    Attributes:
+        _layout: The framework's own layout that the nested tensors came in.
+    """
+
+    _layout: str | None = None
+
+    def _restacked(self, members: list[Any]) -> Any:
+        result = super()._restacked(members)
+        result._layout = self._layout
+        return result
+
+    def _planned(self, plan: Any) -> Any:
+        result = super()._planned(plan)
+        if isinstance(result, RaggedBatch):
+            result._layout = self._layout
+        return result
+
+    def _stacked(self, key: str, entries: list[Any]) -> Any:
+        if self._stack_dim or not self._members[0]._shape or isinstance(entries[0], Entry):
+            return super()._stacked(key, entries)
+        return as_nested(Stacked(entries, 0, list), self._layout)
+
+
+def ragged_batch(rows: Node, shape: Shape, names: Any) -> RaggedBatch:
+    """Return a container with one batch dimension under `shape`, whose second size is -1."""
+    found = [e for _, node in rows._tree() for e in node._data.values() if isinstance(e, Ragged)]
+    if not found or not shape[0]:
+        raise ShapeError(
+            f"Batch size {list(shape)} needs at least one row and one nested tensor, which gives "
+            "the lengths of the rows. Use a size that is not negative."
+        )
+    lengths = found[0]._parts().sizes[:, 0].tolist()
+    members = [
+        refitted(row, (length, *shape[2:]), ()) for row, length in zip(unbind(rows, 0), lengths)
+    ]
+    result = RaggedBatch._of(members, 0)
+    result._shape, result._layout = shape, found[0]._native
+    result._rename(to_names(names, shape))
+    return result
+
+
+Node._ragged_batch = staticmethod(ragged_batch)
