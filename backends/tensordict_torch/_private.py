@@ -13,7 +13,14 @@ from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.fx._pytree import register_pytree_flatten_spec
-from torch.utils._pytree import MappingKey, register_pytree_node, tree_leaves
+from torch.utils._pytree import (
+    SUPPORTED_NODES,
+    MappingKey,
+    register_pytree_node,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+)
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 __all__ = [
@@ -21,6 +28,7 @@ __all__ = [
     "JACREV",
     "PYTREE_GLOBALS",
     "SPREAD_DIMS",
+    "SUPPORTED_NODES",
     "VMAP_CHUNKS",
     "VMAP_INPUTS",
     "VMAP_OUTPUTS",
@@ -54,7 +62,9 @@ __all__ = [
     "register_pytree_node",
     "temporarily_pop_interpreter_stack",
     "transform_level_of",
+    "tree_flatten",
     "tree_leaves",
+    "tree_map",
     "version_of",
 ]
 

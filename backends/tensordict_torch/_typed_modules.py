@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from torch import nn
 
 from tensordict import NestedKey, TensorDictBase, is_tensorclass
-from tensordict_torch.nn import TensorDictModuleBase
+from tensordict_torch.nn._modules import TensorDictModuleBase
 
 In = TypeVar("In")
 Out = TypeVar("Out")

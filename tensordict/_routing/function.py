@@ -14,6 +14,7 @@ from tensordict._routing.keyed import (
     store,
     to_keys,
 )
+from tensordict._routing.switches import has_results, skip_existing
 
 
 class KeyedFunction(Keyed):
@@ -27,10 +28,11 @@ class KeyedFunction(Keyed):
         out_keys: The key of each result. A result under "_" is dropped.
         out_to_in_map: If False, a dict of `in_keys` maps from key to argument name instead.
         inplace: Where results go: True for the input container, "empty" for an empty one like
-            it, and False for a new one without batch dimensions.
+            it, and False or None for a new one without batch dimensions.
         method: The name of a method of `module` to call instead.
         method_kwargs: Keyword arguments for every call.
         strict: Raise if an input is missing. Otherwise the function gets None.
+        get_kwargs: Options of `get` for reading the inputs, such as `{"as_list": True}`.
 
     Example:
         >>> from tensordict.routing import KeyedFunction
@@ -39,6 +41,8 @@ class KeyedFunction(Keyed):
         array([0.5, 0.5])
     """
 
+    _get_kwargs: Mapping[str, Any] | None = None  # Older pickles lack it.
+
     def __init__(
         self,
         module: Any,
@@ -46,10 +50,11 @@ class KeyedFunction(Keyed):
         out_keys: Any,
         *,
         out_to_in_map: bool | None = None,
-        inplace: bool | Literal["empty"] = True,
+        inplace: bool | Literal["empty"] | None = True,
         method: str | None = None,
         method_kwargs: Mapping[str, Any] | None = None,
         strict: bool = False,
+        get_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         check_inplace(inplace)
         if not callable(module if method is None else getattr(module, method, None)):
@@ -69,29 +74,52 @@ class KeyedFunction(Keyed):
         self.method = method
         self.method_kwargs = dict(method_kwargs or {})
         self.strict = strict
+        self._get_kwargs = dict(get_kwargs) if get_kwargs else None
 
     @dispatch(auto_batch_size=False)
     def forward(
         self, tensordict: TensorDictBase, *, tensordict_out: Any = None, **kwargs: Any
     ) -> TensorDictBase:
         """Run the function. Results go into `tensordict_out` if given, and `kwargs` to it."""
-        missing = [] if self.strict else [key for key in self.in_keys if key not in tensordict]
-        inputs = [None if key in missing else tensordict[key] for key in self.in_keys]
+        if skip_existing() and has_results(tensordict, self.in_keys, self.out_keys):
+            return tensordict
+        inputs = self._read_inputs(tensordict)
+        if self.method_kwargs:
+            kwargs = {**self.method_kwargs, **kwargs}
         if self._argument_names is not None:
             inputs, kwargs = [], {**kwargs, **dict(zip(self._argument_names, inputs))}
         function: Callable[..., Any] = self.module
         if self.method is not None:
             function = getattr(function, self.method)
         try:
-            results = self._by_key(function(*inputs, **{**self.method_kwargs, **kwargs}))
+            results = self._by_key(function(*inputs, **kwargs))
         except Exception as error:
+            missing = [key for key in dict.fromkeys(self.in_keys) if key not in tensordict]
             if not missing:
                 raise
             raise KeyMismatchError(
-                "The function failed, and got None for the missing keys "
-                f"{list(dict.fromkeys(missing))}. Add them to the container."
+                f"The function failed, and got None for the missing keys {missing}. "
+                "Add them to the container."
             ) from error
         return store(destination(tensordict, tensordict_out, self.inplace), results)
+
+    def store_results(
+        self, tensordict: TensorDictBase, results: Any, tensordict_out: Any = None
+    ) -> TensorDictBase:
+        """Store results as `forward` stores the function's. It is for a `forward` of your own."""
+        return store(destination(tensordict, tensordict_out, self.inplace), self._by_key(results))
+
+    def _read_inputs(self, tensordict: TensorDictBase) -> list[Any]:
+        options = self._get_kwargs
+        inputs: list[Any] = []
+        for key in self.in_keys:
+            if key not in tensordict:
+                inputs.append(tensordict[key] if self.strict else None)  # Indexing raises.
+            elif options:
+                inputs.append(tensordict.get(key, **options))
+            else:
+                inputs.append(tensordict[key])
+        return inputs
 
     def _by_key(self, results: Any) -> dict[Any, Any]:
         keys = self.out_keys_source

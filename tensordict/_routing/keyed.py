@@ -10,6 +10,7 @@ from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import Edit
 from tensordict._errors import EntryError
 from tensordict._keys import to_key, to_path
+from tensordict._routing.switches import set_dispatch
 from tensordict._typing import NestedKey
 
 SKIP = "_"
@@ -25,13 +26,13 @@ def to_keys(keys: Any, what: str) -> list[Any]:
         raise ValueError(f"{what} must be a key or a list of keys, got {keys!r}.") from error
 
 
-def check_inplace(inplace: Any, *more: Any) -> None:
+def check_inplace(inplace: Any) -> None:
     """Raise unless `inplace` is a known choice."""
-    if inplace not in (True, False, "empty", *more):
+    if inplace not in (True, False, "empty", None):
         raise ValueError(f"inplace must be True, False or 'empty', got {inplace!r}.")
 
 
-def destination(source: TensorDictBase, out: Any, inplace: bool | str) -> TensorDictBase:
+def destination(source: TensorDictBase, out: Any, inplace: bool | str | None) -> TensorDictBase:
     """Return the container that results go into."""
     if out is not None:
         return out  # type: ignore[no-any-return]
@@ -42,6 +43,9 @@ def destination(source: TensorDictBase, out: Any, inplace: bool | str) -> Tensor
 
 def store(target: TensorDictBase, results: dict[Any, Any]) -> TensorDictBase:
     """Set all the results, or none. Unlike `update`, it replaces nested containers."""
+    if len(results) == 1:
+        ((key, value),) = results.items()
+        return target.set(key, value)
     with Edit(target, results) as edit:
         for key, value in results.items():
             edit.set(target, to_path(key), value)
@@ -144,9 +148,10 @@ def dispatch(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            owner, rest = args[:bound], list(args[bound:])
-            if rest and isinstance(rest[0], TensorDictBase):
+            has_container = len(args) > bound and isinstance(args[bound], TensorDictBase)
+            if has_container or not set_dispatch.current():
                 return function(*args, **kwargs)
+            owner, rest = args[:bound], list(args[bound:])
             inputs = getattr(owner[0], source) if isinstance(source, str) else source
             if "tensordict" in kwargs and "tensordict" not in inputs:
                 return function(*args, **kwargs)

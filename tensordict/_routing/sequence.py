@@ -1,9 +1,11 @@
 """Keyed callables, one after the other."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, Self, cast
 
 from tensordict._containers.base import TensorDictBase
+from tensordict._containers.lazy import LazyStackedTensorDict
 from tensordict._keys import to_path
 from tensordict._routing.keyed import (
     SKIP,
@@ -14,6 +16,7 @@ from tensordict._routing.keyed import (
     store,
     to_keys,
 )
+from tensordict._routing.switches import has_results, skip_existing
 
 
 def _keys(step: Any, name: str) -> list[Any]:
@@ -26,6 +29,16 @@ def _overlaps(key: Any, others: list[Any]) -> bool:
     return any(all(a == b for a, b in zip(path, to_path(other))) for other in others)
 
 
+def _has_inputs(step: Any, tensordict: TensorDictBase) -> bool:
+    return all(key in tensordict for key in _keys(step, "in_keys"))
+
+
+def _takes_one_list(cls: type) -> bool:
+    """Tell whether a subclass's constructor has one parameter for all the steps."""
+    kinds = [parameter.kind for parameter in inspect.signature(cls).parameters.values()]
+    return inspect.Parameter.VAR_POSITIONAL not in kinds
+
+
 class KeyedSequence(Keyed):
     """Runs steps on one container, each of which can read what the earlier ones wrote.
 
@@ -34,7 +47,8 @@ class KeyedSequence(Keyed):
 
     Args:
         *modules: The steps, or one list or dict of them. A step takes and returns a container.
-        partial_tolerant: Skip the steps whose inputs are missing.
+        partial_tolerant: Skip the steps whose inputs are missing. In a lazy stack, such a step
+            runs on the members that have them.
         selected_out_keys: See `select_out_keys`.
         inplace: Where the out keys go in the end, as in `KeyedFunction`. By default each step
             decides.
@@ -46,6 +60,10 @@ class KeyedSequence(Keyed):
         (['x'], ['y', 'z'])
     """
 
+    module: Any
+    partial_tolerant = False
+    inplace: bool | Literal["empty"] | None = None
+
     def __init__(
         self,
         *modules: Any,
@@ -53,14 +71,11 @@ class KeyedSequence(Keyed):
         selected_out_keys: Any = None,
         inplace: bool | Literal["empty"] | None = None,
     ) -> None:
-        check_inplace(inplace, None)
+        check_inplace(inplace)
         self.partial_tolerant = partial_tolerant
         self.inplace = inplace
-        steps: Any = modules
-        if len(modules) == 1 and isinstance(modules[0], (list, Mapping)):
-            steps = modules[0]
-        self._named = isinstance(steps, Mapping)
-        self._set_steps(list(steps.items() if self._named else enumerate(steps)))
+        is_one_collection = len(modules) == 1 and isinstance(modules[0], (list, Mapping))
+        self._set_steps(modules[0] if is_one_collection else modules)
         if selected_out_keys is not None:
             self.select_out_keys(*selected_out_keys)
 
@@ -68,43 +83,73 @@ class KeyedSequence(Keyed):
         """Return the list or dict to keep as `module`. A framework may need its own kind."""
         return steps
 
-    def _items(self) -> list[tuple[Any, Any]]:
-        return list(self.module.items() if self._named else enumerate(self.module))
+    def _is_named(self) -> bool:
+        return hasattr(self.module, "items")
 
-    def _set_steps(self, items: list[tuple[Any, Any]]) -> None:
+    def _steps(self) -> list[Any]:
+        held = self.module
+        return list(held.values() if hasattr(held, "items") else held)
+
+    def _items(self) -> list[tuple[Any, Any]]:
+        return list(self.module.items() if self._is_named() else enumerate(self.module))
+
+    @staticmethod
+    def keys_of(steps: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+        """Return the `in_keys` and the `out_keys` that a sequence of these steps has."""
         in_keys: list[Any] = []
         out_keys: list[Any] = []
-        for name, step in items:
-            if not callable(step):
-                raise TypeError(f"Step {name!r} is not callable: {step!r}. Give a function.")
+        for step in steps:
             for key in _keys(step, "in_keys"):
                 written = any(to_path(key)[: len(to_path(k))] == to_path(k) for k in out_keys)
                 if not written and key not in in_keys:
                     in_keys.append(key)
             written_now = list(dict.fromkeys(_keys(step, "out_keys")))
             out_keys = [key for key in out_keys if key not in written_now] + written_now
+        return in_keys, out_keys
+
+    def _set_steps(self, steps: Any) -> None:
+        """Hold a list or a dict of steps, and work out the keys."""
+        is_named = isinstance(steps, Mapping)
+        by_name = dict(steps if is_named else enumerate(steps))
+        for name, step in by_name.items():
+            if not callable(step):
+                raise TypeError(f"Step {name!r} is not callable: {step!r}. Give a function.")
+        in_keys, out_keys = self.keys_of(by_name.values())
         selected = None if self._all_out_keys is None else self.out_keys
-        self.module = self._hold(dict(items) if self._named else [step for _, step in items])
+        self.module = self._hold(by_name if is_named else list(steps))
         self.in_keys, self.out_keys, self._all_out_keys = in_keys, out_keys, None
         if selected is not None:
             self.select_out_keys(*[key for key in selected if key in out_keys])
 
-    def _with_steps(self, items: list[tuple[Any, Any]]) -> Self:
-        steps = dict(items) if self._named else [step for _, step in items]
-        return type(self)(steps, partial_tolerant=self.partial_tolerant, inplace=self.inplace)
+    def _collected(self, items: list[tuple[Any, Any]]) -> Any:
+        """Return names and steps as a dict if this sequence has names, or else as a list."""
+        return dict(items) if self._is_named() else [step for _, step in items]
+
+    def _with_steps(self, items: list[tuple[Any, Any]]) -> Any:
+        return self._new_sequence(type(self), items)
+
+    def _new_sequence(self, cls: Any, items: list[tuple[Any, Any]]) -> Any:
+        steps = self._collected(items)
+        # A subclass may take no options, so they are set afterwards.
+        sequence = cls(steps) if self._is_named() or _takes_one_list(cls) else cls(*steps)
+        sequence.partial_tolerant, sequence.inplace = self.partial_tolerant, self.inplace
+        return sequence
 
     @dispatch(auto_batch_size=False)
     def forward(
         self, tensordict: TensorDictBase, tensordict_out: Any = None, **kwargs: Any
     ) -> TensorDictBase:
         """Run the steps. The out keys go into `tensordict_out` if given, and `kwargs` to each."""
-        direct = tensordict_out is None and self.inplace is None and self._all_out_keys is None
-        current = tensordict if direct else tensordict.copy()
-        for _, step in self._items():
-            if not self.partial_tolerant or all(key in current for key in _keys(step, "in_keys")):
-                current = step(current, **kwargs)
-        if direct:
-            return current
+        return self._run_and_store(tensordict, tensordict_out, kwargs)
+
+    def _run_and_store(
+        self, tensordict: TensorDictBase, tensordict_out: Any, kwargs: dict[str, Any]
+    ) -> TensorDictBase:
+        if skip_existing() and has_results(tensordict, self.in_keys, self.out_keys):
+            return tensordict
+        if tensordict_out is None and self.inplace is None and self._all_out_keys is None:
+            return self._run_steps(tensordict, kwargs)
+        current = self._run_steps(tensordict.copy(), kwargs)
         # An input that a step has rewritten counts as written, selected or not.
         rewritten = [key for key in self.out_keys_source if key in self.in_keys]
         in_source = tensordict_out is None and self.inplace in (None, True)
@@ -113,6 +158,21 @@ class KeyedSequence(Keyed):
         return store(
             destination(tensordict, tensordict_out, in_source or self.inplace or False), results
         )
+
+    def _run_steps(self, tensordict: TensorDictBase, kwargs: dict[str, Any]) -> TensorDictBase:
+        for step in self._steps():
+            tensordict = self._run_step(step, tensordict, kwargs)
+        return tensordict
+
+    def _run_step(self, step: Any, tensordict: Any, kwargs: dict[str, Any]) -> Any:
+        if not self.partial_tolerant or _has_inputs(step, tensordict):
+            return step(tensordict, **kwargs)
+        if isinstance(tensordict, LazyStackedTensorDict):
+            for member in tensordict.tensordicts:
+                result = self._run_step(step, member, kwargs)
+                if result is not member:
+                    member.update(result)
+        return tensordict
 
     def _drop_unselected(self, result: Any) -> Any:
         return result  # `forward` has stored only the selected keys.
@@ -127,7 +187,7 @@ class KeyedSequence(Keyed):
                 f"No step leads from {in_keys or self.in_keys} to {out_keys or self.out_keys}. "
                 "Choose other keys."
             )
-        return self._with_steps(items)
+        return cast(Self, self._with_steps(items))
 
     def _runnable(self, available: list[Any]) -> list[tuple[Any, Any]]:
         kept = []
@@ -153,7 +213,7 @@ class KeyedSequence(Keyed):
         return len(self.module)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter([step for _, step in self._items()])
+        return iter(self._steps())
 
     def _place(self, index: int | str) -> int:
         names = [name for name, _ in self._items()]
@@ -168,14 +228,35 @@ class KeyedSequence(Keyed):
 
     def __setitem__(self, index: int | str, step: Any) -> None:
         items = self._items()
-        if self._named and isinstance(index, str) and index not in self.module:
+        if self._is_named() and isinstance(index, str) and index not in self.module:
             items.append((index, step))
         else:
             place = self._place(index)
             items[place] = (items[place][0], step)
-        self._set_steps(items)
+        self._set_steps(self._collected(items))
 
     def __delitem__(self, index: int | slice | str) -> None:
         items = self._items()
         del items[index if isinstance(index, slice) else self._place(index)]
-        self._set_steps(items)
+        self._set_steps(self._collected(items))
+
+    def insert(self, index: int, step: Any) -> Self:
+        """Put a step before position `index`, and return `self`."""
+        steps = self._unnamed_steps()
+        steps.insert(index, step)
+        self._set_steps(steps)
+        return self
+
+    def append(self, step: Any) -> Self:
+        """Add a step at the end, and return `self`."""
+        return self.extend([step])
+
+    def extend(self, steps: Iterable[Any]) -> Self:
+        """Add steps at the end, and return `self`."""
+        self._set_steps([*self._unnamed_steps(), *steps])
+        return self
+
+    def _unnamed_steps(self) -> list[Any]:
+        if self._is_named():
+            raise TypeError("The steps have names. Add one with sequence[name] = step.")
+        return self._steps()

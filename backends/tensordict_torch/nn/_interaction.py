@@ -1,0 +1,149 @@
+"""The ways to get a value from a distribution."""
+
+import enum
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import distributions
+from torch.distributions import constraints
+
+from tensordict.routing import Switch
+from tensordict_torch.nn._distributions import one_hot_of_largest
+from tensordict_torch.nn._truncated_normal import TruncatedNormal, TruncatedStandardNormal
+
+
+class InteractionType(enum.StrEnum):
+    """How a probabilistic module gets its value. Strings in any case stand for the members.
+
+    `RANDOM` draws. `MODE`, `MEDIAN` and `MEAN` read that attribute of the distribution.
+    `DETERMINISTIC` reads `deterministic_sample`, or else the mode of a distribution whose values
+    can be listed and the mean of any other.
+    """
+
+    MODE = enum.auto()
+    MEDIAN = enum.auto()
+    MEAN = enum.auto()
+    RANDOM = enum.auto()
+    DETERMINISTIC = enum.auto()
+
+    @classmethod
+    def from_str(cls, type_str: str) -> Self:
+        """Return the member with this name, in any case."""
+        return cls(type_str)
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        for member in cls:
+            if isinstance(value, str) and member.value == value.lower():
+                return member
+        names = [member.value for member in cls]
+        raise ValueError(f"{value!r} is not a valid InteractionType. Use one of {names}.")
+
+
+class set_interaction_type(Switch, default=None):
+    """Choose how all probabilistic modules get their values, in a block or a decorated function.
+
+    Args:
+        type: An `InteractionType` or its name. With None, each module uses its own default.
+        thread_local: Make the choice for this thread only.
+    """
+
+    def __init__(
+        self,
+        type: InteractionType | str | None = InteractionType.DETERMINISTIC,
+        *,
+        thread_local: bool = False,
+    ) -> None:
+        if type is not None and not isinstance(type, InteractionType):
+            type = InteractionType(type)
+        super().__init__(type, thread_local=thread_local)
+        self.type = type
+
+
+def interaction_type() -> InteractionType | None:
+    """Return the choice of `set_interaction_type`, or None outside its blocks."""
+    return set_interaction_type.current()  # type: ignore[no-any-return]
+
+
+# Whether each known class has values that can be listed.
+_IS_ENUMERABLE = {
+    kind: kind.has_enumerate_support is True
+    for kind in (*vars(distributions).values(), TruncatedNormal, TruncatedStandardNormal)
+    if isinstance(kind, type) and issubclass(kind, distributions.Distribution)
+}
+
+
+def deterministic_value(dist: Any, draws_for_mean: int | None = None) -> Any:
+    """Return the value for `InteractionType.DETERMINISTIC`. See `mean_of` for the number."""
+    own = getattr(dist, "deterministic_sample", None)
+    if own is not None:
+        return own
+    if isinstance(dist, distributions.LogisticNormal):
+        return dist.transforms[0](dist.loc)
+    if isinstance(dist, distributions.RelaxedOneHotCategorical):
+        return one_hot_of_largest(dist.logits).to(dist.logits.dtype)
+    if isinstance(dist, distributions.RelaxedBernoulli):
+        return (dist.logits > 0).to(dist.logits.dtype)
+    inner = dist
+    while type(inner) is distributions.Independent:
+        inner = inner.base_dist
+    takes_mode = _IS_ENUMERABLE.get(type(inner))
+    if takes_mode is None:
+        takes_mode = _guess_takes_mode(inner)
+    return dist.mode if takes_mode else mean_of(dist, draws_for_mean)
+
+
+def _guess_takes_mode(dist: Any) -> bool:
+    try:
+        takes_mode = dist.support is not constraints.real
+    except NotImplementedError:
+        takes_mode = False
+    if not torch.compiler.is_compiling():
+        warnings.warn(
+            f"{type(dist).__name__} has no deterministic_sample, so its "
+            f"{'mode' if takes_mode else 'mean'} is used. Give it that property, or choose "
+            "another interaction type.",
+            stacklevel=2,
+        )
+    return takes_mode
+
+
+def mean_of(dist: Any, draws: int | None) -> Any:
+    """Return the mean. Without a formula for it, average that many draws, or raise for None."""
+    try:
+        return dist.mean
+    except (AttributeError, NotImplementedError):
+        if draws is None:
+            raise
+    return draw(dist, torch.Size([draws])).mean(0)
+
+
+def statistic(dist: Any, name: str) -> Any:
+    """Return the mode or the median."""
+    try:
+        return getattr(dist, name)
+    except AttributeError as error:
+        raise NotImplementedError(
+            f"{type(dist).__name__} has no {name}. Choose another interaction type."
+        ) from error
+
+
+def draw(dist: Any, shape: Sequence[int]) -> Any:
+    """Draw a value, which is differentiable if the distribution can make it so."""
+    return dist.rsample(shape) if dist.has_rsample else dist.sample(shape)
+
+
+def score(dist: Any, value: Any) -> Any:
+    """Return the log-probability of a value, which may have several parts."""
+    return dist.log_prob(*value) if isinstance(value, tuple) else dist.log_prob(value)
+
+
+def draw_and_score(dist: Any, shape: Sequence[int], *, reparameterize: bool) -> tuple[Any, Any]:
+    """Return a draw and its log-probability, from one call if the distribution has one."""
+    both = getattr(dist, "rsample_and_log_prob" if reparameterize else "sample_and_log_prob", None)
+    if both is not None:
+        return both(shape)  # type: ignore[no-any-return]
+    value = dist.rsample(shape) if reparameterize else dist.sample(shape)
+    return value, score(dist, value)

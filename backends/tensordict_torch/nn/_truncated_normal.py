@@ -1,0 +1,154 @@
+"""Normal distributions that are restricted to an interval."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, distributions
+from torch.distributions import constraints
+from torch.distributions.utils import broadcast_all
+
+from tensordict_torch.nn._distributions import SampleShape
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def _normal_density(x: Tensor) -> Tensor:
+    return (-0.5 * x * x - _LOG_SQRT_2PI).exp()
+
+
+def _finite(bound: Tensor) -> Tensor:
+    """Return a bound with 0 for infinity, for products in which the density there is 0."""
+    return torch.where(bound.isinf(), 0, bound)
+
+
+class TruncatedStandardNormal(distributions.Distribution):
+    """The standard normal distribution, restricted to `[a, b]`. Draws are differentiable."""
+
+    arg_constraints = {"a": constraints.real, "b": constraints.real}  # noqa: RUF012
+    has_rsample = True
+    eps = 1e-6
+    """How near to 0 and 1 the probabilities behind a draw come."""
+
+    def __init__(
+        self, a: Tensor | float, b: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        self.a, self.b = broadcast_all(a, b)
+        super().__init__(self.a.shape, validate_args=validate_args)
+        if not torch.compiler.is_compiling() and (self.a >= self.b).any():
+            raise ValueError("The interval is empty. Give an `a` that is below `b` everywhere.")
+        self._mass_below = self._normal_cdf(self.a)
+        self._mass = (self._normal_cdf(self.b) - self._mass_below).clamp(self.eps, 1 - self.eps)
+
+    def _normal_cdf(self, x: Tensor) -> Tensor:
+        return (0.5 * (1 + (x / math.sqrt(2)).erf())).clamp(self.eps, 1 - self.eps)
+
+    def _check(self, value: Tensor) -> None:
+        if self._validate_args:
+            self._validate_sample(value)
+
+    def _standardised(self, value: Tensor) -> Tensor:
+        return value
+
+    def _standard_mean(self) -> Tensor:
+        return (_normal_density(self.a) - _normal_density(self.b)) / self._mass
+
+    def _edge_term(self) -> Tensor:
+        """Return what the cut tails add to the second moment."""
+        at_a, at_b = [_finite(bound) * _normal_density(bound) for bound in (self.a, self.b)]
+        return (at_a - at_b) / self._mass
+
+    @property
+    def support(self) -> Any:
+        """The interval."""
+        return constraints.interval(self.a, self.b)
+
+    @property
+    def auc(self) -> Tensor:
+        """The probability of the interval before the truncation."""
+        return self._mass
+
+    @property
+    def mean(self) -> Tensor:
+        """The mean after the truncation."""
+        return self._standard_mean()
+
+    @property
+    def variance(self) -> Tensor:
+        """The variance after the truncation."""
+        return 1 + self._edge_term() - self._standard_mean() ** 2
+
+    def entropy(self) -> Tensor:
+        return _LOG_SQRT_2PI + 0.5 + self._mass.log() + 0.5 * self._edge_term()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        self._check(value)
+        below = self._normal_cdf(self._standardised(value))
+        return ((below - self._mass_below) / self._mass).clamp(0, 1)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        below = (self._mass_below + value * self._mass).clamp(self.eps, 1 - self.eps)
+        return math.sqrt(2) * (2 * below - 1).erfinv()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._check(value)
+        return -_LOG_SQRT_2PI - self._mass.log() - 0.5 * self._standardised(value) ** 2
+
+    def rsample(self, sample_shape: SampleShape = None) -> Tensor:
+        shape = (*(sample_shape or ()), *self.batch_shape)
+        return self.icdf(self.a.new_empty(shape).uniform_(self.eps, 1 - self.eps))
+
+
+class TruncatedNormal(TruncatedStandardNormal):
+    """A normal distribution, restricted to `[a, b]`. Draws are differentiable.
+
+    Args:
+        loc: The mean before the truncation.
+        scale: The standard deviation before the truncation. It is raised to 1e-6 at least.
+        a: The lower bound, in the units of `loc`. The attribute `a` is in standard units.
+        b: The upper bound, likewise.
+        validate_args: As for any torch distribution.
+    """
+
+    def __init__(
+        self,
+        loc: Tensor | float,
+        scale: Tensor | float,
+        a: Tensor | float,
+        b: Tensor | float,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.loc, given_scale, self._low, self._high = broadcast_all(loc, scale, a, b)
+        self.scale = given_scale.clamp_min(self.eps)
+        super().__init__(
+            self._standardised(self._low), self._standardised(self._high), validate_args
+        )
+
+    def _standardised(self, value: Tensor) -> Tensor:
+        return (value - self.loc) / self.scale
+
+    @property
+    def support(self) -> Any:
+        """The interval."""
+        return constraints.interval(self._low, self._high)
+
+    @property
+    def mean(self) -> Tensor:
+        """The mean after the truncation."""
+        return super().mean * self.scale + self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        """The variance after the truncation."""
+        return super().variance * self.scale**2
+
+    def entropy(self) -> Tensor:
+        return super().entropy() + self.scale.log()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        drawn = super().icdf(value) * self.scale + self.loc
+        # Rounding may step over a bound. The correction leaves the gradient as it is.
+        return drawn + (drawn.clamp(self._low, self._high) - drawn).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return super().log_prob(value) - self.scale.log()

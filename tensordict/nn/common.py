@@ -1,0 +1,19 @@
+"""The modules that feed a function from keys."""
+
+from tensordict.routing import dispatch
+from tensordict_torch.nn._modules import (
+    TensorDictModule,
+    TensorDictModuleBase,
+    TensorDictModuleWrapper,
+    WrapModule,
+    as_tensordict_module,
+)
+
+__all__ = [
+    "TensorDictModule",
+    "TensorDictModuleBase",
+    "TensorDictModuleWrapper",
+    "WrapModule",
+    "as_tensordict_module",
+    "dispatch",
+]

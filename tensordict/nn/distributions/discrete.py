@@ -1,0 +1,5 @@
+"""One-hot draws."""
+
+from tensordict_torch.nn._distributions import OneHotCategorical, rand_one_hot
+
+__all__ = ["OneHotCategorical", "rand_one_hot"]
