@@ -194,6 +194,15 @@ def test_apply():
     assert seen == [torch.float64]
 
 
+def test_pytree_functions_stop_at_chosen_leaves_and_at_unregistered_classes(monkeypatch):
+    tree = {"a": [1, 2], "b": (3,)}
+    leaves, _ = _private.tree_flatten(tree, is_leaf=lambda value: isinstance(value, list))
+    assert leaves == [[1, 2], 3]
+    assert _private.tree_map(lambda a, b: a + b, tree, tree) == {"a": [2, 4], "b": (6,)}
+    monkeypatch.delitem(_private.SUPPORTED_NODES, list)
+    assert _private.tree_leaves(tree) == [[1, 2], 3]
+
+
 def test_each_name_has_a_test():
     tests = Path(__file__).read_text(encoding="utf-8")
     assert [name for name in _private.__all__ if not re.search(rf"_private\.{name}\b", tests)] == []
