@@ -60,6 +60,7 @@ from tensordict._options import (
 )
 from tensordict._records.converting import from_dataclass
 from tensordict._records.public import TensorAttrs, TensorClass, TypedTensorDict, is_tensorclass
+from tensordict._records.rerun import set_rerun_post_init
 from tensordict._typing import NestedKey
 from tensordict.backend import get_default_backend, set_default_backend
 from tensordict.backend._checks import set_device_checks
@@ -171,6 +172,7 @@ __all__ = [
     "set_lazy_legacy",
     "set_list_to_stack",
     "set_printoptions",
+    "set_rerun_post_init",
     "stack",
     "tensorclass",
     "to_arrow",

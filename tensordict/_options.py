@@ -23,7 +23,7 @@ _NEVER_SHOWN = ("show_field_is_shared", "show_is_view", "plain")
 """Options of PyTorch's tensordict. False asks for what a `repr` does here in any case."""
 
 
-class _Setting(ContextDecorator):
+class Setting(ContextDecorator):
     """A change that holds in a `with` block, in a decorated function, or after `set()`."""
 
     def set(self) -> None:
@@ -36,7 +36,7 @@ class _Setting(ContextDecorator):
         return None
 
 
-class set_printoptions(_Setting):
+class set_printoptions(Setting):
     """Choose what the `repr` of a container shows: in a `with` block, or for good with `.set()`.
 
     Args:
@@ -91,7 +91,7 @@ def _require(mode: bool, ours: bool, behaviour: str) -> None:
         raise ValueError(f"Only {ours} is supported: {behaviour}")
 
 
-class set_list_to_stack(_Setting):
+class set_list_to_stack(Setting):
     """Accepts True, which is how lists are always stored."""
 
     def __init__(self, mode: bool) -> None:
@@ -100,14 +100,14 @@ class set_list_to_stack(_Setting):
         )
 
 
-class set_lazy_legacy(_Setting):
+class set_lazy_legacy(Setting):
     """Accepts False: no operation is lazy unless its name says so."""
 
     def __init__(self, mode: bool) -> None:
         _require(mode, False, "stack and the shape methods are never lazy. Use lazy_stack.")
 
 
-class set_capture_non_tensor_stack(_Setting):
+class set_capture_non_tensor_stack(Setting):
     """Accepts False: stacking equal values gives a `NonTensorStack`."""
 
     def __init__(self, mode: bool) -> None:

@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from tensordict import TensorDict, TensorDictBase, stack
 from tensordict.backend import get_backend
+from tensordict_torch._lazy_layers import initialize_on_call, is_lazy_row, lazy_stack_like, stand_in
 from tensordict_torch._mapped import MemoryMappedTensor
+from tensordict_torch._params import TensorDictParams
 from tensordict_torch._private import (
     buffers_of,
     children_of,
@@ -26,9 +29,13 @@ def _tensors(module: nn.Module, filter_empty: bool) -> dict[str, Any]:
         if tensor is not None:
             found[name] = tensor
     for name, child in children_of(module).items():
-        inner = None if child is None else _tensors(child, filter_empty)
-        if inner or (inner is not None and not filter_empty):
-            found[name] = inner
+        if isinstance(child, TensorDictParams):
+            if not (filter_empty and child.is_empty()):
+                found[name] = TensorDictParams(child, no_convert=True)
+        elif child is not None:
+            inner = _tensors(child, filter_empty)
+            if inner or not filter_empty:
+                found[name] = inner
     return found
 
 
@@ -40,6 +47,8 @@ def read_module(module: nn.Module, use_state_dict: bool, filter_empty: bool) -> 
     """Return the parameters and buffers of a module. See `TensorDict.from_module`."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"Expected a torch.nn.Module, got {type(module).__name__}.")
+    if isinstance(module, TensorDictParams) and not use_state_dict:
+        return TensorDictBase.copy(module)  # type: ignore[return-value]
     if not use_state_dict:
         return TensorDict(_tensors(module, filter_empty))
     entries = TensorDict(None if filter_empty else _submodules(module))
@@ -52,15 +61,23 @@ def read_module(module: nn.Module, use_state_dict: bool, filter_empty: bool) -> 
     return entries
 
 
+def _detached(tensor: Tensor) -> Tensor:
+    """Return a tensor for stacking. That of a lazy layer has no values yet."""
+    return torch.empty(0) if is_lazy(tensor) else tensor.detach()
+
+
 def stack_modules(
     modules: Sequence[nn.Module], use_state_dict: bool, expand_identical: bool
 ) -> TensorDict:
     """Stack the tensors of several modules. See `tensordict.from_modules`."""
     members = [read_module(module, use_state_dict, True) for module in modules]
-    stacked = stack([member.detach() for member in members])
+    stacked = stack([member.apply(_detached, filter_empty=False) for member in members])
     made: dict[Any, Tensor] = {}
     for key, tensor in stacked.items(True, True):
         first = members[0][key]
+        if is_lazy(first):
+            stacked[key] = made.setdefault(id(first), lazy_stack_like(first, len(members)))
+            continue
         # Not `id`: a state dict gives each name of a tied weight a tensor of its own.
         sources = tuple([get_backend("torch").identity(member[key]) for member in members])
         if sources not in made:
@@ -200,18 +217,28 @@ def _replace(
         changes = [(slot, old, _as_parameter(new, old, made)) for slot, old, new in changes]
     changes = changes + _aliases(module, changes)
     undo = []
+    lazy_rows: dict[int, tuple[nn.Module, dict[str, Tensor]]] = {}
     for (owner, name), _, new in changes:
+        if is_lazy_row(owner, new):
+            lazy_rows.setdefault(id(owner), (owner, {}))[1][name] = new
+            new = stand_in(new)
         home = target = _home(owner, name)
         if home is parameters_of(owner) and not preserve and not isinstance(new, nn.Parameter):
-            target = owner.__dict__
+            # The entries of a `TensorDictParams` are only those that it has registered.
+            target = buffers_of(owner) if isinstance(owner, TensorDictParams) else owner.__dict__
         elif home is owner.__dict__ and isinstance(new, nn.Parameter):
             target = parameters_of(owner)
+        elif home is owner.__dict__ and is_lazy(new):
+            target = buffers_of(owner)  # Only there does a lazy layer look for it.
         undo.append((home, target, name, home[name], [] if target is home else list(home)))
         if target is not home:
             del home[name]
         target[name] = new
+    cancellations = [initialize_on_call(owner, rows) for owner, rows in lazy_rows.values()]
 
     def restore(_: Any) -> None:
+        for cancel in cancellations:
+            cancel()
         for home, target, name, old, order in reversed(undo):
             home[name] = old
             if target is not home:

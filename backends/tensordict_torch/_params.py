@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase, is_leaf_nontensor
 from tensordict.base import ExternalTensorDict
+from tensordict_torch._arrays import is_transformed
 from tensordict_torch._private import WatchedModule, buffers_of, children_of, parameters_of
 
 
@@ -69,15 +71,18 @@ class _Converter:
             nested = TensorDictParams.__new__(TensorDictParams)
             nested._adopt(value, self)
             return nested
-        if (
-            self.no_convert
-            or not isinstance(value, Tensor)
-            or isinstance(value, (nn.Parameter, nn.Buffer))
-            or not value.is_floating_point()
+        if not isinstance(value, Tensor) or isinstance(value, (nn.Parameter, nn.Buffer)):
+            return value
+        if is_lazy(value):
+            return value
+        is_parameter = not self.no_convert and value.is_floating_point()
+        # `nn.Buffer` would cut a tensor off from autograd, and make a mapped one plain.
+        if not is_parameter and (
+            type(value) is not Tensor or value.requires_grad or is_transformed()
         ):
             return value
         if value not in self._made:
-            self._made[value] = nn.Parameter(value.detach())
+            self._made[value] = nn.Parameter(value.detach()) if is_parameter else nn.Buffer(value)
         return self._made[value]
 
 
@@ -95,6 +100,8 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         lock: Lock the result.
         **kwargs: The entries, instead of `parameters`.
     """
+
+    _get_hooks: tuple[Callable[[Any, Any], Any], ...] = ()
 
     def __init__(
         self,
@@ -115,6 +122,32 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         nn.Module.__init__(self)
         self.no_convert = convert.no_convert
         ExternalTensorDict.__init__(self, _Registered(self, convert), source)
+
+    def register_get_post_hook(self, hook: Callable[[Any, Any], Any]) -> None:
+        """Call `hook(self, leaf)` whenever a leaf is read by key, or by `items` or `values`.
+
+        A result other than None is given in the place of the leaf, which itself stays as it is.
+        """
+        if not callable(hook):
+            raise ValueError(f"The hook must be callable, got {hook!r}.")
+        self._get_hooks = (*self._get_hooks, hook)
+
+    def _after_hooks(self, value: Any) -> Any:
+        for hook in () if isinstance(value, TensorDictBase) else self._get_hooks:
+            result = hook(self, value)
+            value = value if result is None else result
+        return value
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._after_hooks(super().__getitem__(index))
+
+    def get(self, key: NestedKey, *args: Any, **options: Any) -> Any:
+        value = super().get(key, *args, **options)
+        return self._after_hooks(value) if self._get_hooks and key in self else value
+
+    def items(self, *args: Any, **options: Any) -> Iterator[tuple[Any, Any]]:
+        items = super().items(*args, **options)
+        return ((key, self._after_hooks(x)) for key, x in items) if self._get_hooks else items
 
     def _tensors_replaced(self) -> None:
         tensors = [*self.parameters(), *self.buffers()]
@@ -167,11 +200,14 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Through the memo, so that a tie with a parameter of an enclosing module survives.
-        copied = TensorDictBase.clone(self).apply(
-            lambda _, old: copy.deepcopy(old, memo), self, filter_empty=False
+        copied = TensorDictBase.apply(
+            self,
+            lambda old: copy.deepcopy(old, memo),
+            filter_empty=False,
+            is_leaf=is_leaf_nontensor,
         )
         result = memo[id(self)] = self._like(copied)
-        result.is_locked = self.is_locked
+        result.is_locked, result._get_hooks = self.is_locked, self._get_hooks
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -186,7 +222,16 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
     zero_ = torch.no_grad()(TensorDictBase.zero_)
 
     state_dict = nn.Module.state_dict  # type: ignore[assignment]
-    load_state_dict = nn.Module.load_state_dict  # type: ignore[assignment]
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:  # type: ignore[override]
+        """Do `nn.Module.load_state_dict`, past the settings that old state dicts hold."""
+        state = copy.copy(state_dict)  # It keeps the attribute `_metadata`.
+        for name, value in state_dict.items():
+            if name.rpartition(".")[2] in ("__batch_size", "__device") and not torch.is_tensor(
+                value
+            ):
+                del state[name]
+        return nn.Module.load_state_dict(self, state, strict, assign)
 
 
 def _restore(entries: TensorDictBase, no_convert: bool, locked: bool) -> TensorDictParams:

@@ -192,7 +192,8 @@ class Edit:
             if fitted is None:
                 raise misfit(path, value._shape, node._shape)
             return self.placer.entry(node, fitted, path) if fitted._has_arrays() else fitted
-        if value.shape[: len(node._shape)] != node._shape:
+        # Without batch dimensions the shape is not read: a lazy layer's parameter has none yet.
+        if len(node._shape) and value.shape[: len(node._shape)] != node._shape:
             raise misfit(path, value.shape, node._shape)
         return self.placer.array(node, value, path)
 

@@ -14,6 +14,13 @@ _WIDTH = 95
 _MOST_ENTRIES = 50
 
 
+def _shape_text(array: Any) -> str:
+    try:
+        return str(list(array.shape))
+    except RuntimeError:  # A lazy layer's parameter has no shape yet.
+        return "[?]"
+
+
 def _leaf(entry: Any, mixed: bool) -> str:
     if isinstance(entry, Node):
         return "{...}"
@@ -27,7 +34,7 @@ def _leaf(entry: Any, mixed: bool) -> str:
     if shown["show_dtype"]:
         text += dtype
     if shown["show_shape"]:
-        text += str(list(entry.shape))
+        text += _shape_text(entry)
     if shown["show_field_device"] and backend.is_concrete(entry):
         text += f" on {backend.device_name(backend.current_device(entry))}"
     if shown["show_grad"]:

@@ -89,9 +89,10 @@ def holds_only_arrays(source: Any) -> bool:
 
 
 def check_covered(node: Node, source: Node, prefix: Path) -> None:
-    for path, member in node._tree():
-        for key in member._data:
-            if source._find((*path, key)) is None:
+    given = {(*path, key) for path, holder in source._holders() for key in holder._data}
+    for path, holder in node._holders():
+        for key in holder._data:
+            if (*path, key) not in given:
                 raise KeyMismatchError(
                     "The batch size cannot change, because the source lacks "
                     f"{show((*prefix, *path, key))}. Add it to the source, or remove it here."

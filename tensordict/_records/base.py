@@ -13,6 +13,7 @@ from tensordict._core.node import Node
 from tensordict._core.properties import use_settable_properties
 from tensordict._records.building import Building, with_options
 from tensordict._records.fields import accessor
+from tensordict._records.rerun import watch_if_asked
 from tensordict._records.schema import Schema
 
 _CASTINGS = ("autocast", "nocast", "tensor_only")
@@ -29,14 +30,14 @@ def configure(cls: Any, flags: dict[str, Any]) -> None:
         raise TypeError(f"A class can have only one of {_CASTINGS}. Drop the others.")
     if castings and not cls._is_closed:
         raise TypeError(f"{castings[0]} is an option of TensorClass. Drop it, or subclass that.")
-    if not flags.get("skip_post_init_on_rebuild", True):
-        raise TypeError("__post_init__ never runs on the result of an operation. Drop the option.")
     # Only what is given, so that no default hides the option of a second base class.
     if castings:
         cls._casting = castings[0]
     for name in ("frozen", "shadow", "kw_only"):
         if flags.get(name):
             setattr(cls, f"_{name}", True)
+    if flags.get("skip_post_init_on_rebuild") is not None:
+        cls._skips_post_init = bool(flags["skip_post_init_on_rebuild"])
     if flags.get("cast_filter") is not None:
         cls._cast_filter = staticmethod(flags["cast_filter"])
 
@@ -69,6 +70,7 @@ def define(cls: Any) -> None:
     for name in schema.fields:
         setattr(cls, name, accessor(name))
     use_settable_properties(cls)
+    watch_if_asked(cls)
     if cls.__init__ is Building.__init__:
         cls.__signature__ = schema.signature()
     elif not hasattr(cls.__init__, "takes_options"):
@@ -81,11 +83,13 @@ class Record(Building):
     Attributes:
         _base: `TensorClass` or `TypedTensorDict`.
         _lazy_class: The class of the lazy stacks of these records, once one has been made.
+        _skips_post_init: The option `skip_post_init_on_rebuild`, or None if it is not given.
     """
 
     _base: ClassVar[Any]
     _lazy_class: ClassVar[Any] = None
     _shadow: ClassVar[bool] = False
+    _skips_post_init: ClassVar[bool | None] = None
 
     def __init_subclass__(cls, _has_fields: bool = True, **flags: Any) -> None:
         super().__init_subclass__()

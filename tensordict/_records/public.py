@@ -46,7 +46,7 @@ class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
     It has every method of `TensorDict`, and their results keep the class. The constructor takes the
     fields, and `batch_size`, `device`, `names`, `lock`, `non_blocking` and `backend`. A field that
     is None has no entry. A dict, a tuple, and a number in a batch that has dimensions, is one
-    non-tensor value. `__post_init__` runs when data comes in, never on the result of an operation.
+    non-tensor value. `__post_init__` runs when data comes in, and not on the results of operations.
 
     Options go in the class statement, as `TensorClass, frozen=True` or `TensorClass["frozen"]`,
     and are inherited:
@@ -57,6 +57,8 @@ class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
     - `frozen`: refuse assignments to fields.
     - `shadow`: let a field hide a method.
     - `kw_only`: take this class's own fields by keyword only.
+    - `skip_post_init_on_rebuild=False`: run `__post_init__` on the results of operations too.
+      `set_rerun_post_init` does that for all classes.
     - `cast_filter=function`: the default `cast_filter` of `to`.
 
     Example:

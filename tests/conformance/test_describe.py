@@ -113,8 +113,8 @@ def test_pinning_runs_on_the_threads_asked_for(lib, monkeypatch):
     moved = td.clear_device_().to(device_of(td["id"]), non_blocking_pin=True, num_threads=1)
     lib.check_rows(moved, [0, 1])
     assert (len(threads), threading.current_thread() in threads) == (8, False)
-    with pytest.raises(TypeError, match="non_blocking_pin"):
-        td.to("float32", num_threads=2)
+    assert td.to("float32", num_threads=2).dtype == td.to("float32").dtype
+    assert len(threads) == 8
 
 
 @pytest.mark.in_memory

@@ -158,7 +158,6 @@ def test_cast_filter(lib):
         (lambda: TensorClass["autocast"]["tensor_only"], "only one"),
         (lambda: TensorClass["kw_only"], "class statement"),
         (lambda: TypedTensorDict["nocast"], "option of TensorClass"),
-        (lambda: tensorclass(skip_post_init_on_rebuild=False)(type("A", (), {})), "never runs"),
     ],
 )
 def test_bad_options(define, message):

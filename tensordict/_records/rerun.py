@@ -1,0 +1,140 @@
+"""Running `__post_init__` again on the results of operations, for the classes that ask for it.
+
+The core completes a result only after making it, and makes partial ones on its way. So a new record
+is only marked, and the check runs when the method that the user called returns. A record that came
+out of another call, such as `tensordict.stack`, is checked when it is first used.
+"""
+
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+from tensordict._core.node import Node
+from tensordict._options import Setting
+
+_SPECIAL = """getitem iter torch_function add radd sub rsub mul rmul truediv rtruediv pow neg abs
+and or xor invert"""
+_OPERATORS = frozenset([f"__{name}__" for name in _SPECIAL.split()])
+
+
+class _State(threading.local):
+    is_inside = False  # Of a watched method, or of a check.
+
+
+class _Process:
+    reruns = os.environ.get("TENSORDICT_RERUN_POST_INIT", "").lower() in ("1", "true")
+
+
+_STATE = _State()
+
+
+def _check(value: Any) -> None:
+    """Run `__post_init__` of the marked records in a result, the nested ones first."""
+    if type(value) in (tuple, list):
+        for item in value:
+            _check(item)
+    elif isinstance(value, Node):
+        for _, node in reversed(list(value._tree())):
+            if node.__dict__.pop("_is_unchecked", False):
+                record: Any = node
+                was_locked, record._locked = record._locked, False
+                record._after_init()
+                if was_locked:
+                    record._lock()
+
+
+def _watched(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _STATE.is_inside:
+            return method(self, *args, **kwargs)
+        _STATE.is_inside = True
+        try:
+            if isinstance(self, Node) and "_is_unchecked" in self.__dict__:
+                _check(self)
+            result = method(self, *args, **kwargs)
+            _check(result)
+        finally:
+            _STATE.is_inside = False
+        return result
+
+    return call
+
+
+def _marking(derive: Callable[..., Any]) -> Callable[..., Any]:
+    def call(self: Any, *args: Any) -> Any:
+        result = derive(self, *args)
+        if type(result) is type(self) and _reruns(type(self)):
+            result._is_unchecked = True
+        return result
+
+    return call
+
+
+def _reruns(cls: Any) -> bool:
+    return _Process.reruns if cls._skips_post_init is None else not cls._skips_post_init
+
+
+def watch_if_asked(cls: Any) -> None:
+    """Make the methods and fields of a record class check new records, if it reruns its check."""
+    if not hasattr(cls, "__post_init__") or not _reruns(cls) or cls._dense_class is not None:
+        return
+    for name in cls._schema.fields:
+        field = vars(cls)[name]
+        setattr(cls, name, field.getter(_watched(inspect.unwrap(field.fget))))
+    if hasattr(cls, "_is_watched"):
+        return
+    cls._is_watched, cls._derive = True, _marking(cls._derive)
+    for name in dir(cls._base):
+        member = inspect.getattr_static(cls, name)
+        is_ours = member is inspect.getattr_static(cls._base, name)
+        if is_ours and (name in _OPERATORS or not name.startswith("_")):
+            if isinstance(member, classmethod):
+                setattr(cls, name, classmethod(_watched(member.__func__)))
+            elif inspect.isfunction(member):
+                setattr(cls, name, _watched(member))
+
+
+class set_rerun_post_init(Setting):
+    """Choose whether `__post_init__` also runs on the records that operations give.
+
+    That is what PyTorch's tensordict does. It holds in a `with` block, or for good with `.set()`
+    or the environment variable `TENSORDICT_RERUN_POST_INIT=1`. A class that gives the option
+    `skip_post_init_on_rebuild` keeps its own choice.
+
+    Example:
+        >>> from tensordict import TensorClass, set_rerun_post_init
+        >>> class Positive(TensorClass):
+        ...     x: np.ndarray
+        ...
+        ...     def __post_init__(self):
+        ...         if (self.x < 0).any():
+        ...             raise ValueError("x is negative")
+        >>> with set_rerun_post_init(True):
+        ...     -Positive(np.ones(2))
+        Traceback (most recent call last):
+        ValueError: x is negative
+    """
+
+    def __init__(self, mode: bool) -> None:
+        self._mode = bool(mode)
+        self._previous: list[bool] = []
+
+    def set(self) -> None:
+        _Process.reruns = self._mode
+        classes: list[Any] = [Node]
+        for cls in classes:
+            classes += cls.__subclasses__()
+            if "_schema" in vars(cls):
+                watch_if_asked(cls)
+
+    def __enter__(self) -> Self:
+        self._previous.append(_Process.reruns)
+        self.set()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _Process.reruns = self._previous.pop()
