@@ -9,7 +9,7 @@ Keys are sorted, so that their order never causes a new compilation. The device,
 backend and the lock are not part of the structure, except as `with_device` adds the first.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from tensordict._containers.nested import NestedTensor
 from tensordict._core.join import can_stack
 from tensordict._core.lazy.node import LazyNode, stacked_shape
 from tensordict._core.node import Node
-from tensordict._core.static import carried_names, freeze, short_names, thaw
+from tensordict._core.static import carried_names, freeze, restore_device, short_names, thaw
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
@@ -32,7 +32,7 @@ from tensordict._keys import show
 from tensordict._plan.dims import common_prefix, resized
 from tensordict._typing import Names, Shape
 from tensordict.backend._devices import Device
-from tensordict.backend._registry import BY_TYPE, find_backend, get_backend
+from tensordict.backend._registry import BY_TYPE, get_backend
 
 __all__ = [
     "Structure",
@@ -213,7 +213,8 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
     for key, record in static:
         data[key] = thaw(record, node, key, checked=batch is not None)
     if len(structure) > 7 and len(structure[7]):  # One that was saved as JSON may lack it.
-        _restore_device(node, keys, *structure[7])
+        name, owner = structure[7]
+        restore_device(node, keys, Device(name, None if owner is None else get_backend(owner)))
     return node
 
 
@@ -240,26 +241,6 @@ def with_device(container: Any, structure: Structure) -> Structure:
         return structure
     owner = device.backend and device.backend.name
     return Structure(*structure[:7], _Uncompared((device.name, owner)))
-
-
-def _restore_device(node: Node, child_keys: Collection[str], name: str, owner: str | None) -> None:
-    """Give a container its device back, if all that it holds is there."""
-    device = Device(name, None if owner is None else get_backend(owner))
-    nested = {key: entry for key, entry in node._data.items() if isinstance(entry, Node)}
-    if any(child._device is None for key, child in nested.items() if key in child_keys):
-        return  # The child may be the user's, so it must stay as it is.
-    for array in node._models([]):
-        backend = find_backend(array)
-        if backend is None:
-            return
-        native = backend.device_of(array)
-        if native is None or not device.has_name(backend.device_name(native)):
-            return
-    node._device = device
-    for key, child in nested.items():
-        if key not in child_keys:
-            for _, inner in child._tree():
-                inner._device = device
 
 
 def _cannot_follow(what: str) -> EntryError:

@@ -1,7 +1,7 @@
 """The base class of all containers, with the hooks through which frameworks reach it."""
 
 from collections.abc import Callable, MutableMapping
-from typing import Any
+from typing import Any, ClassVar
 
 from tensordict._core.node import Node
 from tensordict._methods.arithmetic import ArithmeticMethods
@@ -46,6 +46,9 @@ class TensorDictBase(
     DistributedMethods,
 ):
     """The methods that every container has. Use it in `isinstance` checks and annotations."""
+
+    _takes_flattened: ClassVar[bool] = False
+    """Whether the constructor takes the keyword that `_containers/walkers.py` describes."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

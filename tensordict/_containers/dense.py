@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
+from tensordict._containers.rebuilders import IMPORTED_REBUILDERS, take_rebuilt
+from tensordict._containers.walkers import FLATTENED, let_take_flattened, take_flattened
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._entries.columns import with_columns_read
@@ -36,6 +38,12 @@ class TensorDict(TensorDictBase):
         array([0, 1])
     """
 
+    _takes_flattened = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        let_take_flattened(cls)
+
     def __init__(
         self,
         source: Mapping[Any, Any] | TensorDictBase | None = None,
@@ -48,6 +56,12 @@ class TensorDict(TensorDictBase):
         backend: str | None = None,
         **kwargs: Any,
     ) -> None:
+        if batch_size is None:
+            if FLATTENED in kwargs:
+                take_flattened(self, kwargs)
+                return
+            if IMPORTED_REBUILDERS and take_rebuilt(self, source):
+                return
         entries: Any = source
         if source is None:
             entries = kwargs

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._containers.rebuilders import IMPORTED_REBUILDERS, take_rebuilt
+from tensordict._containers.walkers import let_take_flattened
 from tensordict._core.edit import Edit
 from tensordict._core.join import can_stack, join
 from tensordict._core.lazy.node import LazyNode, stacked_shape, without_keys
@@ -45,6 +47,12 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         [[1.0, 0.0], [1.0, 1.0]]
     """
 
+    _takes_flattened = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        let_take_flattened(cls)
+
     def __init__(
         self,
         *tensordicts: TensorDictBase,
@@ -55,6 +63,8 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         stack_dim_name: str | None = None,
         strict_shape: bool = False,
     ) -> None:
+        if IMPORTED_REBUILDERS and len(tensordicts) == 1 and take_rebuilt(self, tensordicts[0]):
+            return
         self._device = to_device(device)
         if tensordicts:
             members: list[Node] = list(to_members(tensordicts, "A lazy stack"))
@@ -239,6 +249,9 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         held[index:index] = new
         self._shape = (*inner[:dim], len(held), *inner[dim:])
         self._device, self._backend = held[0]._device, held[0]._backend
+
+
+let_take_flattened(LazyStackedTensorDict)
 
 
 def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._containers.rebuilders import IMPORTED_REBUILDERS, take_rebuilt
 from tensordict._core.align import broadcast_with
 from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, NonTensor
@@ -42,6 +43,8 @@ class NonTensorDataBase(TensorDictBase):
         device: Any = None,
         names: Iterable[str | None] | None = None,
     ) -> None:
+        if IMPORTED_REBUILDERS and take_rebuilt(self, data):
+            return
         value = data.data if isinstance(data, NonTensorDataBase) else data
         self._shape = to_shape(batch_size)
         self._data = {_KEY: NonTensor.constant(value, self._shape, self._role)}
@@ -216,6 +219,8 @@ class NonTensorStack(NonTensorDataBase):
     """
 
     def __init__(self, *items: Any, stack_dim: int = 0) -> None:
+        if IMPORTED_REBUILDERS and len(items) == 1 and take_rebuilt(self, items[0]):
+            return
         if any(is_non_tensor(item) for item in items) or stack_dim:
             members = [item if is_non_tensor(item) else NonTensorData(item) for item in items]
             joined = stack(members, stack_dim)._stored()

@@ -1,7 +1,7 @@
 """What a compiler may treat as constant about a container, in a form it can compare and keep."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 from tensordict._core.node import Node
@@ -11,6 +11,8 @@ from tensordict._errors import EntryError
 from tensordict._keys import at_key
 from tensordict._plan.dims import compact, resized
 from tensordict._typing import Names, Shape
+from tensordict.backend._devices import Device
+from tensordict.backend._registry import find_backend
 
 
 class _Opaque:
@@ -141,3 +143,22 @@ def thaw(record: tuple[Any, ...], holder: Node, key: str, checked: bool) -> Any:
         )
         raise at_key(EntryError(reason), (key,))
     return NonTensor.column(_restored(items), batch + beyond)
+
+
+def restore_device(node: Node, child_keys: Collection[str], device: Device) -> None:
+    """Give a container its device back, if all that it holds is there."""
+    nested = {key: entry for key, entry in node._data.items() if isinstance(entry, Node)}
+    if any(child._device is None for key, child in nested.items() if key in child_keys):
+        return  # The child may be the user's, so it must stay as it is.
+    for array in node._models([]):
+        backend = find_backend(array)
+        if backend is None:
+            return
+        native = backend.device_of(array)
+        if native is None or not device.has_name(backend.device_name(native)):
+            return
+    node._device = device
+    for key, child in nested.items():
+        if key not in child_keys:
+            for _, inner in child._tree():
+                inner._device = device

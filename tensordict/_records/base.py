@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.lazy import LazyStackedTensorDict
+from tensordict._containers.walkers import DataclassFields
 from tensordict._core.node import Node
 from tensordict._core.properties import use_settable_properties
 from tensordict._records.building import Building, with_options
@@ -61,6 +62,7 @@ def _method(cls: Any, name: str) -> Any:
 def define(cls: Any) -> None:
     """Give a class its schema, its accessors and its constructor."""
     cls._schema = schema = Schema(cls)
+    cls.__dataclass_fields__ = DataclassFields(schema.declared)
     cls._is_record, cls._lazy_class = True, None
     # Set on the class itself, where a `@dataclass` on top of it leaves them alone.
     for name in ("__init__", "__eq__", "__repr__", "__setattr__", "__delattr__", "__hash__"):
@@ -115,6 +117,7 @@ class Record(Building):
         if cls._lazy_class is None:
             scope = {
                 "_dense_class": cls,
+                "__dataclass_fields__": DataclassFields(cls._schema.declared),
                 "__module__": cls.__module__,
                 "__qualname__": f"{cls.__qualname__}._lazy_class",
             }

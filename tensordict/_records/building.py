@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._containers.rebuilders import IMPORTED_REBUILDERS, take_rebuilt
+from tensordict._containers.walkers import FLATTENED, take_flattened
 from tensordict._core.node import Node
 from tensordict._core.resize import resize
 from tensordict._core.transform import alias
@@ -27,6 +29,10 @@ def with_options(init: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(init)
     def wrapper(self: Building, *args: Any, **kwargs: Any) -> None:
+        if FLATTENED in kwargs:
+            return take_flattened(self, kwargs)
+        if IMPORTED_REBUILDERS and len(args) == 1 and take_rebuilt(self, args[0]):
+            return None
         if "_data" in self.__dict__:  # A subclass has called it.
             return init(self, *args, **kwargs)
         options = self._options_in(kwargs)
@@ -44,7 +50,14 @@ def with_options(init: Callable[..., None]) -> Callable[..., None]:
 class Building(Fields):
     """The constructors of a record."""
 
+    _takes_flattened = True
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        if FLATTENED in kwargs:
+            take_flattened(self, kwargs)
+            return
+        if IMPORTED_REBUILDERS and len(args) == 1 and take_rebuilt(self, args[0]):
+            return
         if not self._is_record:
             raise FieldError(f"{type(self).__name__} has no fields. Subclass it to declare them.")
         options = self._options_in(kwargs)

@@ -9,6 +9,7 @@ import typing
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from tensordict._containers.walkers import DataclassFields
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict.backend._registry import compiling_backend, is_array_class
@@ -54,7 +55,7 @@ def _declare(cls: Any) -> None:
     """Make `cls` a dataclass, without the methods that a container has in its own way."""
     for base in cls.__mro__[1:]:
         if "_schema" in vars(base):  # A `@dataclass` on top took the accessors for defaults.
-            base.__dataclass_fields__ = base._schema.declared
+            base.__dataclass_fields__ = DataclassFields(base._schema.declared)
     inherited = getattr(cls, "__dataclass_fields__", {})
     for name, annotation in inspect.get_annotations(cls).items():
         if name not in vars(cls) and hasattr(cls, name) and "ClassVar" not in str(annotation):

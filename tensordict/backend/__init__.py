@@ -12,6 +12,7 @@ from tensordict.backend._casts import check_casts
 from tensordict.backend._default import get_default_backend, set_default_backend
 from tensordict.backend._dtypes import check_lossless
 from tensordict.backend._host import is_plain, numbers_to_numpy, overlaps_itself
+from tensordict.backend._imports import when_imported
 from tensordict.backend._mapping import MemoryMap
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import available_backends, get_backend, register_backend
@@ -36,4 +37,5 @@ __all__ = [
     "overlaps_itself",
     "register_backend",
     "set_default_backend",
+    "when_imported",
 ]

@@ -50,6 +50,12 @@ REFERENCE = "torch"
 WITH_TRANSFORMS = ("torch", "jax")
 """The frameworks whose adapters must register containers before any array is seen."""
 
+DATACLASS_WALKERS = ("torch.distributed", "torch.nn.parallel")
+"""The packages that find a container's arrays only if it is a dataclass."""
+
+REBUILDERS = ("accelerate", "lightning_utilities")
+"""The packages that map over a container as over any `Mapping`, and call its class with a dict."""
+
 
 def torch_adapter() -> Any:
     """Return the module that has what only torch has, such as `to_module`."""

@@ -34,3 +34,8 @@ def test_there_must_be_a_process_group():
 def test_the_transport_loads_on_first_use():
     program = "import sys, torch, tensordict; assert 'tensordict_torch._links' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+def test_models_of_containers_train_under_fsdp_and_ddp(tmp_path):
+    results = run_ranks(PROGRAMS / "gloo_training.py", 2, tmp_path, GLOO_SOCKET_IFNAME="lo")
+    assert_passed(results, checks_in(PROGRAMS / "gloo_training.py"))

@@ -1,0 +1,127 @@
+"""Containers as dataclasses, for the libraries that look for arrays in nothing else.
+
+FSDP and DDP find the tensors in a module's inputs and outputs by walking dicts, lists and
+dataclasses. A tensor that they miss gets no gradient hook, and the model does not train. To them
+a container is a dataclass with one field, which holds all its arrays.
+
+To any other caller a container stays what it was, since `dataclasses.asdict`, serializers and
+validators would take it apart. That is why `DataclassFields` looks at who is asking.
+"""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from tensordict._containers.base import TensorDictBase
+from tensordict._core.node import Node
+from tensordict._typing import Array
+from tensordict.backend._builtin import DATACLASS_WALKERS, REBUILDERS
+from tensordict.backend._registry import compiling_backend, is_array_class
+
+FLATTENED = "_flattened"
+"""The name of the field, and so the keyword with which `dataclasses.replace` calls the class."""
+
+
+@dataclasses.dataclass
+class Flattened:
+    """The arrays of a container, and a function that rebuilds it around others."""
+
+    arrays: list[Array]
+    rebuild: Callable[[list[Array]], Node]
+
+
+@dataclasses.dataclass
+class _AsDataclass:
+    _flattened: Flattened
+
+
+def _flattened(container: Node) -> Flattened:
+    def rebuild(arrays: list[Array]) -> Node:
+        result = container._mapped(iter(arrays), False)
+        for name, value in vars(container).items():  # What a subclass's own `__init__` has set.
+            if not hasattr(type(container), name):
+                vars(result).setdefault(name, value)
+        return result._locked_like(container)
+
+    # A lazy stack gives the arrays of its members, which are those that gradients pass through.
+    return Flattened(container._arrays([]), rebuild)
+
+
+def become(blank: Node, built: Node) -> None:
+    """Turn a container whose constructor is running into one that nothing else refers to."""
+    object.__setattr__(blank, "__class__", type(built))
+    vars(blank).update(vars(built))
+    if blank._locked:
+        blank._lock()  # The nested containers must know their new holder.
+
+
+def take_flattened(blank: Node, options: dict[str, Any]) -> None:
+    """Construct a container from the keywords that `dataclasses.replace` gives."""
+    flattened = options[FLATTENED]
+    become(blank, flattened.rebuild(flattened.arrays))
+
+
+def let_take_flattened(cls: Any) -> None:
+    """Let `dataclasses.replace` call a class whose constructor has parameters of its own."""
+    init = vars(cls).get("__init__")
+    if init is None:
+        return
+
+    @functools.wraps(init)
+    def wrapper(self: Node, /, *args: Any, **kwargs: Any) -> None:
+        if FLATTENED in kwargs:
+            take_flattened(self, kwargs)
+        else:
+            init(self, *args, **kwargs)
+
+    cls.__init__ = wrapper
+
+
+def is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
+    """Tell whether a frame runs code of one of some packages."""
+    module = frame.f_globals.get("__name__")
+    return f"{module}.".startswith(tuple([f"{package}." for package in packages]))
+
+
+def _seeks_arrays(frame: FrameType | None) -> bool:
+    """Tell whether a frame belongs to an `apply_to_collection` for the arrays of a record."""
+    while frame is not None and is_in(frame, REBUILDERS):
+        if "dtype" in frame.f_code.co_varnames:
+            sought = frame.f_locals.get("dtype")
+            return isinstance(sought, type) and is_array_class(sought)
+        frame = frame.f_back
+    return False
+
+
+class DataclassFields:
+    """The `__dataclass_fields__` of a container class.
+
+    Args:
+        declared: The fields of a record, or None for a class that is no dataclass.
+    """
+
+    def __init__(self, declared: dict[str, Any] | None = None) -> None:
+        self._declared = declared
+
+    def __get__(self, container: object, cls: Any) -> dict[str, Any]:
+        fields = self._declared
+        if compiling_backend() is None:  # A compiler has no call stack to look at.
+            caller = sys._getframe(1)
+            while caller.f_back is not None and caller.f_globals is vars(dataclasses):
+                caller = caller.f_back
+            if cls._takes_flattened and is_in(caller, DATACLASS_WALKERS):
+                fields = _AsDataclass.__dataclass_fields__
+            elif fields is not None and _seeks_arrays(caller):
+                # It would copy the record and assign each field, which fails if that is frozen
+                # or the batch size changes, and misses other keys. As a mapping it is rebuilt.
+                fields = None
+        if fields is None:
+            raise AttributeError(f"{cls.__name__!r} has no attribute '__dataclass_fields__'")
+        return fields
+
+
+TensorDictBase.__dataclass_fields__ = DataclassFields()  # type: ignore[attr-defined]
+setattr(TensorDictBase, FLATTENED, property(_flattened))
