@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from torch import nn
 
 from tensordict import NestedKey, TensorDictBase, is_tensorclass
+from tensordict.routing import dispatch
 from tensordict_torch.nn._modules import TensorDictModuleBase
 
 In = TypeVar("In")
@@ -66,6 +67,7 @@ class TensorClassModuleWrapper(TensorDictModuleBase):
         self.in_keys = _leaf_keys(module.input_type)
         self.out_keys = _leaf_keys(module.output_type)
 
+    @dispatch(auto_batch_size=False)
     def forward(self, tensordict: TensorDictBase, *args: Any, **kwargs: Any) -> Any:
         fields = tensordict.select(*self.in_keys, strict=False)
         record = self.tc_module.input_type.from_tensordict(fields)

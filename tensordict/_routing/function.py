@@ -88,7 +88,7 @@ class KeyedFunction(Keyed):
             kwargs = {**self.method_kwargs, **kwargs}
         if self._argument_names is not None:
             inputs, kwargs = [], {**kwargs, **dict(zip(self._argument_names, inputs))}
-        function: Callable[..., Any] = self.module
+        function: Callable[..., Any] = self._wrapped()
         if self.method is not None:
             function = getattr(function, self.method)
         try:
@@ -123,13 +123,15 @@ class KeyedFunction(Keyed):
 
     def _by_key(self, results: Any) -> dict[Any, Any]:
         keys = self.out_keys_source
-        if isinstance(results, Mapping) and all(key in results for key in keys if key != SKIP):
-            return {key: results[key] for key in keys if key != SKIP}
         if not isinstance(results, tuple):
+            if isinstance(results, Mapping) and all(key in results for key in keys if key != SKIP):
+                return {key: results[key] for key in keys if key != SKIP}
             results = () if results is None else (results,)
         if len(results) != len(keys):
             raise EntryError(
                 f"The function returned {len(results)} values for the out keys {keys}. "
                 "Give one key for each value, and '_' for a value to drop."
             )
-        return {key: value for key, value in zip(keys, results) if key != SKIP}
+        by_key = dict(zip(keys, results))
+        by_key.pop(SKIP, None)
+        return by_key

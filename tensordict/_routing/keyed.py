@@ -8,6 +8,7 @@ from typing import Any, Self, overload
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._core.edit import Edit
+from tensordict._core.placement import unsettled
 from tensordict._errors import EntryError
 from tensordict._keys import to_key, to_path
 from tensordict._routing.switches import set_dispatch
@@ -46,10 +47,32 @@ def store(target: TensorDictBase, results: dict[Any, Any]) -> TensorDictBase:
     if len(results) == 1:
         ((key, value),) = results.items()
         return target.set(key, value)
+    holder, by_name = _common_holder(target, results)
+    # NumPy arrays are left to `Edit`, which knows whether they follow another backend.
+    if holder is not None and not unsettled(holder, by_name, _keeps_no_numpy):
+        for name, value in by_name.items():
+            holder._bind(name, value)
+        return target
     with Edit(target, results) as edit:
         for key, value in results.items():
             edit.set(target, to_path(key), value)
     return target
+
+
+def _keeps_no_numpy(node: Any) -> bool:
+    return False
+
+
+def _common_holder(target: TensorDictBase, results: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the plain, unlocked container that all the keys lie in, or None, and their names."""
+    parent, by_name = None, {}
+    for key, value in results.items():
+        path = (key,) if type(key) is str else to_path(key)
+        if parent is not None and path[:-1] != parent:
+            return None, {}
+        parent, by_name[path[-1]] = path[:-1], value
+    holder = target._find(parent) if parent and type(target) is TensorDict else target
+    return (holder if type(holder) is TensorDict and not holder._locked else None), by_name
 
 
 class Keyed:
@@ -85,6 +108,10 @@ class Keyed:
         """Undo `select_out_keys`, and return `self`."""
         self.out_keys, self._all_out_keys = self.out_keys_source, None
         return self
+
+    def _wrapped(self) -> Any:
+        """Return the attribute `module`, which a framework may have a quicker way to."""
+        return self.module  # type: ignore[attr-defined]
 
     def _drop_unselected(self, result: Any) -> Any:
         """Remove from the result of `forward` what `select_out_keys` left out."""

@@ -87,8 +87,7 @@ class KeyedSequence(Keyed):
         return hasattr(self.module, "items")
 
     def _steps(self) -> list[Any]:
-        held = self.module
-        return list(held.values() if hasattr(held, "items") else held)
+        return [step for _, step in self._items()]
 
     def _items(self) -> list[tuple[Any, Any]]:
         return list(self.module.items() if self._is_named() else enumerate(self.module))
@@ -110,7 +109,7 @@ class KeyedSequence(Keyed):
     def _set_steps(self, steps: Any) -> None:
         """Hold a list or a dict of steps, and work out the keys."""
         is_named = isinstance(steps, Mapping)
-        by_name = dict(steps if is_named else enumerate(steps))
+        by_name: dict[Any, Any] = dict(steps if is_named else enumerate(steps))
         for name, step in by_name.items():
             if not callable(step):
                 raise TypeError(f"Step {name!r} is not callable: {step!r}. Give a function.")
@@ -149,7 +148,10 @@ class KeyedSequence(Keyed):
             return tensordict
         if tensordict_out is None and self.inplace is None and self._all_out_keys is None:
             return self._run_steps(tensordict, kwargs)
-        current = self._run_steps(tensordict.copy(), kwargs)
+        is_direct = tensordict_out is None and self.inplace is True and self._all_out_keys is None
+        current = self._run_steps(tensordict if is_direct else tensordict.copy(), kwargs)
+        if current is tensordict:
+            return tensordict
         # An input that a step has rewritten counts as written, selected or not.
         rewritten = [key for key in self.out_keys_source if key in self.in_keys]
         in_source = tensordict_out is None and self.inplace in (None, True)
@@ -160,8 +162,12 @@ class KeyedSequence(Keyed):
         )
 
     def _run_steps(self, tensordict: TensorDictBase, kwargs: dict[str, Any]) -> TensorDictBase:
+        is_tolerant = self.partial_tolerant
         for step in self._steps():
-            tensordict = self._run_step(step, tensordict, kwargs)
+            if is_tolerant:
+                tensordict = self._run_step(step, tensordict, kwargs)
+            else:
+                tensordict = step(tensordict, **kwargs)
         return tensordict
 
     def _run_step(self, step: Any, tensordict: Any, kwargs: dict[str, Any]) -> Any:

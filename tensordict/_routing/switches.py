@@ -10,17 +10,18 @@ from tensordict._keys import to_key, to_path
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        # The thread's own value as a 1-tuple, which is empty while it follows the process.
+        self.own: tuple[Any, ...] = ()
+
+
 class _State:
     """The value of one switch: the process's, unless the thread has its own."""
 
     def __init__(self, default: Any) -> None:
         self.shared = default
-        # Its attribute `own` is (value,), or () while the thread follows the process.
-        self.thread = threading.local()
-        self.is_used_by_threads = False
-
-    def own(self) -> tuple[Any, ...]:
-        return getattr(self.thread, "own", ()) if self.is_used_by_threads else ()
+        self.thread = _ThreadState()
 
 
 class Switch:
@@ -50,7 +51,7 @@ class Switch:
     def current(cls) -> Any:
         """Return the value in force."""
         state = cls._state
-        own = state.own() if state.is_used_by_threads else ()
+        own = state.thread.own
         return own[0] if own else state.shared
 
     def set(self) -> None:
@@ -72,9 +73,8 @@ class Switch:
     def _replace(self) -> tuple[bool, Any]:
         """Make the change, and return the arguments of `_restore`."""
         state = self._state
-        own = state.own()
+        own = state.thread.own
         if self.thread_local or own:
-            state.is_used_by_threads = True
             state.thread.own = (self.mode,)
             return True, own
         previous, state.shared = state.shared, self.mode

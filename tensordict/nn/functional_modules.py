@@ -2,4 +2,4 @@
 
 from tensordict._compat.nn import _exclude_td_from_pytree as _exclude_td_from_pytree
 
-__all__: list[str] = []
+__all__ = []

@@ -1,9 +1,19 @@
 """Plain functions fed from keys."""
 
+import threading
+
 import pytest
 from helpers import refused
 
-from tensordict.routing import KeyedFunction, KeyedSequence, dispatch
+from tensordict import lazy_stack
+from tensordict.routing import (
+    KeyedFunction,
+    KeyedSequence,
+    dispatch,
+    set_dispatch,
+    set_skip_existing,
+    skip_existing,
+)
 
 
 @pytest.fixture
@@ -146,3 +156,123 @@ def test_dispatch_builds_the_container(lib):
     assert count(tensordict=lib.make({}, [5]), extra=0)["rows"] == 5
     with pytest.raises(RuntimeError, match="'tensordict'"):
         dispatch(lambda self, data: data)
+
+
+def test_dispatch_can_be_turned_off(lib):
+    @dispatch(source=["x"], dest=["x"])
+    def same(tensordict):
+        return "bare" if not hasattr(tensordict, "keys") else tensordict
+
+    with set_dispatch(False):
+        assert same(lib.zeros(2)) == "bare"
+    lib.check(same(lib.zeros(2)), [0, 0])
+
+
+@pytest.mark.parametrize("keys", [["a", "b"], [("n", "a"), ("n", "b")], ["a", ("new", "b")]])
+def test_several_results_are_stored_together_or_not_at_all(lib, td, keys):
+    with refused(td, RuntimeError, "'b'"):
+        KeyedFunction(lambda x: (x, lib.zeros(3)), "x", keys)(td)
+    pair = KeyedFunction(lambda x: (x, x * 2), "x", keys)
+    with td.lock_(), refused(td, RuntimeError, "locked"):
+        pair(td)
+    pair(td)
+    lib.check(td[keys[1]], [2, 4])
+
+
+def test_get_kwargs_choose_how_inputs_are_read(lib):
+    stack = lazy_stack([lib.make({"x": [1]}, []), lib.make({"x": [1, 2]}, [])])
+    options = {"get_kwargs": {"as_padded_tensor": True, "padding_value": 9}, "inplace": None}
+    lib.check(KeyedFunction(abs, "x", "y", **options)(stack)["y"], [[1, 9], [1, 2]])
+
+
+def test_steps_are_added_as_to_a_list(lib, td):
+    steps = KeyedSequence(KeyedFunction(abs, "b", "c"))
+    steps.append(KeyedFunction(abs, "c", "d")).insert(0, KeyedFunction(abs, "x", "b"))
+    steps.extend([KeyedFunction(add, ["b", "d"], "e")])
+    assert (steps.in_keys, steps.out_keys) == (["x"], ["b", "c", "d", "e"])
+    lib.check(steps(td)["e"], [2, 4])
+    with pytest.raises(TypeError, match="names"):
+        KeyedSequence({"first": steps}).append(steps)
+
+
+def test_a_slice_of_a_subclass_is_built_as_its_constructor_wants():
+    class ByPosition(KeyedSequence):
+        def __init__(self, *steps):
+            assert all(callable(step) for step in steps)
+            super().__init__(*steps, partial_tolerant=True)
+
+    class FromList(KeyedSequence):
+        def __init__(self, steps, **options):
+            super().__init__(list(steps), **options)
+
+    for steps in (ByPosition(*chain()), FromList(chain(), partial_tolerant=True)):
+        assert (type(steps[1:]), len(steps[1:]), steps[1:].partial_tolerant) == (
+            type(steps),
+            2,
+            True,
+        )
+
+
+def test_an_in_place_sequence_keeps_what_plain_functions_write(td):
+    assert KeyedSequence(lambda data: data.set("mark", data["x"]), inplace=True)(td) is td
+    assert "mark" in td
+
+
+def test_partial_tolerant_runs_on_the_members_that_have_the_inputs(lib):
+    stack = lazy_stack([lib.make({"x": [-1]}, []), lib.make({"z": [2]}, [])])
+    KeyedSequence(KeyedFunction(abs, "x", "y", inplace=False), partial_tolerant=True)(stack)
+    lib.check(stack[0]["y"], [1])
+    assert "y" not in stack[1]
+
+
+@pytest.mark.parametrize(("mode", "expected"), [(True, 0), (False, 1), (["y"], 0), (["z"], 1)])
+@pytest.mark.parametrize("wrap", [lambda step: step, KeyedSequence])
+def test_existing_results_can_be_skipped(lib, wrap, mode, expected):
+    data = lib.make({"x": [-1], "y": [0]}, [1])
+    with set_skip_existing(mode):
+        wrap(KeyedFunction(abs, "x", "y"))(data)
+        wrap(KeyedFunction(abs, "x", "x"))(data)
+        wrap(lambda given: given.set("ran", given["x"]))(data)
+    lib.check(data["y"], [expected])
+    lib.check(data["ran"], [1])
+    assert skip_existing() is False
+
+
+def test_skip_existing_decorates_a_method(td):
+    class Step:
+        reads, out_keys = ("task",), ("x",)
+
+        @set_skip_existing(None, in_key_attr="reads")
+        def follows(self, tensordict):
+            return "ran"
+
+        @set_skip_existing(False, in_key_attr="reads")
+        def always(self, tensordict):
+            return skip_existing()
+
+    assert Step().follows(td) == "ran"
+    with set_skip_existing():
+        assert (Step().follows(td) is td, Step().always(td)) == (True, False)
+    with pytest.raises(RuntimeError, match="only a decorator"), set_skip_existing(None):
+        pass
+
+
+def test_a_switch_is_for_the_process_unless_it_is_for_the_thread():
+    def seen_by_another_thread():
+        seen = []
+        thread = threading.Thread(target=lambda: seen.append(skip_existing()))
+        thread.start()
+        thread.join()
+        return seen[0]
+
+    switch = set_skip_existing(True)
+    with switch, switch:
+        with set_skip_existing(["a"], thread_local=True), set_skip_existing(["b"]):
+            assert (skip_existing(), seen_by_another_thread()) == (["b"], True)
+        assert skip_existing() is True
+    assert skip_existing() is False
+    switch.set()
+    with pytest.raises(RuntimeError, match="nothing to undo"):
+        switch.clone().unset()
+    switch.unset()
+    assert seen_by_another_thread() is False

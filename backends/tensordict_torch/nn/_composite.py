@@ -54,7 +54,7 @@ def summed(values: Iterable[Any], batch_dims: int) -> Any:
     total = None
     for value in values:
         if isinstance(value, TensorDictBase):
-            value = summed(value.values(True, True), batch_dims)
+            value = summed([entry for _, entry in value.items()], batch_dims)
         elif value.ndim > batch_dims:
             value = value.flatten(batch_dims).sum(-1)
         total = value if total is None else total + value

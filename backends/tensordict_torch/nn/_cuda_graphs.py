@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensordict import NestedKey, TensorDictBase, unravel_key_list
+from tensordict import NestedKey, TensorDictBase, is_leaf_nontensor, unravel_key_list
 from tensordict.routing import dispatch
 from tensordict_torch._private import tree_flatten, tree_map
 from tensordict_torch.nn._interaction import interaction_type
@@ -34,13 +34,13 @@ def _describe(value: Any) -> Any:
 
 def _leaves(arguments: Any) -> dict[str, Any]:
     """Return the arguments by a name for messages, with containers taken apart."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     values, structure = tree_flatten(arguments, is_leaf=_is_container)
     for place, value in enumerate(values):
         if _is_container(value):
             leaves[f"The batch size of argument {place}"] = list(value.batch_size)
-            for key, entry in value.items(True, True):
-                leaves[f"{key!r} of argument {place}"] = entry
+            for key in value.keys(True, True, is_leaf=is_leaf_nontensor):
+                leaves[f"{key!r} of argument {place}"] = value[key]
         else:
             leaves[f"Argument {place}"] = value
     leaves["The layout of the arguments"] = structure
@@ -121,6 +121,7 @@ class CudaGraphModule:
         self._warmup = warmup
         self._recording: _Recording | None = None
         self._returns_input = False
+        self._absent_keys: list[NestedKey] = []
         self._interaction_types: list[Any] = []
         self._stream: Any = None
         if torch.cuda.is_available():
@@ -144,11 +145,23 @@ class CudaGraphModule:
         if self._stream is None:
             return self.module(tensordict, *args, **kwargs)
         out = kwargs.pop("tensordict_out", None)
+        self._check_absent_keys(tensordict)
         inputs = tensordict.select(*self.in_keys, strict=False) if self.in_keys else tensordict
         result = self._run(self._new_entries, (inputs, *args), kwargs)
         if out is None and self._returns_input:
             out = tensordict
         return result if out is None else out.update(result)
+
+    def _check_absent_keys(self, tensordict: TensorDictBase) -> None:
+        """Refuse an optional input that the graph was recorded without, and so would not read."""
+        if self._recording is None:
+            self._absent_keys = [key for key in self.in_keys or () if key not in tensordict]
+        for key in self._absent_keys:
+            if key in tensordict:
+                raise ValueError(
+                    f"{key!r} was absent when the graph was recorded. "
+                    "Use another CudaGraphModule for inputs that have it."
+                )
 
     def _new_entries(self, inputs: TensorDictBase, *args: Any, **kwargs: Any) -> Any:
         """Call the function. If it returns its input, return only what it set there."""

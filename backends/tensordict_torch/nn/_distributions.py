@@ -47,11 +47,13 @@ class Delta(distributions.Distribution):
         is_close = (value - self.param).abs() < self.atol + self.rtol * self.param.abs()
         for _ in self.event_shape:
             is_close = is_close.all(-1)
-        return torch.where(is_close, torch.inf, -torch.inf).to(value.dtype)
+        return torch.where(is_close, torch.inf, -torch.inf).to(
+            value.dtype if value.is_floating_point() else torch.get_default_dtype()
+        )
 
     def sample(self, sample_shape: SampleShape = None) -> Tensor:
-        """Return `param`, expanded and detached."""
-        return self.rsample(sample_shape).detach()
+        """Return `param`, expanded. Like `rsample`, it keeps the gradient."""
+        return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: SampleShape = None) -> Tensor:
         """Return `param`, expanded."""
@@ -119,8 +121,9 @@ class OneHotCategorical(distributions.Categorical):
         return functional.one_hot(index, self.param_shape[-1])
 
     def rsample(self, sample_shape: SampleShape = None) -> Tensor:
-        """Draw one-hot floats that have the gradient of a relaxed draw at temperature 1."""
+        """Draw one-hot floats. Each 1 has the gradient of the logarithm of a relaxed draw."""
         logits = self.logits
         relaxed = distributions.RelaxedOneHotCategorical(logits.new_ones(()), logits=logits)
         soft = relaxed.rsample(torch.Size(sample_shape or ()))
-        return one_hot_of_largest(soft) + (soft - soft.detach())
+        largest = soft.amax(-1, keepdim=True)
+        return one_hot_of_largest(soft) * (largest / largest.detach())

@@ -2,20 +2,26 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
 
 import torch
 from torch import nn
 
-from tensordict import NestedKey, TensorDictBase, unravel_key_list
+from tensordict import NestedKey, TensorDictBase, unravel_key, unravel_key_list
 from tensordict.routing import Keyed, KeyedFunction, KeyedSequence
-from tensordict_torch._private import forward_hooks
+from tensordict_torch._private import children_of, forward_hooks
 from tensordict_torch.nn._local_functions import unwrap_functions, wrap_local_functions
 
 
 def _drop_unselected(module: Any, args: Any, result: Any) -> Any:
     return module._drop_unselected(result)
+
+
+def _with_flat_keys(keys: list[Any]) -> list[Any]:
+    """Spell each key one way, so that lists can be compared. A list that does so is not copied."""
+    flat = [(unravel_key(key) or key) if isinstance(key, tuple) else key for key in keys]
+    return keys if flat == keys else flat
 
 
 class TensorDictModuleBase(nn.Module, Keyed):
@@ -31,7 +37,17 @@ class TensorDictModuleBase(nn.Module, Keyed):
 
     @property
     def __name__(self) -> str:
-        return type(self).__name__
+        return str(type(self).__name__)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("in_keys", "out_keys") and isinstance(value, list):
+            value = _with_flat_keys(value)
+        super().__setattr__(name, value)
+
+    def _wrapped(self) -> Any:
+        # As an attribute, a submodule is found only after the usual lookup has failed.
+        child = children_of(self).get("module")
+        return self.module if child is None else child
 
     def __getstate__(self) -> dict[str, Any]:
         return wrap_local_functions(super().__getstate__())  # type: ignore[no-untyped-call]
@@ -77,31 +93,70 @@ class TensorDictModule(TensorDictModuleBase, KeyedFunction):
 
     forward = KeyedFunction.forward
 
-    def __init__(self, module: Any, in_keys: Any, out_keys: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        module: Any,
+        in_keys: Any,
+        out_keys: Any,
+        *,
+        out_to_in_map: bool | None = None,
+        inplace: bool | Literal["empty"] | None = True,
+        method: str | None = None,
+        method_kwargs: Mapping[str, Any] | None = None,
+        strict: bool = False,
+        get_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
         nn.Module.__init__(self)
-        KeyedFunction.__init__(self, module, in_keys, out_keys, **options)
+        KeyedFunction.__init__(
+            self,
+            module,
+            in_keys,
+            out_keys,
+            out_to_in_map=out_to_in_map,
+            inplace=inplace,
+            method=method,
+            method_kwargs=method_kwargs,
+            strict=strict,
+            get_kwargs=get_kwargs,
+        )
 
     @property
-    def device(self) -> torch.device:
-        """The device of the first parameter, or the CPU if there is none."""
+    def device(self) -> Any:
+        """The wrapped module's `device`, or else that of the first parameter, or else the CPU."""
+        if "_device_given" in vars(self):
+            return self._device_given
+        own = getattr(self.module, "device", None)
+        if own is not None:
+            return own
         first = next(self.parameters(), None)
         return torch.device("cpu") if first is None else first.device
 
+    @device.setter
+    def device(self, device: Any) -> None:
+        self._device_given = device
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "device" in state:  # Older pickles of subclasses have it as a plain attribute.
+            state["_device_given"] = state.pop("device")
+        super().__setstate__(state)
+
     def __getattr__(self, name: str) -> Any:
-        return _own_or_wrapped(self, name, "module")
+        return _own_or_wrapped(self, name, "module", hidden_prefix="_")
 
 
-def _own_or_wrapped(wrapper: nn.Module, name: str, wrapped_name: str) -> Any:
-    """Return a member of a module, or else the public attribute of the module that it wraps."""
+def _own_or_wrapped(wrapper: nn.Module, name: str, wrapped_name: str, hidden_prefix: str) -> Any:
+    """Return a member of a module, or else the attribute of the module that it wraps."""
     try:
         return nn.Module.__getattr__(wrapper, name)
     except AttributeError:
-        if name == wrapped_name or name.startswith("_"):
+        if name == wrapped_name or name.startswith(hidden_prefix):
             raise
         wrapped = getattr(wrapper, wrapped_name)
-        if not hasattr(wrapped, name):
+        if hasattr(wrapped, name):
+            return getattr(wrapped, name)
+        if not isinstance(getattr(type(wrapper), name, None), property):
             raise
-    return getattr(wrapped, name)
+    return object.__getattribute__(wrapper, name)  # The property has failed. Show its own error.
 
 
 class TensorDictModuleWrapper(TensorDictModuleBase):
@@ -110,12 +165,30 @@ class TensorDictModuleWrapper(TensorDictModuleBase):
     Attributes that it lacks, such as `in_keys`, are read from `td_module`.
     """
 
-    def __init__(self, td_module: nn.Module) -> None:
+    def __init__(self, td_module: Any) -> None:
         super().__init__()
         self.td_module = td_module
 
     def __getattr__(self, name: str) -> Any:
-        return _own_or_wrapped(self, name, "td_module")
+        return _own_or_wrapped(self, name, "td_module", hidden_prefix="__")
+
+    @property
+    def out_keys_source(self) -> list[Any]:
+        """All the keys that `td_module` computes."""
+        return list(getattr(self.td_module, "out_keys_source", self.td_module.out_keys))
+
+    def reset_out_keys(self) -> Self:
+        vars(self).pop("out_keys", None)
+        self._all_out_keys = None
+        return self
+
+    def _drop_unselected(self, result: Any) -> Any:
+        if self._all_out_keys is None or not isinstance(result, tuple):
+            return super()._drop_unselected(result)
+        # The call was made with tensors, and `td_module` has returned all of its own.
+        by_key = dict(zip([key for key in self.td_module.out_keys if key != "_"], result))
+        selected = tuple([by_key[key] for key in self.out_keys])
+        return selected[0] if len(selected) == 1 else selected
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call `td_module`."""
@@ -173,7 +246,7 @@ def _as_module(step: Any) -> nn.Module:
 class TensorDictSequential(TensorDictModule, KeyedSequence):
     """Modules that run in turn on one container. The arguments are `KeyedSequence`'s."""
 
-    forward = KeyedSequence.forward  # type: ignore[assignment]
+    forward = KeyedSequence.forward
 
     def __init__(
         self,
@@ -194,6 +267,9 @@ class TensorDictSequential(TensorDictModule, KeyedSequence):
             selected_out_keys=selected_out_keys,
             inplace=inplace,
         )
+
+    def _steps(self) -> list[Any]:
+        return list(children_of(self._wrapped()).values())
 
     def _hold(self, steps: list[Any] | dict[str, Any]) -> Any:
         if isinstance(steps, dict):

@@ -111,7 +111,8 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         return sample_keys(names, self.distribution_kwargs.get("name_map"))
 
     def _choose_log_prob_keys(self, several: Any, one: Any) -> list[Any]:
-        if several is not None and (one is not None or self._aggregates):
+        disagree = one is not None and several is not None and _key_list(several) != _key_list(one)
+        if disagree or (several is not None and self._aggregates):
             raise RuntimeError(
                 "log_prob_keys goes with neither log_prob_key nor composite_lp_aggregate() being "
                 "True. Give only log_prob_key."
@@ -384,8 +385,7 @@ def rename_entries(tensordict: TensorDictBase, renames: dict[Any, Any]) -> Tenso
 def _by_component(dist: Any) -> Any:
     """Return a block in which a composite distribution does not sum its log-probabilities."""
     if isinstance(dist, CompositeDistribution) and composite_lp_aggregate():
-        # Compiled code cannot change what a thread holds.
-        return set_composite_lp_aggregate(False, thread_local=not torch.compiler.is_compiling())
+        return set_composite_lp_aggregate(False, thread_local=True)
     return contextlib.nullcontext()
 
 

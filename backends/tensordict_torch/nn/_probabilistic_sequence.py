@@ -11,6 +11,8 @@ from tensordict_torch.nn._interaction import InteractionType, interaction_type, 
 from tensordict_torch.nn._modules import TensorDictSequential
 from tensordict_torch.nn._probabilistic import ProbabilisticTensorDictModule, rename_entries
 
+_NO_DISTRIBUTION = "No step has a distribution. Add a ProbabilisticTensorDictModule as a step."
+
 
 def _is_probabilistic(step: Any) -> bool:
     return isinstance(step, (ProbabilisticTensorDictModule, ProbabilisticTensorDictSequential))
@@ -25,8 +27,8 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         *modules: The steps. Usually the last is a `ProbabilisticTensorDictModule`.
         partial_tolerant: See `TensorDictSequential`.
         return_composite: Whether the distribution is a `CompositeDistribution` of all the
-            probabilistic steps, or that of the last step. The default is False if the last step
-            is the only probabilistic one.
+            probabilistic steps, or that of the last step. The default is True if several steps
+            are `ProbabilisticTensorDictModule`s, or if the last is not probabilistic.
         selected_out_keys: See `TensorDictSequential`.
         inplace: See `TensorDictSequential`.
     """
@@ -63,8 +65,8 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
                 f"{type(last).__name__}. End with a ProbabilisticTensorDictModule."
             )
         if self._composite_choice is None:
-            is_simple = _is_probabilistic(last) and not any(map(_is_probabilistic, earlier))
-            self.return_composite = not is_simple
+            count = sum(isinstance(step, ProbabilisticTensorDictModule) for step in steps)
+            self.return_composite = count > 1 or not _is_probabilistic(last)
         else:
             self.return_composite = self._composite_choice
         _, written = self.keys_of(earlier)
@@ -81,15 +83,13 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         return sequence
 
     def _probabilistic_steps(self) -> list[Any]:
-        """Return them with the last one first."""
-        return [step for step in self._steps()[::-1] if _is_probabilistic(step)]
+        """Return them, and wrappers around them, with the last one first."""
+        return [step for step in self._steps()[::-1] if hasattr(step, "dist_sample_keys")]
 
     def _last_probabilistic(self) -> ProbabilisticTensorDictModule:
         found = [step for step in self.modules() if isinstance(step, ProbabilisticTensorDictModule)]
         if not found:
-            raise RuntimeError(
-                "The sequence has no distribution. Add a ProbabilisticTensorDictModule."
-            )
+            raise RuntimeError(_NO_DISTRIBUTION)
         return found[-1]
 
     @property
@@ -136,7 +136,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         return TensorDictSequential(self._collected(self._items()[:-1]))
 
     @dispatch(auto_batch_size=False)
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         tensordict: TensorDictBase,
         tensordict_out: TensorDictBase | None = None,
@@ -171,9 +171,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         """Run the steps before the last, with its interaction type unless one is set."""
         if interaction_type() is not None:
             return self._run_each(steps, tensordict, kwargs)
-        # Compiled code cannot change what a thread holds.
-        in_thread = not torch.compiler.is_compiling()
-        with set_interaction_type(self.default_interaction_type, thread_local=in_thread):
+        with set_interaction_type(self.default_interaction_type, thread_local=True):
             return self._run_each(steps, tensordict, kwargs)
 
     def get_dist_params(
@@ -218,7 +216,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         given = tensordict if keep_values else None
         result = self._collect(tensordict.copy(), dists, given, kwargs, is_final=True)
         if not dists:
-            self._last_probabilistic()  # It raises the error.
+            raise RuntimeError(_NO_DISTRIBUTION)
         return CompositeDistribution.from_distributions(result, dists)
 
     def _collect(
@@ -245,10 +243,13 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
                 is_composite = isinstance(dist, CompositeDistribution)
                 parts = dist.dists if is_composite else {step.dist_sample_keys[0]: dist}
                 dists.update(parts)
-                if given is not None and all(key in given for key in parts):
-                    current.update({key: given.get(key) for key in parts})
-                elif not is_last:
+                is_given = given is not None and all(key in given for key in parts)
+                # A value is drawn even if one is given, so that a seeded program goes on with the
+                # same random numbers as under PyTorch's tensordict.
+                if not is_last and not (is_given and step.num_samples is not None):
                     current = step._write_new_value(dist, current, current, scored=False)
+                if is_given:
+                    current.update({key: given.get(key) for key in parts})
             else:
                 current = self._run_step(step, current, kwargs)
         return current

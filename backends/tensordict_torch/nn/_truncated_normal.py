@@ -61,7 +61,7 @@ class TruncatedStandardNormal(distributions.Distribution):
     @property
     def support(self) -> Any:
         """The interval."""
-        return constraints.interval(self.a, self.b)
+        return constraints.interval(self.a, self.b)  # type: ignore[no-untyped-call]
 
     @property
     def auc(self) -> Tensor:
@@ -96,7 +96,9 @@ class TruncatedStandardNormal(distributions.Distribution):
 
     def rsample(self, sample_shape: SampleShape = None) -> Tensor:
         shape = (*(sample_shape or ()), *self.batch_shape)
-        return self.icdf(self.a.new_empty(shape).uniform_(self.eps, 1 - self.eps))
+        # In the default dtype, so that a seed gives the same draws in every precision.
+        uniform = torch.empty(shape, device=self.a.device).uniform_(self.eps, 1 - self.eps)
+        return self.icdf(uniform).to(self.a.dtype)
 
 
 class TruncatedNormal(TruncatedStandardNormal):
@@ -130,7 +132,7 @@ class TruncatedNormal(TruncatedStandardNormal):
     @property
     def support(self) -> Any:
         """The interval."""
-        return constraints.interval(self._low, self._high)
+        return constraints.interval(self._low, self._high)  # type: ignore[no-untyped-call]
 
     @property
     def mean(self) -> Tensor:
