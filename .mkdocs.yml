@@ -70,6 +70,7 @@ nav:
           - backends.md
           - jax.md
           - torch.md
+          - probabilistic.md
           - gpu.md
       - Files:
           - storage.md

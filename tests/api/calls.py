@@ -20,12 +20,12 @@ NEED_A_GPU = {"TensorDict.cuda"}
 
 def listed_methods():
     """Return each method's class and name by its label, such as "TensorDict.add"."""
-    from api.render import LEFT_OUT, peer_names
+    from api.render import LEFT_OUT, MODULES, peer_names
 
     return {
         f"{name.owner}.{name.name}": (name.holder, name.name)
         for name in peer_names()
-        if name.owner != "tensordict" and name.is_present and name.mark not in LEFT_OUT
+        if name.owner not in MODULES and name.is_present and name.mark not in LEFT_OUT
     }
 
 

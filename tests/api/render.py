@@ -3,14 +3,21 @@
 import ast
 import inspect
 import re
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 import tensordict
+import tensordict.utils
 from tensordict._records.base import _FLAGS
 
 HERE = Path(__file__).parent
+if __name__ == "__main__":
+    sys.path.insert(0, str(HERE.parent))
+
+from api.surface import definition, sources  # noqa: E402
+
 PAGE = HERE.parents[1] / "docs" / "coverage.md"
 COMMAND = "python tests/api/render.py"
 
@@ -28,7 +35,11 @@ TITLES = {
     "transport": "`TensorDict`: workers and transport",
     "LazyStackedTensorDict": "What `LazyStackedTensorDict` adds",
     "tensordict": "The top level",
+    "nn": "`tensordict.nn`",
+    "utils": "`tensordict.utils`",
 }
+MODULES = ("tensordict", "nn", "utils")
+"""The owners that are not container classes."""
 
 
 @dataclass
@@ -57,10 +68,50 @@ class Name:
 
     def lacking(self) -> list[str]:
         """Return the keywords that our function of this name does not take."""
-        if not self.keywords or self.name not in dir(self.holder):
+        if not self.keywords or (self.owner != "utils" and self.name not in dir(self.holder)):
             return []  # What loads on first use may need a framework, so it is not looked at.
         ours = keywords_of(getattr(self.holder, self.name))
         return [keyword for keyword in self.keywords if keyword not in ours]
+
+
+class NameInSource(Name):
+    """A name in `tensordict.nn`. It is read from the source, because importing it needs torch."""
+
+    def statement(self):
+        """Return the module and the statement that define it. The latter is None if none does."""
+        module, parts = "tensordict.nn", self.name.split(".")
+        while len(parts) > 1 and f"{module}.{parts[0]}" in sources():
+            module = f"{module}.{parts.pop(0)}"
+        module, node = definition(module, parts[0])
+        return module, node if len(parts) == 1 else member(module, node, parts[1])
+
+    @property
+    def is_present(self) -> bool:
+        return self.statement()[1] is not None
+
+    def lacking(self) -> list[str]:
+        module, node = self.statement()
+        if isinstance(node, ast.ClassDef):
+            node = member(module, node, "__init__")
+        arguments = node.args.args + node.args.kwonlyargs if hasattr(node, "args") else []
+        ours = [argument.arg for argument in arguments]
+        return [keyword for keyword in self.keywords if keyword not in ours]
+
+
+def member(module: str, cls, name: str):
+    """Return the statement that defines a member in a class or in its bases, or None."""
+    for node in getattr(cls, "body", ()):
+        if isinstance(node, ast.FunctionDef) and node.name == name:
+            return node
+        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
+        if name in [getattr(target, "id", None) for target in targets]:
+            if isinstance(node.value, ast.Attribute):  # As in `forward = Base.forward`.
+                return member(*definition(module, node.value.value.id), node.value.attr)
+            return node
+    for base in getattr(cls, "bases", ()):
+        if found := member(*definition(module, ast.unparse(base)), name):
+            return found
+    return None
 
 
 def peer_names() -> list[Name]:
@@ -70,7 +121,8 @@ def peer_names() -> list[Name]:
         if line.startswith("["):
             owner = line.strip("[]")
         elif line and not line.startswith("#"):
-            names.append(Name(owner, words.split()[0], words.split()[1:], mark))
+            kind = NameInSource if owner == "nn" else Name
+            names.append(kind(owner, words.split()[0], words.split()[1:], mark))
     return names
 
 

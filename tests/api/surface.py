@@ -42,7 +42,8 @@ def public_modules():
 
 def needs_framework(module):
     package = module.partition(".")[0]
-    return module == "tensordict.nn" or package not in ("tensordict", "tensordict_numpy")
+    is_nn = module.split(".")[:2] == ["tensordict", "nn"]
+    return is_nn or package not in ("tensordict", "tensordict_numpy")
 
 
 # From live objects.
@@ -121,7 +122,7 @@ def definition(module, name):
     for node in reversed(statements(module)):
         if isinstance(node, (ast.ClassDef, ast.FunctionDef)) and node.name == name:
             return module, node
-        if isinstance(node, ast.ImportFrom) and node.module in sources():
+        if isinstance(node, ast.ImportFrom) and node.module in sources().keys() - {module}:
             for alias in node.names:
                 if (alias.asname or alias.name) == name:
                     return definition(node.module, alias.name)
