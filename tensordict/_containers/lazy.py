@@ -287,12 +287,22 @@ def maybe_dense_stack(
     return write_out(result, out)
 
 
+def _are_alike_stacks(members: list[Node]) -> bool:
+    """Tell whether all are lazy stacks, whose members at each position can really be stacked."""
+    if any(not m._members or m._stack_dim != members[0]._stack_dim for m in members):
+        return False
+    is_one_shape = all(member._shape == members[0]._shape for member in members)
+    return is_one_shape and all(map(can_stack, zip(*[m._members or () for m in members])))
+
+
 def _stacked(members: list[Any], dim: int) -> Any:
     if len({member._members is None for member in members}) > 1:  # Only some are lazy.
         dense = [m._dense() if can_stack(m._members or ()) else m for m in members]
         if can_stack(dense):
             members = dense
     first = members[0]
+    if _are_alike_stacks(members):
+        return join(members, dim, stack=True)
     if all(
         member._members is None and member._data.keys() == first._data.keys() for member in members
     ):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from tensordict._callers import is_called_by_torchrl
 from tensordict._core.align import for_writing
 from tensordict._core.commit import Staged
 from tensordict._core.edit import Edit
@@ -43,9 +44,12 @@ class Writer(Staged):
 
     Attributes:
         fills_unbatched: Whether a number for all the entries reaches those without rows too.
+        extra_keys: If it is a list, it takes the error for each key that does not exist, and the
+            write goes on.
     """
 
     fills_unbatched = False
+    extra_keys: list[Exception] | None = None
 
     def __init__(
         self, root: Node, index: Index, edit: Edit | None = None, add: bool = False
@@ -72,7 +76,7 @@ class Writer(Staged):
         if isinstance(last, Writer) and not (add or last.add) and _same_whole(last.index, index):
             return last
         writer = Writer(self.root, index, self.edit, add)
-        writer.fills_unbatched = self.fills_unbatched
+        writer.fills_unbatched, writer.extra_keys = self.fills_unbatched, self.extra_keys
         self._others.append(writer)
         return writer
 
@@ -82,6 +86,13 @@ class Writer(Staged):
         The shapes in a container or a mapping start with that of the selection.
         """
         node._write_parts(value, self, path)
+
+    def write_existing(self, node: Node, value: Any) -> None:
+        """Do `write` for all of `node`, and raise for a key that it lacks. See `_callers`."""
+        self.extra_keys = errors = []
+        self.write(node, value, ())
+        if errors and not (self._stages() and is_called_by_torchrl()):
+            raise errors[0]
 
     def into_dense(self, node: Node, value: Any, path: Path) -> None:
         """Do `write` for a container that holds its entries itself."""
@@ -237,7 +248,11 @@ class Writer(Staged):
     def _allocate(self, node: Node, path: Path, value: Any) -> None:
         """Create the entry at `path`, with `value` in the selected rows and zeros elsewhere."""
         if self.edit is None:
-            raise missing_key(path, node._data, "Add it with set() or update(), or leave it out.")
+            error = missing_key(path, node._data, "Add it with set() or update(), or leave it out.")
+            if self.extra_keys is None:
+                raise error
+            self.extra_keys.append(error)
+            return
         node._check_unlocked(path)
         index = self.index
         selection = node._plain({}, index._shape_for(node._shape))

@@ -390,7 +390,7 @@ class DictMethods(Node):
         """Write into existing entries, as `set_` does for one. A missing key is an error."""
         writer = Writer(self, whole(self._shape))
         source = for_writing(input_dict_or_td, self, writer.index)
-        writer.write(self, prepared(source, kwargs, keys_to_update, clone), ())
+        writer.write_existing(self, prepared(source, kwargs, keys_to_update, clone))
         writer.commit(non_blocking)
         return self
 
@@ -406,7 +406,7 @@ class DictMethods(Node):
         """Write into the rows `idx` of existing entries. A missing key is an error."""
         writer = Writer(self, to_index(self._shape, idx))
         source = writer.lined_up(self, input_dict_or_td)
-        writer.write(self, prepared(source, {}, keys_to_update, clone), ())
+        writer.write_existing(self, prepared(source, {}, keys_to_update, clone))
         writer.commit(non_blocking)
         return self
 

@@ -5,6 +5,7 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from tensordict._callers import is_called_by_torchrl
 from tensordict._core.align import lined_up_with
 from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
@@ -287,7 +288,10 @@ class IndexMethods(DictMethods):
         if isinstance(operand, Node) and operand._shape != self._shape:
             operand = lined_up_with(operand, self)
         number = None if pad is None else to_scalar(pad, "pad")
-        return write_out(chosen_by_mask(self, mask, operand, number), out, update_batch_size)
+        result = chosen_by_mask(self, mask, operand, number)
+        if out is not None and is_called_by_torchrl():  # Its earlier steps share out's arrays.
+            return out.update(result, update_batch_size=update_batch_size)  # type: ignore[no-any-return]
+        return write_out(result, out, update_batch_size)
 
     def masked_fill(self, mask: Any, value: Any) -> Self:
         """Return a copy with a number in every array where `mask`, as for `where`, is true."""

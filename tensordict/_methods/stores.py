@@ -1,5 +1,6 @@
 """Stores and shared memory."""
 
+import os
 import pathlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -28,7 +29,12 @@ from tensordict.backend._transfer import peek
 
 
 def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
-    """Return an entry of zeros that takes no memory. A table of shapes gives a nested tensor."""
+    """Return an entry of zeros that takes no memory."""
+    return _viewing(None, backend, shape, dtype)
+
+
+def _viewing(memory: Any, backend: Backend, shape: Any, dtype: Any) -> Any:
+    """Return an entry over some bytes, or of zeros. A table of shapes gives a nested tensor."""
     name = dtype_of(backend.from_python(0.0)) if dtype is None else to_dtype(dtype)
     target, sizes = _io.target.Target(backend.name, None), None
     if getattr(shape, "ndim", 1) == 2:
@@ -36,7 +42,10 @@ def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
         dims = ragged_dims(sizes)
         shape = buffer_shape(sizes, dims)
     shape = to_shape(shape)
-    host = np.ndarray(shape, carrier(name), np.zeros(32, np.uint8), 0, (0,) * len(shape))
+    if memory is None:
+        host = np.ndarray(shape, carrier(name), np.zeros(32, np.uint8), 0, (0,) * len(shape))
+    else:
+        host = np.ndarray(shape, carrier(name), memory)
     values = target.array(host, name, backend.name)
     if sizes is None:
         return values
@@ -356,11 +365,18 @@ class StorageMethods(Node):
         dtype: Any = None,
         robust_key: bool | None = True,
     ) -> Any:
-        """Like `make_memmap`, for a torch storage that is already mapped from the entry's file."""
+        """Like `make_memmap`, for a torch storage that is already mapped from the entry's file.
+
+        If a save has removed that file, it is written again from the storage.
+        """
         mapping = MemoryMap.containing(storage.data_ptr())
         file = storage.filename or (mapping and mapping.path)
         if not file or own_directory(self) is None:
             raise StoreError("The storage has no file in the store. Use make_memmap_from_tensor.")
+        if mapping is not None and not os.path.exists(file):
+            memory = mapping.bytes()[storage.data_ptr() - mapping.address :]
+            values = _viewing(memory, self._home(), shape, dtype)
+            return self._if_mapped(self._gain(key, values, False, robust_key))
         zeros = _zeros(self._home(), shape, dtype)
         return self._if_mapped(self._gain(key, zeros, True, robust_key, adopted=file))
 

@@ -96,7 +96,8 @@ class Application:
     def _operand(self, other: Any, path: Path) -> Any:
         key = path[-1]
         if isinstance(other, Mapping) and key in other:
-            return other.get(key)
+            # Not `get`, which gives a record's non-tensor data in another form than `fn` gets ours.
+            return other._exposed(other._data[key]) if isinstance(other, Node) else other[key]
         if self.default is MISSING:
             present = other.keys() if hasattr(other, "keys") else ()
             raise missing_key(path, present, "Add it to the other container, or pass default.")

@@ -50,9 +50,11 @@ def _restricted(source: Source, wanted: list[Path], prefix: Path = ()) -> dict[A
         path = prefix + to_path(key)
         if any(path[: len(want)] == want for want in wanted):
             kept[key] = value
-        elif isinstance(value, Mapping) and any(want[: len(path)] == path for want in wanted):
-            inner = _restricted(value, wanted, path)
-            if inner:
+        elif isinstance(value, Mapping):
+            below = [want[len(path) :] for want in wanted if want[: len(path)] == path]
+            if below and isinstance(value, Node) and value._members is not None:
+                kept[key] = value.select(*below, strict=False)  # Its members may differ.
+            elif below and (inner := _restricted(value, wanted, path)):
                 kept[key] = inner
     return kept
 

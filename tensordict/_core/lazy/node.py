@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from tensordict._callers import is_called_by_torchrl
 from tensordict._core.dispatch import copied
 from tensordict._core.edit import Edit
 from tensordict._core.join import join
@@ -15,8 +16,8 @@ from tensordict._entries.base import Entry, Targets, cannot_write, different_kin
 from tensordict._entries.rows import read_positions
 from tensordict._entries.stacked import Stacked
 from tensordict._entries.walks import MapWalk, ZipWalk
-from tensordict._errors import KeyMismatchError, ShapeError
-from tensordict._keys import MAX_DEPTH
+from tensordict._errors import KeyMismatchError, ShapeError, warn_user
+from tensordict._keys import MAX_DEPTH, show
 from tensordict._plan.dims import compact, numel, resized
 from tensordict._plan.index import Index, Selections, select, whole
 from tensordict._plan.shape import Plan, expand
@@ -85,8 +86,24 @@ def _joined(members: Sequence[Node], dim: int) -> Any:
         return join(members, dim, stack=True)
     except ShapeError as error:
         raise ShapeError(
-            f"{error} On a lazy stack, get() has as_list, as_padded_tensor and as_nested_tensor."
+            # TorchRL knows an uneven entry by the first sentence.
+            f"Failed to stack tensors within a tensordict. {error} On a lazy stack, get() has "
+            "as_list, as_padded_tensor and as_nested_tensor."
         ) from None
+
+
+def _drop_unshared_keys(members: list[Node], path: Path) -> None:
+    """Remove the keys that only some of these dense containers have, and say so."""
+    for key in dict.fromkeys([key for member in members for key in member._data]):
+        entries = [member._data[key] for member in members if key in member._data]
+        if len(entries) < len(members):
+            warn_user(
+                f"Dropped {show((*path, key))}, which only some members of a lazy stack have."
+            )
+            for member in members:
+                member._data.pop(key, None)
+        elif all(isinstance(entry, Node) for entry in entries):
+            _drop_unshared_keys(entries, (*path, key))
 
 
 def without_keys(node: Node, keys: list[str]) -> Node:
@@ -195,7 +212,14 @@ class LazyNode(Node):
             return self._twin
         if not self._members:
             return self._derive({}, self._shape, self._names)
-        dense = _joined([member._dense()._shallow() for member in self._members], self._stack_dim)
+        members = [member._dense()._shallow() for member in self._members]
+        try:
+            dense = _joined(members, self._stack_dim)
+        except KeyMismatchError:
+            if not is_called_by_torchrl():
+                raise
+            _drop_unshared_keys(members, ())
+            dense = _joined(members, self._stack_dim)
         dense._rename(self._names)
         return dense
 
