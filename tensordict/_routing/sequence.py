@@ -35,8 +35,13 @@ def _has_inputs(step: Any, tensordict: TensorDictBase) -> bool:
 
 def _takes_one_list(cls: type) -> bool:
     """Tell whether a subclass's constructor has one parameter for all the steps."""
-    kinds = [parameter.kind for parameter in inspect.signature(cls).parameters.values()]
-    return inspect.Parameter.VAR_POSITIONAL not in kinds
+    required = 0
+    for parameter in inspect.signature(cls).parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return False
+        if parameter.kind < parameter.VAR_POSITIONAL and parameter.default is parameter.empty:
+            required += 1
+    return required <= 1
 
 
 class KeyedSequence(Keyed):

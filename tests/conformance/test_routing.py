@@ -205,6 +205,11 @@ def test_a_slice_of_a_subclass_is_built_as_its_constructor_wants():
         def __init__(self, steps, **options):
             super().__init__(list(steps), **options)
 
+    class Pair(KeyedSequence):
+        def __init__(self, first, second):
+            super().__init__(first, second)
+
+    assert len(Pair(*chain()[1:])[:]) == 2
     for steps in (ByPosition(*chain()), FromList(chain(), partial_tolerant=True)):
         assert (type(steps[1:]), len(steps[1:]), steps[1:].partial_tolerant) == (
             type(steps),
