@@ -70,7 +70,13 @@ def test_every_package_is_marked_as_typed():
 
 @pytest.mark.parametrize(
     ("installed", "warnings"),
-    [("tensordict-0.15.7", 1), ("tensordict_nightly-2026.1.1", 1), ("tensordict_xp-0.15.0", 0)],
+    [
+        ("tensordict-0.15.7", 1),
+        ("tensordict-0.15.7+cpu", 1),
+        ("tensordict_nightly-2026.1.1", 1),
+        ("tensordict_xp-0.15.7", 0),
+        ("tensordict-0.15.7+xp", 0),
+    ],
 )
 def test_import_warns_once_if_the_other_distribution_is_installed(tmp_path, installed, warnings):
     (tmp_path / "site" / "tensordict").mkdir(parents=True)
