@@ -413,11 +413,18 @@ def compare_clients(session: nox.Session, requirements: list[str], *selection: s
 
 @nox.session(python=False, requires=["frameworks", "peer"])
 def clients(session: nox.Session) -> None:
-    """Run TorchRL programs on this library and on PyTorch's tensordict, and compare the results."""
-    compare_clients(session, ["torchrl"], "-k", "not test_other")
+    """Compare TorchRL's results here and on PyTorch's tensordict, and install beside TorchRL."""
+    compare_clients(session, ["torchrl", "uv"], "-k", "not test_other")
 
 
-@nox.session(python=False, default=False, requires=["frameworks", "peer"])
+@nox.session(python=False, default=False, requires=["frameworks", "peer"], allow_parallel=False)
+def clients_others(session: nox.Session) -> None:
+    """Do what `clients` does for ten more libraries, and for the other ways to install."""
+    requirements = [Path(file).stem for file in files("tests/clients/requirements/*.txt")]
+    compare_clients(session, requirements, "-k", "test_other")
+
+
+@nox.session(python=False, default=False, requires=["frameworks", "peer"], allow_parallel=False)
 def clients_bench(session: nox.Session) -> None:
     """Time TorchRL's collector, replay buffer and PPO step here and on PyTorch's tensordict."""
     torchrl, peer_python = install_clients(session, "torchrl"), python_of(session, "peer")

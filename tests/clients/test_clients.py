@@ -23,6 +23,7 @@ OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "JAX_PLATFORMS": "cpu",
     "MPLBACKEND": "agg",
+    "MUJOCO_GL": "disable",
     "RAY_USAGE_STATS_ENABLED": "0",
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_MODE": "disabled",
@@ -32,14 +33,35 @@ REPEATABLE = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
 
 @dataclass
 class Client:
-    """A file of `programs/`, its file of `requirements/`, and the switches that it needs here."""
+    """What it takes to run one client's programs.
+
+    Attributes:
+        programs: A file of `programs/`.
+        requirements: Files of `requirements/`. The first to have a package supplies it.
+        switches: The environment variables that the client needs on this library.
+        older_peer: A file of `requirements/` with the release of the peer to compare with.
+    """
 
     programs: str
-    requirements: str
+    requirements: list[str]
     switches: dict[str, str] = field(default_factory=dict)
+    older_peer: str | None = None
 
 
-TORCHRL = [Client("torchrl_jobs", "torchrl"), Client("torchrl_processes", "torchrl")]
+TORCHRL = [Client("torchrl_jobs", ["torchrl"]), Client("torchrl_processes", ["torchrl"])]
+OTHERS = [
+    Client("agilerl_jobs", ["others"], {"TENSORDICT_BACKEND": "torch"}),
+    # MAPPO and MASAC fail on the peer's 0.15, which their TorchRL does not accept.
+    Client("benchmarl_jobs", ["benchmarl", "others"], older_peer="older_peer"),
+    Client("lightning_jobs", ["others"]),
+    Client("mjlab_jobs", ["mjlab", "others"]),
+    Client("physicsnemo_jobs", ["others"], {"TENSORDICT_RERUN_POST_INIT": "1"}),
+    Client("rl4co_jobs", ["torchrl", "others"]),
+    Client("rsl_rl_jobs", ["others"]),
+    Client("torchgfn_jobs", ["others"]),
+    Client("transfer_queue_jobs", ["others"]),
+    Client("verl_jobs", ["others"]),
+]
 
 
 def start(python, client, paths, switches, folder):
@@ -61,11 +83,12 @@ def read_report(process, folder):
 def run_on_both(client, clients, folder):
     """Return the reports of this library and of the peer, which run at the same time."""
     installed, peer_python = clients
-    packages = installed / client.requirements
-    our_paths = [packages, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    packages = [installed / name for name in client.requirements]
+    our_paths = [*packages, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    peer_paths = [installed / client.older_peer, *packages] if client.older_peer else packages
     processes = {
         "ours": start(sys.executable, client, our_paths, client.switches, folder / "ours"),
-        "peer": start(peer_python, client, [packages], {}, folder / "peer"),
+        "peer": start(peer_python, client, peer_paths, {}, folder / "peer"),
     }
     try:
         for process in processes.values():
@@ -118,6 +141,11 @@ def check(client, clients, folder):
 
 @pytest.mark.parametrize("client", TORCHRL, ids=lambda client: client.programs)
 def test_torchrl(client, clients, tmp_path):
+    check(client, clients, tmp_path)
+
+
+@pytest.mark.parametrize("client", OTHERS, ids=lambda client: client.programs)
+def test_other(client, clients, tmp_path):
     check(client, clients, tmp_path)
 
 
