@@ -13,6 +13,10 @@ class SettableProperty(property):
     def __set__(self, instance: Any, value: Any) -> None:
         self.fset(instance, value)  # type: ignore[misc]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle sends a class of `__main__` by value, and knows only plain properties.
+        return type(self), (self.fget, self.fset, self.fdel), {"__doc__": self.__doc__}
+
 
 def use_settable_properties(cls: type) -> None:
     """Replace each plain property of a class that has a setter."""

@@ -133,3 +133,15 @@ def test_the_library_may_be_imported_after_us():
         print(apply_to_collection(td, np.ndarray, np.negative).batch_size)
     """
     assert run_python(program) == "(2,)"
+
+
+def test_a_record_of_the_main_module_is_sent_to_a_worker_by_value():
+    program = """
+        import cloudpickle, numpy as np, tensordict
+        class Step(tensordict.TensorClass):
+            x: np.ndarray
+        step = cloudpickle.loads(cloudpickle.dumps(Step(np.ones(2), batch_size=[2])))
+        step.x = step.x + 1
+        print(step[0].x)
+    """
+    assert run_python(program) == "2.0"
