@@ -156,5 +156,10 @@ class _NonTensorData:
 class _Record:
     _from_tensordict = classmethod(record_twin)
     _tensordict = property(plain_twin)
-    # TorchRL wraps this hook. Looking again raises the error of the first look, with its message.
-    __getattr__ = object.__getattribute__
+
+    def __getattr__(self, name: str) -> Any:
+        # TorchRL wraps this hook, and torch.compile can trace it only as a Python function.
+        if not hasattr(type(self), name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        # A property has raised. Looking again raises its error, with its message.
+        return object.__getattribute__(self, name)
