@@ -152,6 +152,8 @@ class Staged:
 
     def _unshare(self) -> None:
         """Copy the immutable targets that are needed elsewhere, so that they can be given away."""
+        if all(backend.mutable for backend in self.root._backends()):
+            return  # A compiler would tie its code to the arrays whose `id` is taken.
         uses = Counter([id(array) for array in self.root._models([]) + self._values])
         for holder, key in self._slots:
             target = holder._data[key]

@@ -84,7 +84,8 @@ class NonTensor(Rows):
     @property
     def is_single(self) -> bool:
         """Whether users see one value, as opposed to a list."""
-        return not self._shape or (self.role != STACK and self._store.items is None)
+        # torch.compile cannot apply `not` to a tuple of dynamic sizes.
+        return len(self._shape) == 0 or (self.role != STACK and self._store.items is None)
 
     def flat(self) -> list[Any]:
         """Return the objects in row-major order, in a new list."""

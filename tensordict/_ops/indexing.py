@@ -27,9 +27,11 @@ class At(Generic[N]):
     def __init__(self, node: N, index: Any = MISSING) -> None:
         self._node = node
         self._index = index
+        # Under torch.compile, `index is MISSING` would fix the bounds of a slice.
+        self._has_index = isinstance(index, (slice, tuple)) or index is not MISSING
 
     def __getitem__(self, index: Any) -> "At[N]":
-        if self._index is not MISSING:
+        if self._has_index:
             raise TypeError("Index `at` once, with a tuple for several dimensions: td.at[i, j].")
         return At(self._node, index)
 
@@ -47,7 +49,7 @@ class At(Generic[N]):
         return self._write(value, True, donate)
 
     def _write(self, value: Any, add: bool, donate: bool) -> N:
-        if self._index is MISSING:
+        if not self._has_index:
             raise TypeError("Say which rows to write: td.at[index].set(value).")
         node = self._node
         if not donate:

@@ -25,12 +25,18 @@ def to_int(value: Any, what: str) -> int:
     return operator.index(value)
 
 
+def _to_size(value: Any, what: str) -> int:
+    """Like `to_int`, but a compiler's symbolic size stays one, since converting it would fix it."""
+    is_symbolic = hasattr(value, "__sym_max__") and hasattr(value, "__index__")
+    return value if is_symbolic else to_int(value, f"Each item of {what}")
+
+
 def to_ints(values: Any, what: str) -> Shape:
     """Return an integer, or a sequence of integers, as a plain tuple."""
     if not isinstance(values, (list, tuple, range)):
         is_vector = type(values) is not int and getattr(values, "ndim", 0) > 0
         values = [values[i] for i in range(values.shape[0])] if is_vector else (values,)
-    return tuple([v if type(v) is int else to_int(v, f"Each item of {what}") for v in values])
+    return tuple([v if type(v) is int else _to_size(v, what) for v in values])
 
 
 def spread(args: tuple[Any, ...], keyword: Any, what: str) -> Shape:
