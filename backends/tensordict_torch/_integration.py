@@ -17,14 +17,17 @@ from tensordict_torch._private import (
     transform_level_of,
     tree_leaves,
 )
+from tensordict_torch._subgraphs import keep_attributes, recall_attributes
 from tensordict_torch._transforms import Differentiated, Mapped, for_transform
 
 
 def _flatten_for_caller(container: Any) -> tuple[list[Any], Any]:
+    if not isinstance(container, TensorDictBase):
+        return _flatten(container)
+    if torch.compiler.is_dynamo_compiling():  # It has no call stack to look at.
+        recall_attributes(container)
+        return _flatten(container)
     children, structure = _flatten(container)
-    # The compiler has no call stack to look at.
-    if torch.compiler.is_dynamo_compiling() or not isinstance(container, TensorDictBase):
-        return children, structure
     call = flattening()
     if call is None:
         return children, structure
@@ -39,10 +42,17 @@ def _flatten(container: Any) -> tuple[list[Any], pytree.Structure]:
     children, structure = pytree.flatten(container)
     if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
         # A strict export needs the structure as a constant, which no subclass of tuple in it is.
-        return children, pytree.Structure(*structure[:-2], tuple(structure[-2]))
+        return children, pytree.Structure(*structure[:-2], _static_sizes(structure[-2]))
     if torch.compiler.is_exporting():  # The program may be moved to another device.
         return children, structure
     return children, pytree.with_device(container, structure)
+
+
+def _static_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Return sizes as a plain tuple, with -1 for the dynamic ones."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # It loads SymPy.
+
+    return tuple([size if has_static_value(size) else -1 for size in sizes])
 
 
 def _is_entering_a_transform(stack: LazyStackedTensorDict) -> bool:
@@ -71,6 +81,8 @@ def _register(cls: type) -> None:
     def unflatten(children: Any, structure: Any) -> Any:
         if isinstance(structure, (Mapped, Differentiated)):
             return structure.rebuild(cls, list(children))
+        if torch.compiler.is_dynamo_compiling():
+            keep_attributes()
         return pytree.unflatten(cls, structure, children)
 
     register_pytree_node(

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tensordict import TensorDictBase
+from tensordict_torch._subgraphs import OPERATORS
 
 
 def _loss(function: Callable[..., Tensor], input: Any, target: Any, **options: Any) -> Any:
@@ -91,6 +92,8 @@ _LOSSES = (
 
 def call_on_containers(function: Any, args: Iterable[Any], options: dict[str, Any]) -> Any:
     """Return the result of one of torch's functions, or `NotImplemented` if it is not known."""
+    if torch.compiler.is_dynamo_compiling() and function.__name__ in OPERATORS:
+        return OPERATORS[function.__name__](function, *args, **options)
     if function is torch.autograd.grad:
         return _grad(function, *args, **options)
     return _loss(function, *args, **options) if function in _LOSSES else NotImplemented

@@ -38,6 +38,8 @@ __all__ = [
     "add_batch_dim",
     "any_requires_grad",
     "are_transforms_active",
+    "at_compile_time",
+    "attribute_table",
     "base_of",
     "buffers_of",
     "children_of",
@@ -60,6 +62,7 @@ __all__ = [
     "refuses_recorded_writes",
     "register_pytree_flatten_spec",
     "register_pytree_node",
+    "restore_attributes",
     "temporarily_pop_interpreter_stack",
     "transform_level_of",
     "tree_flatten",
@@ -85,6 +88,32 @@ VMAP_OUTPUTS = ("torch._functorch.vmap", "_unwrap_batched")
 VMAP_CHUNKS = ("torch._functorch.vmap", "_flatten_chunks_output")
 JACREV = ("torch._functorch.eager_transforms", "jacrev.<locals>.wrapper_fn")
 JACFWD = ("torch._functorch.eager_transforms", "jacfwd.<locals>.wrapper_fn")
+
+# The compiler's record of the attributes that the traced code has assigned.
+
+
+def at_compile_time(function: Callable[[Any], None]) -> None:
+    """Have the compiler run a function, with a view of its own state, instead of tracing it."""
+    from torch._dynamo.comptime import comptime  # Slow, unless the compiler is running.
+
+    comptime(function)
+
+
+def attribute_table(context: Any) -> tuple[Any, Any]:
+    """Return the graph that is being built and its current record, inside `at_compile_time`."""
+    graph = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
+    return graph, graph.side_effects
+
+
+def restore_attributes(table: Any, older: Any) -> None:
+    """Add to a record the new objects that only an older one knows."""
+    from torch._dynamo.variables.base import AttributeMutationNew
+
+    for name in ("store_attr_mutations", "attr_mutation_kinds"):  # Older releases lack the second.
+        for variable, attributes in getattr(older, name, {}).items():
+            if isinstance(variable.mutation_type, AttributeMutationNew):
+                getattr(table, name).setdefault(variable, attributes)
+
 
 # Kernels that take a list of tensors.
 

@@ -7,7 +7,7 @@ from tensordict import TensorDict, UnbatchedTensor, cat, pad, pad_sequence, stac
 
 torch = pytest.importorskip("torch")
 
-from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
+from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend  # noqa: E402
 
 from tensordict.nn import TensorDictModule, TensorDictParams, TensorDictSequential  # noqa: E402
 
@@ -317,3 +317,128 @@ def test_to_module_replaces_a_tied_weight_beside_a_submodule_with_two_names():
     weight = torch.full((1, 1), 7.0, requires_grad=True)
     params = TensorDict(a={"weight": weight}, b={"weight": weight})
     assert compiled(call)[0](params, torch.ones(1)).tolist() == [7]
+
+
+def with_batch_size_set(x):
+    td = TensorDict(x=x)
+    td.batch_size = [x.shape[0]]
+    return td
+
+
+SIZED_BY_A_TENSOR = {
+    "integer": lambda make, x: make({"x": x, "task": "reach"}, x.shape[0]),
+    "list": lambda make, x: make({"x": x, "n": {"y": x}}, [x.size(0)], names=["row"]),
+    "shape": lambda make, x: make({"x": x}, x.shape[:1]),
+    "another's": lambda make, x: make({"x": x}, make({"x": x}, x.shape[:1]).batch_size),
+    "assigned": lambda make, x: with_batch_size_set(x),
+    "expand": lambda make, x: make({"x": x[0]}, []).expand(x.shape[0]),
+    "reshape": lambda make, x: make({"x": x}, x.shape).view(-1).reshape(x.shape[0], 2),
+}
+
+
+@pytest.mark.parametrize("build", SIZED_BY_A_TENSOR.values(), ids=SIZED_BY_A_TENSOR)
+def test_a_batch_size_that_is_read_from_a_tensor_stays_dynamic(make_dense, build):
+    class Program(torch.nn.Module):
+        def forward(self, x):
+            return build(make_dense, x + 1) * 2
+
+    counter, shapes = CompileCounter(), ({0: torch.export.Dim("rows")},)
+    programs = [torch.compile(Program(), fullgraph=True, backend=counter)] + [
+        torch.export.export(
+            Program(), (torch.ones(3, 2),), None, dynamic_shapes=shapes, strict=strict
+        ).module()
+        for strict in (False, True)
+    ]
+    for rows in (3, 4, 7):
+        x = torch.arange(rows * 2.0).reshape(rows, 2)
+        for program in programs:
+            assert summary(program(x)) == summary(Program()(x))
+    assert counter.frame_count == 2
+
+
+@pytest.mark.parametrize(
+    ("index", "compilations"),
+    # torch takes a Python integer for a constant until it has seen a second value.
+    [(torch.tensor, 1), (int, 2), (lambda row: slice(row, row + 1), 2)],
+    ids=["tensor", "integer", "slice"],
+)
+def test_donated_writes_do_not_recompile(make_dense, index, compilations):
+    run, counter = compiled(lambda buffer, at, row: buffer.at[at].set(row, donate=True))
+    buffer = make_dense({"x": torch.zeros(8), "task": "reach"}, [8])
+    for row in range(2, 6):
+        value = make_dense({"x": torch.full((8,), float(row)), "task": "reach"}, [8])
+        assert run(buffer, index(row), value[index(0)].clone()) is buffer
+    assert (buffer["x"].tolist(), counter.frame_count) == ([0, 0, 2, 3, 4, 5, 0, 0], compilations)
+
+
+def stepped(td):
+    return (td * 2).set("obs", torch.cat([td[1:], td[:1]])["obs"].sin()).clone()
+
+
+def looped(td):
+    return torch.while_loop(
+        lambda count, td: count < 2,
+        lambda count, td: (count + 1, stepped(td)),
+        (torch.tensor(0), td),
+    )[1]
+
+
+REGION = torch.compiler.nested_compile_region(stepped)
+OTHER_REGION = torch.compiler.nested_compile_region(lambda td, *, other: td["obs"] - other["obs"])
+
+HIGHER_ORDER = {
+    "while_loop": (looped, lambda td: stepped(stepped(td))),
+    "cond": (
+        lambda td: torch.cond(td["obs"][0, 0, 0] > 0, stepped, lambda td: td + 1, [td]),
+        lambda td: stepped(td) if td["obs"][0, 0, 0] > 0 else td + 1,
+    ),
+    "nested_compile_region": (
+        lambda td: (td + 1).set("obs", OTHER_REGION(REGION(REGION(td)), other=td)),
+        lambda td: (td + 1).set("obs", stepped(stepped(td))["obs"] - td["obs"]),
+    ),
+}
+
+
+@pytest.mark.parametrize(("program", "plain"), HIGHER_ORDER.values(), ids=HIGHER_ORDER)
+def test_higher_order_operators(make, program, plain):
+    run, counter = compiled(program)
+    for start in (0, 1):
+        td = rollout(make, start=start).clone()  # torch refuses operands that share memory.
+        out, expected = run(td), plain(td)
+        assert (type(out), summary(out)) == (type(expected), summary(expected))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize(("program", "plain"), HIGHER_ORDER.values(), ids=HIGHER_ORDER)
+def test_higher_order_operators_outside_compiled_code(program, plain):
+    td = rollout(TensorDict, start=1)
+    assert summary(program(td)) == summary(plain(td))
+
+
+@pytest.mark.parametrize(("program", "plain"), HIGHER_ORDER.values(), ids=HIGHER_ORDER)
+def test_gradients_pass_higher_order_operators(program, plain):
+    td = rollout(TensorDict, start=1).clone().requires_grad_()
+    found, expected = (
+        torch.autograd.grad(run(td)["obs"].sum(), td["obs"])
+        for run in (compiled(program)[0], plain)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+def test_regions_are_told_apart():
+    double = torch.compiler.nested_compile_region(lambda td: td["x"] * 2)
+    triple = torch.compiler.nested_compile_region(lambda td: td["x"] * 3)
+    run, _ = compiled(lambda a, b: [double(a), triple(a), double(b)])
+    results = run(TensorDict(x=torch.tensor(1.0)), TensorDict(x=torch.tensor(5.0)))
+    assert list(map(float, results)) == [2, 3, 10]
+
+
+def test_a_branch_that_is_given_no_container_cannot_return_one():
+    td = rollout(TensorDict)
+    with pytest.raises(RuntimeError, match="operands as a list"):
+        torch.cond(torch.tensor(True), lambda: td + 1, lambda: td + 2)
+
+
+def test_compiled_code_can_ask_a_record_for_an_attribute_that_it_lacks(make_dense):
+    run, _ = compiled(lambda td: td["obs"] + hasattr(td + 1, "missing"))
+    assert run(rollout(make_dense)).equal(rollout(make_dense)["obs"])

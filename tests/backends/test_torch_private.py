@@ -246,3 +246,31 @@ def test_the_functions_that_flatten_for_the_transforms_have_their_names():
     ]:
         made = transform(torch.sin)
         assert (made.__globals__["__name__"], made.__code__.co_qualname) == (module, name)
+
+
+def test_the_compiler_can_be_given_back_the_attributes_of_an_object_from_a_subgraph():
+    class Box:
+        pass
+
+    tables = []
+
+    def keep(context):
+        tables.append(_private.attribute_table(context)[1])
+
+    def restore(context):
+        _private.restore_attributes(_private.attribute_table(context)[1], tables[-1])
+
+    def flatten(box):
+        _private.at_compile_time(restore)
+        return [box.tensor], None
+
+    def branch(x):
+        _private.at_compile_time(keep)
+        box = Box()
+        box.tensor = x + 1
+        return box
+
+    _private.register_pytree_node(Box, flatten, lambda leaves, _: leaves[0])
+    x = torch.ones(1)
+    assert torch.cond(x > 0, branch, branch, (x,)).tolist() == [2]
+    assert _private.tree_flatten({"x": [1, 2]})[0] == [1, 2]

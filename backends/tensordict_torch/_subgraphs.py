@@ -1,0 +1,88 @@
+"""Containers in torch's higher-order operators: `cond`, `while_loop` and nested regions.
+
+The compiler traces their functions as subgraphs. When one ends, it forgets the attributes of every
+object that was made inside, and only then flattens the result. So the pytree hooks keep hold of
+its record of those attributes on the way in, and put them back on the way out.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensordict_torch._private import (
+    at_compile_time,
+    attribute_table,
+    restore_attributes,
+    tree_flatten,
+)
+
+_TABLES = "tensordict_attribute_tables"
+
+
+def _tables(graph: Any) -> list[Any]:
+    tables: list[Any] = vars(graph).setdefault(_TABLES, [])
+    return tables
+
+
+def _keep(context: Any) -> None:
+    graph, table = attribute_table(context)
+    if not any(table is kept for kept in _tables(graph)):
+        _tables(graph).append(table)
+
+
+def _restore(context: Any) -> None:
+    graph, table = attribute_table(context)
+    for kept in reversed(_tables(graph)):  # The latest has the last value of an attribute.
+        restore_attributes(table, kept)
+
+
+def keep_attributes() -> None:
+    """While compiling, keep the attributes of the containers that are made from here on."""
+    at_compile_time(_keep)
+
+
+def recall_attributes(container: Any) -> None:
+    """While compiling, give a container back the attributes that it had in a subgraph."""
+    if hasattr(container, "_shape"):
+        return
+    at_compile_time(_restore)
+    if not hasattr(container, "_shape"):
+        raise TypeError(
+            "A branch can return a container only if it is given one. Pass the operands as a list: "
+            "torch.cond(pred, true_fn, false_fn, [td])."
+        )
+
+
+def cond(
+    operator: Callable[..., Any],
+    pred: Any,
+    true_fn: Callable[..., Any],
+    false_fn: Callable[..., Any],
+    operands: Sequence[Any],
+) -> Any:
+    """Call `torch.cond` with the tensors of the containers among its operands."""
+    leaves, spec = tree_flatten(tuple(operands))
+    return operator(
+        pred,
+        lambda *tensors: true_fn(*spec.unflatten(tensors)),
+        lambda *tensors: false_fn(*spec.unflatten(tensors)),
+        tuple(leaves),
+    )
+
+
+def _call(function: Callable[[], Any]) -> Any:
+    return function()
+
+
+def region(operator: Callable[..., Any], function: Any, /, *args: Any, **options: Any) -> Any:
+    """Call a function that `nested_compile_region` has marked."""
+    if getattr(function, "__marked_compile_region_config__", None) is not None:
+        raise TypeError(
+            "A nested_compile_region with options cannot take a container. Pass its tensors."
+        )
+    # In a closure, the containers do not bring the compiler back here. The closure is an argument,
+    # because the compiler takes two regions for the same if they have one code and like arguments.
+    return operator(_call, lambda: function(*args, **options))
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {"cond": cond, "invoke_subgraph": region}
+"""The operators that `__torch_function__` receives, by name."""
