@@ -17,6 +17,7 @@ from typing import Any
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._core.node import Node
+from tensordict._entries.ragged import Ragged, is_native
 from tensordict._typing import Array
 from tensordict.backend._builtin import DATACLASS_WALKERS, REBUILDERS
 from tensordict.backend._registry import compiling_backend, is_array_class
@@ -39,15 +40,30 @@ class _AsDataclass:
 
 
 def _flattened(container: Node) -> Flattened:
+    # These are the arrays that gradients pass through: for a lazy stack those of its members, and
+    # for a framework's own nested tensor the one that was stored, since `get` gives that back.
+    own, natives = container._arrays([]), _stored_natives(container)
+    shown = [natives.get(id(array), array) for array in own]
+
     def rebuild(arrays: list[Array]) -> Node:
+        arrays = [Ragged._of_native(x)._arrays([])[0] if is_native(x) else x for x in arrays]
         result = container._mapped(iter(arrays), False)
         for name, value in vars(container).items():  # What a subclass's own `__init__` has set.
             if not hasattr(type(container), name):
                 vars(result).setdefault(name, value)
         return result._locked_like(container)
 
-    # A lazy stack gives the arrays of its members, which are those that gradients pass through.
-    return Flattened(container._arrays([]), rebuild)
+    return Flattened(shown, rebuild)
+
+
+def _stored_natives(container: Node) -> dict[int, Any]:
+    """Return the nested tensors that were stored, by the `id` of the values read from them."""
+    natives = {}
+    for _, holder in container._holders():
+        for entry in holder._data.values():
+            if isinstance(entry, Ragged) and (given := entry._store.given()) is not None:
+                natives[id(entry._store.parts.values)] = given
+    return natives
 
 
 def become(blank: Node, built: Node) -> None:
