@@ -98,8 +98,10 @@ def let_take_flattened(cls: Any) -> None:
 
 def is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
     """Tell whether a frame runs code of one of some packages."""
-    module = frame.f_globals.get("__name__")
-    return f"{module}.".startswith(tuple([f"{package}." for package in packages]))
+    module = frame.f_globals.get("__name__") or ""
+    if not module.startswith(packages):  # Quick, for the constructors.
+        return False
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def _seeks_arrays(frame: FrameType | None) -> bool:
