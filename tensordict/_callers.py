@@ -1,9 +1,8 @@
-"""Recognising TorchRL, the one client that gets three behaviours of PyTorch's tensordict.
+"""Recognising TorchRL, for which a few operations act as in PyTorch's tensordict.
 
-That library drops the keys that `update_` finds no place for, and those that only some members of a
-lazy stack have. Here both raise. Its `where(out=)` replaces the entries of `out`, and ours writes
-into them. TorchRL depends on all three, and passes no option that says so. A switch for the whole
-process would change these rules for the user's own code too, so the calling module decides.
+It depends on that behaviour, and passes no option that says so. A switch for the whole process
+would change the rules for the user's own code too, so the calling module decides. The manual's page
+on clients lists the places.
 """
 
 import sys

@@ -34,23 +34,26 @@ class _Stack:
         return memo.setdefault(id(self), lazy_stack_like(self, self.shape[0]))
 
 
-class LazyParameterStack(_Stack, nn.UninitializedParameter):  # type: ignore[misc]
+class LazyParameterStack(_Stack, nn.UninitializedParameter):  # type: ignore[override]
     """A stack of uninitialized parameters."""
 
 
-class LazyBufferStack(_Stack, nn.UninitializedBuffer):  # type: ignore[misc]
+class LazyBufferStack(_Stack, nn.UninitializedBuffer):  # type: ignore[override]
     """A stack of uninitialized buffers."""
 
 
 def _uninitialized_like(tensor: Tensor) -> Tensor:
-    cls = nn.UninitializedParameter if isinstance(tensor, nn.Parameter) else nn.UninitializedBuffer
-    return cls(tensor.requires_grad, tensor.device, tensor.dtype)
+    cls: Any = (
+        nn.UninitializedParameter if isinstance(tensor, nn.Parameter) else nn.UninitializedBuffer
+    )
+    blank: Tensor = cls(tensor.requires_grad, tensor.device, tensor.dtype)
+    return blank
 
 
 def lazy_stack_like(first: Tensor, count: int) -> Tensor:
     """Return the stack of `count` uninitialized tensors like `first`."""
-    cls = LazyParameterStack if isinstance(first, nn.Parameter) else LazyBufferStack
-    stack = cls(first.requires_grad, first.device, first.dtype)
+    cls: Any = LazyParameterStack if isinstance(first, nn.Parameter) else LazyBufferStack
+    stack: Tensor = cls(first.requires_grad, first.device, first.dtype)
     stack.data = torch.zeros(count, device=first.device, dtype=first.dtype)
     return stack
 

@@ -71,7 +71,7 @@ def stack_modules(
 ) -> TensorDict:
     """Stack the tensors of several modules. See `tensordict.from_modules`."""
     members = [read_module(module, use_state_dict, True) for module in modules]
-    stacked = stack([member.apply(_detached, filter_empty=False) for member in members])
+    stacked: TensorDict = stack([member.apply(_detached, filter_empty=False) for member in members])
     made: dict[Any, Tensor] = {}
     for key, tensor in stacked.items(True, True):
         first = members[0][key]

@@ -1,5 +1,7 @@
 """Containers of nested tensors whose ragged dimension is a batch dimension, of size -1."""
 
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from tensordict._containers.lazy import LazyStackedTensorDict
@@ -7,12 +9,14 @@ from tensordict._core.node import Node
 from tensordict._core.resize import refitted
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry
+from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.stacked import Stacked
 from tensordict._errors import ShapeError
+from tensordict._keys import misfit
 from tensordict._ops.regroup import as_nested
-from tensordict._plan.dims import to_names
-from tensordict._typing import Shape
+from tensordict._plan.dims import numel, to_names
+from tensordict._typing import Path, Shape
 
 
 class RaggedBatch(LazyStackedTensorDict):
@@ -41,8 +45,22 @@ class RaggedBatch(LazyStackedTensorDict):
         return as_nested(Stacked(entries, 0, list), self._layout)
 
 
-def ragged_batch(rows: Node, shape: Shape, names: Any) -> RaggedBatch:
-    """Return a container with one batch dimension under `shape`, whose second size is -1."""
+def _distribute(items: list[Any], members: list[Any], path: Path) -> None:
+    counts = [numel(member._shape) for member in members]
+    if len(items) != sum(counts):
+        raise misfit(path, (len(items),), (sum(counts),))
+    rest = iter(items)
+    for member, count in zip(members, counts):
+        member.set(path, NonTensor.column(list(islice(rest, count)), member._shape))
+
+
+def ragged_batch(
+    rows: Node, shape: Shape, names: Any, columns: Mapping[Path, list[Any]] | None = None
+) -> RaggedBatch:
+    """Return a container with one batch dimension under `shape`, whose second size is -1.
+
+    `columns` has more entries: the non-tensor values of all the elements, one row after another.
+    """
     found = [e for _, node in rows._tree() for e in node._data.values() if isinstance(e, Ragged)]
     if not found or not shape[0]:
         raise ShapeError(
@@ -53,6 +71,8 @@ def ragged_batch(rows: Node, shape: Shape, names: Any) -> RaggedBatch:
     members = [
         refitted(row, (length, *shape[2:]), ()) for row, length in zip(unbind(rows, 0), lengths)
     ]
+    for path, items in (columns or {}).items():
+        _distribute(items, members, path)
     result = RaggedBatch._of(members, 0)
     result._shape, result._layout = shape, found[0]._native
     result._rename(to_names(names, shape))

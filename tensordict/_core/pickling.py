@@ -113,7 +113,7 @@ def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any
         "names": node._names,
         "device": device and (device.name, device.backend and device.backend.name),
         "backend": node._backend and node._backend.name,
-        "locked": node._locked,
+        "locked": node._locked and not (node._location and node._location.is_private),
     }
 
 

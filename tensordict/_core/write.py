@@ -89,7 +89,8 @@ class Writer(Staged):
 
     def write_existing(self, node: Node, value: Any) -> None:
         """Do `write` for all of `node`, and raise for a key that it lacks. See `_callers`."""
-        self.extra_keys = errors = []
+        errors: list[Exception] = []
+        self.extra_keys = errors
         self.write(node, value, ())
         if errors and not (self._stages() and is_called_by_torchrl()):
             raise errors[0]

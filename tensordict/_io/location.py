@@ -22,6 +22,8 @@ class Location(NamedTuple):
         allow_pickle: Whether their values may be pickled.
         writes: Whether writes reach the store. If not, they stay in this process.
         records: Whether typed records were given their classes.
+        is_private: Whether it is a block of this process's memory, and the only reason for the
+            container's lock. A pickle has neither the block nor the lock.
     """
 
     kind: str
@@ -31,6 +33,7 @@ class Location(NamedTuple):
     allow_pickle: bool = False
     writes: bool = True
     records: bool = True
+    is_private: bool = False
 
     @property
     def directory(self) -> str | None:

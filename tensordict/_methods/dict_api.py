@@ -1,7 +1,6 @@
 """Reading, setting, listing and updating entries, and mapping a function over them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
 from typing import Any, Self
 
 from tensordict._core.align import for_writing
@@ -41,8 +40,6 @@ from tensordict._ops.update import (
 )
 from tensordict._plan.index import whole
 from tensordict._typing import MISSING, NestedKey, Path
-
-_VALUE = itemgetter(1)
 
 
 def _last_part(path: Path) -> str:
@@ -235,7 +232,7 @@ class DictMethods(Node):
     ) -> Iterator[Any]:
         """Iterate over the entries, as `get` gives them. The flags are those of `keys`."""
         items = self.items(include_nested, leaves_only, is_leaf, sort=sort)
-        return map(_VALUE, items)
+        return (value for _, value in items)
 
     @property
     def sorted_keys(self) -> list[str]:

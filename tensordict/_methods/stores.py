@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tensordict import _io
+from tensordict._callers import is_called_by_torchrl
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._core.sharding import sharding_backend
@@ -33,7 +34,9 @@ def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
     return _viewing(None, backend, shape, dtype)
 
 
-def _viewing(memory: Any, backend: Backend, shape: Any, dtype: Any) -> Any:
+def _viewing(
+    memory: Any, backend: Backend, shape: Any, dtype: Any, native: str | None = None
+) -> Any:
     """Return an entry over some bytes, or of zeros. A table of shapes gives a nested tensor."""
     name = dtype_of(backend.from_python(0.0)) if dtype is None else to_dtype(dtype)
     target, sizes = _io.target.Target(backend.name, None), None
@@ -49,7 +52,7 @@ def _viewing(memory: Any, backend: Backend, shape: Any, dtype: Any) -> Any:
     values = target.array(host, name, backend.name)
     if sizes is None:
         return values
-    return target.parts(Parts(values, sizes, dims), (len(sizes),), None, False)
+    return target.parts(Parts(values, sizes, dims), (len(sizes),), native, False)
 
 
 def _allocated(backend: Backend, layouts: list[tuple[Shape, Any]]) -> list[Array]:
@@ -373,11 +376,12 @@ class StorageMethods(Node):
         file = storage.filename or (mapping and mapping.path)
         if not file or own_directory(self) is None:
             raise StoreError("The storage has no file in the store. Use make_memmap_from_tensor.")
+        native = "strided" if is_called_by_torchrl() else None  # It needs torch's nested tensors.
         if mapping is not None and not os.path.exists(file):
             memory = mapping.bytes()[storage.data_ptr() - mapping.address :]
-            values = _viewing(memory, self._home(), shape, dtype)
+            values = _viewing(memory, self._home(), shape, dtype, native)
             return self._if_mapped(self._gain(key, values, False, robust_key))
-        zeros = _zeros(self._home(), shape, dtype)
+        zeros = _viewing(None, self._home(), shape, dtype, native)
         return self._if_mapped(self._gain(key, zeros, True, robust_key, adopted=file))
 
     @classmethod

@@ -8,7 +8,7 @@ from tensordict._core.node import Node
 from tensordict._core.placement import unsettled
 from tensordict._core.turns import in_turn
 from tensordict._core.views import refresh
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, holds_objects
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import missing_key
 from tensordict._ops.mapping import IsLeaf
@@ -55,6 +55,7 @@ class Application:
         self.is_leaf = is_leaf
         self.out = out
         self.unchecked: list[tuple[Node, Path, Any]] = []
+        self.columns: dict[Path, list[Any]] = {}  # Non-tensor data for the rows of a ragged batch.
 
     def run(self, node: Any, others: tuple[Any, ...]) -> Any:
         if self.inplace and not node._is_dense():
@@ -71,7 +72,7 @@ class Application:
         if result is None:
             return self.out
         if self.ragged is not None:
-            result = Node._ragged_batch(result, self.ragged, None)
+            result = Node._ragged_batch(result, self.ragged, None, self.columns)
         if self.names is not MISSING:
             result._rename(to_names(self.names, result._shape))
         if self.out is not None:
@@ -135,6 +136,9 @@ class Application:
                     data[key] = value
                 continue
             elif self.inplace:
+                continue
+            elif self.ragged is not None and holds_objects(entry) and not entry.is_single:
+                self.columns[*prefix, key] = entry.flat()
                 continue
             else:
                 value = entry._unshared() if isinstance(entry, Entry) else entry

@@ -53,7 +53,8 @@ def _restricted(source: Source, wanted: list[Path], prefix: Path = ()) -> dict[A
         elif isinstance(value, Mapping):
             below = [want[len(path) :] for want in wanted if want[: len(path)] == path]
             if below and isinstance(value, Node) and value._members is not None:
-                kept[key] = value.select(*below, strict=False)  # Its members may differ.
+                lazy: Any = value  # Its members may differ, so it cannot be taken apart by key.
+                kept[key] = lazy.select(*below, strict=False)
             elif below and (inner := _restricted(value, wanted, path)):
                 kept[key] = inner
     return kept

@@ -201,7 +201,7 @@ def send(node: Any, paths_only: bool = False) -> Any:
     if not pickles_as_usual(node):
         return node.__reduce__()
     location = node._location
-    if paths_only and location is not None and location.root is None:
+    if location is not None and location.root is None and (paths_only or location.is_private):
         location = None  # It arrives as a copy.
     return _received, (state_of(node, handles.entry), location)
 

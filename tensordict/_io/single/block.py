@@ -24,7 +24,8 @@ def in_one_block(node: Node, threads: int, share: bool, pin: bool) -> Any:
         backend = node._home()
         memory = backend.to_memory(backend.pin_memory([backend.from_memory(memory, "uint8")])[0])
     block.copy_to(memory, threads)
-    return relocated(node, block, memory, lambda entry, _: entry.copy(), Location(CONSOLIDATED))
+    location = Location(CONSOLIDATED, is_private=not node._locked)
+    return relocated(node, block, memory, lambda entry, _: entry.copy(), location)
 
 
 def is_one_block(node: Node) -> bool:
