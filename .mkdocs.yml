@@ -83,6 +83,7 @@ nav:
           - performance.md
       - From PyTorch's tensordict:
           - Migrating: migration.md
+          - clients.md
           - coverage.md
   - Extending:
       - libraries.md
