@@ -143,7 +143,9 @@ def unravel_key_to_tuple(key: object) -> Path:
 
 def unravel_key(key: NestedKey) -> NestedKey:
     """Return a key as a string or a flat tuple, which is empty if a part is not a string."""
-    if not isinstance(key, (str, tuple)):
+    if isinstance(key, str):
+        return key
+    if not isinstance(key, tuple):
         raise KeyMismatchError(f"{key!r} is not a key. Use a string, or a tuple of strings.")
     return to_key(as_path(key) or ())
 

@@ -74,10 +74,11 @@ def _forwards(index: Index) -> tuple[tuple[Any, ...], list[int]]:
     return tuple(basic), flipped
 
 
-def _sliced(arrays: list[Tensor], basic: tuple[Any, ...]) -> list[Tensor]:
-    """Apply a basic index whose steps are positive."""
+def _sliced(arrays: list[Tensor], basic: tuple[Any, ...], plain: bool = False) -> list[Tensor]:
+    """Apply a basic index whose steps are positive. `plain` views are no mapped tensors."""
     if not is_compiling():
-        return [x[basic] for x in arrays]
+        item = basic[0] if len(basic) == 1 else basic  # torch is quicker without the tuple.
+        return list(map(Tensor.__getitem__ if plain else getitem, arrays, repeat(item)))
     # A tuple that holds a slice would fix the compiler's symbolic sizes.
     dim = 0
     for item in basic:
@@ -100,6 +101,19 @@ def _vector_of(index: Index) -> Tensor | None:
         return None
     (rows,) = index.arrays
     return None if isinstance(rows, Tensor) or rows.ndim != 1 else torch.from_numpy(rows)
+
+
+def _as_run(index: Index) -> Index:
+    """Return a vector of consecutive rows, as a ring buffer writes, as the slice that is faster."""
+    if len(index.arrays) != 1 or len(index.basic) or index.order is not None or index.at:
+        return index
+    (rows,) = index.arrays
+    if isinstance(rows, Tensor) or rows.ndim != 1 or not len(rows):
+        return index
+    start, stop = rows.item(0), rows.item(-1) + 1
+    if stop - start != len(rows) or not (rows[1:] > rows[:-1]).all():
+        return index
+    return Index(index.ndim, index.shape, index.sources, (slice(start, stop, 1),))
 
 
 def _positions_for(arrays: list[Tensor], positions: tuple[Any, ...]) -> list[tuple[Tensor, ...]]:
@@ -238,12 +252,14 @@ class TorchBackend(TorchPacking):
         add: bool = False,
         donate: bool = False,
     ) -> list[Tensor]:
+        index = _as_run(index)
         is_basic = not (len(index.arrays) or index.backwards or add)
         classes = set(map(type, values))
         is_eager = not is_transformed()  # A compiler cannot follow the passes over whole lists.
         if is_eager and is_basic and classes <= _NUMBERS and have_dtypes(arrays, _FILLED):
             _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
             return arrays
+        are_ordinary = is_eager and ORDINARY_CLASSES.issuperset(map(type, arrays))
         if not (is_eager and classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
             values = _beside_targets(arrays, values)
         tensors = arrays + values
@@ -253,7 +269,7 @@ class TorchBackend(TorchPacking):
         if index.backwards:
             self._write_backwards(arrays, index, values, add)
             return arrays
-        views = _sliced(arrays, index.basic) if len(index.basic) else arrays
+        views = _sliced(arrays, index.basic, plain=are_ordinary) if len(index.basic) else arrays
         if is_basic and are_apart and are_unrecorded(tensors) and are_resolved(arrays):
             foreach_copy_(views, values)
         else:

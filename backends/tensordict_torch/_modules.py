@@ -90,28 +90,28 @@ def stack_modules(
     return stacked
 
 
-def _locate(module: nn.Module, path: Path) -> Slot:
+def _no_member(path: Path, depth: int) -> KeyError:
+    return KeyError(
+        f"The module has no {'.'.join(path[: depth + 1])}, for entry {path!r}. "
+        "Use the keys that from_module gives."
+    )
+
+
+def _owner(module: nn.Module, path: Path) -> nn.Module:
+    """Return the submodule that the tensor at `path` belongs to."""
     owner: Any = module
-    for depth, name in enumerate(path):
-        if depth == len(path) - 1:
-            if name in parameters_of(owner) or name in buffers_of(owner):
-                break
-            if isinstance(owner.__dict__.get(name), Tensor):
-                break
-        elif children_of(owner).get(name) is not None:
-            owner = children_of(owner)[name]
-            continue
-        raise KeyError(
-            f"The module has no {'.'.join(path[: depth + 1])}, for entry {path!r}. "
-            "Use the keys that from_module gives."
-        )
-    return owner, path[-1]
+    for depth, name in enumerate(path[:-1]):
+        owner = children_of(owner).get(name)
+        if owner is None:
+            raise _no_member(path, depth)
+    return owner  # type: ignore[no-any-return]
 
 
 def _home(owner: nn.Module, name: str) -> dict[str, Any]:
     """Return the dict in which a module keeps a tensor."""
-    if name in parameters_of(owner):
-        return parameters_of(owner)
+    parameters = parameters_of(owner)
+    if name in parameters:
+        return parameters
     return buffers_of(owner) if name in buffers_of(owner) else owner.__dict__
 
 
@@ -158,7 +158,8 @@ def _aliases(module: nn.Module, changes: list[tuple[Slot, Any, Tensor]]) -> list
     left_out = [
         ((owner, name), tensor)
         for owner in _modules_in(module)
-        for name, tensor in [*parameters_of(owner).items(), *buffers_of(owner).items()]
+        for tensors in (parameters_of(owner), buffers_of(owner))
+        for name, tensor in tensors.items()
         if tensor is not None and (id(owner), name) not in given
     ]
     if not left_out:
@@ -189,16 +190,26 @@ def swap_into(
         items = [((k,) if isinstance(k, str) else k, v) for k, v in entries.items(True, True)]
     changes: list[tuple[Slot, Any, Tensor]] = []
     held: dict[str, Any] = {}
+    # Neighbours mostly share these.
+    owner = module
+    prefix: Path = ()
+    level: dict[str, Any] | None = held
     for path, new in items:
-        owner, name = _locate(module, path)
+        if path[:-1] != prefix:
+            owner, level, prefix = _owner(module, path), None, path[:-1]
+        name = path[-1]
+        home = _home(owner, name)
+        if home is owner.__dict__ and not isinstance(home.get(name), Tensor):
+            raise _no_member(path, len(path) - 1)
         if not isinstance(new, Tensor):
             raise TypeError(f"Entry {path!r} is not a torch tensor. Use to_backend('torch').")
-        old = _home(owner, name)[name]
+        old = home[name]
         changes.append(((owner, name), old, new))
         if old is not None:
-            level = held  # A constructor takes nested dicts faster than nested keys.
-            for key in path[:-1]:
-                level = level.setdefault(key, {})
+            if level is None:
+                level = held  # A constructor takes nested dicts faster than nested keys.
+                for key in prefix:
+                    level = level.setdefault(key, {})
             level[name] = old
     swap = TensorDict(held)
     if inplace:
@@ -223,7 +234,7 @@ def _replace(
             lazy_rows.setdefault(id(owner), (owner, {}))[1][name] = new
             new = stand_in(new)
         home = target = _home(owner, name)
-        if home is parameters_of(owner) and not preserve and not isinstance(new, nn.Parameter):
+        if not preserve and not isinstance(new, nn.Parameter) and home is parameters_of(owner):
             # The entries of a `TensorDictParams` are only those that it has registered.
             target = buffers_of(owner) if isinstance(owner, TensorDictParams) else owner.__dict__
         elif home is owner.__dict__ and isinstance(new, nn.Parameter):

@@ -1,7 +1,15 @@
 """A container that is also a module."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from typing import Any, Self
 
 import torch
@@ -36,7 +44,24 @@ class _Registered(MutableMapping[str, Any]):
         return self._others
 
     def __getitem__(self, key: str) -> Any:
-        return self._home(key)[key]
+        own = self._own_parameters
+        return own[key] if key in own else self._home(key)[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._order
+
+    def _in_order(self) -> dict[str, Any]:
+        entries = {**self._others, **self._children, **self._own_buffers, **self._own_parameters}
+        return {key: entries[key] for key in self._order}
+
+    def keys(self) -> KeysView[str]:
+        return self._order.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._in_order().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._in_order().items()
 
     def __setitem__(self, key: str, value: Any) -> None:
         value = self.convert(value)

@@ -99,7 +99,10 @@ class _Container:
         return TensorDict(*args, **options)
 
     def _get_str(self: Any, key: str, default: Any, **options: Any) -> Any:
-        if default is MISSING and key not in self._data:
+        entry = self._data.get(key)
+        if type(entry) in BY_TYPE and not options:
+            return entry
+        if entry is None and default is MISSING:
             self._holder((key,))
         return TensorDictBase.get(self, key, default, **options)
 
@@ -117,11 +120,15 @@ class _Container:
             return self.set_(key, value, non_blocking=non_blocking)
         if ignore_lock:
             return self.update({key: value}, non_blocking=non_blocking, ignore_lock=True)
-        # The caller vouches for the shape and the device of an array.
-        is_plain = type(self) is TensorDict and not self._locked and self._backend is None
-        if validated and is_plain and type(value) in BY_TYPE and not is_native(value):
-            self._bind(key, value)
-            return self
+        # The caller vouches for the shape and the device.
+        if validated and type(self) is TensorDict and not self._locked and self._backend is None:
+            if type(value) is TensorDict:
+                needs_no_work = value._names == self._names
+            else:
+                needs_no_work = type(value) in BY_TYPE and not getattr(value, "is_nested", False)
+            if needs_no_work:
+                self._bind(key, value)
+                return self
         return self.set(key, value, non_blocking=non_blocking)
 
     def _fast_apply(

@@ -234,19 +234,20 @@ class Edit:
 
     def _adopt(self, node: Node, child: Node, path: Path) -> Node:
         """Return `child` for nesting in `node`: itself if it fits as it is, or else a copy."""
-        for inner, member in child._tree(path):
+        given, tree = child, [*child._tree()]
+        for inner, member in tree:
             if member is node or member is self.placer.root:
                 raise ShapeError(
                     f"Cannot set {show(path)}: the container would contain itself. "
                     "Store a copy() or a clone() instead."
                 )
-            self._check_level(node._level + 1 + len(inner) - len(path), inner)
+            self._check_level(node._level + 1 + len(inner), path + inner)
         if child._shape[: len(node._shape)] != node._shape:
             child = refitted(child, node._shape, path)
         child = self.placer.entry(node, child, path)
         if node._names is not None or child._names is not None:
             self._share_names(node, child, path)
-        for inner, member in child._tree():
+        for inner, member in tree if child is given else child._tree():
             if member._level <= node._level + len(inner):
                 member._level = node._level + len(inner) + 1
         return child

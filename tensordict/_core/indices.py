@@ -176,6 +176,8 @@ def _to_item(item: Any) -> Any:
 
 def to_index(shape: Shape, index: Any) -> Index:
     """Plan a user's index into `shape`."""
+    if type(index) is tuple and len(index) == 1 and type(index[0]) in BY_TYPE:
+        (index,) = index
     if type(index) in BY_TYPE and index.ndim:
         item = to_picker(index, may_stay=True)
     elif shape and type(index) is int:

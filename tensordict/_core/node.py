@@ -395,9 +395,11 @@ class Node(Entry):
         """Return the backend that Python numbers take in this container."""
         if self._backend is not None:
             return self._backend
-        fallback, device = fallback_backend(numbers=True), self._device
-        if device is not None:
-            fallback = device.backend or device.host_for(fallback)
+        device = self._device
+        if device is None:
+            fallback = fallback_backend(numbers=True)
+        else:
+            fallback = device.backend or device.host_for(fallback_backend(numbers=True))
         if BY_TYPE.get(type(self._first_model())) is fallback:  # The rest cannot change that.
             return fallback
         backends = self._backends()

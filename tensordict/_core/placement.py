@@ -93,7 +93,15 @@ def _holds_numpy(node: Node) -> bool:
 
 def goes_as_given(node: Node, value: Any) -> bool:
     """Tell, quickly, that `node` would store `value` unchanged. False may be wrong."""
-    return node._members is None and not unsettled(node, {"": value}, _holds_numpy)
+    backend = BY_TYPE.get(type(value))
+    if backend is None or node._members is not None:
+        return False
+    if backend.name == HOST or node._device is not None or node._backend is not None:
+        return not unsettled(node, {"": value}, _holds_numpy)
+    shape = node._shape  # With no placement to follow, only the shape can be wrong.
+    if getattr(value, "is_nested", False):
+        return False
+    return not len(shape) or tuple(value.shape)[: len(shape)] == shape
 
 
 def home_device(node: Node, backend: Backend) -> Any:
@@ -177,6 +185,26 @@ def _scan_items(items: Iterable[Any], found: list[Backend], depth: int) -> bool:
     return loose
 
 
+def _is_placed(node: Node, backend: Backend | None, device: Device | None) -> bool:
+    """Tell that a container has a parent's placement, and no host data that may have to follow."""
+    if backend is not None and node._backend is not backend:
+        return False
+    if device is not None and (node._device is None or node._device.name != device.name):
+        return False
+    seen = None
+    for value in node._contents():
+        if type(value) is seen:
+            continue
+        if isinstance(value, Node):
+            if not _is_placed(value, backend, device):
+                return False
+        elif type(value) in BY_TYPE and BY_TYPE[type(value)].name != HOST:
+            seen = type(value)
+        elif not isinstance(value, Entry) or value._has_arrays():
+            return False
+    return True
+
+
 class Placer:
     """Converts and moves the values of one call, which all go into `root`."""
 
@@ -249,6 +277,8 @@ class Placer:
     def entry(self, node: Node, entry: E, path: Path) -> E:
         """Return an entry as `node` stores it: itself, unless something has to change."""
         backend, device = node._backend, node._device
+        if isinstance(entry, Node) and _is_placed(entry, backend, device):
+            return entry
         follow, pinned_alike = True, True
         if isinstance(entry, Node):
             follow = entry._backend is None

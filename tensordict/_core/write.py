@@ -114,7 +114,7 @@ class Writer(Staged):
         for key, value in source.items():
             target: Any = data.get(key)
             cls = type(value)
-            if type(target) is cls and cls in BY_TYPE:
+            if cls in BY_TYPE and (type(target) is cls or _are_siblings(type(target), cls)):
                 try:
                     if target.shape != target_shape:
                         target_shape = target.shape
@@ -283,6 +283,12 @@ def check_compatible(source: Node, shape: Shape) -> None:
             f"Batch dimension mismatch: the source has batch size {list(source._shape)}, where "
             f"{list(shape)} is expected. Index, reshape or expand it."
         )
+
+
+def _are_siblings(first: type, second: type) -> bool:
+    """Tell whether a backend lists both classes as its own, as torch's does for mapped tensors."""
+    classes = BY_TYPE[second].array_types
+    return first in classes and second in classes
 
 
 def _needs_cast(value: Any, like: Array) -> bool:

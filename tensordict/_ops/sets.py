@@ -60,11 +60,14 @@ def expand_right(tensor: Any, shape: Any) -> Any:
     """Broadcast an array or a container to `shape`, with the new dimensions on the right."""
     own, target = tuple(tensor.shape), to_shape(shape)
     padded = own + (1,) * (len(target) - len(own))
-    steps = [plans.reshape(own, padded), plans.expand(padded, target)]
-    for plan in steps:
-        is_node = isinstance(tensor, Node)
-        tensor = transform(tensor, plan) if is_node else plan._run(backend_of(tensor), [tensor])[0]
-    return tensor
+    if isinstance(tensor, Node):
+        return transform(
+            transform(tensor, plans.reshape(own, padded)), plans.expand(padded, target)
+        )
+    backend = backend_of(tensor)
+    if len(padded) > len(own):
+        (tensor,) = backend.reshape([tensor], len(own), padded)
+    return tensor if padded == target else plans.expand(padded, target)._run(backend, [tensor])[0]
 
 
 def expand_as_right(tensor: Any, dest: Any) -> Any:

@@ -26,6 +26,15 @@ def key_tree(paths: Iterable[Path]) -> Tree:
     return tree
 
 
+def paths_in(tree: Tree) -> list[Path]:
+    """Reverse `key_tree`."""
+    return [
+        (key, *rest)
+        for key, inner in tree.items()
+        for rest in ([()] if inner is None else paths_in(inner))
+    ]
+
+
 def _blank(node: Node) -> Node:
     return node._derive({}, node._shape, node._names)
 

@@ -13,7 +13,7 @@ from tensordict._entries.base import Entry, array_shape
 from tensordict._errors import KeyMismatchError
 from tensordict._keys import MAX_DEPTH, show, to_path, too_deep
 from tensordict._ops.mapping import IsLeaf
-from tensordict._ops.structure import emptied
+from tensordict._ops.structure import Tree, emptied, key_tree, paths_in
 from tensordict._plan.index import whole
 from tensordict._typing import NestedKey, Path
 from tensordict.backend._registry import BY_TYPE, find_backend
@@ -44,19 +44,20 @@ def _cloned(value: Any, path: Path = ()) -> Any:
     return value if backend is None else backend.copy([value])[0]
 
 
-def _restricted(source: Source, wanted: list[Path], prefix: Path = ()) -> dict[Any, Any]:
+def _restricted(source: Source, wanted: Tree) -> dict[Any, Any]:
+    """Return the entries of `source` that are among the wanted keys, or lead to them."""
     kept = {}
     for key, value in entries_of(source).items():
-        path = prefix + to_path(key)
-        if any(path[: len(want)] == want for want in wanted):
+        below: Tree | None = wanted
+        for part in (key,) if type(key) is str else to_path(key):
+            below = below and below.get(part, {})
+        if below is None:
             kept[key] = value
-        elif isinstance(value, Mapping):
-            below = [want[len(path) :] for want in wanted if want[: len(path)] == path]
-            if below and isinstance(value, Node) and value._members is not None:
-                lazy: Any = value  # Its members may differ, so it cannot be taken apart by key.
-                kept[key] = lazy.select(*below, strict=False)
-            elif below and (inner := _restricted(value, wanted, path)):
-                kept[key] = inner
+        elif below and isinstance(value, Node) and value._members is not None:
+            lazy: Any = value  # Its members may differ, so it cannot be taken apart by key.
+            kept[key] = lazy.select(*paths_in(below), strict=False)
+        elif below and isinstance(value, Mapping) and (inner := _restricted(value, below)):
+            kept[key] = inner
     return kept
 
 
@@ -72,9 +73,8 @@ def prepared(
         return source
     entries = {**entries_of({} if source is None else source), **more}
     if keys is not None:
-        entries = _restricted(
-            entries, [to_path(k) for k in ([keys] if type(keys) is str else keys)]
-        )
+        wanted = key_tree(map(to_path, [keys] if type(keys) is str else keys))
+        entries = _restricted(entries, wanted)
     return _cloned(entries) if clone else entries
 
 

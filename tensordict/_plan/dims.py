@@ -52,7 +52,7 @@ def to_shape(value: Any) -> Shape:
     """Return a user's batch size as a plain tuple."""
     if value is None:
         return ()
-    shape = tuple(value) if type(value) in (list, tuple) else to_ints(value, "batch_size")
+    shape = tuple(value) if isinstance(value, (list, tuple)) else to_ints(value, "batch_size")
     for size in shape:
         if type(size) is not int or size < 0:
             break
