@@ -238,6 +238,7 @@ def frameworks(session: nox.Session) -> None:
     extras = "jax,cupy-cuda13" if has_gpu() else "jax"
     toolkit = [CUPY_ON_GPU] if has_gpu() else []
     libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
+    libraries += ["accelerate", "cloudpickle", "flax", "lightning"]
     session.install("-e", f".[{extras},tables,safetensors,hdf5,zarr,progress,dask]", *libraries)
 
 
@@ -261,6 +262,12 @@ def torch_device(session: nox.Session) -> None:
     """Test with torch on a device that is written in Python, and stands in for a GPU."""
     pytest = ["-m", "pytest", "-q", "--backend=torch", "--simulated-gpu", "tests/conformance"]
     run_shared(session, *pytest, *session.posargs)
+
+
+@nox.session(python=False, requires=["frameworks"])
+def trainers(session: nox.Session) -> None:
+    """Test with Lightning, accelerate, flax and orbax."""
+    run_shared(session, "-m", "pytest", "-q", "tests/trainers", *session.posargs)
 
 
 @nox.session(python=False, requires=["frameworks"])

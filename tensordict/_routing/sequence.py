@@ -200,11 +200,18 @@ class KeyedSequence(Keyed):
             )
         return cast(Self, self._with_steps(items))
 
+    def _narrowed(self, items: list[tuple[Any, Any]]) -> Any:
+        """Return a nested sequence with only these steps, or whole if it cannot be rebuilt."""
+        try:
+            return self._with_steps(items)
+        except TypeError:  # A subclass whose constructor takes something other than steps.
+            return self
+
     def _runnable(self, available: list[Any]) -> list[tuple[Any, Any]]:
         kept = []
         for name, step in self._items():
             if isinstance(step, KeyedSequence):
-                step = step._with_steps(step._runnable(available))
+                step = step._narrowed(step._runnable(available))
             if all(_overlaps(key, available) for key in _keys(step, "in_keys")):
                 kept.append((name, step))
                 available = available + _keys(step, "out_keys")
@@ -214,7 +221,7 @@ class KeyedSequence(Keyed):
         kept = []
         for name, step in reversed(items):
             if isinstance(step, KeyedSequence):
-                step = step._with_steps(step._needed(step._items(), needed))
+                step = step._narrowed(step._needed(step._items(), needed))
             if any(_overlaps(key, needed) for key in _keys(step, "out_keys")):
                 kept.append((name, step))
                 needed = needed + _keys(step, "in_keys")
