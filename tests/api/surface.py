@@ -28,7 +28,10 @@ def is_public(name):
 def sources():
     """Return the file of each module of the project."""
     found = {}
-    for base, pattern in ((ROOT, "tensordict/**/*.py"), (ROOT / "backends", "tensordict_*/**/*.py")):
+    for base, pattern in (
+        (ROOT, "tensordict/**/*.py"),
+        (ROOT / "backends", "tensordict_*/**/*.py"),
+    ):
         for path in base.glob(pattern):
             parts = path.relative_to(base).with_suffix("").parts
             found[".".join(parts).removesuffix(".__init__")] = path

@@ -203,6 +203,15 @@ def test_pytree_functions_stop_at_chosen_leaves_and_at_unregistered_classes(monk
     assert _private.tree_leaves(tree) == [[1, 2], 3]
 
 
+def test_ragged_idx_and_version():
+    values, offsets = torch.zeros(2, 5), torch.tensor([0, 2, 5])
+    jagged = torch.nested.nested_tensor_from_jagged(values, offsets, jagged_dim=2)
+    assert _private.ragged_dim(jagged) == 2
+    before = _private.version_of(jagged)
+    jagged.values().add_(1)
+    assert _private.version_of(jagged) > before
+
+
 def test_each_name_has_a_test():
     tests = Path(__file__).read_text(encoding="utf-8")
     assert [name for name in _private.__all__ if not re.search(rf"_private\.{name}\b", tests)] == []

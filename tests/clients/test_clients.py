@@ -48,7 +48,7 @@ class Client:
     older_peer: str | None = None
 
 
-TORCHRL = [Client("torchrl_jobs", ["torchrl"]), Client("torchrl_processes", ["torchrl"])]
+TORCHRL = [Client(f"torchrl_{name}", ["torchrl"]) for name in ("jobs", "processes", "uneven")]
 OTHERS = [
     Client("agilerl_jobs", ["others"], {"TENSORDICT_BACKEND": "torch"}),
     # MAPPO and MASAC fail on the peer's 0.15, which their TorchRL does not accept.
