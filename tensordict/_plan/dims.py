@@ -128,8 +128,6 @@ def to_names(names: Iterable[str | None] | None, shape: Shape) -> Names | None:
     if names is None:
         return None
     given = (names,) if isinstance(names, str) else tuple(names)
-    if all(name is None for name in given[len(shape) :]):
-        given = given[: len(shape)]
     if len(given) != len(shape):
         raise ShapeError(
             f"Got the names {list(given)} for batch size {list(shape)}. "

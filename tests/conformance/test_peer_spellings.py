@@ -69,12 +69,6 @@ def test_a_list_of_one_value_broadcasts_in_set_at(lib):
         td.set_at_("tag", ["a", "b"], slice(None))
 
 
-def test_extra_names_pass_if_they_are_none():
-    assert TensorDict({}, [2], names=["a", None]).names == ["a"]
-    with pytest.raises(ValueError, match="one name per"):
-        TensorDict({}, [2], names=[None, "a"])
-
-
 def test_errors_have_the_types_of_both_libraries(lib):
     for kind in (TypeError, IndexError):
         with pytest.raises(kind, match="Set batch_size first"):

@@ -116,6 +116,8 @@ SHAPES = [
          f"{COMPARISONS} {EXTREMES}", "names", only_adds_names),
     Rule("Names after `new_*` with no dimensions", NEW, "names",
          lambda c: not c.our_result.shape),
+    Rule("Too many names, the last ones None", "__setattr__", "we raise", we_say("one name per"),
+         lambda c: c.step.args[1][-1] is None),
     Rule("A nested container with more batch dimensions", f"expand_as split_keys {EXTREMES}",
          "shape, names", cuts_nested_batch),
     Rule("`repeat`, `roll`, `rename`, `squeeze` and `logsumexp` with no dimensions left",
