@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.nn.parameter import is_lazy
 
 from tensordict import TensorDict, TensorDictBase, stack
@@ -31,7 +32,11 @@ def _tensors(module: nn.Module, filter_empty: bool) -> dict[str, Any]:
     for name, child in children_of(module).items():
         if isinstance(child, TensorDictParams):
             if not (filter_empty and child.is_empty()):
-                found[name] = TensorDictParams(child, no_convert=True)
+                entries = TensorDictBase.copy(child)
+                # Compiled code cannot create a module.
+                found[name] = (
+                    entries if is_compiling() else TensorDictParams(entries, no_convert=True)
+                )
         elif child is not None:
             inner = _tensors(child, filter_empty)
             if inner or not filter_empty:
@@ -239,7 +244,7 @@ def _replace(
             target = buffers_of(owner) if isinstance(owner, TensorDictParams) else owner.__dict__
         elif home is owner.__dict__ and isinstance(new, nn.Parameter):
             target = parameters_of(owner)
-        elif home is owner.__dict__ and is_lazy(new):
+        elif home is owner.__dict__ and isinstance(new, nn.UninitializedBuffer):
             target = buffers_of(owner)  # Only there does a lazy layer look for it.
         undo.append((home, target, name, home[name], [] if target is home else list(home)))
         if target is not home:

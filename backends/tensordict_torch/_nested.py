@@ -57,27 +57,29 @@ def from_nested(nested: Any) -> tuple[Tensor, Any, Shape, str]:
     return values, sizes, dims, "jagged"
 
 
-def watch_nested(nested: Any, values: Tensor) -> Callable[[], str | None] | None:
+def watch_nested(nested: Any, values: Tensor) -> Callable[[bool], str | None] | None:
     """See `Backend.watch_nested`."""
     if nested.layout != torch.jagged or is_transformed() or nested.is_inference():
         return None
     is_shared = values.untyped_storage().data_ptr() == nested.values().untyped_storage().data_ptr()
-    if not is_shared and values.is_inference():
+    # With the first dimension ragged, `to_nested` gives a view, which can lose no write.
+    if not is_shared and (ragged_dim(nested) == 1 or values.is_inference()):
         return None
 
-    def state() -> tuple[Any, ...]:
-        return None if is_shared else version_of(nested), ragged_dim(nested), nested.requires_grad
+    def state(tensor: Tensor) -> tuple[Any, ...]:
+        return None if is_shared else version_of(tensor), tensor.requires_grad
 
-    first, own, requires_grad = (
-        state(),
-        0 if is_shared else version_of(values),
-        values.requires_grad,
-    )
+    dim, nested_state, own_state = ragged_dim(nested), state(nested), state(values)
 
-    def written() -> str | None:
-        if values.requires_grad != requires_grad or (not is_shared and version_of(values) != own):
+    def written(may_read: bool) -> str | None:
+        if state(values) != own_state:
             return "values"
-        return None if state() == first else "nested"
+        if state(nested) != nested_state or ragged_dim(nested) != dim:
+            return "nested"
+        # A write through `.data` or NumPy leaves the version as it was.
+        if may_read and not is_shared and not from_nested(nested)[0].equal(values):
+            return "values"
+        return None
 
     return written
 

@@ -85,7 +85,7 @@ class TorchPacking(TorchArrays):
     def from_nested(self, value: Any) -> tuple[Tensor, Any, Shape, str]:
         return _nested.from_nested(value)
 
-    def watch_nested(self, value: Any, values: Tensor) -> Callable[[], str | None] | None:
+    def watch_nested(self, value: Any, values: Tensor) -> Callable[[bool], str | None] | None:
         return _nested.watch_nested(value, values)
 
     def to_nested(self, values: Tensor, sizes: Any, dims: Shape, layout: str) -> Any:

@@ -14,13 +14,16 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import UninitializedTensorMixin
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tensordict import NestedKey, TensorDict, TensorDictBase, is_leaf_nontensor
+from tensordict.backend import get_backend
 from tensordict.base import ExternalTensorDict
 from tensordict_torch._arrays import is_transformed
 from tensordict_torch._private import WatchedModule, buffers_of, children_of, parameters_of
+
+_REGISTERED = (nn.Parameter, nn.Buffer, UninitializedTensorMixin)
 
 
 class _Registered(MutableMapping[str, Any]):
@@ -89,26 +92,32 @@ class _Converter:
 
     def __init__(self, no_convert: bool) -> None:
         self.no_convert = no_convert
-        self._made = WeakIdKeyDictionary()
+        self._made, self._buffers = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, TensorDictBase) and not isinstance(value, TensorDictParams):
             nested = TensorDictParams.__new__(TensorDictParams)
             nested._adopt(value, self)
             return nested
-        if not isinstance(value, Tensor) or isinstance(value, (nn.Parameter, nn.Buffer)):
+        if not isinstance(value, Tensor) or isinstance(value, _REGISTERED):
             return value
-        if is_lazy(value):
-            return value
-        is_parameter = not self.no_convert and value.is_floating_point()
-        # `nn.Buffer` would cut a tensor off from autograd, and make a mapped one plain.
-        if not is_parameter and (
-            type(value) is not Tensor or value.requires_grad or is_transformed()
-        ):
-            return value
+        if self.no_convert or not value.is_floating_point():
+            return self._as_buffer(value)
         if value not in self._made:
-            self._made[value] = nn.Parameter(value.detach()) if is_parameter else nn.Buffer(value)
+            self._made[value] = nn.Parameter(value.detach())
         return self._made[value]
+
+    def _as_buffer(self, tensor: Tensor) -> Tensor:
+        # `nn.Buffer` would cut a tensor off from autograd, and make a mapped one plain.
+        if is_transformed() or type(tensor) is not Tensor or tensor.requires_grad:
+            return tensor
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return tensor
+        memory = get_backend("torch").identity(tensor)  # Assigning `data` changes it.
+        if self._buffers.get(tensor, (None,))[0] != memory:
+            self._buffers[tensor] = (memory, nn.Buffer(tensor))
+        buffer: Tensor = self._buffers[tensor][1]
+        return buffer
 
 
 class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
@@ -169,6 +178,11 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
     def get(self, key: NestedKey, *args: Any, **options: Any) -> Any:
         value = super().get(key, *args, **options)
         return self._after_hooks(value) if self._get_hooks and key in self else value
+
+    def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
+        if self._get_hooks and key in self:
+            return TensorDict(item=self.get(key)).get_at("item", index)
+        return super().get_at(key, index, default)
 
     def items(self, *args: Any, **options: Any) -> Iterator[tuple[Any, Any]]:
         items = super().items(*args, **options)

@@ -94,8 +94,10 @@ def _methods_of(target: type) -> Callable[[type], None]:
 
 @_methods_of(TensorDictBase)
 class _Container:
+    # `nested`, `checked` and `num_threads` permit shortcuts, which these methods need not take.
+
     @staticmethod
-    def _new_unsafe(*args: Any, **options: Any) -> TensorDict:
+    def _new_unsafe(*args: Any, nested: bool = True, **options: Any) -> TensorDict:
         return TensorDict(*args, **options)
 
     def _get_str(self: Any, key: str, default: Any, **options: Any) -> Any:
@@ -131,12 +133,12 @@ class _Container:
                 return self
         return self.set(key, value, non_blocking=non_blocking)
 
-    def _fast_apply(
-        self: Any, *args: Any, filter_empty: bool | None = False, **options: Any
-    ) -> Any:
-        return self.apply(*args, filter_empty=filter_empty, **options)
+    def _apply_nest(self: Any, *args: Any, checked: bool = False, **options: Any) -> Any:
+        return self.apply(*args, **options)
 
-    _apply_nest = TensorDictBase.apply
+    def _fast_apply(self: Any, *args: Any, num_threads: int = 0, **options: Any) -> Any:
+        return self._apply_nest(*args, **{"filter_empty": False, **options})
+
     _get_sub_tensordict = rows_of
 
     def _has_names(self: Any) -> bool:
@@ -164,8 +166,11 @@ class _Record:
     _from_tensordict = classmethod(record_twin)
     _tensordict = property(plain_twin)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self: Any, name: str) -> Any:
         # TorchRL wraps this hook, and torch.compile can trace it only as a Python function.
+        inherited = getattr(super(TensorClass, self), "__getattr__", None)  # That of a mixin.
+        if inherited is not None:
+            return inherited(name)
         if not hasattr(type(self), name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         # A property has raised. Looking again raises its error, with its message.

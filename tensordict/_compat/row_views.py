@@ -1,12 +1,13 @@
 """Views of rows through which new keys reach the parent too."""
 
 from collections.abc import Iterator, MutableMapping
-from typing import Any
+from typing import Any, Self
 
 from tensordict._containers.external import ExternalTensorDict
 from tensordict._containers.lazy import lazy_stack
 from tensordict._core.edit import Edit
 from tensordict._core.indices import to_index
+from tensordict._core.lazy.routes import route
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._core.write import Writer
@@ -18,42 +19,49 @@ class _Rows(MutableMapping[str, Any]):
     """The entries of a dense container at a basic index, taken when they are asked for."""
 
     def __init__(self, parent: Node, index: Index) -> None:
-        self._parent = parent
+        self.parent = parent
         self._index = index
 
     def __getitem__(self, key: str) -> Any:
-        parent, entry = self._parent, self._parent._data[key]
+        parent, entry = self.parent, self.parent._data[key]
         if isinstance(entry, Node):
             return _view(entry, self._index)
         return transform(parent._plain({key: entry}, parent._shape), self._index)._data[key]
 
     def __setitem__(self, key: str, entry: Any) -> None:
-        with Edit(self._parent, entry) as edit:
-            writer = Writer(self._parent, self._index, edit)
-            writer.write(self._parent, {key: entry}, ())
+        with Edit(self.parent, entry) as edit:
+            writer = Writer(self.parent, self._index, edit)
+            writer.write(self.parent, {key: entry}, ())
             writer.commit()
 
     def __delitem__(self, key: str) -> None:
-        self._parent._check_unlocked((key,))
-        self._parent._unbind(key)
+        self.parent._check_unlocked((key,))
+        self.parent._unbind(key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._parent._data
+        return key in self.parent._data
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._parent._data)
+        return iter(self.parent._data)
 
     def __len__(self) -> int:
-        return len(self._parent._data)
+        return len(self.parent._data)
 
 
 class RowView(ExternalTensorDict):
     """Some rows of a container. Setting a key writes those rows, and adds the key if it is new."""
 
+    def rename_key_(self, *args: Any, **options: Any) -> Self:
+        rows: Any = self._data
+        rows.parent.rename_key_(*args, **options)  # The other rows must move too.
+        return self
+
 
 def _view(parent: Node, index: Index) -> Any:
     if parent._members is not None:
-        return transform(parent, index)  # The members are the parent's own.
+        pieces, dims, _ = route(parent, index)  # type: ignore[arg-type]
+        members = [_view(m, own) if isinstance(own, Index) else m for m, own in pieces]
+        return lazy_stack(members, dims[0]) if dims else members[0]
     view = parent._derive({}, index._shape_for(parent._shape), None, RowView)
     view._names = parent._names and index._names_for(parent._names)
     view._data = _Rows(parent, index)  # type: ignore[assignment]

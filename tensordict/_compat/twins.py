@@ -15,6 +15,8 @@ from tensordict._errors import FieldError
 
 
 def _twin(node: Node, cls: Any) -> Any:
+    if type(node.__dict__) is not _WatchedState:
+        node.__dict__ = _WatchedState(node.__dict__)
     twin = object.__new__(cls)
     twin.__dict__ = node.__dict__
     return twin
@@ -36,6 +38,7 @@ def record_twin(
         if name not in cls._schema.keys:
             raise cls._no_field(name)
     record = _twin(tensordict, cls)
+    record.__dict__.record = weakref.ref(record)
     record._after_init()
     return record
 
@@ -78,8 +81,6 @@ class _WatchedState(dict[str, Any]):
 
 def plain_twin(record: Node) -> Any:
     """Return a plain container whose entries are the fields of `record`, now and later."""
-    if type(record.__dict__) is not _WatchedState:
-        state = _WatchedState(record.__dict__)
-        state.record = weakref.ref(record)
-        record.__dict__ = state
-    return _twin(record, TensorDict if record._members is None else _StackOfRecords)
+    twin = _twin(record, TensorDict if record._members is None else _StackOfRecords)
+    twin.__dict__.record = weakref.ref(record)
+    return twin

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from itertools import islice
+from operator import is_
+from types import MappingProxyType
 from typing import Any
 
 from tensordict._containers.lazy import LazyStackedTensorDict
@@ -10,6 +12,7 @@ from tensordict._core.resize import refitted
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.stacked import Stacked
 from tensordict._errors import ShapeError
@@ -24,13 +27,21 @@ class RaggedBatch(LazyStackedTensorDict):
 
     Attributes:
         _layout: The framework's own layout that the nested tensors came in.
+        _buffers: The members' arrays under each key and the buffer that they view, by the `id` of
+            the first array. A nested tensor over that buffer passes writes on to the members.
     """
 
     _layout: str | None = None
+    _buffers: Mapping[int, tuple[list[Any], Parts]] = MappingProxyType({})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (*super().__reduce__(), {"_layout": self._layout})
 
     def _restacked(self, members: list[Any]) -> Any:
         result = super()._restacked(members)
         result._layout = self._layout
+        if id(result._first_model()) in self._buffers:  # Otherwise they could be freed.
+            result._buffers = self._buffers
         return result
 
     def _planned(self, plan: Any) -> Any:
@@ -42,6 +53,9 @@ class RaggedBatch(LazyStackedTensorDict):
     def _stacked(self, key: str, entries: list[Any]) -> Any:
         if self._stack_dim or not self._members[0]._shape or isinstance(entries[0], Entry):
             return super()._stacked(key, entries)
+        views, parts = self._buffers.get(id(entries[0]), ([], None))
+        if parts is not None and len(views) == len(entries) and all(map(is_, views, entries)):
+            return Ragged._public_class._of(parts, (len(entries),), self._layout)
         return as_nested(Stacked(entries, 0, list), self._layout)
 
 
@@ -61,20 +75,28 @@ def ragged_batch(
 
     `columns` has more entries: the non-tensor values of all the elements, one row after another.
     """
-    found = [e for _, node in rows._tree() for e in node._data.values() if isinstance(e, Ragged)]
+    found = {
+        (*path, key): entry
+        for path, node in rows._tree()
+        for key, entry in node._data.items()
+        if isinstance(entry, Ragged)
+    }
     if not found or not shape[0]:
         raise ShapeError(
             f"Batch size {list(shape)} needs at least one row and one nested tensor, which gives "
             "the lengths of the rows. Use a size that is not negative."
         )
-    lengths = found[0]._parts().sizes[:, 0].tolist()
+    first = next(iter(found.values()))
+    lengths = first._parts().sizes[:, 0].tolist()
     members = [
         refitted(row, (length, *shape[2:]), ()) for row, length in zip(unbind(rows, 0), lengths)
     ]
     for path, items in (columns or {}).items():
         _distribute(items, members, path)
     result = RaggedBatch._of(members, 0)
-    result._shape, result._layout = shape, found[0]._native
+    result._shape, result._layout = shape, first._native
+    views = {path: [member._find(path) for member in members] for path in found}
+    result._buffers = {id(own[0]): (own, found[path]._parts()) for path, own in views.items()}
     result._rename(to_names(names, shape))
     return result
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._core.node import Node
+from tensordict._entries.base import full_shape
 from tensordict._entries.ragged import Ragged, is_native
 from tensordict._typing import Array
 from tensordict.backend._builtin import DATACLASS_WALKERS, REBUILDERS
@@ -39,6 +40,29 @@ class _AsDataclass:
     _flattened: Flattened
 
 
+class _Mirrored(dict[str, Any]):
+    """The entries of a copy that FSDP gives a module in the place of its input.
+
+    A module that writes its results into its input means them for its caller. So a key that is set
+    or removed here is set or removed in the original too, unless their batch sizes have parted.
+    """
+
+    def __init__(self, entries: dict[str, Any], original: Node) -> None:
+        super().__init__(entries)
+        self._original = original
+
+    def __setitem__(self, key: str, entry: Any) -> None:
+        super().__setitem__(key, entry)
+        batch = self._original._shape
+        if not self._original._locked and full_shape(entry)[: len(batch)] == batch:
+            self._original._bind(key, entry)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        if key in self._original._data and not self._original._locked:
+            self._original._unbind(key)
+        return super().pop(key, *default)
+
+
 def _flattened(container: Node) -> Flattened:
     # These are the arrays that gradients pass through: for a lazy stack those of its members, and
     # for a framework's own nested tensor the one that was stored, since `get` gives that back.
@@ -51,6 +75,8 @@ def _flattened(container: Node) -> Flattened:
         for name, value in vars(container).items():  # What a subclass's own `__init__` has set.
             if not hasattr(type(container), name):
                 vars(result).setdefault(name, value)
+        for (_, original), (_, copy) in zip(container._holders(), result._holders()):
+            copy._data = _Mirrored(copy._data, original)
         return result._locked_like(container)
 
     return Flattened(shown, rebuild)

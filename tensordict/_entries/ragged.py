@@ -69,18 +69,21 @@ class GivenStore(Store):
         self._compare = backend.watch_nested(value, values)
         self._given = None if self._compare is None else value
 
-    def given(self) -> Any:
+    def _catch_up(self, may_read: bool) -> None:
         if self._given is not None and self._compare is not None:
-            written = self._compare()
+            written = self._compare(may_read)
             if written == "values":
                 self._given = None
             elif written == "nested":
                 self._read(self._given)
+
+    def given(self) -> Any:
+        self._catch_up(may_read=True)
         return self._given
 
     @property
     def parts(self) -> Parts:
-        self.given()
+        self._catch_up(may_read=False)
         return self._parts
 
     @parts.setter

@@ -289,7 +289,8 @@ class IndexMethods(DictMethods):
             operand = lined_up_with(operand, self)
         number = None if pad is None else to_scalar(pad, "pad")
         result = chosen_by_mask(self, mask, operand, number)
-        if out is not None and is_called_by_torchrl():  # Its earlier steps share out's arrays.
+        # TorchRL's earlier steps share the arrays of `out`. Only its reset passes this option.
+        if update_batch_size and out is not None and is_called_by_torchrl():
             return out.update(result, update_batch_size=update_batch_size)  # type: ignore[no-any-return]
         return write_out(result, out, update_batch_size)
 

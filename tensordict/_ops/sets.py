@@ -65,7 +65,7 @@ def expand_right(tensor: Any, shape: Any) -> Any:
             transform(tensor, plans.reshape(own, padded)), plans.expand(padded, target)
         )
     backend = backend_of(tensor)
-    if len(padded) > len(own):
+    if len(padded) > len(own) or padded == target:  # The result is a view in any case.
         (tensor,) = backend.reshape([tensor], len(own), padded)
     return tensor if padded == target else plans.expand(padded, target)._run(backend, [tensor])[0]
 

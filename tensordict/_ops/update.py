@@ -53,11 +53,14 @@ def _restricted(source: Source, wanted: Tree) -> dict[Any, Any]:
             below = below and below.get(part, {})
         if below is None:
             kept[key] = value
-        elif below and isinstance(value, Node) and value._members is not None:
-            lazy: Any = value  # Its members may differ, so it cannot be taken apart by key.
-            kept[key] = lazy.select(*paths_in(below), strict=False)
-        elif below and isinstance(value, Mapping) and (inner := _restricted(value, below)):
-            kept[key] = inner
+        elif below and isinstance(value, Mapping):
+            chosen: Any = value
+            if isinstance(value, Node) and value._members is not None:
+                chosen = chosen.select(*paths_in(below), strict=False)
+            if _is_uneven(chosen):  # It cannot be taken apart by key.
+                kept[key] = chosen
+            elif inner := _restricted(chosen, below):
+                kept[key] = inner
     return kept
 
 

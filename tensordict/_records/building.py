@@ -163,8 +163,10 @@ class Building(Fields):
                 variables = [p for p in self._schema.parameters if not p.is_field]
                 extra = [None if p.default is MISSING else p.default for p in variables]
             was_starting, self._is_starting = self._is_starting, True
-            post_init(self, *extra)
-            self._is_starting = was_starting
+            try:
+                post_init(self, *extra)
+            finally:
+                self._is_starting = was_starting
 
     @classmethod
     def from_tensordict(

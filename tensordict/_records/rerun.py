@@ -15,9 +15,13 @@ from typing import Any, Self
 from tensordict._core.node import Node
 from tensordict._options import Setting
 
-_SPECIAL = """getitem iter torch_function add radd sub rsub mul rmul truediv rtruediv pow neg abs
-and or xor invert"""
-_OPERATORS = frozenset([f"__{name}__" for name in _SPECIAL.split()])
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_OTHERS = """neg pos abs invert getitem getitems setitem delitem iter copy deepcopy torch_function
+array_function array_ufunc"""
+_OPERATORS = frozenset(
+    [f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")]
+    + [f"__{name}__" for name in _OTHERS.split()]
+)
 
 
 class _State(threading.local):
@@ -31,6 +35,16 @@ class _Process:
 _STATE = _State()
 
 
+def _run_post_init(record: Any) -> None:
+    was_locked, record._locked = record._locked, False
+    try:
+        record._after_init()
+    finally:
+        if was_locked:
+            record._lock()
+    del record._is_unchecked  # Not after a failure, so that a bad record fails at every use.
+
+
 def _check(value: Any) -> None:
     """Run `__post_init__` of the marked records in a result, the nested ones first."""
     if type(value) in (tuple, list):
@@ -38,28 +52,29 @@ def _check(value: Any) -> None:
             _check(item)
     elif isinstance(value, Node):
         for _, node in reversed(list(value._tree())):
-            if node.__dict__.pop("_is_unchecked", False):
-                record: Any = node
-                was_locked, record._locked = record._locked, False
-                record._after_init()
-                if was_locked:
-                    record._lock()
+            if "_is_unchecked" in node.__dict__:
+                _run_post_init(node)
+
+
+def _call_and_check(method: Callable[..., Any], owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _STATE.is_inside:
+        return method(owner, *args, **kwargs)
+    _STATE.is_inside = True
+    try:
+        if isinstance(owner, Node) and "_is_unchecked" in owner.__dict__:
+            _check(owner)
+        result = method(owner, *args, **kwargs)
+        _check(result)
+    finally:
+        _STATE.is_inside = False
+    return result
 
 
 def _watched(method: Callable[..., Any]) -> Callable[..., Any]:
+    # cloudpickle may send this function by value, so it must not name the thread's state itself.
     @functools.wraps(method)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _STATE.is_inside:
-            return method(self, *args, **kwargs)
-        _STATE.is_inside = True
-        try:
-            if isinstance(self, Node) and "_is_unchecked" in self.__dict__:
-                _check(self)
-            result = method(self, *args, **kwargs)
-            _check(result)
-        finally:
-            _STATE.is_inside = False
-        return result
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return _call_and_check(method, self, *args, **kwargs)
 
     return call
 
@@ -84,7 +99,10 @@ def watch_if_asked(cls: Any) -> None:
         return
     for name in cls._schema.fields:
         field = vars(cls)[name]
-        setattr(cls, name, field.getter(_watched(inspect.unwrap(field.fget))))
+        read, write, delete = [
+            _watched(inspect.unwrap(each)) for each in (field.fget, field.fset, field.fdel)
+        ]
+        setattr(cls, name, field.getter(read).setter(write).deleter(delete))
     if hasattr(cls, "_is_watched"):
         return
     cls._is_watched, cls._derive = True, _marking(cls._derive)

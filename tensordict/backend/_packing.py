@@ -116,11 +116,12 @@ class PackingSupport(Primitives):
         """
         raise NotImplementedError
 
-    def watch_nested(self, value: Any, values: Array) -> Callable[[], str | None] | None:
+    def watch_nested(self, value: Any, values: Array) -> Callable[[bool], str | None] | None:
         """Return a function that tells whether `value` and its `from_nested` buffer have parted.
 
         That function returns "values" after a write into the buffer alone, "nested" after one into
-        `value` alone, and otherwise None. Without it, users get a new nested tensor on each read.
+        `value` alone, and otherwise None. Its argument permits it to read their elements. Without
+        such a function, users get a new nested tensor on each read.
         """
         return None
 

@@ -112,3 +112,24 @@ def test_a_nested_sequence_with_a_constructor_of_its_own_is_selected_whole():
     inner = Pair(step("x", "h"), step("h", "a"), None)
     chosen = TensorDictSequential(inner, step("x", "y")).select_subsequence(out_keys=["a"])
     assert list(chosen) == [inner]
+
+
+def test_a_tensor_whose_data_was_assigned_gives_a_new_buffer():
+    tensor = torch.zeros(2)
+    params = TensorDictParams({"x": tensor}, no_convert=True)
+    tensor.data = torch.ones(2)
+    params["x"] = tensor
+    assert params["x"].tolist() == [1, 1]
+
+
+def test_held_parameters_are_read_and_written_in_compiled_code():
+    module = Holder()
+    module.held["count"] = torch.zeros(2, dtype=torch.int64)
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def step():
+        module.held["count"] = module.held["count"] + 1
+        params = TensorDict.from_module(module)
+        return sum(x.sum() for x in params.values(True, True))
+
+    assert (step().item(), module.held["count"].tolist()) == (4, [1, 1])

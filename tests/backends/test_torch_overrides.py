@@ -1,5 +1,7 @@
 """torch's losses and `autograd.grad` on containers, and tensors that keep their identity."""
 
+import pickle
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -115,3 +117,22 @@ def test_a_storage_whose_file_a_save_removed_is_written_again(tmp_path):
     td = TensorDict(batch_size=[2]).memmap_(tmp_path)
     td.make_memmap_from_storage("x", old["x"].untyped_storage(), (2, 3), dtype=torch.float32)
     assert TensorDict.load(tmp_path)["x"].tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def with_gaps():
+    starts, lengths = torch.tensor([0, 1]), torch.tensor([2, 3])
+    return torch.nested.narrow(torch.ones(2, 4), 1, starts, lengths, layout=torch.jagged)
+
+
+@pytest.mark.parametrize("make", [lambda: jagged(1), lambda: jagged(2), with_gaps])
+def test_a_write_that_autograd_does_not_count_shows_in_a_jagged_tensor(make):
+    td = TensorDict(x=make(), batch_size=[2])
+    td.data.zero_()
+    assert not any(part.any() for part in td["x"].unbind())
+
+
+def test_a_ragged_batch_shares_memory_with_its_nested_tensors():
+    td = TensorDict(n={"x": jagged(1)}, batch_size=[2, -1])
+    td["n", "x"].mul_(2)
+    assert td[1]["n", "x"].equal(jagged(1).unbind()[1] * 2)
+    assert pickle.loads(pickle.dumps(td))["n", "x"].layout == torch.jagged

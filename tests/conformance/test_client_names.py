@@ -168,6 +168,43 @@ def test_only_torchrl_drops_the_keys_that_some_members_lack(lib):
 def test_where_leaves_the_old_arrays_of_torchrls_out_alone(lib):
     td = lib.make({"x": [1, 2]}, [2])
     earlier = td["x"]
-    from_torchrl("td.where(mask, 0, out=td)", td=td, mask=np.array([True, False]))
+    mask = np.array([True, False])
+    from_torchrl("td.where(mask, 0, out=td, update_batch_size=True)", td=td, mask=mask)
     lib.check(td["x"], [1, 0])
     lib.check(earlier, [1, 2])
+
+
+def test_a_view_across_a_lazy_stack_reaches_its_members(lib):
+    td = lazy_stack([lib.make({"x": grid(3)}, [3]) for _ in range(2)])
+    td._get_sub_tensordict((slice(None), 1)).update(
+        {"x": lib.array([7, 8]), "y": lib.array([5, 6])}
+    )
+    lib.check(td["x"], [[0, 7, 2], [0, 8, 2]])
+    lib.check(td["y"], [[0, 5, 0], [0, 6, 0]])
+
+
+def test_renaming_through_a_view_keeps_the_other_rows(lib):
+    td = lib.make({"x": grid(3)}, [3])
+    td._get_sub_tensordict(slice(1, 2)).rename_key_("x", "y")
+    lib.check(td["y"], [0, 1, 2])
+
+
+def test_twins_keep_one_batch_size(lib):
+    td = lib.make({"x": [1, 2]}, [2])
+    point = Point._from_tensordict(td)
+    plain = point._tensordict
+    td.update(lib.make({"x": [1, 2, 3]}, [3]), update_batch_size=True)
+    assert point.shape == plain.shape == (3,)
+
+
+def test_the_attribute_hook_of_a_mixin_is_reached(lib):
+    class Answers:
+        def __getattr__(self, name):
+            if name != "answer":
+                raise AttributeError(name)
+            return 42
+
+    class Mixed(TensorClass, Answers):
+        x: Any
+
+    assert Mixed(lib.zeros(1)).answer == 42

@@ -68,3 +68,14 @@ def test_the_environment_variable(value, calls):
     env = {**os.environ, "TENSORDICT_RERUN_POST_INIT": value}
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert done.stdout.count("checked") == calls, done.stderr
+
+
+def test_a_late_check_comes_before_an_assignment_and_fails_each_time(lib):
+    record = define(skip_post_init_on_rebuild=False)(lib.array([1, 2]), batch_size=[2])
+    both = stack([record, record])
+    both.total = "mine"
+    assert both.total == "mine"
+    bad = TensorDict(r=record).neg()["r"]
+    for use in (lambda: bad.x, bad.clone, lambda: record // -1):
+        with pytest.raises(ValueError, match="x is negative"):
+            use()

@@ -139,3 +139,10 @@ def test_a_ragged_batch_needs_entries_of_the_same_lengths(lib):
         TensorDict({"x": lib.zeros(2, 3)}, [2, -1])
     with pytest.raises(RuntimeError, match=r"entry 'x' has shape \[3\]"):
         TensorDict({**ragged_source(lib), "x": lib.zeros(2, 3)}, [2, -1])
+
+
+def test_chosen_keys_of_an_even_stack_are_really_stacked(lib):
+    source = lib.make({"a": [1, 2], "n": lazy_stack([lib.make({"x": [n]}) for n in (3, 4)])}, [2])
+    td = lib.make({"a": [0, 0]}, [2]).update_(source, keys_to_update=["a", ("n", "absent")])
+    assert type(td.update(source, keys_to_update=[("n", "x")])["n"]) is TensorDict
+    lib.check(td["n", "x"], [[3], [4]])
