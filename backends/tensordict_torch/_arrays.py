@@ -47,7 +47,8 @@ def is_transformed() -> bool:
 class TorchArrays(Backend):
     """The half of the torch backend that describes tensors."""
 
-    array_types = (Tensor, torch.nn.Parameter, MemoryMappedTensor)
+    # No tensor has the class `Buffer`, but the compiler gives it as the `type` of some.
+    array_types = (Tensor, torch.nn.Parameter, MemoryMappedTensor, torch.nn.Buffer)
     size_type = torch.Size
     maps_memory = True
     takes_device_indices = True

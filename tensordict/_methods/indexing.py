@@ -33,8 +33,14 @@ from tensordict._plan.dims import to_dim, to_int, to_ints
 from tensordict._plan.index import narrow, plan_index, select
 from tensordict._plan.shape import split_sizes
 from tensordict._typing import MISSING, NestedKey
-from tensordict.backend._registry import BY_TYPE
+from tensordict.backend._registry import BY_TYPE, compiling_backend
 from tensordict.backend._transfer import with_rank
+
+
+def _is_torchrls_whole(index: slice) -> bool:
+    """Tell whether TorchRL asks for `td[:]`. It sets keys there, and means them for `td`."""
+    is_whole = index.start is None and index.stop is None and index.step is None
+    return is_whole and compiling_backend() is None and is_called_by_torchrl()
 
 
 class IndexMethods(DictMethods):
@@ -70,6 +76,8 @@ class IndexMethods(DictMethods):
         elif kind is int and self._shape:
             return transform(self, select(self._shape, 0, index))
         elif kind is slice and self._shape:
+            if index.stop is None and _is_torchrls_whole(index):
+                return self
             return transform(self, narrow(self._shape, 0, index))
         path = as_path(index)
         if path is None:

@@ -122,6 +122,8 @@ class KeyMethods(DictMethods):
     def exclude(self, *keys: NestedKey, inplace: bool = False) -> Self:
         """Return a container without the entries at `keys`. Missing keys are ignored."""
         result: Self = self._memberwise(excluded, key_tree([to_path(key) for key in keys]))
+        if inplace and _count_entries(result) == _count_entries(self):
+            return self  # Nothing changes, so a lock is no obstacle.
         return self._become(result) if inplace else result
 
     def filter_non_tensor_data(self) -> Self:

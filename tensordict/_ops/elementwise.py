@@ -316,8 +316,9 @@ def _rehearse(backend: Backend, arrays: list[Array], name: str, *operands: Colum
 def _column_in_place(node: Node, operand: Any) -> Column:
     if type(operand) in SCALAR_TYPES:
         return operand  # type: ignore[no-any-return]
-    grown, _, column, _ = columns(node, operand)
-    if grown is not node:
+    grown, arrays, column, _ = columns(node, operand)
+    # Arrays that are rows of the operand's batch already stay as they are.
+    if grown is not node and [x.shape for x in arrays] != [x.shape for x in node._arrays([])]:
         raise ShapeError(
             f"In place, batch size {list(node._shape)} cannot become {list(grown._shape)}. "
             "Use the method without the underscore."

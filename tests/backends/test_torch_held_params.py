@@ -133,3 +133,21 @@ def test_held_parameters_are_read_and_written_in_compiled_code():
         return sum(x.sum() for x in params.values(True, True))
 
     assert (step().item(), module.held["count"].tolist()) == (4, [1, 1])
+
+
+def test_a_module_resets_its_parameters_after_its_layers_have():
+    class Filled(nn.Sequential):
+        def reset_parameters(self):
+            nn.init.constant_(self[0].weight, 7)
+
+    network = Filled(nn.Linear(1, 1))
+    TensorDictModule(network, ["a"], ["b"]).reset_parameters_recursive()
+    assert network[0].weight.item() == 7
+
+
+def test_compiled_code_reads_the_batch_size_of_buffers():
+    holder = nn.ModuleDict(
+        {"p": TensorDictParams(TensorDict(x=torch.ones(2), batch_size=[2]), no_convert=True)}
+    )
+    read = torch.compile(lambda x: x * holder["p"].batch_size[0], fullgraph=True, backend="eager")
+    assert read(torch.ones(())).item() == 2

@@ -83,3 +83,11 @@ def test_the_loader_pins_a_container_whole(make, monkeypatch):
     batch = pin_memory({"all": [make(X, X)]})["all"][0]
     assert_like(batch, make)
     assert batch["n", "y"].equal(X + 1)
+
+
+def test_keys_that_a_module_sets_in_fsdps_copy_reach_the_caller():
+    td = TensorDict(x=X, old=X, n={"y": X}, batch_size=[4])
+    copy = _apply_to_tensors(torch.Tensor.double, td)
+    copy.update({"out": X + 1, ("n", "z"): X + 2}).del_("old")
+    assert list(td.keys(True, True)) == ["x", ("n", "y"), ("n", "z"), "out"]
+    assert (td["x"] is X, td["out"] is copy["out"]) == (True, True)

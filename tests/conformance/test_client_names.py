@@ -208,3 +208,9 @@ def test_the_attribute_hook_of_a_mixin_is_reached(lib):
         x: Any
 
     assert Mixed(lib.zeros(1)).answer == 42
+
+
+def test_only_torchrl_gets_the_container_itself_for_a_whole_slice(lib):
+    td = lib.grid(2)
+    assert [from_torchrl(code, td=td) is td for code in ("td[:]", "td[0:]")] == [True, False]
+    assert td[:] is not td

@@ -89,3 +89,19 @@ def test_a_pickle_has_the_lock_from_before_consolidating(pickler, was_locked):
     copy = pickle.loads(pickler.dumps(td))
     assert (copy.is_locked, copy["n"].is_locked) == (was_locked, was_locked)
     assert copy["n", "x"].tolist() == [0, 1]
+
+
+def test_a_locked_container_can_exclude_nothing_in_place(lib):
+    td = lib.grid(2).lock_()
+    assert td.exclude("absent", ("inner", "absent"), inplace=True) is td
+    with refused(td, RuntimeError, "locked"):
+        td.exclude(("inner", "odd"), inplace=True)
+
+
+def test_arithmetic_in_place_takes_an_operand_with_more_batch_dimensions(lib):
+    td = lib.make({"x": [[1.0], [2.0]]})
+    td.add_(lib.make({"x": [[10.0], [20.0]]}, [2]))
+    assert tuple(td.batch_size) == ()
+    lib.check(td["x"], [[11], [22]])
+    with refused(td, RuntimeError, "cannot become"):
+        td.add_(lib.make({"x": lib.zeros(3, 2, 1)}, [3]))

@@ -24,6 +24,14 @@ def _with_flat_keys(keys: list[Any]) -> list[Any]:
     return keys if flat == keys else flat
 
 
+def _children_first(module: nn.Module, found: dict[int, nn.Module]) -> dict[int, nn.Module]:
+    """Add each module of a tree once, after those that it holds."""
+    for child in module.children():
+        _children_first(child, found)
+    found.setdefault(id(module), module)
+    return found
+
+
 class TensorDictModuleBase(nn.Module, Keyed):
     """A module whose `forward` takes and returns a container.
 
@@ -62,7 +70,7 @@ class TensorDictModuleBase(nn.Module, Keyed):
         return self
 
     def reset_parameters_recursive(self, parameters: TensorDictBase | None = None) -> Any:
-        """Call `reset_parameters` of every submodule that has it.
+        """Call `reset_parameters` of every submodule that has it, the innermost first.
 
         Given `parameters`, which `from_module` could have made, it resets and returns those, and
         leaves the module's own alone.
@@ -73,7 +81,7 @@ class TensorDictModuleBase(nn.Module, Keyed):
             with parameters.data.to_module(self):
                 self.reset_parameters_recursive()
                 return TensorDictBase.from_module(self)
-        for module in self.modules():
+        for module in _children_first(self, {}).values():
             reset: Any = getattr(type(module), "reset_parameters", None)
             if reset is not None:
                 reset(module)
