@@ -19,6 +19,7 @@ from tensordict._containers.dense import TensorDict
 from tensordict._containers.external import ExternalTensorDict
 from tensordict._containers.linked_dict import LinkedDict
 from tensordict._containers.nested import NestedTensor
+from tensordict._containers.walkers import flattened_as_stored
 from tensordict._core.join import can_stack
 from tensordict._core.lazy.node import LazyNode, stacked_shape
 from tensordict._core.node import Node
@@ -37,6 +38,7 @@ from tensordict.backend._registry import BY_TYPE, get_backend
 __all__ = [
     "Structure",
     "flatten",
+    "flatten_as_stored",
     "for_each_container_class",
     "unbatched_keys",
     "unflatten",
@@ -335,6 +337,16 @@ def _unbatched(key: str, array: Any, ndim: int, batch: Shape) -> UnbatchedTensor
             "Pass that array apart from the container."
         )
     return UnbatchedTensor._holding({"data": array}, batch)
+
+
+def flatten_as_stored(container: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """Return the very arrays that a container holds, and a function that rebuilds it around others.
+
+    It is for a trainer that hooks the arrays: `flatten` gives a lazy stack as new, stacked ones.
+    The others must have the same shapes. A key set in the result is set in `container` too.
+    """
+    flattened = flattened_as_stored(container)
+    return flattened.arrays, flattened.rebuild
 
 
 def for_each_container_class(callback: Callable[[type], object]) -> None:

@@ -30,6 +30,7 @@ class Step(enum.Enum):
     VMAP_CHUNK = enum.auto()
     JACREV_OUTPUT = enum.auto()
     JACFWD_OUTPUT = enum.auto()
+    FSDP = enum.auto()
 
 
 class Flattening(NamedTuple):
@@ -77,6 +78,8 @@ def flattening() -> Flattening | None:
         return Flattening(Step.JACREV_OUTPUT)
     if function == JACFWD and entry.f_locals.get("tree") is caller.f_locals.get("results"):
         return Flattening(Step.JACFWD_OUTPUT)
+    if function[0].startswith("torch.distributed.fsdp"):  # In torch 2.11, it walks pytrees.
+        return Flattening(Step.FSDP)
     return None
 
 

@@ -6,7 +6,7 @@ import torch
 
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, pytree, stack
 from tensordict_torch._arrays import is_transformed
-from tensordict_torch._callers import flattening
+from tensordict_torch._callers import Step, flattening
 from tensordict_torch._private import (
     MappingKey,
     current_transform_level,
@@ -27,8 +27,10 @@ def _flatten_for_caller(container: Any) -> tuple[list[Any], Any]:
     if torch.compiler.is_dynamo_compiling():  # It has no call stack to look at.
         recall_attributes(container)
         return _flatten(container)
-    children, structure = _flatten(container)
     call = flattening()
+    if call is not None and call.step is Step.FSDP:
+        return pytree.flatten_as_stored(container)
+    children, structure = _flatten(container)
     if call is None:
         return children, structure
     return for_transform(call, container, children, structure)
@@ -83,6 +85,8 @@ def _register(cls: type) -> None:
             return structure.rebuild(cls, list(children))
         if torch.compiler.is_dynamo_compiling():
             keep_attributes()
+        elif callable(structure):  # From `flatten_as_stored`.
+            return structure(list(children))
         return pytree.unflatten(cls, structure, children)
 
     register_pytree_node(

@@ -92,8 +92,9 @@ _LOSSES = (
 
 def call_on_containers(function: Any, args: Iterable[Any], options: dict[str, Any]) -> Any:
     """Return the result of one of torch's functions, or `NotImplemented` if it is not known."""
-    if torch.compiler.is_dynamo_compiling() and function.__name__ in OPERATORS:
-        return OPERATORS[function.__name__](function, *args, **options)
+    name = str(function.__name__)
+    if torch.compiler.is_dynamo_compiling() and name in OPERATORS:
+        return OPERATORS[name](function, *args, **options)
     if function is torch.autograd.grad:
         return _grad(function, *args, **options)
     return _loss(function, *args, **options) if function in _LOSSES else NotImplemented

@@ -59,7 +59,8 @@ class TensorDictBase(
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        name, options = func.__name__, dict(kwargs or {})
+        # Without `str`, torch 2.11 cannot compile a look-up by the name of `cond` or its like.
+        name, options = str(func.__name__), dict(kwargs or {})
         if not args and "input" in options:
             args = (options.pop("input"),)
         is_native = any(key not in ("dtype", "device", "fill_value") for key in options)

@@ -63,7 +63,7 @@ class _Mirrored(dict[str, Any]):
         return super().pop(key, *default)
 
 
-def _flattened(container: Node) -> Flattened:
+def flattened_as_stored(container: Node) -> Flattened:
     # These are the arrays that gradients pass through: for a lazy stack those of its members, and
     # for a framework's own nested tensor the one that was stored, since `get` gives that back.
     own, natives = container._arrays([]), _stored_natives(container)
@@ -168,4 +168,4 @@ class DataclassFields:
 
 
 TensorDictBase.__dataclass_fields__ = DataclassFields()  # type: ignore[attr-defined]
-setattr(TensorDictBase, FLATTENED, property(_flattened))
+setattr(TensorDictBase, FLATTENED, property(flattened_as_stored))
