@@ -11,7 +11,7 @@ from typing import Any
 
 from tensordict._compat.row_views import rows_of
 from tensordict._compat.twins import plain_twin, record_twin
-from tensordict._containers.base import TensorDictBase
+from tensordict._containers.base import CLASS_WATCHERS, TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.non_tensor import NonTensorData
 from tensordict._core.indices import index_shape
@@ -168,10 +168,17 @@ class _Record:
 
     def __getattr__(self: Any, name: str) -> Any:
         # TorchRL wraps this hook, and torch.compile can trace it only as a Python function.
-        inherited = getattr(super(TensorClass, self), "__getattr__", None)  # That of a mixin.
-        if inherited is not None:
-            return inherited(name)
         if not hasattr(type(self), name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         # A property has raised. Looking again raises its error, with its message.
         return object.__getattribute__(self, name)
+
+
+def _uncover_getattr(cls: Any) -> None:
+    """Give a record class the `__getattr__` of a mixin, which the one above would hide."""
+    hooks = [vars(base)["__getattr__"] for base in cls.__mro__ if "__getattr__" in vars(base)]
+    if len(hooks) > 1 and hooks[0] is vars(TensorClass)["__getattr__"]:
+        cls.__getattr__ = hooks[1]
+
+
+CLASS_WATCHERS.append(_uncover_getattr)

@@ -435,7 +435,9 @@ def test_regions_are_told_apart():
 
 def test_a_branch_that_is_given_no_container_cannot_return_one():
     td = rollout(TensorDict)
-    with pytest.raises(RuntimeError, match="operands as a list"):
+    # torch 2.11 reports only the class of an exception in compiled code.
+    message = "TypeError" if torch.__version__ < "2.12" else "operands as a list"
+    with pytest.raises(RuntimeError, match=message):
         torch.cond(torch.tensor(True), lambda: td + 1, lambda: td + 2)
 
 
