@@ -260,17 +260,20 @@ class TorchBackend(TorchPacking):
             _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
             return arrays
         are_ordinary = is_eager and ORDINARY_CLASSES.issuperset(map(type, arrays))
-        if not (is_eager and classes <= ORDINARY_CLASSES and are_on_cpu(arrays + values)):
+        views = arrays
+        if len(index.basic) and not index.backwards:
+            views = _sliced(arrays, index.basic, plain=are_ordinary)
+        # Rows tell as much as their tensors do, and plain tensors answer sooner than mapped ones.
+        targets = views if is_eager and len(index.basic) == 1 else arrays
+        if not (is_eager and classes <= ORDINARY_CLASSES and are_on_cpu(targets + values)):
             values = _beside_targets(arrays, values)
-        tensors = arrays + values
+        tensors = targets + values
         are_apart = is_eager and not may_overlap(tensors, are_contiguous(tensors))
         if not are_apart:
             values = self.independent(arrays, values)
         if index.backwards:
             self._write_backwards(arrays, index, values, add)
-            return arrays
-        views = _sliced(arrays, index.basic, plain=are_ordinary) if len(index.basic) else arrays
-        if is_basic and are_apart and are_unrecorded(tensors) and are_resolved(arrays):
+        elif is_basic and are_apart and are_unrecorded(tensors) and are_resolved(targets):
             foreach_copy_(views, values)
         else:
             self._write_each(views, index, values, add)

@@ -92,7 +92,7 @@ class _Converter:
 
     def __init__(self, no_convert: bool) -> None:
         self.no_convert = no_convert
-        self._made, self._buffers = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self._made, self._made_buffers = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, TensorDictBase) and not isinstance(value, TensorDictParams):
@@ -114,9 +114,9 @@ class _Converter:
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor
         memory = get_backend("torch").identity(tensor)  # Assigning `data` changes it.
-        if self._buffers.get(tensor, (None,))[0] != memory:
-            self._buffers[tensor] = (memory, nn.Buffer(tensor))
-        buffer: Tensor = self._buffers[tensor][1]
+        if self._made_buffers.get(tensor, (None,))[0] != memory:
+            self._made_buffers[tensor] = (memory, nn.Buffer(tensor))
+        buffer: Tensor = self._made_buffers[tensor][1]
         return buffer
 
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
 from tensordict.nn import TensorDictParams  # noqa: E402
 
 # Forward-mode differentiation loads code that torch has deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
 CHUNKS = pytest.mark.parametrize("chunk_size", [None, 2])
 
