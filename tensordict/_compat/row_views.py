@@ -51,6 +51,9 @@ class _Rows(MutableMapping[str, Any]):
 class RowView(ExternalTensorDict):
     """Some rows of a container. Setting a key writes those rows, and adds the key if it is new."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.copy().__reduce__()  # A pickle has no parent.
+
     def rename_key_(self, *args: Any, **options: Any) -> Self:
         rows: Any = self._data
         rows.parent.rename_key_(*args, **options)  # The other rows must move too.

@@ -10,7 +10,7 @@ from tensordict._containers.lazy import LazyStackedTensorDict
 from tensordict._core.node import Node
 from tensordict._core.resize import refitted
 from tensordict._core.transform import unbind
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, content, holds_objects
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
@@ -37,6 +37,17 @@ class RaggedBatch(LazyStackedTensorDict):
     def __reduce__(self) -> tuple[Any, ...]:
         return (*super().__reduce__(), {"_layout": self._layout})
 
+    def to_dict(self, **options: Any) -> Any:
+        return self.densify(self._layout).to_dict(**options)
+
+    def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:
+        rows = self._restacked([row.contiguous(canonical=canonical) for row in self.tensordicts])
+        return self._become(rows) if inplace else rows
+
+    def to_tensordict(self, *, retain_none: bool | None = None) -> Any:
+        rows = [row.to_tensordict(retain_none=retain_none) for row in self.tensordicts]
+        return self._restacked(rows)
+
     def _restacked(self, members: list[Any]) -> Any:
         result = super()._restacked(members)
         result._layout = self._layout
@@ -51,7 +62,11 @@ class RaggedBatch(LazyStackedTensorDict):
         return result
 
     def _stacked(self, key: str, entries: list[Any]) -> Any:
-        if self._stack_dim or not self._members[0]._shape or isinstance(entries[0], Entry):
+        if self._stack_dim or not self._members[0]._shape:
+            return super()._stacked(key, entries)
+        if holds_objects(entries[0]):  # Each row gives its one value, or the list of them.
+            return NonTensor.column([content(entry) for entry in entries], (len(entries),))
+        if isinstance(entries[0], Entry):
             return super()._stacked(key, entries)
         views, parts = self._buffers.get(id(entries[0]), ([], None))
         if parts is not None and len(views) == len(entries) and all(map(is_, views, entries)):

@@ -120,6 +120,9 @@ def test_a_ragged_dimension_can_be_a_batch_dimension(lib):
     assert (tuple(td.batch_size), td.names) == ((2, -1), ["episode", "time"])
     assert (tuple(td[1].batch_size), td[1]["task"]) == ((3,), "walk")
     lib.check(td["obs"][1], grid(3, 2, start=3))
+    assert (td["task"], sorted(td.to_dict())) == (["walk", "walk"], ["obs", "task"])
+    for copy in (td.contiguous(), td.to_tensordict()):
+        lib.check(copy["obs"][0], grid(1, 2, start=1))
     padded = td.to_padded_tensor(mask_key="mask")
     assert tuple(padded.batch_size) == (2, 3)
     lib.check(padded["mask"], [[True, False, False], [True] * 3])
