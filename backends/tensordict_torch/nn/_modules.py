@@ -24,12 +24,17 @@ def _with_flat_keys(keys: list[Any]) -> list[Any]:
     return keys if flat == keys else flat
 
 
-def _children_first(module: nn.Module, found: dict[int, nn.Module]) -> dict[int, nn.Module]:
-    """Add each module of a tree once, after those that it holds."""
+def _reset_children(module: nn.Module) -> None:
+    """Reset the submodules, each after those that it holds, so that its own choices last.
+
+    A wrapper passes the call on, which resets its module twice. That keeps the random numbers in
+    step with PyTorch's tensordict.
+    """
     for child in module.children():
-        _children_first(child, found)
-    found.setdefault(id(module), module)
-    return found
+        _reset_children(child)
+        reset = getattr(child, "reset_parameters", None)
+        if callable(reset):
+            reset()
 
 
 class TensorDictModuleBase(nn.Module, Keyed):
@@ -81,10 +86,10 @@ class TensorDictModuleBase(nn.Module, Keyed):
             with parameters.data.to_module(self):
                 self.reset_parameters_recursive()
                 return TensorDictBase.from_module(self)
-        for module in _children_first(self, {}).values():
-            reset: Any = getattr(type(module), "reset_parameters", None)
-            if reset is not None:
-                reset(module)
+        _reset_children(self)
+        own: Any = getattr(type(self), "reset_parameters", None)
+        if own is not None:
+            own(self)
         return None
 
     def extra_repr(self) -> str:
