@@ -383,7 +383,8 @@ def package(session: nox.Session) -> None:
 def peer(session: nox.Session) -> None:
     """Build an environment with PyTorch's tensordict, which has the same import name."""
     skip_on_intel_macs(session)
-    session.install(TORCH, PEER, "h5py", "safetensors", "zarr")
+    # TorchRL's mock environments import pytest.
+    session.install(TORCH, PEER, "h5py", "pytest", "safetensors", "zarr")
 
 
 @nox.session(python=False, requires=["frameworks", "peer"])

@@ -14,7 +14,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import UninitializedTensorMixin
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tensordict import NestedKey, TensorDict, TensorDictBase, is_leaf_nontensor
@@ -23,7 +22,7 @@ from tensordict.base import ExternalTensorDict
 from tensordict_torch._arrays import is_transformed
 from tensordict_torch._private import WatchedModule, buffers_of, children_of, parameters_of
 
-_REGISTERED = (nn.Parameter, nn.Buffer, UninitializedTensorMixin)
+_REGISTERED = (nn.Parameter, nn.Buffer, nn.UninitializedBuffer)
 
 
 class _Registered(MutableMapping[str, Any]):
@@ -114,7 +113,7 @@ class _Converter:
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor
         memory = get_backend("torch").identity(tensor)  # Assigning `data` changes it.
-        if self._made_buffers.get(tensor, (None,))[0] != memory:
+        if tensor not in self._made_buffers or self._made_buffers[tensor][0] != memory:
             self._made_buffers[tensor] = (memory, nn.Buffer(tensor))
         buffer: Tensor = self._made_buffers[tensor][1]
         return buffer

@@ -62,7 +62,7 @@ class RowView(ExternalTensorDict):
 
 def _view(parent: Node, index: Index) -> Any:
     if parent._members is not None:
-        pieces, dims, _ = route(parent, index)  # type: ignore[arg-type]
+        pieces, dims, _ = route(parent, index)
         members = [_view(m, own) if isinstance(own, Index) else m for m, own in pieces]
         return lazy_stack(members, dims[0]) if dims else members[0]
     view = parent._derive({}, index._shape_for(parent._shape), None, RowView)
