@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from tensordict_torch._private import add_batch_dim, buffers_of, parameters_of, transform_level_of
+from tensordict_torch._private import add_batch_dim, home_of, transform_level_of
 
 
 class _Stack:
@@ -86,9 +86,7 @@ def initialize_on_call(owner: Any, rows: dict[str, Tensor]) -> Callable[[], None
                 for name, stack in stacks.items():
                     stack[member] = getattr(owner, name)
         for name, stack in stacks.items():
-            homes = (parameters_of(owner), buffers_of(owner), owner.__dict__)
-            home = next(home for home in homes if name in home)
-            home[name] = add_batch_dim(stack, 0, transform_level_of(rows[name]))
+            home_of(owner, name)[name] = add_batch_dim(stack, 0, transform_level_of(rows[name]))
 
     handle = owner.register_forward_pre_hook(fill)
     remove: Callable[[], None] = handle.remove

@@ -16,6 +16,7 @@ from tensordict_torch._params import TensorDictParams
 from tensordict_torch._private import (
     buffers_of,
     children_of,
+    home_of,
     load_state_dict_pre_hooks,
     parameters_of,
 )
@@ -112,14 +113,6 @@ def _owner(module: nn.Module, path: Path) -> nn.Module:
     return owner  # type: ignore[no-any-return]
 
 
-def _home(owner: nn.Module, name: str) -> dict[str, Any]:
-    """Return the dict in which a module keeps a tensor."""
-    parameters = parameters_of(owner)
-    if name in parameters:
-        return parameters
-    return buffers_of(owner) if name in buffers_of(owner) else owner.__dict__
-
-
 def _hooked(entries: TensorDictBase, module: nn.Module) -> list[tuple[Path, Any]]:
     """Return the entries after the module's `load_state_dict` pre-hooks have seen them."""
     state = entries.flatten_keys().to_dict()
@@ -203,7 +196,7 @@ def swap_into(
         if path[:-1] != prefix:
             owner, level, prefix = _owner(module, path), None, path[:-1]
         name = path[-1]
-        home = _home(owner, name)
+        home = home_of(owner, name)
         if home is owner.__dict__ and not isinstance(home.get(name), Tensor):
             raise _no_member(path, len(path) - 1)
         if not isinstance(new, Tensor):
@@ -238,7 +231,7 @@ def _replace(
         if is_lazy_row(owner, new):
             lazy_rows.setdefault(id(owner), (owner, {}))[1][name] = new
             new = stand_in(new)
-        home = target = _home(owner, name)
+        home = target = home_of(owner, name)
         if not preserve and not isinstance(new, nn.Parameter) and home is parameters_of(owner):
             # The entries of a `TensorDictParams` are only those that it has registered.
             target = buffers_of(owner) if isinstance(owner, TensorDictParams) else owner.__dict__

@@ -193,6 +193,13 @@ def buffers_of(module: nn.Module) -> dict[str, Any]:
     return module._buffers
 
 
+def home_of(module: nn.Module, name: str) -> dict[str, Any]:
+    """Return the dict in which a module keeps a tensor."""
+    if name in module._parameters:
+        return module._parameters
+    return module._buffers if name in module._buffers else module.__dict__
+
+
 def children_of(module: nn.Module) -> dict[str, Any]:
     """Return a module's direct submodules."""
     return module._modules

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tensordict import TensorDictBase, pytree
+from tensordict import TensorDictBase, is_tensor_collection, pytree
 from tensordict_torch._callers import Flattening, Step, is_building_a_jacobian, spread_dims
 from tensordict_torch._private import (
     add_batch_dim,
@@ -97,11 +97,7 @@ def _has_dims_by_entry(dims: Any) -> bool:
         return False
     if type(dims) is tuple:
         return any(_has_dims_by_entry(inner) for inner in dims)
-    return any(map(_is_container, tree_leaves(dims, is_leaf=_is_container)))
-
-
-def _is_container(value: Any) -> bool:
-    return isinstance(value, TensorDictBase)
+    return any(map(is_tensor_collection, tree_leaves(dims, is_leaf=is_tensor_collection)))
 
 
 def _check_unmapped(unbatched: dict[str, Any]) -> None:

@@ -55,9 +55,7 @@ def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -
 
 def _is_setting(name: str, value: Any) -> bool:
     """Tell whether an item is one of those that PyTorch's tensordict once put beside the arrays."""
-    is_named_so = name in ("__batch_size", "__device") or name.endswith(
-        (".__batch_size", ".__device")
-    )
+    is_named_so = name.rpartition(".")[2] in ("__batch_size", "__device")
     return is_named_so and find_backend(value) is None
 
 

@@ -7,22 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensordict import NestedKey, TensorDictBase, is_leaf_nontensor, unravel_key_list
+from tensordict import (
+    NestedKey,
+    TensorDictBase,
+    is_leaf_nontensor,
+    is_tensor_collection,
+    unravel_key_list,
+)
 from tensordict.routing import dispatch
 from tensordict_torch._private import tree_flatten, tree_map
 from tensordict_torch.nn._interaction import interaction_type
 from tensordict_torch.nn._probabilistic import ProbabilisticTensorDictModule
 
 
-def _is_container(value: Any) -> bool:
-    return isinstance(value, TensorDictBase)
-
-
 def _cloned(tree: Any) -> Any:
     def clone(value: Any) -> Any:
         return value.detach().clone() if isinstance(value, (Tensor, TensorDictBase)) else value
 
-    return tree_map(clone, tree, is_leaf=_is_container)
+    return tree_map(clone, tree, is_leaf=is_tensor_collection)
 
 
 def _describe(value: Any) -> Any:
@@ -35,9 +37,9 @@ def _describe(value: Any) -> Any:
 def _leaves(arguments: Any) -> dict[str, Any]:
     """Return the arguments by a name for messages, with containers taken apart."""
     leaves: dict[str, Any] = {}
-    values, structure = tree_flatten(arguments, is_leaf=_is_container)
+    values, structure = tree_flatten(arguments, is_leaf=is_tensor_collection)
     for place, value in enumerate(values):
-        if _is_container(value):
+        if isinstance(value, TensorDictBase):
             leaves[f"The batch size of argument {place}"] = list(value.batch_size)
             for key in value.keys(True, True, is_leaf=is_leaf_nontensor):
                 leaves[f"{key!r} of argument {place}"] = value[key]

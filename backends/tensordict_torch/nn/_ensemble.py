@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from tensordict import TensorDictBase, lazy_stack
+from tensordict import TensorDictBase, is_tensor_collection, lazy_stack
 from tensordict_torch._params import TensorDictParams
 from tensordict_torch._private import tree_map
 from tensordict_torch.nn._modules import TensorDictModuleBase
@@ -118,7 +118,7 @@ def functional_vmap(
 
 def _map_whole(function: Callable[..., Any], *trees: Any) -> Any:
     """Map over pytrees, in which containers count as leaves."""
-    return tree_map(function, *trees, is_leaf=lambda value: isinstance(value, TensorDictBase))
+    return tree_map(function, *trees, is_leaf=is_tensor_collection)
 
 
 def _own_structure(value: Any) -> Any:
