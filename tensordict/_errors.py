@@ -9,6 +9,9 @@ import warnings
 from dataclasses import FrozenInstanceError
 from types import FrameType
 
+RESTORE = "Restore the store from a copy, or save it again."
+"""The fix in a message about a damaged file."""
+
 
 def warn_user(message: str) -> None:
     """Give a `UserWarning` that points at the line of the user's program, however deep we are."""

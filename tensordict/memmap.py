@@ -11,7 +11,7 @@ from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._ops.saving import PathLike
 from tensordict._parallel.handles import send, send_mapping
-from tensordict.backend import MemoryMap
+from tensordict.backend._mapping import MemoryMap, ReadOnlyMap
 from tensordict.pytree import for_each_container_class
 
 __all__ = [
@@ -110,4 +110,5 @@ def __getattr__(name: str) -> Any:
 
 
 ForkingPickler.register(MemoryMap, send_mapping)
+ForkingPickler.register(ReadOnlyMap, send_mapping)
 for_each_container_class(lambda cls: ForkingPickler.register(cls, send))

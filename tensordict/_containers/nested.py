@@ -136,18 +136,18 @@ class NestedTensor(Ragged):
 
     def offsets(self) -> Array:
         """Return the row of `values()` at which each part starts, and then the end."""
-        return self._table(
-            np.concatenate([[0], np.cumsum(self._store.parts.counts()[self._ids()])])
-        )
+        parts = self._store.parts
+        counts = parts.sizes_of(self._ids().ravel())[:, : parts.head].prod(1)
+        return self._table(np.concatenate([[0], np.cumsum(counts)]))
 
     def sizes(self) -> Array:
         """Return the shape of each part."""
-        return self._table(self._store.parts.sizes[self._ids()])
+        return self._table(self._store.parts.sizes_of(self._ids()))
 
     def lengths(self) -> Array:
         """Return the size of each part in the first ragged dimension."""
         parts = self._store.parts
-        return self._table(parts.sizes[self._ids(), parts.dims.index(-1)])
+        return self._table(parts.sizes_of(self._ids())[..., parts.dims.index(-1)])
 
     def mask(self, padding_side: str = "right") -> Array:
         """Return where `to_padded_tensor` has data, up to the last ragged dimension."""

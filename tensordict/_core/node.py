@@ -8,6 +8,7 @@ from tensordict._core.properties import use_settable_properties
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
 from tensordict._entries.facts import Facts, total_size
 from tensordict._entries.lists import is_number
+from tensordict._entries.schema import DescribeWalk, Level, Stack, class_name
 from tensordict._entries.walks import MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf
@@ -334,6 +335,16 @@ class Node(Entry):
 
     def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
         return Facts(self._shape, "", "", total_size(list(map(facts_of, self._contents()))))
+
+    def _described(self, walk: DescribeWalk, path: Path) -> Level | Stack:
+        data = {**self._data}  # Another thread may be adding a key.
+        entries = {key: walk.inner(entry, self, (*path, key)) for key, entry in data.items()}
+        return Level(self._shape, self._names, entries, *self._record_class(), self)
+
+    def _record_class(self) -> tuple[str | None, Any]:
+        """Return the stored name and the class of a typed record, or of a lazy stack's records."""
+        cls = self._dense_class or type(self)
+        return (class_name(cls), cls) if cls._is_record else (None, None)
 
     def _tree(self, path: Path = ()) -> Iterator[tuple[Path, "Node"]]:
         """Yield this container and all those in it, parents first."""

@@ -14,12 +14,14 @@ import numpy as np
 from tensordict._core.dispatch import map_arrays
 from tensordict._core.node import Node
 from tensordict._core.placement import move
-from tensordict._entries.base import Entry, loaded
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.parts import Parts
+from tensordict._core.schema import Description, Replacement, build, describe
+from tensordict._entries.base import loaded
+from tensordict._entries.non_tensor import STACK, Store
+from tensordict._entries.parts import head_of, offsets_of
 from tensordict._entries.ragged import Ragged
-from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._typing import Array
+from tensordict._entries.schema import Dense, Item, Nested, Objects, Opaque, Unbatched
+from tensordict._plan.dims import numel
+from tensordict._typing import Array, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._devices import Device
@@ -69,26 +71,56 @@ def _compact(backend: Backend, array: Array) -> Any:
     return backend.compact(array)
 
 
-def encode(entry: Any, form: Callable[[Backend, Array], Any] = _compact) -> Any:
-    """Return the pickled form of an entry, with `form` of each array."""
-    entry = loaded(entry)
-    if isinstance(entry, Entry):
-        return entry._pickled(lambda array: encode(array, form))
-    backend = find_backend(entry)
-    return entry if backend is None else form(backend, entry)
+Form = Callable[[Backend, Array], Any]
+"""Gives what a pickle holds for an array."""
 
 
-def _decode(value: Any, shape: tuple[int, ...]) -> Any:
+def _if_container(entry: Any) -> Any:
+    """Leave nested containers to the pickler, which keeps their identities and their classes."""
+    return entry if isinstance(entry, Node) else None
+
+
+def _array(buffer: Any, form: Form) -> Any:
+    array = loaded(buffer)
+    backend = find_backend(array)
+    return array if backend is None else form(backend, array)
+
+
+def _encoded(item: Item, buffers: list[Any], form: Form) -> Any:
+    """Return the built-in values that stand for an entry."""
+    match item:
+        case Dense():
+            return _array(buffers[item.buffer], form)
+        case Opaque():
+            return item.entry
+        case Objects() if item.store.items is None:
+            return ("constant", item.store.value, item.shape, item.role)
+        case Objects():
+            return ("column", list(item.store.items or ()), item.shape)
+        case Unbatched():
+            return ("unbatched", _array(buffers[item.buffer], form))
+        case Nested():
+            values, sizes = _array(buffers[item.buffer], form), item.sizes.ravel().tolist()
+            return ("ragged", values, sizes, item.dims, item.shape, item.native)
+    raise TypeError("A nested container is pickled by itself.")
+
+
+def _decoded(value: Any, shape: Shape) -> Any:
+    """Undo `_encoded`, for a container of batch size `shape`."""
     if type(value) is not tuple:
         return value
-    kind, *fields = value
-    if kind == "unbatched":
-        return UnbatchedTensor(fields[0], shape)
-    if kind == "ragged":
-        values, sizes, dims, own, native = fields
-        table = np.array(sizes, np.int64).reshape(-1, len(dims))
-        return Ragged._public_class._of(Parts(values, table, dims), own, native)
-    return NonTensor.constant(*fields) if kind == "constant" else NonTensor.column(*fields)
+    item: Item
+    match value:
+        case ("constant", content, own, role):
+            item = Objects(own, Store(numel(own), content, None), role)
+        case ("column", content, own):
+            item = Objects(own, Store(len(content), None, content), STACK)
+        case ("unbatched", content):
+            item = Unbatched(0, shape)
+        case ("ragged", content, sizes, dims, own, native):
+            table = np.array(sizes, np.int64).reshape(-1, len(dims))
+            item = Nested(0, own, dims, table, offsets_of(table, head_of(dims)), native)
+    return build(Description(item, [content]))
 
 
 def pickles_as_usual(node: Node) -> bool:
@@ -96,9 +128,22 @@ def pickles_as_usual(node: Node) -> bool:
     return type(node).__reduce__ is Node._plain_class.__reduce__
 
 
-def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any]:
-    """Return the argument for `_rebuild`."""
-    device, members = node._device, node._members
+def state_of(
+    node: Node, form: Form = _compact, replacement: Replacement = _if_container
+) -> dict[str, Any]:
+    """Return the argument for `_rebuild`.
+
+    Args:
+        node: The container.
+        form: Gives what the pickle holds for an array.
+        replacement: Gives what it holds for an entry that is not taken apart, which every nested
+            container must be.
+    """
+    device, members, entries = node._device, node._members, {}
+    if members is None:
+        level: Any
+        level, buffers = describe(node, replacement)
+        entries = {key: _encoded(item, buffers, form) for key, item in level.entries.items()}
     return {
         "version": VERSION,
         "class": None
@@ -107,7 +152,7 @@ def state_of(node: Node, encode: Callable[[Any], Any] = encode) -> dict[str, Any
         or node._dense_class
         else type(node),
         "only": "data" if node._is_non_tensor else None,  # Stands for this one of its entries.
-        "entries": {k: encode(v) for k, v in node._data.items()} if members is None else {},
+        "entries": entries,
         "stack": None if members is None else (list(members), node._stack_dim),
         "batch_size": node._shape,
         "names": node._names,
@@ -155,7 +200,7 @@ def _rebuild(state: dict[str, Any]) -> Any:
         if node._held and node._held[0]._is_record:
             node.__class__ = node._held[0]._class_of_stack(node._held)
     else:
-        node._data = {key: _decode(value, node._shape) for key, value in state["entries"].items()}
+        node._data = {key: _decoded(value, node._shape) for key, value in state["entries"].items()}
     node._names = state["names"]
     if state["backend"] is not None:
         node._backend = get_backend(state["backend"])

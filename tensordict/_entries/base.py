@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._entries.facts import Facts
+from tensordict._entries.schema import DescribeWalk, Item, Opaque
 from tensordict._entries.walks import (
     CompareWalk,
     ExportWalk,
@@ -251,9 +252,9 @@ class Entry:
         """Describe the entry in a `repr`, reading no file. `describe` does that for its parts."""
         return f"{self._kind_name}{list(self._shape)}"
 
-    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
-        """Return what a pickle holds for the entry. `encode` gives that for its arrays."""
-        return self
+    def _described(self, walk: DescribeWalk, path: Path) -> Item:
+        """Return the entry's item of a schema, and hand its arrays to `walk`."""
+        return Opaque(self)
 
     def _value_class(self, holder: "Node") -> type:
         """Return the class of `_as_value`, without reading or stacking an array."""

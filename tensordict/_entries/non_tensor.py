@@ -8,7 +8,17 @@ import numpy as np
 from tensordict._entries.base import Entry, cannot_write, different_kinds
 from tensordict._entries.facts import Facts, shortened
 from tensordict._entries.rows import Rows, check_concrete
-from tensordict._entries.values import brief, cloned, list_shape, nest, same, unnest
+from tensordict._entries.schema import DescribeWalk, Objects
+from tensordict._entries.values import (
+    LazyItems,
+    brief,
+    cloned,
+    list_shape,
+    nest,
+    same,
+    taken,
+    unnest,
+)
 from tensordict._entries.walks import CompareWalk, FillWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError
 from tensordict._keys import at_key, misfit
@@ -38,7 +48,7 @@ class Store:
 
     is_shared = False
 
-    def __init__(self, size: int, value: Any, items: list[Any] | None) -> None:
+    def __init__(self, size: int, value: Any, items: list[Any] | LazyItems | None) -> None:
         self.size = size
         self.value = value
         self.items = items
@@ -73,7 +83,7 @@ class NonTensor(Rows):
         return cls(Store(numel(shape), value, None), packed(shape), role)
 
     @classmethod
-    def column(cls, items: list[Any], shape: Shape) -> Self:
+    def column(cls, items: list[Any] | LazyItems, shape: Shape) -> Self:
         """Make an entry that takes over a flat list, in row-major order."""
         return cls(Store(len(items), None, items), packed(shape), STACK)
 
@@ -94,14 +104,24 @@ class NonTensor(Rows):
             return [self._store.value] * numel(self._shape)
         if layout.is_packed():
             return items[layout.offset : layout.offset + numel(self._shape)]
-        return [items[place] for place in positions(layout.offset, layout.steps())]
+        return taken(items, positions(layout.offset, layout.steps()))
+
+    def unread(self) -> list[Any] | LazyItems:
+        """Like `flat`, but leave in their file the objects that can stay there."""
+        items, layout = self._store.items, self._layout
+        if not isinstance(items, LazyItems) or 0 in self._shape:
+            return self.flat()
+        if layout.is_packed():
+            return items.select(slice(layout.offset, layout.offset + numel(self._shape)))
+        return items.select(layout.places().ravel())
 
     def first(self) -> Any:
         """Return the first object."""
         store = self._store
-        if store.items is None or 0 in self._shape:
+        items = store.items
+        if items is None or 0 in self._shape:
             return store.value
-        return store.items[self._layout.offset]
+        return items[self._layout.offset]
 
     def tolist(self) -> Any:
         """Return the objects as nested lists, or the one object of an empty shape."""
@@ -130,7 +150,7 @@ class NonTensor(Rows):
         if store.items is None:
             (store.value,) = cloned([store.value])
         else:
-            store.items = cloned(store.items)
+            store.items = cloned(list(store.items))
 
     def _holds(self, value: "NonTensor") -> bool:
         """Tell, without a look at single elements, that writing `value` would change nothing."""
@@ -183,24 +203,27 @@ class NonTensor(Rows):
             store.value = value.first()
             return
         places = self.places(index)
-        if places:
-            items = store.items = [store.value] * store.size if store.items is None else store.items
-            for place, item in zip(places, value.flat()):
-                items[place] = item
+        if not places:
+            return
+        if store.items is None:
+            store.items = [store.value] * store.size
+        elif isinstance(store.items, LazyItems):
+            store.items = list(store.items)
+        items = store.items
+        for place, item in zip(places, value.flat()):
+            items[place] = item
 
     def places(self, index: Index) -> list[int]:
         """Return the positions in the store that `index` selects."""
-        layout = self._layout.index(index.basic)
-        if not index.arrays:
+        if not index.arrays:  # In plain Python, which a compiler can follow.
+            layout = self._layout.index(index.basic)
             return positions(layout.offset, layout.steps())
+        found: list[int] = self._picked(index).tolist()
+        return found
+
+    def _picked(self, index: Index) -> Array:
         check_concrete(index, _VARYING)
-        if index.order is not None:
-            layout = layout.permute(index.order)
-        at, stop = index.at, index.at + len(index.arrays)
-        moves = sum(array * stride for array, stride in zip(index.arrays, layout.strides[at:]))
-        before = Layout(layout.shape[:at], layout.strides[:at], 0).steps()
-        after = Layout(layout.shape[stop:], layout.strides[stop:], 0).steps()
-        return positions(layout.offset, [*before, np.ravel(moves).tolist(), *after])
+        return self._layout.places(index).ravel()
 
     def folded(self, ndim: int) -> Self:
         """Return the entry with its dimensions from `ndim` on turned into lists."""
@@ -252,10 +275,11 @@ class NonTensor(Rows):
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"objects{list(self._shape)} stored" if self._is_shared else brief(self._content())
 
-    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
+    def _described(self, walk: DescribeWalk, path: Path) -> Objects:
+        size = numel(self._shape)
         if self._store.items is None or not self._shape:
-            return ("constant", self.first(), self._shape, self.role)
-        return ("column", self.flat(), self._shape)
+            return Objects(self._shape, Store(size, self.first(), None), self.role, self)
+        return Objects(self._shape, Store(size, None, self.unread()), STACK, self)
 
     def _filled(self, walk: FillWalk, path: Path) -> "NonTensor":
         shape = walk.shape_for(self._shape)
@@ -281,7 +305,7 @@ class NonTensor(Rows):
             return self._view(layout, role)
         if isinstance(plan, Index):
             if items is not None:
-                return self.column([items[place] for place in self.places(plan)], shape)
+                return self.column(taken(items, self._picked(plan)), shape)
         elif isinstance(plan, Reshape):
             if items is not None:
                 return self.column(self.flat(), shape)

@@ -9,6 +9,7 @@ from tensordict._entries.base import Entry, Targets
 from tensordict._entries.facts import Facts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows, check_concrete
+from tensordict._entries.schema import Dense, DescribeWalk, Item, Nested
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._entries.values import equal
 from tensordict._entries.walks import FillWalk, ShardWalk, WriteWalk
@@ -160,6 +161,9 @@ class OnDisk(Rows):
         like = self.like()
         return Facts(self.shape, dtype_of(like), "disk", numel(self.shape) * like.itemsize)
 
+    def _described(self, walk: DescribeWalk, path: Path) -> Item:
+        return Dense(walk.buffer(self))
+
     def _sharded(self, walk: ShardWalk) -> Any:
         return walk.in_blocks(self.shape, self.read)
 
@@ -259,6 +263,12 @@ class PartsOnDisk(OnDisk):
 
     def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
         return facts_of(self.source)._replace(device="disk")
+
+    def _described(self, walk: DescribeWalk, path: Path) -> Item:
+        parts = self.source._parts()
+        buffer = walk.buffer(OnDisk(parts.values, self.backend, self.device))
+        tables = (parts.dims, parts.sizes, parts.offsets)
+        return Nested(buffer, self._shape, *tables, self.source._native)
 
     def _sharded(self, walk: ShardWalk) -> Any:
         return self.source._sharded(walk)

@@ -40,10 +40,7 @@ class Parts:
         self.sizes = sizes
         self.dims = dims
         self.head = head_of(dims)
-        if offsets is None:
-            offsets = np.zeros(len(sizes) + 1, np.int64)
-            np.cumsum(sizes[:, : self.head].prod(1), out=offsets[1:])
-        self.offsets = offsets
+        self.offsets = offsets_of(sizes, self.head) if offsets is None else offsets
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[Array]) -> "Parts":
@@ -103,6 +100,10 @@ class Parts:
     def counts(self) -> Array:
         """Return how many rows of the buffer each part has."""
         return self.offsets[1:] - self.offsets[:-1]
+
+    def sizes_of(self, ids: Array) -> Array:
+        """Return the shapes of some parts."""
+        return self.sizes[ids]
 
     def run(self, start: int, stop: int) -> "Parts":
         """Return consecutive parts, as a view of the buffer."""
@@ -166,6 +167,13 @@ def ragged_dims(sizes: Array) -> Shape:
 def head_of(dims: Shape) -> int:
     """Return the number of dimensions up to and including the last ragged one."""
     return len(dims) - dims[::-1].index(-1)
+
+
+def offsets_of(sizes: Array, head: int) -> Array:
+    """Return the `offsets` for a table of shapes."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes[:, :head].prod(1), out=offsets[1:])
+    return offsets
 
 
 def buffer_shape(sizes: Array, dims: Shape) -> Shape:

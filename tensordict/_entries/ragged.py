@@ -10,6 +10,7 @@ from tensordict._entries.facts import Facts
 from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.parts import Parts
 from tensordict._entries.rows import Rows, check_concrete
+from tensordict._entries.schema import DescribeWalk, Nested
 from tensordict._entries.walks import CompareWalk, ExportWalk, FillWalk, MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
@@ -143,11 +144,7 @@ class Ragged(Rows):
 
     def _ids(self) -> Array:
         """Return the position in the store of each element."""
-        layout = self._layout
-        ids = np.full(layout.shape, layout.offset, np.int64)
-        for dim, (size, stride) in enumerate(zip(layout.shape, layout.strides)):
-            ids += (np.arange(size) * stride).reshape(size, *(1,) * (ids.ndim - dim - 1))
-        return ids
+        return self._layout.places()
 
     def _parts(self) -> Parts:
         """Return the parts in row-major order: a view if they are consecutive, else a copy."""
@@ -158,7 +155,7 @@ class Ragged(Rows):
         return self._store.parts.take(self._ids().ravel())
 
     def _selected_ids(self, index: Index) -> Array:
-        return index._run(host_backend(), [self._ids()])[0].ravel()
+        return self._layout.places(index).ravel()
 
     def _selection(self, index: Index) -> Parts:
         """Return a copy of the parts at a concrete index."""
@@ -180,7 +177,7 @@ class Ragged(Rows):
         if values is parts.values and share:
             return self
         if numel(self._shape) != len(parts.sizes) or not self._layout.is_packed():
-            parts = Parts(values, parts.sizes[self._ids().ravel()], parts.dims)
+            parts = Parts(values, parts.sizes_of(self._ids().ravel()), parts.dims)
         return self._like(parts.with_values(values))
 
     def _may_leave(self, view: Any) -> bool:
@@ -201,7 +198,9 @@ class Ragged(Rows):
         else:
             if isinstance(plan, Index):
                 check_concrete(plan, _WHAT)
-            (ids,) = plan._run(host_backend(), [self._ids()])
+                ids = self._layout.places(plan)
+            else:
+                (ids,) = plan._run(host_backend(), [self._ids()])
             result = self._like(self._store.parts.take(ids.ravel()), ids.shape)
         return result if result._shape else result._parts().arrays()[0]
 
@@ -226,10 +225,10 @@ class Ragged(Rows):
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"nested {dtype_of(self._store.parts.values)}{list(self._array_shape())}"
 
-    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
+    def _described(self, walk: DescribeWalk, path: Path) -> Nested:
         parts = self._parts()
-        sizes = parts.sizes.ravel().tolist()
-        return ("ragged", encode(parts.values), sizes, parts.dims, self._shape, self._native)
+        tables = (parts.dims, parts.sizes, parts.offsets)
+        return Nested(walk.buffer(parts.values), self._shape, *tables, self._native)
 
     def _filled(self, walk: FillWalk, path: Path) -> Self:
         """Return empty parts."""
@@ -366,7 +365,7 @@ class Ragged(Rows):
             )
         backend_of(parts.values).check_writable([parts.values])
         if self._is_shared and value is not self:
-            sizes = parts.sizes[self._selected_ids(index)]
+            sizes = parts.sizes_of(self._selected_ids(index))
             if not np.array_equal(sizes, new.sizes[value._ids().ravel()]):
                 raise ShapeError(
                     "Its parts lie in a file or shared memory, where they cannot change shape. "
@@ -386,22 +385,23 @@ class Ragged(Rows):
         else:
             new = value._parts() if isinstance(value, Ragged) else Parts.of_dense(value, 0)
         ids = self._selected_ids(index)
-        order = np.arange(len(old.sizes))
-        order[ids] = np.arange(len(ids)) + len(order)
-        winners = order[order >= len(order)] - len(order)
-        if len(winners) < len(ids):  # The last value of a repeated row wins.
-            ids, new = ids[winners], new.take(winners)
-            order[ids] = np.arange(len(ids)) + len(order)
-        if not np.array_equal(old.sizes[ids], new.sizes):
-            self._store.parts = Parts.joined([old, new]).take(order)
+        count = len(old.sizes)
+        distinct, last = np.unique(ids[::-1], return_index=True)
+        if len(distinct) < len(ids):  # The last value of a repeated row wins.
+            ids, new = distinct, new.take(len(ids) - 1 - last)
+        if not np.array_equal(old.sizes_of(ids), new.sizes):
+            order = np.arange(count)
+            order[ids] = np.arange(len(ids)) + count
+            self._store.parts = Parts.joined([old.run(0, count), new]).take(order)
             return
         backend, rows = backend_of(old.values), old.rows_of(ids)
         (values,) = backend.reshape(
             [new.values], new.values.ndim, (len(rows), *old.values.shape[1:])
         )
-        everything = len(ids) == len(order) and bool((ids[1:] > ids[:-1]).all())
+        everything = len(ids) == count and bool((ids[1:] > ids[:-1]).all())
         plan = whole(()) if everything else pick_rows((old.values.shape[0],), rows)
-        self._store.parts = old.with_values(backend.write([old.values], plan, [values])[0])
+        (written,) = backend.write([old.values], plan, [values])
+        self._store.parts = old if written is old.values else old.with_values(written)
 
 
 def pack_parts(arrays: Sequence[Array]) -> Parts:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensordict._entries.non_tensor import NonTensor, Store
-from tensordict._entries.values import same
+from tensordict._entries.values import LazyItems, same
 from tensordict._errors import EntryError
 from tensordict._plan.index import Index
 
@@ -29,6 +29,17 @@ class SharedStore(Store):
         """Replace the objects, while `locked`."""
         raise NotImplementedError
 
+    def for_process(self, entry: NonTensor, by_path: bool) -> NonTensor | None:
+        """Return what another process gets for a view of this store, or None for a plain copy.
+
+        With `by_path`, that process can be given only what has a name in the file system.
+        """
+        return None
+
+    def is_sent_unread(self) -> bool:
+        """Tell whether `for_process` gives a handle, whose size does not depend on the rows."""
+        return False
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other writers out."""
@@ -43,7 +54,7 @@ class SharedStore(Store):
         return self.current().value
 
     @property
-    def items(self) -> list[Any] | None:  # type: ignore[override]
+    def items(self) -> list[Any] | LazyItems | None:  # type: ignore[override]
         return self.current().items
 
     def _changed(self, entry: NonTensor, index: Index, value: NonTensor) -> Store | None:
@@ -83,6 +94,10 @@ class FixedStore(SharedStore):
 
     def current(self) -> Store:
         return self._content
+
+    def for_process(self, entry: NonTensor, by_path: bool) -> NonTensor:
+        own = entry.copy()
+        return NonTensor(FixedStore(own._store), own._layout, own.role)
 
     def check(self, new: Store, value: NonTensor) -> None:
         raise EntryError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensordict._entries.base import Entry
 from tensordict._entries.facts import Facts
+from tensordict._entries.schema import DescribeWalk, Unbatched
 from tensordict._entries.values import equal
 from tensordict._entries.walks import ExportWalk, FillWalk, WriteWalk
 from tensordict._errors import EntryError
@@ -159,8 +160,8 @@ class UnbatchedTensor(Entry):
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return f"unbatched {describe(self._unread())}"
 
-    def _pickled(self, encode: Callable[[Any], Any]) -> Any:
-        return ("unbatched", encode(self.data))
+    def _described(self, walk: DescribeWalk, path: Path) -> Unbatched:
+        return Unbatched(walk.buffer(self._unread()), self._shape)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

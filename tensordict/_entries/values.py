@@ -2,6 +2,7 @@
 
 import copy
 import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 from tensordict._keys import MAX_DEPTH
@@ -11,6 +12,41 @@ from tensordict.backend._registry import find_backend
 from tensordict.backend._transfer import peek
 
 _ATOMS = frozenset([str, bytes, int, float, bool, complex, type(None)])
+
+
+class LazyItems:
+    """Stands for a list of values that lie in a file, and reads only those that are used."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, place: Any) -> Any:
+        """Return one value, or a list for a slice without a step."""
+        raise NotImplementedError
+
+    def take(self, places: Any) -> list[Any]:
+        """Return the values at a list or a NumPy vector of positions."""
+        return [self[int(place)] for place in places]
+
+    def select(self, rows: Any) -> "list[Any] | LazyItems":
+        """Return the values at a slice or at a vector of positions, unread if that can be."""
+        return self[rows] if isinstance(rows, slice) else self.take(rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        values: list[Any] = self[:]
+        return iter(values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)
+
+
+def taken(items: list[Any] | LazyItems, places: Any) -> list[Any]:
+    """Return the items at a list or a NumPy vector of positions."""
+    if isinstance(items, LazyItems):
+        return items.take(places)
+    return [items[place] for place in (places if isinstance(places, list) else places.tolist())]
 
 
 def same(first: Any, second: Any) -> bool:

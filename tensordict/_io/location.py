@@ -24,6 +24,7 @@ class Location(NamedTuple):
         records: Whether typed records were given their classes.
         is_private: Whether it is a block of this process's memory, and the only reason for the
             container's lock. A pickle has neither the block nor the lock.
+        is_denied: Whether writes stay in this process only because the store may not be written.
     """
 
     kind: str
@@ -34,6 +35,7 @@ class Location(NamedTuple):
     writes: bool = True
     records: bool = True
     is_private: bool = False
+    is_denied: bool = False
 
     @property
     def directory(self) -> str | None:

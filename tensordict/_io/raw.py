@@ -1,13 +1,12 @@
 """Entries as raw bytes, which is how every binary format writes them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensordict._entries.on_disk import OnDisk, ragged_in
-from tensordict._entries.parts import Parts
+from tensordict._entries.on_disk import OnDisk
 from tensordict._plan.dims import numel
 from tensordict._plan.index import plan_index
 from tensordict._typing import Array, Shape
@@ -42,11 +41,9 @@ class Raw(NamedTuple):
     backend: Backend
 
     @classmethod
-    def of(cls, entry: Any) -> "Raw":
-        """Describe an array, or the buffer of a nested tensor, wherever it lies."""
-        parts = parts_of(entry)
-        backend = entry.backend if isinstance(entry, OnDisk) else None
-        array = entry if parts is None else parts.values
+    def of(cls, array: Any) -> "Raw":
+        """Take one of the buffers of a description."""
+        backend = array.backend if isinstance(array, OnDisk) else None
         dtype = dtype_of(array.like() if isinstance(array, OnDisk) else array)
         if not DTYPE_NAME.fullmatch(dtype):
             raise TypeError(f"Arrays of dtype {dtype} cannot be stored. Convert them to numbers.")
@@ -101,6 +98,43 @@ class Raw(NamedTuple):
             at += chunk.size
 
 
+class Stream(NamedTuple):
+    """Bytes that are made while they are written, a part at a time."""
+
+    nbytes: int
+    chunks: Callable[[], Iterable[Any]]
+
+    @property
+    def dtype(self) -> str:
+        """The dtype of the array that the bytes are, as in a `Raw`."""
+        return "uint8"
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of that array."""
+        return (self.nbytes,)
+
+
+class Stored(NamedTuple):
+    """An array in a file that has been opened: a buffer of the description that a reader gives.
+
+    Attributes:
+        memory: A NumPy vector of its bytes, which is mapped if possible.
+        dtype: The name of its dtype.
+        shape: Its shape.
+        backend: The name of the backend that it was saved from.
+    """
+
+    memory: Array
+    dtype: str
+    shape: Shape
+    backend: str
+
+    def host(self) -> Array:
+        """Return the bits as a NumPy array of the right shape."""
+        return typed(self.memory, self.dtype, self.shape)
+
+
 def blocks(shape: Shape, width: int) -> Iterator[list[Any]]:
     """Yield basic indices that cover `shape` in order, each of at most `_CHUNK` bytes."""
     row = numel(shape[1:]) * width
@@ -110,12 +144,6 @@ def blocks(shape: Shape, width: int) -> Iterator[list[Any]]:
         yield from ([slice(at, at + _CHUNK // row)] for at in range(0, shape[0], _CHUNK // row))
     else:
         yield from ([at, *rest] for at in range(shape[0]) for rest in blocks(shape[1:], width))
-
-
-def parts_of(entry: Any) -> Parts | None:
-    """Return the parts of `ragged_in(entry)`."""
-    ragged = ragged_in(entry)
-    return None if ragged is None else ragged._parts()
 
 
 def typed(memory: Array, dtype: str, shape: Shape) -> Array:

@@ -3,8 +3,15 @@
 import pickle
 from typing import Any
 
+from tensordict._entries.base import kind_name
+from tensordict._entries.json_column import JsonColumn
+from tensordict._entries.values import LazyItems
 from tensordict._errors import EntryError
-from tensordict._keys import MAX_DEPTH
+from tensordict._keys import MAX_DEPTH, show
+from tensordict._typing import Path
+
+SHORT_TEXT = 1 << 16
+"""The most bytes of JSON in a column that is read whole when its file is opened."""
 
 _ATOMS = frozenset([str, float, bool, type(None)])
 
@@ -25,6 +32,27 @@ def is_json(value: Any, path: tuple[Any, ...], tuples: list[Any]) -> bool:
     if kind is tuple:
         tuples.append(path)  # After those inside it, which can then be replaced first.
     return True
+
+
+def json_column(items: list[Any] | LazyItems) -> JsonColumn | None:
+    """Return values as a column of JSON, or None if that would change one, as it does a tuple."""
+    if isinstance(items, JsonColumn):
+        return items
+    values, tuples = items if isinstance(items, list) else list(items), list[Any]()
+    return JsonColumn.of(values) if is_json(values, (), tuples) and not tuples else None
+
+
+def long_column(items: list[Any] | LazyItems) -> JsonColumn | None:
+    """Like `json_column`, but return None too for a column that is not worth an index."""
+    column = json_column(items)
+    return column if column is not None and column.is_longer_than(SHORT_TEXT) else None
+
+
+def cannot_store(item: Any, path: Path) -> EntryError:
+    """Build the error for an `Opaque` item."""
+    return EntryError(
+        f"Cannot write {show(path)}, which is {kind_name(item.entry)}, to a file. Exclude it."
+    )
 
 
 def with_tuples(data: Any, paths: Any) -> Any:

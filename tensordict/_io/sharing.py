@@ -19,7 +19,7 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError
 from tensordict._io.location import Location
 from tensordict._io.raw import Raw
-from tensordict._io.relocate import Block, relocated
+from tensordict._io.relocate import Block
 from tensordict._io.store.live import FileStore
 from tensordict._keys import at_key
 from tensordict._plan.strides import packed
@@ -106,6 +106,9 @@ class BoardStore(SharedStore):
     def current(self) -> Store:
         return self.board.stores()[self.place]
 
+    def for_process(self, entry: NonTensor, by_path: bool) -> NonTensor | None:
+        return None if by_path else entry
+
     def locked(self) -> Any:
         return self.board.locked()
 
@@ -143,6 +146,10 @@ def _is_shared(entry: Any) -> bool:
     return mapping.path is None or mapping.is_at(mapping.path)
 
 
+def _if_shared(entry: Any) -> Any:
+    return entry if not isinstance(entry, Node) and _is_shared(entry) else None
+
+
 def in_shared_memory(
     node: N, location: Location, zeros: bool = False, native: bool = False, keep: bool = False
 ) -> N:
@@ -158,10 +165,7 @@ def in_shared_memory(
     stores: list[Store] = []
     boards: list[Board] = []
 
-    def share(entry: NonTensor, path: Path) -> NonTensor:
-        if keep and _is_shared(entry):
-            return entry
-        own = entry.copy()
+    def share(own: NonTensor, path: Path) -> NonTensor:
         if not location.follows:
             return own
         try:
@@ -174,11 +178,11 @@ def in_shared_memory(
         stores.append(own._store)
         return NonTensor(BoardStore(boards[0], len(stores) - 1), packed(own._shape), own.role)
 
-    block = Block(node, native, stays=lambda entry: keep and _is_shared(entry))
+    block = Block(node, native, stays=_if_shared if keep else None)
     memory = MemoryMap.anonymous(block.size).bytes() if block.size else np.zeros(0, np.uint8)
     if not zeros:
         block.copy_to(memory)
-    result = relocated(node, block, memory, share, location)
+    result: N = block.container(memory, location, share)
     for board in boards:
         board.publish(stores)
     return result

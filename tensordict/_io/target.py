@@ -3,11 +3,10 @@
 from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._entries.on_disk import OnDisk, PartsOnDisk, UnbatchedOnDisk
-from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Ragged, Store
-from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._plan.strides import packed
+from tensordict._core.schema import Description, build
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.on_disk import OnDisk
+from tensordict._io.raw import Stored
 from tensordict._typing import Array, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._default import fallback_backend, get_default_backend
@@ -61,10 +60,6 @@ class Target:
     def _native(self, backend: Backend) -> Any:
         return None if self.device is None else self.device.on(backend)
 
-    def in_memory(self, host: Array, dtype: str, saved: str) -> Array:
-        """Return an array for the bits in `host`, which it shares if the backend can."""
-        return self._on(self.backend_for(saved), host, dtype)
-
     def _on(self, backend: Backend, host: Array, dtype: str) -> Array:
         array, native = backend.from_memory(host, dtype), self._native(backend)
         return (
@@ -78,21 +73,16 @@ class Target:
             return self._on(backend, host, dtype)
         return OnDisk(host_backend().from_memory(host, dtype), backend, self._native(backend))
 
-    def unbatched(self, host: Array, dtype: str, saved: str, shape: Shape) -> UnbatchedTensor:
-        """Like `array`, for an unbatched entry of a container of batch size `shape`."""
-        backend = self.backend_for(saved)
-        if backend.maps_memory or backend.mutable:
-            return UnbatchedTensor(self.in_memory(host, dtype, saved), shape)
-        return UnbatchedOnDisk.of(self.array(host, dtype, saved), shape)
+    def load(self, array: Stored) -> Any:
+        """Return the entry for a buffer that a format's reader has given."""
+        return self.array(array.host(), array.dtype, array.backend)
 
-    def parts(self, parts: Parts, shape: Shape, native: str | None, is_shared: bool) -> Any:
-        """Return a nested tensor around `parts`, whose buffer is a result of `array`."""
-        values = parts.values
-        if isinstance(values, OnDisk):
-            parts = Parts(values.source, parts.sizes, parts.dims)
-        entry = Ragged._public_class._over(Store(parts, is_shared), packed(shape), native)
-        if isinstance(values, OnDisk):
-            return PartsOnDisk(entry, values.backend, values.device)
+    def built(self, description: Description) -> Any:
+        """Return what users get for the description of a whole file."""
+        entry = build(description, self.load)
+        if isinstance(entry, NonTensor):
+            return self.node({}, entry._shape, None)._exposed(entry)
+        self.settle(entry)
         return entry
 
     def node(self, data: dict[str, Any], shape: Shape, names: Any, cls: Any = None) -> Any:

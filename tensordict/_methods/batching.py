@@ -389,7 +389,7 @@ class BatchingMethods(DictMethods):
             lengths = [part.shape[0] for part in entry.entries]
         elif isinstance(entry, Ragged) and len(entry._shape) == 1:
             parts = entry._store.parts
-            lengths = parts.sizes[entry._ids(), parts.dims.index(-1)]
+            lengths = parts.sizes_of(entry._ids())[..., parts.dims.index(-1)]
         else:
             lengths = entry._stored() if isinstance(entry, Entry) else entry
             if isinstance(lengths, Entry) or lengths.ndim != 1:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 from tensordict._core.dispatch import copied, dispatch, map_arrays, paths_of, run
 from tensordict._core.node import Node
-from tensordict._core.pickling import _rebuild, as_memory, encode, pickles_as_usual, state_of
+from tensordict._core.pickling import _rebuild, as_memory, pickles_as_usual, state_of
 from tensordict._core.placement import move, placed
 from tensordict._core.resize import resize
 from tensordict._core.sharding import sharded, sharding_backend
@@ -127,7 +127,7 @@ class ConversionMethods(Node):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         if int(protocol) < 4 or not pickles_as_usual(self):  # torch.save uses protocol 2.
             return self.__reduce__()
-        return _rebuild, (state_of(self, lambda entry: encode(entry, as_memory)),)
+        return _rebuild, (state_of(self, as_memory),)
 
     def to_dict(
         self,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tensordict import _io
 from tensordict._core.node import Node
+from tensordict._core.schema import describe
 from tensordict._entries.base import Entry, full_shape, holds_objects
 from tensordict._keys import to_key, to_path
 from tensordict._ops.display import describe_fields, settings
@@ -101,9 +101,8 @@ class InspectionMethods(Node):
         found = []
         for _, holder, key in self._locate((), batched=False):
             if not holder._is_in_memory:
-                found.append(
-                    (id(holder), holder._models([])[0], numel(_io.raw.Raw.of(holder).shape))
-                )
+                (buffer,) = describe(holder).buffers
+                found.append((id(holder), holder._models([])[0], numel(buffer.shape)))
             else:
                 array = holder._data[key]
                 found.append((id(array), array, numel(tuple(array.shape))))

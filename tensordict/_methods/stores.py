@@ -11,9 +11,11 @@ from tensordict import _io
 from tensordict._callers import is_called_by_torchrl
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
+from tensordict._core.schema import Description, build
 from tensordict._core.sharding import sharding_backend
 from tensordict._entries.base import Entry, loaded
-from tensordict._entries.parts import Parts, buffer_shape, ragged_dims
+from tensordict._entries.parts import buffer_shape, head_of, offsets_of, ragged_dims
+from tensordict._entries.schema import Nested
 from tensordict._errors import BackendError, KeyMismatchError, LockedError, StoreError
 from tensordict._io.location import LOADED, MAPPED, SHARED, Location
 from tensordict._keys import at_key, show, through_leaf, to_path
@@ -39,10 +41,11 @@ def _viewing(
 ) -> Any:
     """Return an entry over some bytes, or of zeros. A table of shapes gives a nested tensor."""
     name = dtype_of(backend.from_python(0.0)) if dtype is None else to_dtype(dtype)
-    target, sizes = _io.target.Target(backend.name, None), None
+    target, item = _io.target.Target(backend.name, None), None
     if getattr(shape, "ndim", 1) == 2:
         sizes = np.array(peek(shape), np.int64)
         dims = ragged_dims(sizes)
+        item = Nested(0, (len(sizes),), dims, sizes, offsets_of(sizes, head_of(dims)), native)
         shape = buffer_shape(sizes, dims)
     shape = to_shape(shape)
     if memory is None:
@@ -50,9 +53,7 @@ def _viewing(
     else:
         host = np.ndarray(shape, carrier(name), memory)
     values = target.array(host, name, backend.name)
-    if sizes is None:
-        return values
-    return target.parts(Parts(values, sizes, dims), (len(sizes),), native, False)
+    return values if item is None else build(Description(item, [values]))
 
 
 def _allocated(backend: Backend, layouts: list[tuple[Shape, Any]]) -> list[Array]:
@@ -93,6 +94,8 @@ class StorageMethods(Node):
             atomic: False does not wait for the disk. That still survives a killed process,
                 but not a power failure.
             progress: Show a progress bar, with tqdm.
+            text_layout: "log" stores long columns of strings so that writing a row costs the same
+                at any size. PyTorch's tensordict can read only "json", the default.
         """
         return stored(self, prefix, copy_existing, "copy", **options)
 
@@ -283,7 +286,7 @@ class StorageMethods(Node):
             location.root,
             location.records,
             folder=directory[len(location.root) + 1 :],
-            mode=None if location.writes else "r",
+            mode=None if location.writes or location.is_denied else "r",
             allow_pickle=location.allow_pickle if allow_pickle is None else allow_pickle,
         )
         return self._lock() if was_locked else self
@@ -314,9 +317,13 @@ class StorageMethods(Node):
         if location.root is None:
             entry = _io.sharing.in_shared_memory(scratch, location, zeros)._data[name]
         else:
-            encoder = _io.store.encode.Encoder(zeros, robust_key is not False)
             entry = _io.store.extend.add_entry(
-                holder, path[: depth + 1], scratch._data[name], encoder, **how
+                holder,
+                path[: depth + 1],
+                scratch._data[name],
+                zeros,
+                robust_key is not False,
+                **how,
             )
         holder._bind(name, entry)
         if holder._locked:

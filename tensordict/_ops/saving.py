@@ -57,6 +57,7 @@ def stored(
     compression: str | int | None = None,
     atomic: bool = True,
     progress: bool = False,
+    text_layout: str | None = None,
 ) -> Any:
     snapshot, zeros, inplace = kind == "snapshot", kind == "zeros", kind == "inplace"
     path = local_path(prefix) if prefix is not None else None if zeros else _default_path(node)
@@ -65,9 +66,16 @@ def stored(
     archive = bool(path and path.endswith(".tdz")) if archive is None else archive
     if (archive and (path is None or inplace)) or (compression is not None and not archive):
         raise ValueError("Only an archive takes compression, and it needs save(path.tdz).")
+    if text_layout not in (None, "json", "log"):
+        raise ValueError(f"text_layout must be 'json' or 'log', got {text_layout!r}.")
+    if text_layout == "log" and (archive or path is None or not share_non_tensor):
+        raise ValueError(
+            "text_layout='log' is for writing rows in place. It needs the path of a directory, "
+            "and share_non_tensor=True."
+        )
     escapes = robust_key is not False
     how = (copy_existing, existsok, escapes, atomic, share_non_tensor, num_threads, progress)
-    options = _io.store.save.Options(snapshot, zeros, *how)
+    options = _io.store.save.Options(snapshot, zeros, *how, text_layout)
 
     def work() -> Any:
         if path is None:

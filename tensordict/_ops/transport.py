@@ -86,8 +86,8 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
         arrays = dict(zip(values.places, values.arrays))
         places = sorted(arrays, key=repr)
         layout: dict[Any, Any] = dict(values.layout)
-        for place, (sizes, dims) in values.extras.items():
-            layout[place] += (sizes.tobytes(), dims)
+        for place, nested in values.extras.items():
+            layout[place] += (nested.sizes.tobytes(), nested.dims)
 
         def finish(results: list[Array]) -> None:
             _parallel.parcel.write(node, dict(zip(places, results)), values.extras)

@@ -12,21 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from tensordict import _io
 from tensordict._core.node import Node
-from tensordict._core.pickling import Call, _rebuild, as_memory, encode, pickles_as_usual, state_of
+from tensordict._core.pickling import Call, _rebuild, as_memory, pickles_as_usual, state_of
 from tensordict._entries.base import Entry
+from tensordict._entries.json_column import JsonColumn
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, PartsOnDisk, UnbatchedOnDisk
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged, Store
+from tensordict._entries.stored_parts import StoredParts
 from tensordict._errors import StoreError
-from tensordict._plan.strides import Layout, packed
+from tensordict._plan.strides import packed
 from tensordict._system import system
 from tensordict._typing import Array, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
-from tensordict.backend._mapping import MemoryMap
+from tensordict.backend._mapping import MemoryMap, ReadOnlyMap
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import backend_of, get_backend
 
@@ -84,9 +85,17 @@ def _on_disk(kind: Any, source: Any, backend: str, device: str | None) -> OnDisk
     return entry
 
 
-def _parts(values: Array, sizes: Array, dims: Shape, layout: Layout, *how: Any) -> Any:
-    native, is_shared = how
-    return Ragged._public_class._over(Store(Parts(values, sizes, dims), is_shared), layout, native)
+def _parts(values: Array, tables: list[Any], dims: Shape, file: str | None, *how: Any) -> Any:
+    (sizes, offsets), (layout, native, is_shared) = tables, how
+    if file is None:
+        parts = Parts(values, sizes, dims)
+    else:
+        parts = StoredParts(values, np.asarray(sizes), dims, np.asarray(offsets), file)
+    return Ragged._public_class._over(Store(parts, is_shared), layout, native)
+
+
+def _column(text: Array, spans: Array, file: str, shape: Shape) -> NonTensor:
+    return NonTensor.column(JsonColumn(np.asarray(text), np.asarray(spans), file), shape)
 
 
 class Handles:
@@ -105,9 +114,11 @@ class Handles:
             return False
         if mapping.descriptor is None and not mapping.is_at(mapping.path):
             return False  # A later save has replaced the file, so only we have its data.
-        if not mapping.is_shared and self._unwritten is None:
+        if mapping.is_shared or isinstance(mapping, ReadOnlyMap):
+            return True
+        if self._unwritten is None:
             self._unwritten = _unwritten()
-        return mapping.is_shared or mapping.address in (self._unwritten or ())
+        return mapping.address in self._unwritten
 
     def _handle(self, array: Array) -> Call | None:
         backend = backend_of(array)
@@ -118,34 +129,59 @@ class Handles:
         offset, layout = host.ctypes.data - mapping.address, (host.shape, host.strides)
         return Call(_view, mapping, offset, layout, dtype_of(array), backend.name)
 
-    def _array(self, backend: Backend, array: Array) -> Any:
+    def array(self, backend: Backend, array: Array) -> Any:
+        """Return what a pickle holds for an array."""
         if backend.mapping_of(array) is None:
             return as_memory(backend, array) if self._paths_only else backend.for_process(array)
         return self._handle(array) or as_memory(backend, backend.contiguous([array])[0])
 
-    def entry(self, entry: Any) -> Any:
-        """Return the pickled form of an entry."""
-        if isinstance(entry, NonTensor) and entry._is_shared:
-            if self._paths_only and isinstance(entry._store, _io.sharing.BoardStore):
-                return encode(entry)
-            return Call(NonTensor, entry._store, entry._layout, entry.role)
+    def _table(self, table: Array) -> Any:
+        """Return a NumPy array as a handle if it lies in a file that can be sent, else as it is."""
+        return self._handle(table) or table
+
+    def _objects(self, entry: NonTensor) -> Call | None:
+        store: Any = entry._store
+        if store.is_shared:
+            sent = store.for_process(entry, self._paths_only)
+            return None if sent is None else Call(NonTensor, sent._store, sent._layout, sent.role)
+        column = entry.unread() if isinstance(store.items, JsonColumn) and entry._shape else None
+        if not isinstance(column, JsonColumn) or (text := self._handle(column.text)) is None:
+            return None
+        return Call(_column, text, self._table(column.spans), column.file, entry._shape)
+
+    def _ragged(self, entry: Ragged) -> Call | None:
+        store = entry._store
+        if not entry._is_shared and self._handle(store.parts.values) is None:
+            return None
+        parts, layout, file = store.parts, entry._layout, None
+        tables: list[Any] = []
+        if isinstance(parts, StoredParts):
+            tables, file = [self._handle(parts.sizes), self._handle(parts.offsets)], parts.file
+        if not tables or None in tables:
+            if layout.is_packed():  # A run of rows needs only its own part of the table.
+                parts, layout = entry._parts(), packed(entry._shape)
+            tables, file = [parts.run(0, len(parts.sizes)).sizes, None], None
+        values, how = (
+            self.array(backend_of(parts.values), parts.values),
+            (entry._native, store.is_shared),
+        )
+        return Call(_parts, values, tables, parts.dims, file, layout, *how)
+
+    def replacement(self, entry: Any) -> Any:
+        """Return what a pickle holds for an entry, or None if that is its usual form."""
+        if isinstance(entry, NonTensor):
+            return self._objects(entry)
+        if isinstance(entry, Ragged):
+            return self._ragged(entry)
+        if isinstance(entry, UnbatchedOnDisk):
+            stored = self.replacement(entry.stored)
+            return stored and Call(UnbatchedOnDisk.of, stored, entry._shape)
         if isinstance(entry, OnDisk) and type(entry) in (OnDisk, PartsOnDisk):
-            source, device = self.entry(entry.source), entry.device
-            if isinstance(source, Call):
-                name = None if device is None else entry.backend.device_name(device)
-                return Call(_on_disk, type(entry), source, entry.backend.name, name)
-        elif isinstance(entry, UnbatchedOnDisk) and self._mapping(entry.stored) is not None:
-            return Call(UnbatchedOnDisk.of, self.entry(entry.stored), entry._shape)
-        elif isinstance(entry, Ragged):
-            # A run of rows needs only its own part of the table.
-            is_run = entry._layout.is_packed()
-            parts = entry._parts() if is_run else entry._store.parts
-            if entry._is_shared or self._handle(parts.values) is not None:
-                values = self._array(backend_of(parts.values), parts.values)
-                layout = packed(entry._shape) if is_run else entry._layout
-                how = (layout, entry._native, entry._is_shared)
-                return Call(_parts, values, parts.sizes, parts.dims, *how)
-        return encode(entry, self._array)
+            is_ragged, device = isinstance(entry.source, Ragged), entry.device
+            source = self._ragged(entry.source) if is_ragged else self._handle(entry.source)
+            name = None if device is None else entry.backend.device_name(device)
+            return source and Call(_on_disk, type(entry), source, entry.backend.name, name)
+        return entry if isinstance(entry, Node) else None
 
     def _mapping(self, entry: Any) -> MemoryMap | None:
         """Return the mapping that an array, or the buffer of an entry, would be sent as."""
@@ -155,12 +191,16 @@ class Handles:
         return mapping if mapping is not None and self._can_send(mapping) else None
 
     def covers(self, node: Node) -> bool:
-        """Tell whether a container is dense, and all its arrays are in files that can be sent."""
+        """Tell whether a container is dense, and all its rows are in files that can be sent."""
         for _, inner in node._tree():
             if inner._members is not None:
                 return False
             for entry in inner._data.values():
-                if not isinstance(entry, (Node, NonTensor)):
+                if isinstance(entry, NonTensor):
+                    store: Any = entry._store
+                    if store.items is not None and not (store.is_shared and store.is_sent_unread()):
+                        return False
+                elif not isinstance(entry, Node):
                     mapping = self._mapping(entry)
                     if mapping is None or mapping.path is None:
                         return False
@@ -196,14 +236,13 @@ def send(node: Any, paths_only: bool = False) -> Any:
     """Reduce a container or a nested tensor for another process."""
     handles = Handles(paths_only)
     if isinstance(node, Ragged):
-        handle = handles.entry(node)
-        return (handle if isinstance(handle, Call) else node).__reduce__()
+        return (node if (handle := handles.replacement(node)) is None else handle).__reduce__()
     if not pickles_as_usual(node):
         return node.__reduce__()
     location = node._location
     if location is not None and location.root is None and (paths_only or location.is_private):
         location = None  # It arrives as a copy.
-    return _received, (state_of(node, handles.entry), location)
+    return _received, (state_of(node, handles.array, handles.replacement), location)
 
 
 def by_path(value: Any) -> Any:

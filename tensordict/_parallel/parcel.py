@@ -3,21 +3,27 @@
 import io
 import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._core.pickling import _rebuild, encode, pickles_as_usual, state_of
+from tensordict._core.pickling import _rebuild, pickles_as_usual, state_of
+from tensordict._core.schema import Description, build, describe
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, loaded
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import ragged_in
-from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Ragged
-from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
+from tensordict._entries.schema import (
+    Dense,
+    Item,
+    Level,
+    Nested,
+    Objects,
+    Stack,
+    Unbatched,
+    items_in,
+)
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._plan.index import whole
-from tensordict._plan.strides import packed
 from tensordict._typing import Array
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
@@ -33,39 +39,44 @@ Layout = dict[Place, tuple[str, str, tuple[int, ...]]]
 ARRAY, NESTED, OBJECTS = "an array", "a nested tensor", "non-tensor data"
 
 
-def slots(node: Node, place: Place = ()) -> Iterator[tuple[Place, Node, Any]]:
-    """Yield the place, the holder and the stored form of each leaf."""
-    if node._members is not None:
-        for number, member in enumerate(node._members):
-            yield from slots(member, (*place, number))
-        return
-    for key, entry in node._data.items():
-        if isinstance(entry, Node):
-            yield from slots(entry, (*place, key))
-        else:
-            yield (*place, key), node, entry
+def leaves(item: Item, place: Place = ()) -> Iterator[tuple[Place, Level, Item]]:
+    """Yield the place of each leaf of a schema, its container and the leaf."""
+    if isinstance(item, Stack):
+        for number, member in enumerate(item.members):
+            yield from leaves(member, (*place, number))
+    elif isinstance(item, Level):
+        for key, inner in item.entries.items():
+            if isinstance(inner, Level | Stack):
+                yield from leaves(inner, (*place, key))
+            else:
+                yield (*place, key), item, inner
 
 
-def _described(entry: Any) -> tuple[str, str, tuple[int, ...]]:
-    if not isinstance(entry, Entry):
-        return ARRAY, dtype_of(entry), tuple(entry.shape)
-    if isinstance(entry, NonTensor):
-        return OBJECTS, "", entry._shape
-    if isinstance(entry, UnbatchedTensor):
-        return "an unbatched array", *_described(entry.data)[1:]
-    dtype, ragged = dtype_of(entry._models([])[0]), ragged_in(entry)
-    if ragged is None:
-        return ARRAY, dtype, entry._shape
-    return NESTED, dtype, (*ragged._shape, *(-1,) * len(ragged._store.parts.dims))
+def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
+    if isinstance(item, Objects):
+        return OBJECTS, "", item.shape
+    if not isinstance(item, Dense | Unbatched | Nested):
+        raise EntryError("Only arrays, nested tensors and non-tensor data can be sent.")
+    array = buffers[item.buffer]
+    dtype = dtype_of(array._models([])[0] if isinstance(array, Entry) else array)
+    if isinstance(item, Nested):
+        return NESTED, dtype, (*item.shape, *(-1,) * len(item.dims))
+    return ARRAY if isinstance(item, Dense) else "an unbatched array", dtype, tuple(array.shape)
+
+
+def _layout(description: Description) -> Layout:
+    schema, buffers = description
+    layout = {place: _form(item, buffers) for place, _, item in leaves(schema)}
+    containers = [item for _, item in items_in(schema) if isinstance(item, Level | Stack)]
+    for number, item in enumerate(containers):
+        if isinstance(item, Stack) and item.dim:
+            layout[("stack", number)] = (f"a stack along dimension {item.dim}", "", ())
+    return layout
 
 
 def layout_of(node: Node) -> Layout:
     """Return what must be equal for one container to take the values of another."""
-    layout = {place: _described(entry) for place, _, entry in slots(node)}
-    for number, (_, inner) in enumerate(node._tree()):
-        if inner._members is not None and inner._stack_dim:
-            layout[("stack", number)] = (f"a stack along dimension {inner._stack_dim}", "", ())
-    return layout
+    return _layout(describe(node))
 
 
 def check_layout(own: dict[Place, Any], other: dict[Place, Any], who: str) -> None:
@@ -117,45 +128,42 @@ class Values:
     """
 
     def __init__(self, node: Node, backend: Backend, with_objects: bool = True) -> None:
-        self.node, self.layout, self.are_own = node, layout_of(node), True
+        description = describe(node)
+        self.layout, self.are_own = _layout(description), True
         self.arrays: list[Array] = []
         self.places: list[Place] = []
         self.extras: dict[Place, Any] = {}
-        for place, _, stored in slots(node):
-            entry = unwrapped(stored)
-            if isinstance(entry, NonTensor):
+        item: Any
+        for place, _, item in leaves(description.schema):
+            if isinstance(item, Objects):
                 if with_objects:
-                    self.extras[place] = encode(entry)
+                    self.extras[place] = replace(item, like=None)
                 else:
                     del self.layout[place]
                 continue
-            array = loaded(entry)
-            if isinstance(array, Ragged):
-                parts = array._parts()
-                array, self.extras[place] = parts.values, (parts.sizes, parts.dims)
-            self.arrays.append(_converted(array, backend, place))
+            if isinstance(item, Nested):
+                self.extras[place], self.are_own = replace(item, buffer=0, native=None), False
+            buffer = description.buffers[item.buffer]
+            self.arrays.append(_converted(loaded(buffer), backend, place))
             self.places.append(place)
-            self.are_own = self.are_own and self.arrays[-1] is entry
+            self.are_own = self.are_own and self.arrays[-1] is buffer
 
 
 def write(node: Node, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
     """Write what `Values` took from a container of the same layout: all of it, or nothing."""
-    groups: dict[Place, tuple[Node, dict[str, Any]]] = {}
-    for place, holder, entry in slots(node):
-        value, extra = values.get(place), extras.get(place)
-        if isinstance(entry, NonTensor):
-            if extra is None:
-                continue
-            value = getattr(NonTensor, extra[0])(*extra[1:])
-        elif extra is not None:
-            source: Any = ragged_in(entry)
-            store = type(source._store)(Parts(value, *extra))
-            value = source._over(store, packed(source._shape), None)
-        groups.setdefault(place[:-1], (holder, {}))[1][place[-1]] = value
+    groups: dict[Place, tuple[Any, dict[str, Any]]] = {}
+    for place, holder, _ in leaves(describe(node).schema):
+        if place in extras:
+            value = build(Description(extras[place], [values.get(place)]))
+        elif place in values:
+            value = values[place]
+        else:
+            continue
+        groups.setdefault(place[:-1], (holder.like, {}))[1][place[-1]] = value
     # Index no dimension, so that one writer serves containers of any batch size.
     writer = Writer(node, whole(()))
-    for place, (holder, entries) in groups.items():
-        writer.write(holder, entries, _path(place))
+    for place, (container, entries) in groups.items():
+        writer.write(container, entries, _path(place))
     writer.commit()
 
 
@@ -184,13 +192,9 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if not pickles_as_usual(value):  # Its class is tied to a file or a module.
             value = value._plain(dict(value._data), value._shape, value._names)
-        keys = iter(value._data)
-
-        def encoded(entry: Any) -> Any:
-            place = (next(keys),)
-            return encode(entry, lambda _, array: _Slot(array, place))
-
-        state = state_of(value, encoded)
+        entries = value._data if value._members is None else {}
+        places = {id(entry): (key,) for key, entry in entries.items()}
+        state = state_of(value, lambda _, array: _Slot(array, places.get(id(array), ())))
         if state["device"] is not None:  # Each process has a device of its own.
             state["device"] = (state["device"][0].partition(":")[0], state["device"][1])
         return _rebuild, (state | {"locked": False},)

@@ -1,10 +1,12 @@
 """Strided layouts, which give a flat Python list the views that an array has."""
 
+import numpy as np
+
 from tensordict._errors import EntryError
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Basic, Index
 from tensordict._plan.shape import Broadcast, Permute, Plan, Reshape, View
-from tensordict._typing import Shape
+from tensordict._typing import Array, Shape
 
 
 class Layout:
@@ -25,6 +27,29 @@ class Layout:
     def steps(self) -> list[list[int]]:
         """Return, for each dimension, how far each position moves in the sequence."""
         return [[i * step for i in range(size)] for size, step in zip(self.shape, self.strides)]
+
+    def places(self, index: Index | None = None) -> Array:
+        """Return where the elements lie, or those at a concrete index, in a NumPy array.
+
+        The cost is that of the result, whatever the size of the layout.
+        """
+        layout, at, arrays = self, 0, []
+        if index is not None:
+            layout, at, arrays = self.index(index.basic), index.at, list(index.arrays)
+            if index.order is not None:
+                layout = layout.permute(index.order)
+        sizes, strides, stop = layout.shape, layout.strides, at + len(arrays)
+        moves = [np.arange(sizes[dim]) * strides[dim] for dim in range(at)]
+        if arrays:
+            picked = [array * stride for array, stride in zip(arrays, strides[at:])]
+            moves.append(sum(picked[1:], picked[0]))
+        moves += [np.arange(sizes[dim]) * strides[dim] for dim in range(stop, len(sizes))]
+        if not moves:
+            return np.array(layout.offset, np.int64)
+        found = moves[0] + layout.offset if layout.offset else moves[0]
+        for move in moves[1:]:
+            found = np.add.outer(found, move)
+        return found
 
     def planned(self, plan: Plan) -> "Layout | None":
         """Return the view that a plan gives, or None if it needs a copy."""

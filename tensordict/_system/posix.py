@@ -53,13 +53,14 @@ class View:
     would run out of them. This class calls the C library instead.
     """
 
+    _access = mmap.PROT_READ | mmap.PROT_WRITE
+
     def __init__(
         self, descriptor: int, size: int, path: str | None, is_shared: bool, status: os.stat_result
     ) -> None:
         flags = mmap.MAP_SHARED if is_shared else mmap.MAP_PRIVATE | _NO_RESERVE
         self._libc, self._size, self._path = _libc(), size, path
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        self.address: int = self._libc.mmap(None, size, access, flags, descriptor, 0)
+        self.address: int = self._libc.mmap(None, size, self._access, flags, descriptor, 0)
         if self.address == -1:
             raise _last_error(path)
         if status.st_blocks * 512 < size // 2:
@@ -74,6 +75,22 @@ class View:
     def close(self) -> None:
         """Unmap the memory."""
         self._libc.munmap(self.address, self._size)
+
+
+class ReadOnlyView(View):
+    """A view that cannot be written, and so counts against no limit on memory."""
+
+    _access = mmap.PROT_READ
+
+
+def are_deleted(addresses: list[int]) -> bool:
+    """Tell whether the files that are mapped at some addresses are all known to have no name."""
+    left = set(addresses)
+    with suppress(OSError), open("/proc/self/maps", "rb") as lines:
+        for line in lines:
+            if line.endswith(b" (deleted)\n"):
+                left.discard(int(line.partition(b"-")[0], 16))
+    return not left
 
 
 # Locks.

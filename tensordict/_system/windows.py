@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
 from tensordict._errors import FileInUseError
 
 assert sys.platform == "win32"  # mypy reads no further on another system.
@@ -43,6 +45,22 @@ class View:
         memory = mmap.mmap(descriptor, size, access=access)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self.flush, self.close = memory.flush, memory.close
+
+
+class ReadOnlyView(View):
+    """A view that cannot be written, and so counts against no limit on memory."""
+
+    def __init__(
+        self, descriptor: int, size: int, path: str | None, is_shared: bool, status: os.stat_result
+    ) -> None:
+        memory = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
+        self.address = np.frombuffer(memory, np.uint8).ctypes.data
+        self.flush, self.close = memory.flush, memory.close
+
+
+def are_deleted(addresses: list[int]) -> bool:
+    """Tell whether no file is mapped at some addresses: a mapped one cannot be deleted."""
+    return not addresses
 
 
 # The standard library has no shared lock here, and cannot read or write at a position.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._errors import StoreError
+from tensordict._errors import StoreError, warn_user
 from tensordict._system import system
 from tensordict._typing import Array
 
@@ -18,6 +18,9 @@ from tensordict._typing import Array
 _BY_ADDRESS: "dict[int, weakref.ref[MemoryMap]]" = {}
 _BY_FILE: "dict[Any, weakref.ref[MemoryMap]]" = {}
 _SORTED: list[list[int]] = []
+
+LOSING_WRITES: dict[int, str] = {}
+"""By address, the store of each mapping that is private only because its file is read-only."""
 
 
 def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | None":
@@ -39,12 +42,13 @@ class MemoryMap:
     descriptor: int | None = None
     on_end: Any = None
     _key: Any = None
-    _known = (_BY_ADDRESS, _BY_FILE)  # Globals may be gone at exit.
+    _new_view: Any = system.View
+    _known = (_BY_ADDRESS, _BY_FILE, LOSING_WRITES)  # Globals may be gone at exit.
 
     def __init__(
         self, descriptor: int, size: int, path: str | None, is_shared: bool, status: os.stat_result
     ) -> None:
-        self._view = system.View(descriptor, size, path, is_shared, status)
+        self._view = self._new_view(descriptor, size, path, is_shared, status)
         self._close, address = os.close, self._view.address
         self.address, self.size, self.path, self.is_shared = address, size, path, is_shared
         self.status = status
@@ -53,11 +57,12 @@ class MemoryMap:
         _SORTED.clear()
 
     def __del__(self) -> None:
-        by_address, by_file = self._known
+        by_address, by_file, losing_writes = self._known
         if self._key is not None and by_file.get(self._key) is by_address.get(self.address):
             by_file.pop(self._key, None)
         if self.address:
             by_address.pop(self.address, None)
+            losing_writes.pop(self.address, None)
             self._view.close()
         if self.descriptor is not None:
             self._close(self.descriptor)
@@ -159,12 +164,33 @@ class MemoryMap:
             return False
 
 
+class ReadOnlyMap(MemoryMap):
+    """All of an open file, which is only read. It shows the writes that are made in the file."""
+
+    def __init__(self, descriptor: int, path: str) -> None:
+        status = os.fstat(descriptor)
+        super().__init__(descriptor, status.st_size, os.path.normpath(path), False, status)
+        self.__array_interface__["data"] = (self.address, True)
+
+    @staticmethod
+    def _new_view(descriptor: int, size: int, path: str, _: bool, status: Any) -> Any:
+        return system.ReadOnlyView(descriptor, size, path, True, status)
+
+
 @atexit.register
 def _end_all() -> None:
     for address in list(_BY_ADDRESS):
         mapping = _live(_BY_ADDRESS, address)
         if mapping is not None and mapping.on_end is not None:
             mapping._end()
+
+
+def warn_of_lost_write(store: str) -> None:
+    """Say that a write does not reach a store."""
+    warn_user(
+        f"The store at {store} has no write permission, so this write stays in this process. "
+        "If that is what you want, load the store with mode='r'."
+    )
 
 
 def check_length(where: str, has: int, needs: int) -> None:

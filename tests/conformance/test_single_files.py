@@ -131,7 +131,7 @@ def test_damage_and_later_versions_are_refused_by_name(lib, tmp_path, form):
         path.write_bytes(damaged)
         with pytest.raises(OSError, match=r"data\.bin"):
             load(path)
-    path.write_bytes(whole.replace(b'": 1, ', b'": 7, '))
+    path.write_bytes(whole.replace(b'": 2, ', b'": 7, ', 1))
     with pytest.raises(OSError, match=r"data\.bin.*version 7"):
         load(path)
 

@@ -14,6 +14,7 @@ from tensordict._core.transform import transform, unbind
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds
 from tensordict._entries.rows import read_positions
+from tensordict._entries.schema import DescribeWalk, Stack
 from tensordict._entries.stacked import Stacked
 from tensordict._entries.walks import MapWalk, ZipWalk
 from tensordict._errors import KeyMismatchError, ShapeError, warn_user
@@ -201,6 +202,12 @@ class LazyNode(Node):
             self._stack_name,
         )
         return empty
+
+    def _described(self, walk: DescribeWalk, path: Path) -> Stack:
+        members: list[Any] = [walk.inner(member, self, path) for member in self._members]
+        dim = self._stack_dim
+        name = resized(self._names, len(self._shape))[dim]
+        return Stack(self._shape, dim, name, members, *self._record_class(), self)
 
     def _stacked(self, key: str, entries: list[Any]) -> Any:
         """Return the entry that users get for the members' `entries` under one key."""

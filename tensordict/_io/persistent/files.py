@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
-from tensordict._errors import MissingFileError, StoreError
+from tensordict._errors import RESTORE, MissingFileError, StoreError
 from tensordict._io.replace import replacing
-from tensordict._io.store.directory import RESTORE
 from tensordict._typing import Shape
 
 

@@ -2,14 +2,14 @@
 
 import json
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.shared import SharedStore
-from tensordict._entries.values import nest, unnest
+from tensordict._entries.values import LazyItems, nest, unnest
 from tensordict._errors import EntryError, StoreError
 from tensordict._io.persistent.arrays import Handle, Window
 from tensordict._io.persistent.files import File
@@ -64,7 +64,7 @@ def put(file: File, group: Any, name: str, data: Any, attributes: dict[str, Any]
     array[...] = data if dtype is str else data.view(array.dtype)
 
 
-class _Items:
+class _Items(LazyItems):
     """Stands for the list of a column during one operation, and reads the parts that are used."""
 
     def __init__(self, read: Callable[[int, int], list[Any]], size: int, block: int) -> None:
@@ -73,9 +73,6 @@ class _Items:
 
     def __len__(self) -> int:
         return self._size
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._read(0, self._size))
 
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):

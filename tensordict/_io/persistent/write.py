@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tensordict._core.node import Node
+from tensordict._core.schema import describe
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import ragged_in
 from tensordict._entries.unbatched import UnbatchedTensor
@@ -12,7 +13,7 @@ from tensordict._io.persistent.files import File
 from tensordict._io.persistent.objects import prepared, put
 from tensordict._io.raw import Raw, blocks
 from tensordict._io.regular import is_regular
-from tensordict._io.store.names import OURS, VERSION
+from tensordict._io.store.names import FORMAT, OURS
 from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._plan.index import plan_index
 from tensordict._typing import Names, Path, Shape
@@ -37,13 +38,13 @@ def name_for(file: File, key: str, taken: set[str]) -> str:
 
 def level_of(shape: Shape, names: Names | None) -> dict[str, Any]:
     """Return the attributes of a container's group."""
-    level = {"batch_size": list(shape), "version": VERSION}
+    level = {"batch_size": list(shape), "version": FORMAT}
     return {LEVEL: level if names is None else level | {"names": list(names)}}
 
 
 def write_entries(file: File, group: Any, node: Node, path: Path) -> None:
     """Fill an empty group."""
-    if node._members is not None and not is_regular(node):
+    if node._members is not None and not is_regular(*describe(node)):
         raise EntryError(
             f"Cannot write {show(path)}: HDF5 and zarr hold a lazy stack only if its members have "
             "the same keys, shapes and dtypes. Use save()."
@@ -61,7 +62,7 @@ def write_entry(
     file: File, group: Any, name: str, final: str, entry: Any, path: Path, place: int
 ) -> None:
     """Add an item called `name`, which will be read as `final`, in `place` among the keys."""
-    ours: dict[str, Any] = {"version": VERSION, "place": place}
+    ours: dict[str, Any] = {"version": FORMAT, "place": place}
     if final != path[-1]:
         ours["key"] = path[-1]
     if isinstance(entry, Node):

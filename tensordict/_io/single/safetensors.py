@@ -7,25 +7,21 @@ from typing import Any
 import numpy as np
 
 from tensordict._core.node import Node
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._errors import StoreError
+from tensordict._core.schema import Description, describe
+from tensordict._entries.non_tensor import DATA, Store
+from tensordict._entries.schema import Dense, Item, Level, Objects, Stack, Unbatched, items_in
+from tensordict._errors import RESTORE, StoreError
+from tensordict._io.checks import level_item
 from tensordict._io.optional import require
+from tensordict._io.raw import Raw, Stored, Stream
+from tensordict._io.records import record_name
 from tensordict._io.regular import is_regular
 from tensordict._io.replace import replacing
-from tensordict._io.single.bundle import (
-    About,
-    Bundle,
-    interpreting,
-    mapped,
-    open_file,
-    span,
-    stem_for,
-)
-from tensordict._io.store.directory import RESTORE
-from tensordict._io.store.index import ArrayFile, Item, Level, Objects, PartsFile, walk
-from tensordict._io.store.names import OURS, VERSION, check_version
+from tensordict._io.single.manifest import Manifest, read_manifest
+from tensordict._io.single.mapped import container, interpreting, mapped, open_file, span, stored
+from tensordict._io.store.names import FORMAT, OURS, check_version
 from tensordict._io.target import Target
-from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key
 from tensordict._typing import Array, Path
 from tensordict.backend._dtypes import itemsize
 
@@ -51,27 +47,30 @@ Stacks = dict[Path, Any]
 """The lazy stacks that are stored as dense containers, and the dimension of each."""
 
 
-def _stacked(node: Node, path: Path, stacks: Stacks) -> Node:
-    """Return a container in which the regular lazy stacks are dense."""
-    if node._is_non_tensor:
-        return node
-    if node._members is None:
-        data = {
-            key: _stacked(entry, (*path, key), stacks) if isinstance(entry, Node) else entry
-            for key, entry in node._data.items()
-        }
-        return node._derive(data, node._shape, node._names)
-    if not is_regular(node):
-        return node
-    for _, inner in node._members[0]._tree():  # Unbinding would not give these back as they are.
-        if inner._members is not None or NonTensor in map(type, inner._data.values()):
-            return node
-    stacks[path] = node._stack_dim
-    return node._dense()
+def _with_dense_stacks(node: Node) -> tuple[Description, Stacks]:
+    """Describe a container, with those lazy stacks dense that unbinding gives back as they are."""
+    (schema, buffers), stacks = describe(node._stored()), Stacks()
+
+    def replaced(item: Item, path: Path) -> Any:
+        """Return the container for an item that changes, or else None."""
+        if isinstance(item, Level) and item.like is not None:
+            found = {key: replaced(inner, (*path, key)) for key, inner in item.entries.items()}
+            changed = {key: entry for key, entry in found.items() if entry is not None}
+            data = {**item.like._data, **changed}
+            return item.like._derive(data, item.shape, item.names) if changed else None
+        if not isinstance(item, Stack) or item.like is None or not is_regular(item, buffers):
+            return None
+        if any(isinstance(inner, Stack | Objects) for _, inner in items_in(item.members[0])):
+            return None
+        stacks[path] = item.dim
+        return item.like._dense()
+
+    dense = replaced(schema, ())
+    return (Description(schema, buffers) if dense is None else describe(dense)), stacks
 
 
 def _unstacked(node: Any, path: Path, stacks: Stacks) -> Any:
-    """Undo `_stacked`."""
+    """Undo `_with_dense_stacks`."""
     if path in stacks:
         dim = stacks[path]
         return (
@@ -93,14 +92,16 @@ def _spec(library: Any, dtype: str, shape: list[int], data: Array) -> Any:
     )
 
 
-def _described(
-    item: Item, path: Path, bundle: Bundle, places: dict[str, Any], stacks: Stacks
-) -> dict[str, Any] | None:
-    """Describe an item for PyTorch's tensordict, or return None if that cannot represent it."""
-    if isinstance(item, ArrayFile) and item.dtype in _CODES:
-        return {"tensor": places[item.name][0]} | ({"unbatched": True} if item.is_unbatched else {})
+def _common(item: Item, path: Path, names: dict[int, str], stacks: Stacks) -> dict[str, Any] | None:
+    """Describe an item for PyTorch's tensordict, or return None if that cannot represent it.
+
+    `names` has the tensor of each array whose dtype the format knows.
+    """
+    if isinstance(item, Dense | Unbatched) and item.buffer in names:
+        flag = {"unbatched": True} if isinstance(item, Unbatched) else {}
+        return {"tensor": names[item.buffer], **flag}
     if isinstance(item, Objects) and not item.is_column:
-        return {"non_tensor": bundle.values(item)[0]}
+        return {"non_tensor": item.store.value}
     if not isinstance(item, Level):
         return None
     level: dict[str, Any] = {"batch_size": item.shape, "names": item.names, "keys": {}}
@@ -109,40 +110,43 @@ def _described(
     if path in stacks:
         level["stack_dim"] = stacks[path]
     for key, inner in item.entries.items():
-        about = _described(inner, (*path, key), bundle, places, stacks)
+        about = _common(inner, (*path, key), names, stacks)
         if about is not None:
             level["keys"][key] = about
     return {"td": level}
 
 
+def _bytes_of(array: Raw | Stream) -> Array:
+    if isinstance(array, Raw) and array.nbytes:
+        return array.read([])
+    return np.frombuffer(b"".join(array.chunks()), np.uint8)
+
+
 def save(node: Node, path: str) -> None:
     """Write a file."""
-    library, stacks = require("safetensors", "safetensors"), Stacks()
-    bundle, root = Bundle.of(_stacked(node, (), stacks), path)
+    library = require("safetensors", "safetensors")
+    description, stacks = _with_dense_stacks(node)
+    manifest = Manifest(description, path)
     tensors: dict[str, Any] = {}
-    places: dict[str, Any] = {}
+    places, names = [], {}
     buffers = []  # The library is given only their addresses.
-    for key, item in walk(root):
-        files = [item.values, item.table] if isinstance(item, PartsFile) else [item]
-        for file in [file for file in files if isinstance(file, ArrayFile)]:
-            name = ".".join(key).encode(errors="backslashreplace").decode()
-            while name in tensors or name == "__metadata__":
-                name += f"#{len(tensors)}"
-            try:
-                data = bundle.arrays[file.name].read([]) if file.nbytes else np.zeros(0, "u1")
-            except ENTRY_FAULTS as error:
-                raise at_key(error, key) from error
-            buffers.append(data)
-            dtype, shape = (
-                (file.dtype, file.shape) if file.dtype in _CODES else ("uint8", data.shape)
-            )
-            places[file.name] = [name, _CODES[dtype], shape]
-            tensors[name] = _spec(library, dtype, list(shape), data)
-    manifest = bundle.manifest(places) | {"stacks": list(stacks.items())}
-    metadata = {OURS: json.dumps(manifest)}
-    common = _described(root, (), bundle, places, stacks) or {}
+    for number, (array, key) in enumerate(zip(manifest.arrays, manifest.keys)):
+        name = ".".join(key).encode(errors="backslashreplace").decode()
+        while name in tensors or name == "__metadata__":
+            name += f"#{len(tensors)}"
+        try:
+            buffers.append(_bytes_of(array))
+        except ENTRY_FAULTS as error:
+            raise at_key(error, key) from error
+        dtype, shape = "uint8", (array.nbytes,)
+        if array.dtype in _CODES:
+            dtype, shape, names[number] = array.dtype, array.shape, name
+        places.append([name, _CODES[dtype], shape])
+        tensors[name] = _spec(library, dtype, list(shape), buffers[-1])
+    metadata = {OURS: json.dumps(manifest.to_json(places) | {"stacks": list(stacks.items())})}
+    common = _common(description.schema, (), names, stacks) or {}
     if "td" in common:
-        metadata["tensordict"] = json.dumps({"version": VERSION, "root": common["td"]})
+        metadata["tensordict"] = json.dumps({"version": FORMAT, "root": common["td"]})
     with replacing(path) as temporary:
         try:
             library.serialize_file(tensors, temporary, metadata)
@@ -176,42 +180,64 @@ class _Tensors:
         self.unused = dict.fromkeys(self.header)
         self._memory = memory[8 + length :]
 
-    def take(self, name: str) -> tuple[str, Any, Array]:
-        """Return the dtype, the shape and the bytes of a tensor."""
+    def take(self, name: str) -> Stored:
+        """Return a tensor."""
         about = self.header[name]
         self.unused.pop(name, None)
         if about["dtype"] not in _DTYPES:
             raise TypeError(f"{name!r} has the dtype {about['dtype']}, which cannot be read")
-        dtype, data = _DTYPES[about["dtype"]], span(self._memory, *about["data_offsets"], name)  # type: ignore[call-arg]
+        dtype, (start, stop) = _DTYPES[about["dtype"]], about["data_offsets"]
+        data = span(self._memory, start, stop, name)
         is_aligned = data.ctypes.data % itemsize(dtype) == 0
-        return dtype, about["shape"], data if is_aligned else np.array(data)
+        return stored(data if is_aligned else np.array(data), dtype, about["shape"])
+
+    def memory_at(self, place: Any) -> Array:
+        """Return the bytes of the tensor at a place that our manifest gives."""
+        name, code, shape = place
+        array = self.take(name)
+        if (_CODES[array.dtype], list(array.shape)) != (code, shape):
+            raise ValueError(f"{name!r} no longer has the dtype and shape in its metadata")
+        return array.memory
 
 
-def _translate(
-    bundle: Bundle, tensors: _Tensors, level: Any, folder: str, path: Path, stacks: Stacks
-) -> About:
-    """Add a container that PyTorch's tensordict described."""
-    entries = {}
-    for place, (key, about) in enumerate(level["keys"].items()):
-        stem = stem_for(folder, key, place)
-        if "td" in about:
-            entries[key] = _translate(bundle, tensors, about["td"], stem, (*path, key), stacks)
-        elif "tensor" in about:
-            unbatched = about.get("unbatched")
-            entries[key] = bundle.add_array(
-                stem, *tensors.take(about["tensor"]), unbatched=unbatched
-            )
-        else:
-            entries[key] = bundle.add_objects(stem, NonTensor.constant(about["non_tensor"], ()))
-    if "stack_dim" in level:
-        stacks[path] = level["stack_dim"]
-    names, cls = level.get("names"), level.get("class")
-    return bundle.add_level(folder, level["batch_size"], names, entries, cls)
+def _read_common(root: Any, tensors: _Tensors) -> tuple[Description, Stacks]:
+    """Return what PyTorch's tensordict has described."""
+    buffers, stacks = list[Stored](), Stacks()
+
+    def item(about: Any, path: Path) -> Item:
+        if len(path) > MAX_DEPTH + 1:
+            raise ValueError(f"it has more than {MAX_DEPTH} levels")
+        if "tensor" in about:
+            number = len(buffers)
+            buffers.append(tensors.take(about["tensor"]))
+            return Unbatched(number, ()) if about.get("unbatched") else Dense(number)
+        if "td" not in about:
+            return Objects((), Store(1, about["non_tensor"], None), DATA)
+        level = about["td"]
+        entries = {key: item(inner, (*path, key)) for key, inner in level["keys"].items()}
+        if "stack_dim" in level:
+            stacks[path] = level["stack_dim"]
+        record = record_name(level.get("class"))
+        return level_item(level["batch_size"], level.get("names"), entries, buffers, record)
+
+    return Description(item({"td": root}, ()), buffers), stacks
+
+
+def _read(tensors: _Tensors, path: str) -> tuple[Description, Stacks]:
+    if OURS in tensors.metadata:
+        manifest = json.loads(tensors.metadata[OURS])
+        description = read_manifest(manifest, tensors.memory_at, path)
+        return description, {tuple(key): dim for key, dim in manifest["stacks"]}
+    if "tensordict" not in tensors.metadata:
+        return _read_common(_structure(list(tensors.header)), tensors)
+    common = json.loads(tensors.metadata["tensordict"])
+    check_version(common["version"], path, FORMAT)
+    return _read_common(common["root"], tensors)
 
 
 def load(path: str, target: Target, records: bool) -> Any:
     """Map a file privately."""
-    library, bundle, stacks = require("safetensors", "safetensors"), Bundle(path), Stacks()
+    library = require("safetensors", "safetensors")
     with open_file(path) as file:
         try:
             library.safe_open(path, "numpy")
@@ -222,21 +248,9 @@ def load(path: str, target: Target, records: bool) -> Any:
         memory = mapped(file, path)
     with interpreting(path, "a safetensors file that can be read"):
         tensors = _Tensors(memory)
-        if OURS in tensors.metadata:
-            manifest = json.loads(tensors.metadata[OURS])
-            for own, (name, code, shape) in bundle.restore(manifest).items():
-                dtype, found, bundle.arrays[own] = tensors.take(name)
-                if (_CODES[dtype], found) != (code, shape):
-                    raise ValueError(f"{name!r} no longer has the dtype and shape in its metadata")
-            stacks = {tuple(key): dim for key, dim in manifest["stacks"]}
-        elif "tensordict" in tensors.metadata:
-            common = json.loads(tensors.metadata["tensordict"])
-            check_version(common["version"], path)
-            _translate(bundle, tensors, common["root"], "", (), stacks)
-        else:
-            _translate(bundle, tensors, _structure(list(tensors.header)), "", (), stacks)
+        description, stacks = _read(tensors, path)
         for name in tensors.unused:
             raise ValueError(f"its metadata has no place for the tensor {name!r}")
-    result = bundle.build(target, records=records)
+    result = container(description, path, target, records)
     with interpreting(path, "a safetensors file that can be read"):
         return _unstacked(result, (), stacks) if stacks else result

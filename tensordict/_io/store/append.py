@@ -1,9 +1,11 @@
 """Adding rows to a store in a directory.
 
 The rows go past the ends of the arrays' files, where readers ignore them, and a commit of the
-metadata then makes them count.
+metadata then makes them count. The JSON list of a long column cannot grow in that way and stay
+valid. Its file is padded with spaces, and the commit writes the list's new end over them.
 """
 
+import json
 import os
 import shutil
 import zlib
@@ -14,29 +16,43 @@ import numpy as np
 
 from tensordict._core.join import join_entries
 from tensordict._core.node import Node
-from tensordict._entries.base import Entry, kind_name, loaded
+from tensordict._core.schema import describe
+from tensordict._entries.base import loaded
+from tensordict._entries.json_column import JsonColumn
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, ragged_in
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.parts import head_of, offsets_of
+from tensordict._entries.schema import Dense, Item, Level, Nested, Objects, Stack, Unbatched
 from tensordict._errors import EntryError, KeyMismatchError, ShapeError, StoreError
+from tensordict._io import checks
 from tensordict._io.location import local_path
-from tensordict._io.raw import Raw, parts_of
-from tensordict._io.store.checksums import is_snapshot, manifest, recorded
+from tensordict._io.raw import Raw, Stream
+from tensordict._io.serialize import json_column
+from tensordict._io.store.checksums import Sums, crc_before, is_snapshot, manifest, recorded
+from tensordict._io.store.columns import PAIR, ColumnFiles, file_names, trailer
 from tensordict._io.store.commit import Staging, staging
 from tensordict._io.store.directory import Directory
 from tensordict._io.store.encode import Encoder
-from tensordict._io.store.index import ArrayFile, Item, Level, Objects, PartsFile
-from tensordict._io.store.names import CHECKSUMS, META, OURS, joined
+from tensordict._io.store.index import ArrayFile, LevelFolder, Listed, ObjectsFolder, PartsFile
+from tensordict._io.store.names import CHECKSUMS, META, OFFSETS, OURS, TAIL, VERSION, joined
 from tensordict._io.store.read import Reader
-from tensordict._io.store.values import decoded, encoded, needs_pickle
+from tensordict._io.store.values import decoded, encoded, has_pickle
 from tensordict._io.store.write import Content, chunks_of, size_of, write_files
 from tensordict._keys import ENTRY_FAULTS, at_key, show
+from tensordict._plan.dims import numel
 from tensordict._plan.strides import packed
 from tensordict._system import system
 from tensordict._typing import Path, Shape
 from tensordict.backend._casts import cast_like
-from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import host_backend
+
+_KINDS = {
+    Dense: "an array",
+    Unbatched: "an unbatched array",
+    Nested: "a nested tensor",
+    Objects: "non-tensor data",
+    Level: "a container",
+    Stack: "a container",
+}
 
 
 def _grown(old: Shape, new: Shape) -> Shape:
@@ -48,11 +64,8 @@ def _grown(old: Shape, new: Shape) -> Shape:
     return (old[0] + new[0], *old[1:])
 
 
-def _as_stored(raw: Raw, dtype: str) -> Raw:
-    """Return rows in the dtype of their file, or raise if that would change a value."""
-    if raw.dtype == dtype:
-        return raw
-    return Raw.of(cast_like(loaded(raw.array), np.zeros(0, host_backend().dtype(dtype))))
+def _little_endian(table: Any) -> bytes:
+    return bytes(table.astype("<i8").tobytes())
 
 
 class _Growth:
@@ -60,104 +73,142 @@ class _Growth:
 
     Attributes:
         tails: For each file that grows, its present size and what follows.
+        ends: For each JSON list that grows, where it changes, and its old and its new end.
         encoder: Has the files that are replaced.
+        removed: The files that go.
     """
 
-    def __init__(self, files: Directory, allow_pickle: bool) -> None:
-        self.files = files
-        self.allow_pickle = allow_pickle
+    def __init__(self, files: Directory, buffers: list[Any], allow_pickle: bool) -> None:
+        self._files, self._buffers, self._allow_pickle = files, buffers, allow_pickle
         self.tails: dict[str, tuple[int, Content]] = {}
-        self.encoder = Encoder()
+        self.ends: dict[str, tuple[int, bytes, bytes]] = {}
+        self.encoder = Encoder([])
         self.removed: list[str] = []
 
-    def level(self, item: Item, rows: Any, path: Path) -> None:
-        if not isinstance(item, Level):
+    def level(self, stored: Listed, rows: Item, path: Path) -> None:
+        if not isinstance(stored, LevelFolder) or not isinstance(rows, Level):
             raise EntryError(
                 f"Rows cannot be appended to {show(path)}, which is not stored as a dense "
                 "container. Save its contiguous() instead."
             )
-        rows = rows._dense_if_lazy()
-        for key in sorted(item.entries.keys() ^ rows._data.keys()):
+        for key in sorted(stored.entries.keys() ^ rows.entries.keys()):
             raise KeyMismatchError(
-                f"Only the {'rows have' if key in rows._data else 'store has'} "
+                f"Only the {'rows have' if key in rows.entries else 'store has'} "
                 f"{show((*path, key))}. Give the rows exactly the keys of the store."
             )
         try:
-            item.meta["shape"] = _grown(item.shape, rows._shape)
+            stored.meta["shape"] = _grown(stored.shape, rows.shape)
         except ShapeError as error:
             raise at_key(error, path) from None
-        for key, inner in item.entries.items():
-            entry = rows._data[key]
-            if isinstance(entry, Node) and not isinstance(inner, ArrayFile | PartsFile | Objects):
-                self.level(inner, entry, (*path, key))
+        for key, inner in stored.entries.items():
+            item = rows.entries[key]
+            is_leaf = isinstance(inner, ArrayFile | PartsFile | ObjectsFolder)
+            if isinstance(item, Level | Stack) and not is_leaf:
+                self.level(inner, item, (*path, key))
                 continue
             try:
-                self._leaf(inner, entry, len(item.shape))
+                self._leaf(inner, item, len(stored.shape))
+            except StoreError:
+                raise
             except ENTRY_FAULTS as error:
-                raise (
-                    error if isinstance(error, StoreError) else at_key(error, (*path, key))
-                ) from None
-        self.encoder.put_json(item.folder, item.meta, path)
+                raise at_key(error, (*path, key)) from None
+        stored.meta.setdefault(OURS, {})["version"] = VERSION
+        self.encoder.put_json(stored.folder, stored.meta, path)
 
-    def _leaf(self, item: Item, entry: Any, ndim: int) -> None:
-        is_array = ragged_in(entry) is None and (
-            isinstance(entry, OnDisk) or (not isinstance(entry, Entry) and is_numeric(entry))
-        )
-        if isinstance(item, Objects) and isinstance(entry, NonTensor):
-            self._objects(item, entry, ndim)
-        elif isinstance(item, PartsFile) and ragged_in(entry) is not None:
-            self._parts(item, entry)
-        elif isinstance(item, ArrayFile) and item.is_unbatched:
-            self._unbatched(item, entry)
-        elif isinstance(item, ArrayFile) and is_array:
-            raw = _as_stored(Raw.of(entry), item.dtype)
-            item.about["shape"] = _grown(item.shape, raw.shape)
-            self.tails[item.name] = (item.nbytes, raw)
-        else:
-            raise EntryError(f"The rows have {kind_name(entry)}, and the store another kind.")
+    def _leaf(self, stored: Listed, item: Item, ndim: int) -> None:
+        match stored, item:
+            case ObjectsFolder(), Objects():
+                self._objects(stored, item, ndim)
+            case PartsFile(), Nested():
+                self._parts(stored, item)
+            case ArrayFile(is_unbatched=True), _:
+                self._unbatched(stored, item)
+            case ArrayFile(), Dense():
+                raw = self._as_stored(item.buffer, stored.dtype)
+                stored.about["shape"] = _grown(stored.shape, raw.shape)
+                self.tails[stored.name] = (stored.nbytes, raw)
+            case _:
+                kind = _KINDS.get(type(item), "an entry that no file holds")
+                raise EntryError(f"The rows have {kind}, and the store another kind.")
 
-    def _unbatched(self, item: ArrayFile, entry: Any) -> None:
-        raw = Raw.of(entry.data) if isinstance(entry, UnbatchedTensor) else None
-        stored = self.files.read(item.name, None)[: item.nbytes] if item.nbytes else b""
-        if (
-            raw is None
-            or raw.shape != item.shape
-            or stored != b"".join(_as_stored(raw, item.dtype).chunks())
-        ):
+    def _as_stored(self, buffer: int, dtype: str) -> Raw:
+        """Return rows in the dtype of their file, or raise if that would change a value."""
+        raw = Raw.of(self._buffers[buffer])
+        if raw.dtype == dtype:
+            return raw
+        return Raw.of(cast_like(loaded(raw.array), np.zeros(0, host_backend().dtype(dtype))))
+
+    def _unbatched(self, stored: ArrayFile, item: Item) -> None:
+        data = self._files.read(stored.name, None)[: stored.nbytes] if stored.nbytes else b""
+        raw = self._as_stored(item.buffer, stored.dtype) if isinstance(item, Unbatched) else None
+        if raw is None or raw.shape != stored.shape or data != b"".join(raw.chunks()):
             raise EntryError("The store has another unbatched array. Give the rows the same one.")
 
-    def _parts(self, item: PartsFile, entry: Any) -> None:
-        parts: Any = parts_of(entry)
-        if len(parts.dims) != len(item.dims) or item.table.shape != item.sizes.shape:
+    def _parts(self, stored: PartsFile, item: Nested) -> None:
+        old, table, about = stored.nested, stored.table, stored.values.about
+        if len(item.dims) != len(old.dims) or table.shape != old.sizes.shape:
             raise ShapeError(
-                f"The store's parts have {item.table.shape[1]} dimensions, and those of the rows "
-                f"have {len(parts.dims)}. Reshape them."
+                f"The store's parts have {table.shape[1]} dimensions, and those of the rows "
+                f"have {len(item.dims)}. Reshape them."
             )
-        about, table = item.values.about, item.table
         ours = about.setdefault(OURS, {})
-        ours["shape"] = _grown(item.shape, entry._shape)
-        ours["dims"] = [a if a == b else -1 for a, b in zip(item.dims, parts.dims)]
-        about["shape"] = _grown(table.shape, parts.sizes.shape)
-        self.tails[table.name] = (table.nbytes, parts.sizes.astype("<i8").tobytes())
-        values = _as_stored(Raw.of(entry), item.values.dtype)
-        self.tails[item.values.name] = (item.values.nbytes, values)
+        ours["shape"] = _grown(old.shape, item.shape)
+        ours["dims"] = dims = tuple([a if a == b else -1 for a, b in zip(old.dims, item.dims)])
+        about["shape"] = _grown(table.shape, item.sizes.shape)
+        self.tails[table.name] = (table.nbytes, _little_endian(item.sizes))
+        values = self._as_stored(item.buffer, stored.values.dtype)
+        self.tails[stored.values.name] = (stored.values.nbytes, values)
+        name, head = stored.values.name.removesuffix(".memmap") + OFFSETS, head_of(dims)
+        if old.unchecked is not None and head == head_of(old.dims):
+            added = offsets_of(item.sizes, head)[1:] + old.offsets[-1]
+            self.tails[name] = (old.offsets.nbytes, _little_endian(added))
+        elif old.unchecked is not None or about["shape"][0] > checks.SHORT_TABLE:
+            ours["indexed"] = True
+            offsets = offsets_of(np.concatenate([old.sizes, item.sizes]), head)
+            self.encoder.files[name] = Raw.of(offsets)
 
-    def _objects(self, item: Objects, entry: NonTensor, ndim: int) -> None:
-        store, shape = decoded(self.files, item, self.allow_pickle)
-        old = NonTensor(store, packed(shape), item.role)
-        if not shape[0] or not entry._shape[0]:
-            whole = old if shape[0] else entry
+    def _objects(self, stored: ObjectsFolder, item: Objects, ndim: int) -> None:
+        store, shape = decoded(self._files, stored, self._allow_pickle)
+        old = NonTensor(store, packed(shape), stored.role)
+        new = NonTensor(item.store, packed(item.shape), item.role)
+        if stored.column is not None and item.shape[1:] == shape[1:]:
+            rows = json_column(new.unread())
+            if rows is not None:
+                self._column(stored, stored.column, shape, rows)
+                return
+        if not shape[0] or not item.shape[0]:
+            whole = old if shape[0] else new
         else:
-            whole = join_entries([old, entry], ndim, 0, False, ())
-        files = encoded(whole, item.ours.get("id"))
-        if not self.allow_pickle and needs_pickle(whole._content()):
+            whole = join_entries([old, new], ndim, 0, False, ())
+        described: Any = describe(whole).schema
+        files = encoded(described, stored.ours.get("id"), stored.layout)
+        if has_pickle(files) and not self._allow_pickle:
             raise EntryError(
                 "Its values would have to be pickled into the store. Pass allow_pickle=True, "
                 "or append strings, numbers, lists and dicts."
             )
-        self.encoder.files.update({joined(item.folder, k): data for k, data in files.items()})
-        if item.pickle is not None and item.pickle not in self.encoder.files:
-            self.removed.append(item.pickle)
+        self.encoder.files |= {joined(stored.folder, name): data for name, data in files.items()}
+        self.removed += [name for name in stored.files if name not in self.encoder.files]
+
+    def _column(
+        self, stored: ObjectsFolder, column: ColumnFiles, shape: Shape, rows: JsonColumn
+    ) -> None:
+        """Add values to a column that has an index, without reading it."""
+        if not len(rows):
+            return
+        added = (len(rows) // numel(shape[1:]), *shape[1:])
+        index, log = [joined(stored.folder, name) for name in file_names(column.slot)]
+        lists = rows.as_lists((len(rows),) if column.is_log else added)
+        self.tails[index] = (PAIR * (numel(shape) + 1), _little_endian(lists.spans + column.end))
+        name, grown = joined(stored.folder, META), _grown(shape, added)
+        if column.is_log:
+            self.tails[log] = (column.end, Stream(lists.nbytes, lists.chunks))
+            stored.ours["shape"] = grown
+            stored.ours["index"]["size"] = column.end + lists.nbytes
+            self.encoder.files[name] = json.dumps(stored.meta).encode()
+        else:  # A comma takes the place of the old list's last bracket and the new one's first.
+            text = b"".join([b",", b"".join(lists.chunks())[1:], trailer(grown)])
+            self.ends[name] = (column.end, b"]" + trailer(shape), text)
 
 
 def _extend(path: str, size: int, content: Content, crc: int) -> int:
@@ -174,16 +225,68 @@ def _extend(path: str, size: int, content: Content, crc: int) -> int:
     return crc
 
 
-def _writable(stage: Staging, name: str, size: int) -> str:
-    """Return the file to extend: a staged copy, if the store's is also some other store's."""
-    path = f"{stage.root}/{name}"
-    is_linked = os.path.realpath(path) != os.path.normpath(path)
-    if size and not is_linked and system.stat(path).st_nlink == 1:
-        return path
-    stage.prepare([name])
-    if size:
-        shutil.copyfile(path, f"{stage.path}/{name}")
-    return f"{stage.path}/{name}"
+class _Writer:
+    """Writes a growth, short of the commit.
+
+    Attributes:
+        sums: The checksums of the store as it will be, if it has any.
+        staged: The files that the commit moves in.
+        tails: For each file that the commit writes into, where it does that.
+    """
+
+    def __init__(self, stage: Staging, sums: Sums) -> None:
+        self._stage, self.sums = stage, sums
+        self.staged: list[str] = []
+        self.tails: dict[str, int] = {}
+
+    def _record(self, name: str, size: int, crc: int) -> None:
+        if self.sums:
+            self.sums[name] = [size, crc]
+
+    def _writable(self, name: str, size: int) -> str:
+        """Return the file to extend: a staged copy, if the store's is also some other store's."""
+        path, stage = f"{self._stage.root}/{name}", self._stage
+        is_linked = os.path.realpath(path) != os.path.normpath(path)
+        if size and not is_linked and system.stat(path).st_nlink == 1:
+            return path
+        stage.prepare([name])
+        self.staged.append(name)
+        if size:
+            shutil.copyfile(path, f"{stage.path}/{name}")
+        return f"{stage.path}/{name}"
+
+    def extend(self, name: str, size: int, content: Content) -> None:
+        if size_of(content):
+            crc = _extend(self._writable(name, size), size, content, self.sums.get(name, [0, 0])[1])
+            self._record(name, size + size_of(content), crc)
+
+    def change_end(self, name: str, at: int, old: bytes, new: bytes) -> None:
+        path, crc = self._writable(name, at), crc_before(self.sums.get(name, [0, 0])[1], old)
+        self._record(name, at + len(new), zlib.crc32(new, crc))
+        if name in self.staged:
+            _extend(path, at, new, 0)
+            return
+        _extend(path, at + len(old), b" " * (len(new) - len(old)), 0)
+        write_files(self._stage, {name + TAIL: new})
+        self.tails[name] = at
+
+    def replace(self, files: dict[str, Content]) -> None:
+        for name, crc in write_files(self._stage, files, checksums=True).items():
+            self._record(name, size_of(files[name]), crc)
+        self.staged += files
+
+
+def _dense_like(entry: Any, stored: Listed | None) -> Any:
+    """Stack those lazy stacks that are dense in the store. This reads nothing else from disk."""
+    if (
+        not isinstance(entry, Node)
+        or not isinstance(stored, LevelFolder)
+        or not entry._has_stacks()
+    ):
+        return entry
+    node = entry._dense_if_lazy()
+    data = {key: _dense_like(inner, stored.entries.get(key)) for key, inner in node._data.items()}
+    return node._plain(data, node._shape)
 
 
 def append(path: Any, rows: Node, allow_pickle: bool) -> None:
@@ -195,21 +298,20 @@ def append(path: Any, rows: Node, allow_pickle: bool) -> None:
         files = Directory(root)
         if not files.has(META):
             raise StoreError(f"{path} holds no store to append to. Save the first rows there.")
-        reader, growth = Reader(files), _Growth(files, allow_pickle)
-        growth.level(reader.item(), rows, ())
-        stage.check_unlinked([*growth.encoder.files])
-        sums = recorded(files) if is_snapshot(files) else {}
-        staged = []
-        for name, (size, content) in growth.tails.items():
-            if size_of(content):
-                target = _writable(stage, name, size)
-                crc = _extend(target, size, content, sums.get(name, [0, 0])[1])
-                sums.update({name: [size + size_of(content), crc]} if sums else {})
-                staged += [name] if target.startswith(stage.path) else []
-        replaced = growth.encoder.files
-        for name, crc in write_files(stage, replaced, checksums=True).items():
-            sums.update({name: [size_of(replaced[name]), crc]} if sums else {})
-        if sums:
-            kept = {name: pair for name, pair in sums.items() if name not in growth.removed}
-            staged += write_files(stage, {CHECKSUMS: manifest(kept)})
-        stage.commit([*staged, *replaced], [*reader.names, CHECKSUMS, META], growth.removed)
+        reader = Reader(files)
+        stored = reader.item()
+        schema, buffers = describe(_dense_like(rows, stored))
+        growth = _Growth(files, buffers, allow_pickle)
+        growth.level(stored, schema, ())
+        stage.check_unlinked([*growth.encoder.files, *growth.ends])
+        writer = _Writer(stage, recorded(files) if is_snapshot(files) else {})
+        for name, tail in growth.tails.items():
+            writer.extend(name, *tail)
+        for name, end in growth.ends.items():
+            writer.change_end(name, *end)
+        writer.replace(growth.encoder.files)
+        if writer.sums:
+            kept = {name: pair for name, pair in writer.sums.items() if name not in growth.removed}
+            writer.staged += write_files(stage, {CHECKSUMS: manifest(kept)})
+        owned = [*reader.names, CHECKSUMS, META]
+        stage.commit(writer.staged, owned, growth.removed, writer.tails)

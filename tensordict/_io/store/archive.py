@@ -12,11 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from tensordict._errors import MissingFileError, StoreError
+from tensordict._errors import RESTORE, MissingFileError, StoreError
 from tensordict._io.replace import replacing
 from tensordict._io.store.directory import (
     MAX_METADATA,
-    RESTORE,
     count_members,
     too_long,
 )
@@ -211,6 +210,16 @@ class Archive:
             )
         data = self._ready.pop(name) if name in self._ready else self._whole(name)
         return np.frombuffer(data, np.uint8, size)
+
+    def view(self, name: str, is_live: bool = False) -> Array:
+        size, start = self.size(name), self._start(name)
+        is_aligned = start % 16 == 0 or not name.endswith(".memmap")
+        if self.members[name].compress_type == zipfile.ZIP_STORED and is_aligned:
+            return self._memory[start : start + size]
+        return np.frombuffer(self._whole(name), np.uint8)
+
+    def starts_with(self, name: str, start: bytes) -> bool:
+        return next(self.stream(name), b"").startswith(start)
 
     def _whole(self, name: str) -> bytearray:
         data = bytearray()  # Grown as it comes: the declared size may be a lie.

@@ -3,8 +3,8 @@
 import json
 import zlib
 
-from tensordict._errors import StoreError
-from tensordict._io.store.directory import RESTORE, Directory, parsed
+from tensordict._errors import RESTORE, StoreError
+from tensordict._io.store.directory import Directory, parsed
 from tensordict._io.store.names import CHECKSUMS, VERSION, WRITTEN, is_inside
 from tensordict.backend._mapping import is_mapped_for_writing
 
@@ -15,6 +15,16 @@ Sums = dict[str, list[int]]
 def manifest(sums: Sums) -> bytes:
     """Return the content of the file that holds the checksums."""
     return json.dumps({"version": VERSION, "crc32": sums}).encode()
+
+
+def crc_before(crc: int, end: bytes) -> int:
+    """Given the CRC-32 of some data, return that of the data without its last bytes, `end`."""
+    register = crc ^ 0xFFFFFFFF
+    for byte in reversed(end):
+        for _ in range(8):  # The top bit tells whether a step forward added the polynomial.
+            register = (register ^ 0xEDB88320) << 1 | 1 if register >> 31 else register << 1
+        register ^= byte
+    return register ^ 0xFFFFFFFF
 
 
 def recorded(files: Directory) -> Sums:
@@ -43,9 +53,8 @@ def mismatches(files: Directory, sums: Sums) -> tuple[list[StoreError], list[str
             errors.append(StoreError(f"{files.where(name)} is missing. {RESTORE}"))
             continue
         crc, left = 0, size
-        with open(files.path(name), "rb", buffering=0) as file:
-            while left > 0 and (chunk := file.read(min(left, 1 << 20))):
-                crc, left = zlib.crc32(chunk, crc), left - len(chunk)
+        for chunk in files.chunks(name, size):
+            crc, left = zlib.crc32(chunk, crc), left - len(chunk)
         if left or crc != expected:
             if not left and is_mapped_for_writing(files.path(name)):
                 busy.append(name)

@@ -22,8 +22,8 @@ from tensordict._io.disk import (
     remove_lock_file,
     sync_folder,
 )
-from tensordict._io.store.directory import check_name, read_journal
-from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING
+from tensordict._io.store.directory import check_name, read_journal, staged_tail
+from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING, TAIL
 from tensordict._system import system
 from tensordict.backend._mapping import MemoryMap
 
@@ -51,12 +51,24 @@ def _links(root: str, names: Iterable[str]) -> list[str]:
     return [folder for folder in _folders(names) if os.path.islink(f"{root}/{folder}")]
 
 
+def _write_tail(root: str, name: str, at: int, durable: bool) -> None:
+    """Write a commit's staged bytes into a file of the store, which never leads outside it."""
+    path = f"{root}/{name}"
+    if _links(root, [name]) or os.path.islink(path) or not os.path.isfile(path):
+        return
+    with open(path, "r+b") as file:
+        file.seek(at)
+        file.write(staged_tail(root, name, os.fstat(file.fileno()).st_size - at))
+    if durable:
+        system.sync(path)
+
+
 def finish(root: str, durable: bool = True) -> None:
     """Carry out a commit that has been made, if there is one. The caller holds the lock."""
     committed = f"{root}/{COMMITTED}"
     if not os.path.isdir(committed):
         return
-    moved, removed = read_journal(root)
+    moved, removed, tails = read_journal(root)
     staged = _links(committed, moved)
     pending = [name for name in moved if os.path.isfile(f"{committed}/{name}") and not staged]
     if META in pending:
@@ -64,6 +76,8 @@ def finish(root: str, durable: bool = True) -> None:
         pending.sort(key=lambda name: name == META)
         with suppress(FileNotFoundError):
             _remove(f"{root}/{META}")
+    for name, at in tails.items():
+        _write_tail(root, name, at, durable)
     for link in _links(root, moved + removed):
         with suppress(FileNotFoundError, NotADirectoryError):  # It lay behind another link.
             os.unlink(f"{root}/{link}")
@@ -142,13 +156,20 @@ class Staging:
                 "Save the store again first."
             )
 
-    def commit(self, names: Collection[str], owned: Collection[str], removed: list[str]) -> None:
+    def commit(
+        self,
+        names: Collection[str],
+        owned: Collection[str],
+        removed: list[str],
+        tails: dict[str, int] | None = None,
+    ) -> None:
         """Move the staged `names` in and remove others. The caller holds the store's lock.
 
         Args:
             names: The files that have been written.
             owned: The files of the store as it is. Any other is never replaced.
             removed: Those of them that go.
+            tails: Those that get staged bytes written into them, each with the position.
         """
         finish(self.root)
         names = [name for name in names if name not in self._in_place]
@@ -161,12 +182,13 @@ class Staging:
         with suppress(FileNotFoundError):
             os.unlink(f"{self.path}/{LOCK}")
         with open(f"{self.path}/{JOURNAL}", "x") as file:
-            file.write(json.dumps({"move": names, "remove": removed}))
+            file.write(json.dumps({"move": names, "remove": removed, "tails": tails or {}}))
         durable = self.durable and bool(owned)  # Otherwise there is nothing to lose.
         if durable:
-            for name in [*names, JOURNAL]:
+            staged = [*names, *[name + TAIL for name in tails or ()]]
+            for name in [*staged, JOURNAL]:
                 system.sync(f"{self.path}/{name}")
-            _sync_folders(self.path, names)
+            _sync_folders(self.path, staged)
         system.when_free(self.path, lambda: os.rename(self.path, f"{self.root}/{COMMITTED}"))
         if durable:
             _sync_folders(self.root, ())

@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from tensordict._core.node import Node
+from tensordict._core.schema import describe
 from tensordict._errors import FileInTheWayError, StoreError
 from tensordict._io.disk import locked
 from tensordict._io.location import MAPPED, Location, local_path
 from tensordict._io.raw import Raw
+from tensordict._io.records import classes_in, find_classes
+from tensordict._io.serialize import SHORT_TEXT
 from tensordict._io.store import archive
-from tensordict._io.store.build import Builder
 from tensordict._io.store.commit import staging
+from tensordict._io.store.decode import decode
 from tensordict._io.store.directory import Directory, Files
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.load import check_whole, opened
@@ -25,34 +28,35 @@ from tensordict._io.target import Target
 def save_archive(node: Node, path: str, options: Options, compression: Any) -> Any:
     """Save a container as one file, and return a copy of it that is mapped from there."""
     root = os.path.realpath(local_path(path))
-    method, encoder = archive.method_of(compression), Encoder(options.zeros, options.escapes)
+    method = archive.method_of(compression)
     if not options.existsok and os.path.exists(root):
         raise FileInTheWayError(f"{path} already exists. Pass existsok=True.")
-    encoder.node(node)
+    schema, buffers = describe(node._stored())
+    encoder = Encoder(buffers, options.zeros, options.escapes)
+    encoder.directory(schema)
     if not options.copy_existing:
         check_copies(encoder.files, root)
     os.makedirs(os.path.dirname(root), exist_ok=True)
     with archive.write_archive(root, encoder.files, method, None, options.progress) as file:
         files = archive.Archive(root, file, "r+" if options.zeros else "r")
-        target = Target.like(node)
         location = Location(MAPPED, root) if options.zeros else None
-        builder = Builder(files, target, location, encoder.has_pickle, encoder.classes)
         reader = Reader(files)
         item = reader.item()
         files.expand(list(reader.names), options.threads)
-        return builder.result(item)
+        description = decode(files, item, location, encoder.has_pickle)
+        find_classes(description.schema, root, True, classes_in(schema))
+        return Target.like(node).built(description)
 
 
 def _contents(files: Files) -> dict[str, Content]:
     """Return the files of a store that is whole, its metadata last."""
     reader = Reader(files)
     reader.item()
-    return {
-        name: Raw.of(files.map(name, files.size(name)))
-        if name.endswith(".memmap")
-        else files.read(name, None)
-        for name in sorted(reader.names, key=lambda name: name == META)
-    }
+    contents: dict[str, Content] = {}
+    for name in sorted(reader.names, key=lambda name: name == META):
+        is_long = name.endswith(".memmap") or files.size(name) > SHORT_TEXT
+        contents[name] = Raw.of(files.view(name)) if is_long else files.read(name, None)
+    return contents
 
 
 def pack(prefix: Any, path: Any, compression: Any, level: int | None) -> None:

@@ -4,16 +4,20 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from tensordict._errors import MissingFileError, StoreError
+import numpy as np
+
+from tensordict._errors import RESTORE, MissingFileError, StoreError
 from tensordict._io.store.names import (
     CHECKSUMS,
     COMMITTED,
     JOURNAL,
     META,
+    TAIL,
     WRITTEN,
     folded,
     is_inside,
@@ -21,10 +25,9 @@ from tensordict._io.store.names import (
 )
 from tensordict._system import system
 from tensordict._typing import Array
-from tensordict.backend._mapping import MemoryMap
+from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, ReadOnlyMap
 
 MAX_METADATA = 100_000_000
-RESTORE = "Restore the store from a copy, or save it again."
 
 
 class Files(Protocol):
@@ -49,6 +52,15 @@ class Files(Protocol):
 
     def map(self, name: str, size: int) -> Array:
         """Return the first `size` bytes of a file as a NumPy vector, mapped if possible."""
+
+    def view(self, name: str, is_live: bool = False) -> Array:
+        """Like `map`, for all of a file that is only read.
+
+        A view that `is_live` shows the writes that are made in the file later.
+        """
+
+    def starts_with(self, name: str, start: bytes) -> bool:
+        """Tell whether a file begins with some bytes."""
 
 
 def too_long(where: str, limit: int) -> StoreError:
@@ -77,20 +89,36 @@ def check_name(root: str, name: str) -> None:
         )
 
 
-def read_journal(root: str) -> tuple[list[str], list[str]]:
-    """Return the files that an unfinished commit has yet to move in, and those it removes."""
+class Journal(NamedTuple):
+    """What a commit does.
+
+    Attributes:
+        moved: The files that it moves in.
+        removed: Those that it removes.
+        tails: Those that it writes staged bytes into, each with the position.
+    """
+
+    moved: list[str]
+    removed: list[str]
+    tails: dict[str, int]
+
+
+def read_journal(root: str) -> Journal:
+    """Return the journal of an unfinished commit, which is empty if there is none."""
     name = f"{COMMITTED}/{JOURNAL}"
     if not os.path.exists(os.path.join(root, name)):
-        return [], []
+        return Journal([], [], {})
     journal = parsed(Directory(root, pending=False), name, None)
-    lists = journal.get("move"), journal.get("remove")
+    tails = journal.get("tails", {})
+    is_table = isinstance(tails, dict) and all(type(at) is int and at >= 0 for at in tails.values())
+    lists = journal.get("move"), journal.get("remove"), list(tails) if is_table else None
     if os.path.islink(os.path.join(root, COMMITTED)) or not all(
         isinstance(names, list) and all(map(is_inside, names)) for names in lists
     ):
         raise StoreError(f"{os.path.join(root, name)} lists paths outside the store. {RESTORE}")
-    for listed in [*journal["move"], *journal["remove"]]:
+    for listed in [*journal["move"], *journal["remove"], *tails]:
         check_name(root, listed)
-    return journal["move"], journal["remove"]
+    return Journal(journal["move"], journal["remove"], tails)
 
 
 class Directory:
@@ -100,13 +128,19 @@ class Directory:
         root: An absolute path.
         mode: "r+" maps files for writing, "r" privately, and None for writing where permitted.
         pending: Look for an unfinished commit.
+
+    Attributes:
+        is_snapshot: Whether a write in place has to be recorded.
+        warns: Whether the user expects writes to reach the files, and so must hear if they do not.
+        mappings: The files that `map` has mapped for writing.
     """
 
     def __init__(self, root: str, mode: str | None = "r", pending: bool = True) -> None:
         self.root = root
         self.mode = mode
-        self.is_snapshot = False
-        moved, removed = read_journal(root) if pending else ([], [])
+        self.is_snapshot = self.warns = False
+        self.mappings: list[weakref.ref[MemoryMap]] = []
+        moved, removed, self._tails = read_journal(root) if pending else Journal([], [], {})
         self._moved, self._removed = set(moved), set(removed)
         self._seen: dict[Any, str] = {}
 
@@ -159,8 +193,41 @@ class Directory:
         size = self.size(name)
         if limit is not None and size > limit:
             raise too_long(self.where(name), limit)
+        if name in self._tails:
+            return bytes(self.view(name))
         with open(self.path(name), "rb", buffering=0) as file:
             return file.read()
+
+    def starts_with(self, name: str, start: bytes) -> bool:
+        with open(self.path(name), "rb", buffering=0) as file:
+            return file.read(len(start)) == start
+
+    def view(self, name: str, is_live: bool = False) -> Array:
+        if not self.size(name):
+            return np.zeros(0, np.uint8)
+        with open(self.path(name), "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if not is_live and not system.REPLACES_OPEN_FILES:  # A mapping would block every write.
+                memory = np.fromfile(file, np.uint8)
+            elif name in self._tails:
+                memory = MemoryMap.of_file(file.fileno(), size, self.where(name), False).bytes()
+            else:
+                return ReadOnlyMap(file.fileno(), self.where(name)).bytes()
+        if name in self._tails:
+            at = self._tails[name]
+            tail = staged_tail(self.root, name, size - at)
+            memory[at : at + len(tail)] = np.frombuffer(tail, np.uint8)
+        return memory
+
+    def chunks(self, name: str, size: int) -> Iterator[Any]:
+        """Yield the first `size` bytes of a file, or as many as it has, a part at a time."""
+        if name in self._tails:
+            yield self.view(name)[:size]
+            return
+        with open(self.path(name), "rb", buffering=0) as file:
+            while size > 0 and (chunk := file.read(min(size, 1 << 20))):
+                size -= len(chunk)
+                yield chunk
 
     def map(self, name: str, size: int) -> Array:
         try:
@@ -173,7 +240,23 @@ class Directory:
             mapping.path = os.path.normpath(self.where(name))
         if mapping.is_shared and self.is_snapshot:
             mapping.on_end = (mark_written, (self.root,))
+        if mapping.is_shared:
+            self.mappings.append(weakref.ref(mapping))
+        elif self.warns:
+            LOSING_WRITES[mapping.address] = self.root
         return mapping.bytes()
+
+
+def staged_tail(root: str, name: str, room: int) -> bytes:
+    """Return what an unfinished commit has yet to write into a file that has `room` for it."""
+    try:
+        with open(f"{root}/{COMMITTED}/{name}{TAIL}", "rb") as file:
+            tail = file.read(max(room, 0) + 1)
+    except FileNotFoundError:
+        return b""  # The commit is being cleared away, so it has written them.
+    if len(tail) > room:
+        raise StoreError(f"{root}/{name} is cut short. {RESTORE}")
+    return tail
 
 
 def count_members(names: Iterable[str]) -> int:

@@ -1,23 +1,22 @@
-"""Laying a container out as the files of a store, without writing any."""
+"""Laying a description out as the files of a store, without writing any."""
 
 import json
 import os
 from collections.abc import Callable
 from typing import Any
 
-from tensordict._core.node import Node
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import ragged_in
-from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._entries.schema import Dense, Item, Level, Nested, Objects, Stack, Unbatched
 from tensordict._errors import ShapeError
-from tensordict._io.raw import Raw, parts_of
-from tensordict._io.records import class_name
+from tensordict._io import checks
+from tensordict._io.raw import Raw
+from tensordict._io.serialize import cannot_store
 from tensordict._io.store.directory import MAX_METADATA
 from tensordict._io.store.names import (
     CONTENT,
     FIELDS,
     FORMAT,
     META,
+    OFFSETS,
     OURS,
     VERSION,
     escaped,
@@ -25,14 +24,20 @@ from tensordict._io.store.names import (
     is_component,
     joined,
 )
-from tensordict._io.store.values import encoded, kind_of_objects
-from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key, show, too_deep
-from tensordict._plan.dims import resized
+from tensordict._io.store.values import encoded, for_layout, has_pickle, kind_of_objects
+from tensordict._io.store.write import Content
+from tensordict._keys import ENTRY_FAULTS, at_key, show
 from tensordict._system import system
 from tensordict._typing import Path
 
 _MAX_PATH = 600
 """Past this, entries get short file names, so that 100 levels stay within a system's limit."""
+
+_SUFFIXES: dict[type, list[str]] = {
+    Dense: [".memmap"],
+    Unbatched: [".memmap"],
+    Nested: [".memmap", ".shape.memmap", OFFSETS],
+}
 
 
 def _header(module: str, cls: str) -> dict[str, Any]:
@@ -44,31 +49,35 @@ def _header(module: str, cls: str) -> dict[str, Any]:
 
 
 class Encoder:
-    """Collects the files of a store.
+    """Collects the files of a store, from the items of a schema.
 
     Args:
+        buffers: The arrays that the items refer to.
         zeros: Lay the arrays out without their values.
         escapes: Escape keys in file names, also where they are safe as they are.
-        ignores_case: Tells whether the file system takes "a" and "A" for one name.
+        layout: That of long columns of non-tensor data.
 
     Attributes:
+        ignores_case: Tells whether the file system takes "a" and "A" for one name.
+        is_kept: Tells whether a non-tensor entry is left out, because it is in a directory already.
         files: The content of each file, a directory's metadata after what it describes.
-        classes: The record classes met, by their stored names.
-        objects_in: The non-tensor entry in each directory that holds one.
         has_pickle: Whether some value has been pickled.
     """
 
     def __init__(
-        self, zeros: bool = False, escapes: bool = True, ignores_case: Callable[[], bool] = bool
+        self,
+        buffers: list[Any],
+        zeros: bool = False,
+        escapes: bool = True,
+        layout: str | None = None,
     ) -> None:
-        self.zeros = zeros
-        self.escapes = escapes
-        self.ignores_case = ignores_case
-        self.files: dict[str, bytes | Raw] = {}
-        self.classes: dict[str, type] = {}
-        self.objects_in: dict[str, NonTensor] = {}
+        self._buffers, self._escapes = buffers, escapes
+        self.zeros, self.layout = zeros, layout
+        self.ignores_case: Callable[[], bool] = bool
+        self.is_kept: Callable[[Objects, str, Path], bool] = lambda item, folder, path: False
+        self.files: dict[str, Content] = {}
         self.has_pickle = False
-        self.token = os.urandom(8).hex()
+        self._token = os.urandom(8).hex()
 
     def put_json(self, folder: str, meta: dict[str, Any], path: Path) -> None:
         """Add the metadata of a directory."""
@@ -76,55 +85,66 @@ class Encoder:
         if len(text) > MAX_METADATA:
             raise ShapeError(f"There are too many keys in {show(path)} to store. Nest them.")
 
-    def node(
-        self, node: Node, folder: str = "", path: Path = (), depth: int = 0, wraps: bool = True
-    ) -> str:
-        """Add a container, and return the short name of its class.
+    def directory(self, item: Item, folder: str = "", path: Path = (), wraps: bool = True) -> str:
+        """Add a container or non-tensor data, and return the short name of its class.
 
         With `wraps`, a `TensorClass` has a directory for its class around that of its entries.
         """
-        if depth > MAX_DEPTH:
-            raise too_deep(path)
-        if node._is_non_tensor:
-            return self.objects(node._stored(), folder, path)
-        cls: Any = node._dense_class or type(node)
-        is_wrapped = wraps and cls._is_record and cls._is_closed
+        if isinstance(item, Objects):
+            item = for_layout(item, self.layout)
+            if not self.is_kept(item, folder, path):
+                self.files |= self.objects(item, folder, path, self._token, self.layout)
+            return kind_of_objects(item)
+        if not isinstance(item, Level | Stack):
+            raise cannot_store(item, path)
+        is_wrapped = wraps and item.cls is not None and item.cls._is_closed
         inner = joined(folder, CONTENT) if is_wrapped else folder
-        if node._members is None:
-            kind, meta = "TensorDict", self._level(node, inner, path, depth)
+        if isinstance(item, Level):
+            kind, meta = "TensorDict", self._level(item, inner, path)
         else:
-            for place, member in enumerate(node._members):
-                self.node(member, joined(inner, str(place)), path, depth + 1, not cls._is_record)
-            kind, names = "LazyStackedTensorDict", resized(node._names, len(node._shape))
-            meta = _header("_lazy", kind)
-            meta |= {"stack_dim": node._stack_dim, "stack_dim_name": names[node._stack_dim]}
-            meta[OURS] = {"version": VERSION, "count": len(node._members), "shape": node._shape}
+            kind, meta = "LazyStackedTensorDict", self._stack(item, inner, path)
         self.put_json(inner, meta, path)
         if is_wrapped:
-            self.put_json(folder, {"_type": f"<class '{class_name(cls)}'>"}, path)
-        return cls.__name__ if is_wrapped else kind
+            self.put_json(folder, {"_type": f"<class '{item.record}'>"}, path)
+        return item.cls.__name__ if is_wrapped else kind
 
-    def _level(self, node: Node, folder: str, path: Path, depth: int) -> dict[str, Any]:
+    def objects(
+        self, item: Objects, folder: str, path: Path, token: str | None, layout: str | None
+    ) -> dict[str, Content]:
+        """Return the files of a non-tensor entry."""
+        try:
+            files = encoded(item, token, layout)
+        except ENTRY_FAULTS as error:
+            raise at_key(error, path) from error
+        self.has_pickle |= has_pickle(files)
+        return {joined(folder, name): data for name, data in files.items()}
+
+    def _stack(self, item: Stack, folder: str, path: Path) -> dict[str, Any]:
+        """Add the members of a lazy stack, and return its metadata."""
+        for place, member in enumerate(item.members):
+            self.directory(member, joined(folder, str(place)), path, wraps=item.cls is None)
+        meta = _header("_lazy", "LazyStackedTensorDict")
+        ours = {"version": VERSION, "count": len(item.members), "shape": item.shape}
+        return {**meta, "stack_dim": item.dim, "stack_dim_name": item.name, OURS: ours}
+
+    def _level(self, item: Level, folder: str, path: Path) -> dict[str, Any]:
         """Add the entries of a dense container, and return its metadata."""
         ours: dict[str, Any] = {"version": VERSION}
-        if node._is_record:
-            ours["record"] = class_name(type(node))
-            self.classes[ours["record"]] = type(node)
-        meta = {"shape": node._shape, "device": "cpu", **_header("_td", "TensorDict"), OURS: ours}
-        if node._names is not None:
-            meta["_names"] = ours["names"] = node._names
+        if item.record is not None:
+            ours["record"] = item.record
+        meta = {"shape": item.shape, "device": "cpu", **_header("_td", "TensorDict"), OURS: ours}
+        if item.names is not None:
+            meta["_names"] = ours["names"] = item.names
         taken = {META: {META}}
-        for key, entry in node._data.items():
-            if isinstance(entry, Node):
-                node._check_child((*path, key), entry)
-            self.entry(meta, taken, folder, (*path, key), entry, depth)
-        if "entries" in ours or any(key[:1] == "_" for key in node._data):
-            ours["order"] = list(node._data)
+        for key, inner in item.entries.items():
+            self.entry(meta, taken, folder, (*path, key), inner)
+        if "entries" in ours or any(key[:1] == "_" for key in item.entries):
+            ours["order"] = list(item.entries)
         return meta
 
     def _stem(self, taken: dict[str, set[str]], folder: str, key: str, ends: list[str]) -> str:
         """Choose a file name for a key, and take it with each of the suffixes `ends`."""
-        is_plain = not self.escapes and is_component(key) and key[0] != "%"
+        is_plain = not self._escapes and is_component(key) and key[0] != "%"
         stem, number = key if is_plain else escaped(key), len(taken)
         while True:
             names = [stem + end for end in ends]
@@ -140,31 +160,21 @@ class Encoder:
         return stem
 
     def entry(
-        self,
-        meta: dict[str, Any],
-        taken: dict[str, set[str]],
-        folder: str,
-        path: Path,
-        entry: Any,
-        depth: int,
+        self, meta: dict[str, Any], taken: dict[str, set[str]], folder: str, path: Path, item: Item
     ) -> None:
         """Add an entry to the metadata of its container, beside the file names `taken`."""
-        key, ragged = path[-1], ragged_in(entry)
-        is_folder = isinstance(entry, (Node, NonTensor))
-        ends = [""] if is_folder else [".memmap", ".shape.memmap"][: 1 + (ragged is not None)]
-        stem = self._stem(taken, folder, key, ends)
+        key = path[-1]
+        stem = self._stem(taken, folder, key, _SUFFIXES.get(type(item), [""]))
         about: dict[str, Any]
-        if isinstance(entry, Node):
-            about = {"type": self.node(entry, joined(folder, stem), path, depth + 1)}
-        elif isinstance(entry, NonTensor):
-            about = {"type": self.objects(entry, joined(folder, stem), path)}
-        else:
+        if isinstance(item, Dense | Unbatched | Nested):
             try:
-                about = self._array(entry, joined(folder, stem))
+                about = self._array(item, joined(folder, stem))
             except ENTRY_FAULTS as error:
                 raise at_key(error, path) from error
-        is_foreign = isinstance(entry, UnbatchedTensor) or (
-            ragged is not None and (len(ragged._shape) > 1 or 0 in ragged._shape)
+        else:
+            about = {"type": self.directory(item, joined(folder, stem), path)}
+        is_foreign = isinstance(item, Unbatched) or (
+            isinstance(item, Nested) and (len(item.shape) > 1 or 0 in item.shape)
         )
         if is_foreign or key in FIELDS or stem not in (escaped(key), key):
             about.setdefault(OURS, {})["file"] = stem
@@ -172,30 +182,19 @@ class Encoder:
         else:
             meta[key] = about
 
-    def objects(self, entry: NonTensor, folder: str, path: Path) -> str:
-        """Add a non-tensor entry, and return the short name of its class."""
-        try:
-            files = encoded(entry, self.token)
-        except ENTRY_FAULTS as error:
-            raise at_key(error, path) from error
-        self.objects_in[folder] = entry
-        self.has_pickle |= "pickle.pkl" in files or "other.pickle" in files
-        self.files.update({joined(folder, name): data for name, data in files.items()})
-        return kind_of_objects(entry)
-
-    def _array(self, entry: Any, stem: str) -> dict[str, Any]:
-        is_unbatched = isinstance(entry, UnbatchedTensor)
-        raw = entry if isinstance(entry, Raw) else Raw.of(entry.data if is_unbatched else entry)
+    def _array(self, item: Dense | Unbatched | Nested, stem: str) -> dict[str, Any]:
+        raw = Raw.of(self._buffers[item.buffer])
         ours: dict[str, Any] = {"backend": raw.backend.name}
         about = {"device": "cpu", "shape": raw.shape, "dtype": f"torch.{raw.dtype}"}
-        ragged, parts = ragged_in(entry), parts_of(entry)
-        if is_unbatched:
+        if isinstance(item, Unbatched):
             ours["unbatched"] = True
-        elif ragged is not None and parts is not None:
-            about["shape"] = parts.sizes.shape
-            ours |= {"shape": ragged._shape, "dims": parts.dims, "native": ragged._native}
-            if parts.sizes.size:
-                self.files[f"{stem}.shape.memmap"] = parts.sizes.astype("<i8").tobytes()
+        elif isinstance(item, Nested):
+            about["shape"] = item.sizes.shape
+            ours |= {"shape": item.shape, "dims": item.dims, "native": item.native}
+            if item.sizes.size:
+                self.files[f"{stem}.shape.memmap"] = Raw.of(item.sizes.astype("<i8", copy=False))
+            if len(item.sizes) > checks.SHORT_TABLE:
+                self.files[stem + OFFSETS], ours["indexed"] = Raw.of(item.offsets), True
         if raw.nbytes:
             self.files[f"{stem}.memmap"] = raw._replace(array=None) if self.zeros else raw
-        return {**about, "is_nested": ragged is not None, OURS: ours}
+        return {**about, "is_nested": isinstance(item, Nested), OURS: ours}

@@ -4,13 +4,15 @@ import os
 from typing import Any
 
 from tensordict._core.node import Node
+from tensordict._core.schema import build, describe
 from tensordict._errors import KeyMismatchError, StoreError
 from tensordict._io.location import Location
-from tensordict._io.store.build import Builder
+from tensordict._io.records import classes_in, find_classes
 from tensordict._io.store.commit import staging
+from tensordict._io.store.decode import decode
 from tensordict._io.store.directory import Directory, mark_written
 from tensordict._io.store.encode import Encoder
-from tensordict._io.store.index import Level
+from tensordict._io.store.index import LevelFolder
 from tensordict._io.store.names import META, folded, joined
 from tensordict._io.store.read import Reader
 from tensordict._io.store.write import write_files
@@ -23,7 +25,8 @@ def add_entry(
     holder: Node,
     path: Path,
     entry: Any,
-    encoder: Encoder,
+    zeros: bool,
+    escapes: bool,
     adopted: str | None = None,
     existsok: bool = False,
 ) -> Any:
@@ -33,7 +36,8 @@ def add_entry(
         holder: A container that is mapped in a directory.
         path: The key of the entry, for messages.
         entry: An entry that fits `holder`.
-        encoder: Lays it out.
+        zeros: Leave the values of its arrays behind.
+        escapes: Escape the key in file names, also where it is safe as it is.
         adopted: A file that already has the values, and must be the one that the entry takes.
         existsok: Replace a file that has the entry's name, and that no entry uses.
     """
@@ -42,7 +46,7 @@ def add_entry(
     with staging(root, durable=True, keep_lock=True) as stage:
         reader = Reader(Directory(root))
         level = reader.item(folder)
-        if not isinstance(level, Level) or level.shape != holder._shape:
+        if not isinstance(level, LevelFolder) or level.shape != holder._shape:
             raise StoreError(f"The store at {root} has changed. Call memmap_refresh_() first.")
         if key in level.entries:
             raise KeyMismatchError(f"The store already has {show(path)}. Call memmap_refresh_().")
@@ -50,8 +54,10 @@ def add_entry(
         for name in reader.names:
             first = name[len(folder) + bool(folder) :].partition("/")[0]
             taken.setdefault(folded(first), set()).add(first)
+        schema, buffers = describe(entry, path=path)
+        encoder = Encoder(buffers, zeros, escapes)
         encoder.ignores_case = stage.ignores_case
-        encoder.entry(level.meta, taken, folder, path, entry, len(path))
+        encoder.entry(level.meta, taken, folder, path, schema)
         spare = list(encoder.files) if existsok else []
         if adopted is not None:
             real = os.path.realpath(adopted)
@@ -69,6 +75,6 @@ def add_entry(
         stage.commit(list(encoder.files), [*reader.names, *spare], [])
         files = Directory(root, "r+")
         added: Any = Reader(files).item(folder, only=(key,))
-        target = Target.like(holder)
-        builder = Builder(files, target, location, location.allow_pickle, encoder.classes)
-        return builder.entry(added.entries[key], path)
+        found = decode(files, added.entries[key], location, location.allow_pickle, holder._shape)
+        find_classes(found.schema, root, True, classes_in(schema))
+        return build(found, Target.like(holder).load, path)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tensordict._entries.schema import Nested
+from tensordict._io.store.columns import LOG, ColumnFiles
 from tensordict._plan.dims import numel
 from tensordict._typing import Names, Path, Shape
 from tensordict.backend._dtypes import itemsize
@@ -32,14 +34,11 @@ class PartsFile:
 
     table: ArrayFile
     values: ArrayFile
-    sizes: Any
-    shape: Shape
-    dims: Shape
-    native: str | None
+    nested: Nested
 
 
 @dataclass
-class Objects:
+class ObjectsFolder:
     """A non-tensor entry.
 
     Attributes:
@@ -50,6 +49,8 @@ class Objects:
         shape: Its batch size, which only the values can tell if it is None.
         role: Which of the public classes it is.
         pickle: The file that holds the values, if they are pickled.
+        files: All its files other than the metadata.
+        column: Its values, if they have an index.
     """
 
     folder: str
@@ -59,39 +60,48 @@ class Objects:
     shape: Shape | None
     role: str
     pickle: str | None
+    files: list[str]
+    column: ColumnFiles | None
+
+    @property
+    def layout(self) -> str | None:
+        """The `text_layout` that it was saved with, unless that is the default."""
+        return LOG if self.ours.get("layout") == LOG else None
 
 
 @dataclass
-class Level:
+class LevelFolder:
     """A container. `record` names its class, and `fields` are more values for all its rows."""
 
     folder: str
     meta: dict[str, Any]
     shape: Shape
     names: Names | None
-    entries: dict[str, "Item"]
+    entries: dict[str, "Listed"]
     record: str | None = None
     fields: dict[str, Any] | None = None
 
 
 @dataclass
-class Stack:
+class StackFolder:
     """A lazy stack."""
 
     folder: str
     shape: Shape
     dim: int
     name: str | None
-    members: list["Level | Stack"]
+    members: list["LevelFolder | StackFolder"]
 
 
-Item: TypeAlias = ArrayFile | PartsFile | Objects | Level | Stack
+Listed: TypeAlias = ArrayFile | PartsFile | ObjectsFolder | LevelFolder | StackFolder
 
 
-def walk(item: Item, path: Path = ()) -> Iterator[tuple[Path, Item]]:
+def walk(item: Listed, path: Path = ()) -> Iterator[tuple[Path, Listed]]:
     """Yield an item and all those in it, each with its key."""
     yield path, item
-    for member in item.members if isinstance(item, Stack) else ():
-        yield from walk(member, path)
-    for key, inner in item.entries.items() if isinstance(item, Level) else ():
-        yield from walk(inner, (*path, key))
+    if isinstance(item, StackFolder):
+        for member in item.members:
+            yield from walk(member, path)
+    elif isinstance(item, LevelFolder):
+        for key, inner in item.entries.items():
+            yield from walk(inner, (*path, key))

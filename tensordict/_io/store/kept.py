@@ -3,8 +3,12 @@
 import os
 import zlib
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+from tensordict._core.schema import describe
+from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.schema import Objects
 from tensordict._errors import StoreError
 from tensordict._io.disk import locked
 from tensordict._io.raw import Raw
@@ -12,11 +16,9 @@ from tensordict._io.store.commit import Staging
 from tensordict._io.store.directory import Directory
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.live import FileStore
-from tensordict._io.store.names import joined
 from tensordict._io.store.read import Reader
-from tensordict._io.store.values import encoded
 from tensordict._io.store.write import Content
-from tensordict._typing import Shape
+from tensordict._typing import Path, Shape
 
 
 def is_resized(root: str, shape: Shape) -> bool:
@@ -38,8 +40,8 @@ class Kept:
 
     Args:
         stage: Takes the files of those that are arrays.
-        encoder: Has laid the container out.
-        shape: The container's batch size. If the store has grown since, nothing is kept.
+        encoder: Lays the container out.
+        schema: That of the container. If the store has grown since, nothing is kept.
 
     Attributes:
         mapped: The files that the container's arrays are mapped from.
@@ -47,32 +49,34 @@ class Kept:
         others: The files of the entries that are not kept, and the containers' metadata.
     """
 
-    def __init__(self, stage: Staging, encoder: Encoder, shape: Shape) -> None:
+    def __init__(self, stage: Staging, encoder: Encoder, schema: Any) -> None:
+        self._root, self._encoder, self._shape = stage.root, encoder, schema.shape
+        self._objects: dict[str, tuple[NonTensor, Path]] = {}
+        encoder.is_kept = self._keep_objects
+        encoder.directory(schema)
         root, files = stage.root, encoder.files
-        self._encoder = encoder
         self.mapped = [name for name in files if _is_own(files[name], f"{root}/{name}")]
-        self._tokens = {
-            folder: entry._store.token
-            for folder, entry in encoder.objects_in.items()
-            if isinstance(entry._store, FileStore)
-            and entry._store.is_at(os.path.join(root, folder), entry)
-        }
-        keepable = self.mapped
-        if encoder.zeros or ((self.mapped or self._tokens) and is_resized(root, shape)):
-            self._tokens, keepable = {}, []
         self.arrays: dict[str, Raw] = {}
-        for name in keepable:
+        for name in self.mapped if self.mapped and self._can_keep else []:
             content: Any = files[name]
             if stage.keep(name, content.mapping()):
                 self.arrays[name] = content
-        self.others = {
-            name: content
-            for name, content in files.items()
-            if name not in self.arrays and name.rpartition("/")[0] not in self._tokens
-        }
+        self.others = {name: content for name, content in files.items() if name not in self.arrays}
+
+    @cached_property
+    def _can_keep(self) -> bool:
+        return not self._encoder.zeros and not is_resized(self._root, self._shape)
+
+    def _keep_objects(self, item: Objects, folder: str, path: Path) -> bool:
+        entry = item.like
+        if entry is None or not isinstance(entry._store, FileStore):
+            return False
+        if entry._store.is_at(os.path.join(self._root, folder), entry) and self._can_keep:
+            self._objects[folder] = (entry, path)
+        return folder in self._objects
 
     def __bool__(self) -> bool:
-        return bool(self.arrays or self._tokens)
+        return bool(self.arrays or self._objects)
 
     def checksums(self) -> dict[str, int]:
         """Return the CRC-32s of the arrays."""
@@ -85,7 +89,9 @@ class Kept:
     def values(self) -> dict[str, Content]:
         """Return the files of the non-tensor entries, under the lock, so that no write is lost."""
         files: dict[str, Content] = {}
-        for folder, token in self._tokens.items():
-            entry = self._encoder.objects_in[folder]
-            files |= {joined(folder, name): data for name, data in encoded(entry, token).items()}
+        for folder, (entry, path) in self._objects.items():
+            store: Any = entry._store
+            item: Any = describe(entry).schema
+            layout = self._encoder.layout or store.layout
+            files |= self._encoder.objects(item, folder, path, store.token, layout)
         return files

@@ -8,26 +8,19 @@ import numpy as np
 from tensordict._entries.non_tensor import DATA, STACK
 from tensordict._entries.non_tensor import META as METADATA
 from tensordict._entries.parts import ragged_dims
-from tensordict._errors import StoreError
+from tensordict._errors import RESTORE, StoreError
+from tensordict._io import checks
 from tensordict._io.raw import DTYPE_NAME
-from tensordict._io.store.directory import RESTORE, Files
-from tensordict._io.store.index import ArrayFile, Objects, PartsFile
-from tensordict._io.store.names import (
-    META,
-    OURS,
-    VERSION,
-    joined,
-    too_new,
-)
+from tensordict._io.store.columns import LOG, SHAPE, ColumnFiles, file_names, open_log
+from tensordict._io.store.directory import Files
+from tensordict._io.store.index import ArrayFile, ObjectsFolder, PartsFile
+from tensordict._io.store.names import META, NEXT, OFFSETS, OURS, VERSION, joined, too_new
 from tensordict._plan.dims import numel
-from tensordict._typing import Shape
+from tensordict._typing import Array, Shape
 from tensordict.backend._builtin import REFERENCE
 from tensordict.backend._mapping import check_length
 
 T = TypeVar("T")
-
-MAX_RANK = 64
-_MAX_ELEMENTS = 2**57
 
 
 class LeafReader:
@@ -71,17 +64,15 @@ class LeafReader:
             self.problems.append(error)
             return None
 
+    def _valid(self, name: str, check: Callable[..., T], *args: Any) -> T:
+        """Call one of `checks` on what the file `name` says."""
+        try:
+            return check(*args)
+        except ValueError as error:
+            raise self._damaged(name, str(error)) from None
+
     def _shape(self, value: Any, name: str, lowest: int = 0) -> Shape:
-        if isinstance(value, list) and len(value) <= MAX_RANK:
-            count = 1
-            for size in value:
-                if type(size) is not int or size < lowest:
-                    break
-                count *= size if size > 0 else 1
-            else:
-                if count < _MAX_ELEMENTS:
-                    return tuple(value)
-        raise self._damaged(name, f"has the invalid shape {str(value)[:80]}")
+        return self._valid(name, checks.valid_shape, value, lowest)
 
     def _ours(self, holder: Any, name: str) -> dict[str, Any]:
         ours = holder.get(OURS, {}) if isinstance(holder, dict) else {}
@@ -96,9 +87,7 @@ class LeafReader:
             raise too_new(self.files.where(name), found, known)
 
     def _check_batch(self, name: str, shape: Shape, batch: Shape | None) -> None:
-        if batch is not None and shape[: len(batch)] != batch:
-            what = f"has shape {list(shape)}, which contradicts the batch size {list(batch)}"
-            raise self._damaged(name, what)
+        self._valid(name, checks.check_batch, shape, batch)
 
     def _array(
         self, name: str, stem: str, key: str, about: Any, ours: dict[str, Any], batch: Shape
@@ -123,15 +112,26 @@ class LeafReader:
             check_length(self.files.where(array.name), self.files.size(array.name), array.nbytes)
         return array
 
+    def _tables(self, table: ArrayFile, ours: dict[str, Any]) -> tuple[Array, Array | None]:
+        """Return the shapes of a nested tensor's parts, and their offsets if those are stored."""
+        name, count = table.name.removesuffix(".shape.memmap") + OFFSETS, table.shape[0]
+        if not count:
+            return np.zeros(table.shape, np.int64), None
+        # The file is ours also if another program has saved over the entry, and left it behind.
+        size = self.files.size(self._claim(name)) if self.files.has(name) else 0
+        if ours.get("indexed") and "dims" in ours and size >= 8 * (count + 1):
+            data, offsets = self.files.view(table.name), self.files.view(name)
+            offsets = np.frombuffer(offsets, "<i8", count + 1)
+        else:
+            data, offsets = self.files.read(table.name, None), None
+        return np.frombuffer(data, "<i8", numel(table.shape)).reshape(table.shape), offsets
+
     def _parts(self, meta: str, array: ArrayFile, ours: dict[str, Any], batch: Shape) -> PartsFile:
         name = self._claim(array.name.removesuffix(".memmap") + ".shape.memmap")
-        if len(array.shape) != 2 or not 0 < array.shape[1] <= MAX_RANK:
+        if len(array.shape) != 2 or not 0 < array.shape[1] <= checks.MAX_RANK:
             raise self._damaged(meta, f"gives a nested tensor the shape {list(array.shape)}")
         table = self._checked(ArrayFile(name, "int64", array.shape, array.backend, {}))
-        data = self.files.read(name, None) if table.nbytes else b""
-        sizes = np.frombuffer(data, "<i8", numel(table.shape)).reshape(table.shape).copy()
-        if (sizes < 0).any() or np.prod(sizes.clip(1), 1, float).sum() > _MAX_ELEMENTS:
-            raise self._damaged(name, "holds invalid shapes")
+        sizes, offsets = self._tables(table, ours)
         shape = self._shape(ours.get("shape", [len(sizes)]), meta)
         extra = batch[1:] if "shape" not in ours else ()
         if extra and len(extra) < sizes.shape[1] and (sizes[:, : len(extra)] == extra).all():
@@ -139,15 +139,12 @@ class LeafReader:
                 raise self._damaged(name, "holds invalid shapes")
             # Each row is one component there, and has a part for each batch element here.
             shape, sizes = shape + extra, np.repeat(sizes[:, len(extra) :], numel(extra), 0)
-        dims = self._shape(ours.get("dims", list(ragged_dims(sizes))), meta, lowest=-1)
-        fits = len(dims) == sizes.shape[1] and -1 in dims and numel(shape) == len(sizes)
-        if not fits or not shape or not ((sizes == dims) | (np.array(dims) < 0)).all():
-            raise self._damaged(name, "does not match its metadata")
+        dims = self._shape(ours["dims"], meta, lowest=-1) if "dims" in ours else ragged_dims(sizes)
+        how = (ours.get("native", "strided"), self.files.where(name))
+        nested = self._valid(name, checks.nested_item, 0, shape, dims, sizes, offsets, *how)
         self._check_batch(name, shape, batch)
-        array.shape = (int(sizes.prod(1).sum()),)
-        native = ours.get("native", "strided")
-        native = native if native in ("strided", "jagged") else None
-        return PartsFile(table, self._checked(array), sizes, shape, dims, native)
+        array.shape = (numel(checks.buffer_shape_of(nested)),)
+        return PartsFile(table, self._checked(array), nested)
 
     def _objects(
         self,
@@ -156,21 +153,36 @@ class LeafReader:
         ours: dict[str, Any],
         kind: str,
         batch: Shape | None,
-    ) -> Objects:
+        column: ColumnFiles | None,
+    ) -> ObjectsFolder:
         name, is_column = joined(folder, META), kind == "NonTensorStack"
+        given = meta.get(SHAPE, ours.get("shape"))
+        shape = self._shape(given, name) if SHAPE in meta or "shape" in ours else None
+        # Another program's save, or a write that was interrupted, may have left any of these.
+        spare = [NEXT, *file_names(0), *file_names(1)]
+        own = [file for file in spare if self.files.has(joined(folder, file))]
+        is_log = is_column and ours.get("layout") == LOG and "index" in ours
         pickle = None
         if ours.get("apart"):
-            self.files.size(self._claim(joined(folder, "%values.json")))
-        elif (is_column and isinstance(meta.get("data"), str)) or "data" not in meta:
-            pickle = self._claim(joined(folder, "pickle.pkl" if is_column else "other.pickle"))
-            self.files.size(pickle)
+            own.append("%values.json")
+        elif column is None and not is_log and _names_a_pickle(meta, is_column):
+            own.append("pickle.pkl" if is_column else "other.pickle")
+            pickle = joined(folder, own[-1])
             if self.files.has(joined(folder, "json_types.json")):
-                self._claim(joined(folder, "json_types.json"))
-        shape = self._shape(ours["shape"], name) if "shape" in ours else None
+                own.append("json_types.json")
+        files = [self._claim(joined(folder, file)) for file in own]
+        for file in files:
+            self.files.size(file)
+        if is_log:
+            column = open_log(self.files, folder, ours["index"], shape or ())
         if shape is not None and is_column:
             self._check_batch(name, shape, batch)
         elif batch is not None:
             shape = batch
         role = STACK if is_column or ours.get("role") == STACK else DATA
         role = METADATA if kind == "MetaData" else role
-        return Objects(folder, meta, ours, is_column, shape, role, pickle)
+        return ObjectsFolder(folder, meta, ours, is_column, shape, role, pickle, files, column)
+
+
+def _names_a_pickle(meta: dict[str, Any], is_column: bool) -> bool:
+    return "data" not in meta or (is_column and isinstance(meta["data"], str))

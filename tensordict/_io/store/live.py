@@ -6,24 +6,53 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
+from tensordict._entries.json_column import JsonColumn
 from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.schema import Objects
 from tensordict._entries.shared import SharedStore
+from tensordict._entries.values import LazyItems, same
 from tensordict._errors import EntryError, StoreError
 from tensordict._io.disk import locked, move
 from tensordict._io.location import Location
+from tensordict._io.serialize import json_column, pickled
+from tensordict._io.store.columns import write_to_log
 from tensordict._io.store.commit import finish
 from tensordict._io.store.directory import Directory, mark_written
-from tensordict._io.store.index import Objects
-from tensordict._io.store.names import META, joined
+from tensordict._io.store.index import ObjectsFolder
+from tensordict._io.store.names import META, NEXT, joined
 from tensordict._io.store.read import Reader
+from tensordict._io.store.siblings import Siblings, stamp_of
 from tensordict._io.store.values import FILES, decoded, encoded, needs_pickle
-from tensordict._plan.strides import packed
+from tensordict._io.store.write import Content, chunks_of
+from tensordict._plan.dims import numel
+from tensordict._plan.index import Index
 from tensordict._system import system
 from tensordict._typing import Shape
+from tensordict.backend._mapping import warn_of_lost_write
+
+
+class _SomeRows(LazyItems):
+    """The values that one view of a column uses. The others read as None."""
+
+    def __init__(self, size: int, values: dict[int, Any]) -> None:
+        self._size, self._values = size, values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SomeRows, (self._size, self._values)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return [self._values.get(row) for row in range(self._size)[place]]
+        return self._values.get(place)
 
 
 class FileStore(SharedStore):
-    """The values of one entry of a directory. A write replaces its file.
+    """The values of one entry of a directory. A write replaces its file, or adds to its log.
 
     When another save takes the directory, the values stay as they were and become private, as
     the arrays beside them do. In a store that is only read, the first write does that.
@@ -33,69 +62,81 @@ class FileStore(SharedStore):
         item: The entry, as it was loaded.
         content: Its values.
         shape: Its batch size.
+        siblings: The arrays that were opened with it.
 
     Attributes:
         token: What tells the save that wrote the entry from any other.
+        layout: The `text_layout` that it was saved with.
     """
 
     __slots__ = ("__dict__",)
 
-    def __init__(self, location: Location, item: Objects, content: Store, shape: Shape) -> None:
+    def __init__(
+        self,
+        location: Location,
+        item: ObjectsFolder,
+        content: Store,
+        shape: Shape,
+        siblings: Siblings,
+    ) -> None:
         self._root, self._folder, self._role = location.root or "", item.folder, item.role
-        self.token = item.ours.get("id")
-        self._content, self._full = content, shape
+        self._meta = f"{self._root}/{joined(item.folder, META)}"
+        self.token, self._siblings = item.ours.get("id"), siblings
         self._allow_pickle, self._follows = location.allow_pickle, location.follows
-        self._writes, self._is_private = location.writes, False
-        self._stamp = self._stamped()
+        self._writes, self._is_denied, self._is_private = location.writes, location.is_denied, False
+        self._take(item, content, shape, stamp_of(self._meta))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (FileStore,), self.__dict__
+    def _take(self, item: ObjectsFolder, content: Store, shape: Shape, stamp: Any) -> None:
+        self.layout, self._column = item.layout, item.column
+        self._content, self._full, self._stamp = content, shape, stamp
 
-    def _stamped(self) -> Any:
-        with suppress(OSError):
-            status = os.stat(f"{self._root}/{joined(self._folder, META)}")
-            return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
-        return None
-
-    def _item(self, files: Directory) -> Objects | None:
-        """Return the entry as it is now, or None if another save has replaced it."""
-        item = Reader(files).item(self._folder)
-        return item if isinstance(item, Objects) and item.ours.get("id") == self.token else None
+    # Reading.
 
     def _refresh(self) -> None:
         """Read the file again if it has changed. Callers may hold locks, so this takes none."""
-        stamp = self._stamp if self._is_private else self._stamped()
+        stamp = self._stamp if self._is_private else stamp_of(self._meta)
         if stamp == self._stamp:
             return
         item = None
         try:
             files = Directory(self._root)
             item = self._item(files)
-            if item is not None:
-                if not item.shape or item.shape[1:] != self._full[1:] or item.shape < self._full:
-                    item.shape = self._full
-                found = decoded(files, item, self._allow_pickle)
-                # Values in a second file may be those of a save that came in between.
-                if ("data" in item.meta and not item.pickle) or self._item(Directory(self._root)):
-                    (self._content, self._full), self._stamp = found, stamp
-                    return
+            if item is None:
+                self._is_private = True
+                return
+            if not item.shape or item.shape[1:] != self._full[1:] or item.shape < self._full:
+                item.shape = self._full
+            found = decoded(files, item, self._allow_pickle)
+            # Values in a second file may be those of a save that came in between.
+            if item.files and item.column is None and self._item(Directory(self._root)) is None:
+                self._is_private = True
+            else:
+                self._take(item, *found, stamp)
         except FileNotFoundError:
             return  # A save is moving its files, or has removed the entry.
         except PermissionError:
             if system.REPLACES_OPEN_FILES:
-                raise
-            return  # Windows refuses to open a file in the moment of its replacement.
+                raise  # Windows refuses to open a file in the moment of its replacement.
         except StoreError:
-            if item is not None and stamp == self._stamped():
+            if item is not None and stamp == stamp_of(self._meta):
                 raise
-            return
-        self._is_private = True
+
+    def _item(self, files: Directory) -> ObjectsFolder | None:
+        """Return the entry as it is now, or None if another save has replaced it."""
+        item = Reader(files).item(self._folder)
+        is_same = isinstance(item, ObjectsFolder) and item.ours.get("id") == self.token
+        return item if is_same else None  # type: ignore[return-value]
+
+    def current(self) -> Store:
+        if self._follows:
+            self._refresh()
+        return self._content
 
     @property
     def is_live(self) -> bool:
         """Whether writes still reach the file."""
         self._refresh()
-        return self._writes and not self._is_private and self._stamped() is not None
+        return self._writes and not self._is_private and stamp_of(self._meta) is not None
 
     def is_at(self, folder: str, entry: NonTensor) -> bool:
         """Tell whether `entry`, a view of this store, is all of it and still writes to `folder`."""
@@ -103,10 +144,33 @@ class FileStore(SharedStore):
         is_live = is_there and self.is_live  # First, because it may find that the store has grown.
         return is_live and entry._shape == self._full and entry._layout.is_packed()
 
-    def current(self) -> Store:
-        if self._follows:
-            self._refresh()
-        return self._content
+    # Going to another process.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self.__dict__,)
+
+    def is_sent_unread(self) -> bool:
+        content = self.current()
+        is_there = not self._is_private and stamp_of(self._meta) == self._stamp
+        return content.items is None or (self._column is not None and self._follows and is_there)
+
+    def for_process(self, entry: NonTensor, by_path: bool) -> NonTensor:
+        is_unread, sent = self.is_sent_unread(), object.__new__(FileStore)
+        sent.__dict__.update(self.__dict__, _column=None)
+        size = self._content.size
+        if is_unread and self._column is not None:
+            del sent._content
+        elif not is_unread and numel(entry._shape) < size:
+            rows = dict(zip(entry._layout.places().ravel().tolist(), entry.flat()))
+            sent._content = Store(size, None, _SomeRows(size, rows))
+        return NonTensor(sent, entry._layout, entry.role)
+
+    def _open_again(self) -> None:
+        """Read the entry, whatever is known of it. The caller holds the store's lock."""
+        self._stamp = object()
+        self._refresh()
+
+    # Writing.
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -116,34 +180,99 @@ class FileStore(SharedStore):
             return
         with locked(self._root, exclusive=True):
             finish(self._root)
+            if self._column is None and isinstance(self._content.items, LazyItems):
+                self._open_again()
             self._refresh()
-            self._is_private |= self._stamped() != self._stamp or self._stamp is None
+            self._is_private |= stamp_of(self._meta) != self._stamp or self._stamp is None
             yield
 
-    def check(self, new: Store, value: NonTensor) -> None:
-        if self._writes and needs_pickle(value.first() if value.is_single else value.flat()):
+    def check_write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
+        if self._is_denied:
+            warn_of_lost_write(self._root)
+        if not self._writes:
+            return
+        mapped = [] if self._column is None else [self._column.values.text.ctypes.data]
+        self._siblings.check(self.is_live, mapped)
+        data = value.first() if value.is_single else value.flat()
+        if needs_pickle(data):
             if not self._allow_pickle:
                 raise EntryError(
                     "The value would have to be pickled into the store. Load the store with "
                     "allow_pickle=True, or write strings, numbers, lists and dicts."
                 )
-            encoded(value, None)
+            pickled(data)
+
+    def write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
+        with self.locked():
+            if self._is_private and self._content.items is not None:
+                NonTensor(self._content, entry._layout, entry.role)._write(index, value)
+            elif self._is_private or not self._write_encoded(entry.places(index), value.flat()):
+                new = self._changed(entry, index, value)
+                if new is not None:
+                    self.publish(new)
+
+    def _write_encoded(self, places: list[int], values: list[Any]) -> bool:
+        """Write rows without decoding the others. Return False unless all are indexed JSON."""
+        column, latest = self._column, dict(zip(places, values))
+        places = sorted(latest)
+        values = [latest[place] for place in places]
+        rows = None if column is None else json_column(values)
+        if column is None or rows is None:
+            return False
+        if same(column.values.take(places), values):
+            return True
+        mark_written(self._root)
+        folder = os.path.dirname(self._meta)
+        if not (column.is_log and write_to_log(folder, column, np.array(places), rows)):
+            edited = column.values.with_rows(np.array(places), rows)
+            self.publish(Store(len(edited), None, edited))
+        return True
 
     def publish(self, new: Store) -> None:
-        if not self._is_private:
-            mark_written(self._root)
-            files = encoded(NonTensor(new, packed(self._full), self._role), self.token)
-            folder = os.path.join(self._root, self._folder)
-            for name, data in files.items():
-                with open(f"{folder}/%next", "wb") as file:
-                    file.write(data)
-                # File times are coarse and inodes are reused, so two versions could look alike.
-                # The step is a microsecond, because Windows rounds a nanosecond away.
-                now = max(time.time_ns(), self._stamp[1] + 1000)
-                os.utime(f"{folder}/%next", ns=(now, now))
-                move(f"{folder}/%next", f"{folder}/{name}")
-            for name in set(FILES) - set(files):
-                with suppress(FileNotFoundError):
-                    os.unlink(f"{folder}/{name}")
-            self._stamp = self._stamped()
-        self._content = new
+        if self._is_private:
+            self._content = new
+            return
+        mark_written(self._root)
+        slot = 0 if self._column is None else 1 - self._column.slot
+        item = Objects(self._full, new, self._role)
+        if not self._full and new.items is not None:
+            item.store = Store(1, new.items[0], None)
+        files = encoded(item, self.token, self.layout, slot)
+        folder = os.path.dirname(self._meta)
+        for name, content in files.items():
+            self._replace(f"{folder}/{name}", content)
+        if isinstance(new.items, JsonColumn) or not isinstance(files[META], bytes) or self.layout:
+            self._open_again()
+        else:
+            self._content, self._column, self._stamp = new, None, stamp_of(self._meta)
+        for name in set(os.listdir(folder)).intersection(FILES).difference(files):
+            with suppress(OSError):  # The write stands, and the next one removes the file.
+                os.unlink(f"{folder}/{name}")
+
+    def _replace(self, path: str, content: Content) -> None:
+        draft = f"{os.path.dirname(path)}/{NEXT}"
+        try:
+            with open(draft, "wb") as file:
+                file.writelines(chunks_of(content, path))
+            # File times are coarse and inodes are reused, so two versions could look alike.
+            # The step is a microsecond, because Windows rounds a nanosecond away.
+            now = max(time.time_ns(), self._stamp[1] + 1000)
+            os.utime(draft, ns=(now, now))
+            move(draft, path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+
+
+def _received(state: dict[str, Any]) -> FileStore:
+    store = object.__new__(FileStore)
+    store.__dict__.update(state)
+    if "_content" not in state:
+        with locked(store._root, exclusive=False):
+            store._open_again()
+        if "_content" not in store.__dict__:
+            raise StoreError(
+                f"{store._meta} was replaced while its container was being sent. Send it again."
+            )
+    return store

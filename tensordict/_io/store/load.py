@@ -8,12 +8,12 @@ from typing import Any
 from tensordict._errors import MissingFileError, StoreError
 from tensordict._io.disk import locked
 from tensordict._io.location import LOADED, Location, local_path
-from tensordict._io.records import class_name
+from tensordict._io.records import find_classes
 from tensordict._io.store import archive
-from tensordict._io.store.build import Builder
 from tensordict._io.store.checksums import is_snapshot, mismatches, recorded
+from tensordict._io.store.decode import decode
 from tensordict._io.store.directory import Directory, Files, mark_written
-from tensordict._io.store.index import Item, Level, Objects, Stack, walk
+from tensordict._io.store.index import LevelFolder, Listed, ObjectsFolder, StackFolder
 from tensordict._io.store.names import META
 from tensordict._io.store.read import Reader
 from tensordict._io.target import Target
@@ -54,11 +54,13 @@ def check_whole(files: Files) -> None:
         raise error
 
 
-def _descend(item: Item, subpath: Path, path: Any) -> Level | Stack | Objects:
+def _descend(item: Listed, subpath: Path, path: Any) -> LevelFolder | StackFolder | ObjectsFolder:
     for key in subpath:
-        if isinstance(item, Stack) and key.isdecimal() and int(key) < len(item.members):
+        if isinstance(item, StackFolder) and key.isdecimal() and int(key) < len(item.members):
             item = item.members[int(key)]
-        elif isinstance(item, Level) and isinstance(item.entries.get(key), Level | Stack | Objects):
+        elif isinstance(item, LevelFolder) and isinstance(
+            item.entries.get(key), LevelFolder | StackFolder | ObjectsFolder
+        ):
             item = item.entries[key]
         else:
             raise StoreError(
@@ -93,24 +95,20 @@ def load(
         item = _descend(reader.item(folder, only=subpath), subpath, path)
         if verify:
             check_whole(files)
-        classes = {}
-        for inner, level in () if records is True else walk(item):
-            if isinstance(level, Level) and not records:
-                level.record = None
-            elif isinstance(level, Level) and isinstance(records, type) and not inner:
-                level.record = class_name(records)
-                classes[level.record] = records
         root, location = files.root, None
         if isinstance(files, Directory):
             writable = mode == "r+" or (mode is None and os.access(files.path(META), os.W_OK))
-            files.mode = files.mode if writable else "r"
+            files.mode, files.warns = files.mode if writable else "r", mode is None
         else:
             writable = mode == "r+"
             files.expand(list(reader.names), threads)  # type: ignore[attr-defined]
         if (writable or isinstance(files, Directory)) and target.stays_on_host():
             kind = kind if writable else LOADED
             location = Location(kind, root, "", True, allow_pickle, writable, bool(records))
-        result = Builder(files, target, location, allow_pickle, classes).result(item)
+            location = location._replace(is_denied=mode is None and not writable)
+        description = decode(files, item, location, allow_pickle)
+        find_classes(description.schema, root, records)
+        result = target.built(description)
         if mode == "r+" and isinstance(files, Directory):
             mark_written(root)
         return result

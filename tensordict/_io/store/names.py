@@ -19,9 +19,15 @@ WRITTEN = "%written"
 COMMITTED = "%committed"
 STAGING = "%staging-"
 JOURNAL = "%journal.json"
+NEXT = "%next"
+"""The name of a non-tensor entry's new file, until it is whole."""
+TAIL = "%tail"
+"""Ends the staged name of bytes that a commit writes into a file, instead of replacing it."""
+OFFSETS = ".%offs.memmap"
+"""Ends the name of a nested tensor's offsets. It is no longer than ".shape.memmap"."""
 
-VERSION = 1
-"""The version of our additions."""
+VERSION = 2
+"""The version of our additions. Every earlier one is read too."""
 FORMAT = 1
 """The version of the format that they are added to."""
 
@@ -74,7 +80,7 @@ def too_new(where: str, found: Any, known: int) -> StoreError:
     )
 
 
-def check_version(found: Any, where: str) -> None:
-    """Raise unless a file has the version of our additions."""
-    if found != VERSION:
-        raise too_new(where, found, VERSION)
+def check_version(found: Any, where: str, known: int = VERSION) -> None:
+    """Raise unless a file has one of the versions from 1 to `known`."""
+    if found not in range(1, known + 1):
+        raise too_new(where, found, known)

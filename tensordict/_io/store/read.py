@@ -4,9 +4,11 @@ import re
 from typing import Any
 
 from tensordict._errors import StoreError
+from tensordict._io import checks, serialize
+from tensordict._io.store.columns import START, ColumnFiles, open_json
 from tensordict._io.store.directory import parsed
-from tensordict._io.store.index import Item, Level, Objects, Stack
-from tensordict._io.store.leaves import MAX_RANK, LeafReader
+from tensordict._io.store.index import LevelFolder, Listed, ObjectsFolder, StackFolder
+from tensordict._io.store.leaves import LeafReader
 from tensordict._io.store.names import (
     CONTENT,
     FORMAT,
@@ -17,7 +19,6 @@ from tensordict._io.store.names import (
     joined,
 )
 from tensordict._keys import MAX_DEPTH
-from tensordict._plan.dims import common_sizes, compact
 from tensordict._typing import Path, Shape
 
 _CLASS = re.compile(r"<class '(.*)'>", re.DOTALL)
@@ -28,14 +29,14 @@ class Reader(LeafReader):
 
     def item(
         self, folder: str = "", batch: Shape | None = None, depth: int = 0, only: Path = ()
-    ) -> Level | Stack | Objects:
+    ) -> LevelFolder | StackFolder | ObjectsFolder:
         """Read a directory whose parent has the batch size `batch`, or just one path in it."""
         name = joined(folder, META)
         if depth > MAX_DEPTH or folder.count("/") > 3 * MAX_DEPTH:
             raise StoreError(f"{self.files.where(name)} lies more than {MAX_DEPTH} levels deep.")
         if folder:  # The root's may be some other program's file.
             self._claim(name)
-        meta = parsed(self.files, name)
+        meta, column = self._metadata(folder)
         found = _CLASS.fullmatch(meta["_type"]) if isinstance(meta.get("_type"), str) else None
         if found is None:
             raise self._damaged(name, "has no _type, so it does not describe a container")
@@ -48,8 +49,8 @@ class Reader(LeafReader):
             module, _, kind = given.partition(":")
         is_builtin = module.partition(".")[0] == "tensordict"
         if is_builtin and kind in ("NonTensorData", "MetaData", "NonTensorStack"):
-            return self._objects(folder, meta, ours, kind, batch)
-        item: Level | Stack
+            return self._objects(folder, meta, ours, kind, batch, column)
+        item: LevelFolder | StackFolder
         if is_builtin and kind == "LazyStackedTensorDict":
             item = self._stack(folder, meta, ours, depth)
         elif is_builtin or isinstance(meta.get("shape"), list):
@@ -59,26 +60,35 @@ class Reader(LeafReader):
         self._check_batch(name, item.shape, batch)
         return item
 
-    def _container(self, folder: str, depth: int, only: Path) -> Level | Stack:
+    def _metadata(self, folder: str) -> tuple[dict[str, Any], ColumnFiles | None]:
+        """Return a directory's metadata. If a long column in it has an index, that stays unread."""
+        name = joined(folder, META)
+        if self.files.size(name) <= serialize.SHORT_TEXT or not self.files.starts_with(name, START):
+            return parsed(self.files, name), None
+        return open_json(self.files, folder) or (parsed(self.files, name, None), None)
+
+    def _container(self, folder: str, depth: int, only: Path) -> LevelFolder | StackFolder:
         item = self.item(folder, None, depth, only)
-        if isinstance(item, Objects):
+        if isinstance(item, ObjectsFolder):
             raise self._damaged(joined(folder, META), "should describe a container")
         return item
 
     def _record(
         self, folder: str, meta: dict[str, Any], cls: str, depth: int, only: Path
-    ) -> Level | Stack:
+    ) -> LevelFolder | StackFolder:
         content = self._container(joined(folder, CONTENT), depth, only)
         pending = [content]
         for item in pending:
-            if isinstance(item, Stack):
+            if isinstance(item, StackFolder):
                 pending += item.members
             else:
                 item.record = cls
                 item.fields = {key: value for key, value in meta.items() if key[:1] != "_"}
         return content
 
-    def _stack(self, folder: str, meta: dict[str, Any], ours: dict[str, Any], depth: int) -> Stack:
+    def _stack(
+        self, folder: str, meta: dict[str, Any], ours: dict[str, Any], depth: int
+    ) -> StackFolder:
         name, count = joined(folder, META), ours.get("count")
         dim, dim_name = meta.get("stack_dim"), meta.get("stack_dim_name")
         if count is None:
@@ -86,10 +96,8 @@ class Reader(LeafReader):
         if type(count) is not int or type(dim) is not int or not isinstance(dim_name, str | None):
             raise self._damaged(name, "does not describe a lazy stack")
         if count <= 0:
-            shape = self._shape(ours.get("shape", [0]), name)
-            if shape[dim : dim + 1] != (0,) or dim < 0:
-                raise self._damaged(name, "describes a lazy stack without members")
-            return Stack(folder, shape, dim, dim_name, [])
+            shape = self._valid(name, checks.empty_stack_shape, ours.get("shape", [0]), dim)
+            return StackFolder(folder, shape, dim, dim_name, [])
         members = []
         for place in range(count):
             member = self._attempt(self._container, joined(folder, str(place)), depth + 1, ())
@@ -97,26 +105,17 @@ class Reader(LeafReader):
                 members.append(member)
             elif len(self.problems) > 10_000:
                 break
-        shapes = [member.shape for member in members] or [(0,) * min(dim, MAX_RANK)]
-        first = shapes[0]
-        if not 0 <= dim <= len(first) or any(
-            len(shape) != len(first) or shape[:dim] != first[:dim] for shape in shapes
-        ):
-            raise self._damaged(name, "has members whose batch sizes do not stack")
-        shape = common_sizes(shapes)
-        return Stack(folder, (*shape[:dim], count, *shape[dim:]), dim, dim_name, members)
+        shapes = [member.shape for member in members] or [(0,) * min(dim, checks.MAX_RANK)]
+        shape = self._valid(name, checks.stack_shape, shapes, dim, count)
+        return StackFolder(folder, shape, dim, dim_name, members)
 
     def _level(
         self, folder: str, meta: dict[str, Any], ours: dict[str, Any], depth: int, only: Path
-    ) -> Level:
+    ) -> LevelFolder:
         name = joined(folder, META)
         shape = self._shape(meta.get("shape", []), name)
         names = meta.get("_names") if isinstance(meta.get("_names"), list) else ours.get("names")
-        if names is not None:
-            named = [n for n in names if n is not None] if isinstance(names, list) else [0]
-            is_valid = all(isinstance(n, str) for n in named) and len(set(named)) == len(named)
-            if not is_valid or len(names) != len(shape):
-                raise self._damaged(name, "has names that do not fit its batch size")
+        names = self._valid(name, checks.valid_names, names, shape)
         found = {
             key: value
             for key, value in meta.items()
@@ -134,11 +133,11 @@ class Reader(LeafReader):
                 if item is not None:
                     entries[key] = item
         record = ours.get("record") if isinstance(ours.get("record"), str) else None
-        return Level(folder, meta, shape, names and compact(names), entries, record)
+        return LevelFolder(folder, meta, shape, names, entries, record)
 
     def _entry(
         self, folder: str, key: str, about: Any, batch: Shape, depth: int, only: Path
-    ) -> Item:
+    ) -> Listed:
         name = joined(folder, META)
         if not isinstance(about, dict):
             raise self._damaged(name, f"does not describe its entry {key!r}")

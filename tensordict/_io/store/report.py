@@ -3,26 +3,40 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from tensordict._entries.stored_parts import StoredParts
 from tensordict._errors import StoreError
+from tensordict._io.checks import buffer_shape_of
 from tensordict._io.store.directory import Files
-from tensordict._io.store.index import ArrayFile, Item, Level, Objects, PartsFile, Stack, walk
+from tensordict._io.store.index import (
+    ArrayFile,
+    LevelFolder,
+    Listed,
+    ObjectsFolder,
+    PartsFile,
+    StackFolder,
+    walk,
+)
 from tensordict._io.store.load import check_sums, opened
 from tensordict._io.store.names import META, joined
 from tensordict._io.store.read import Reader
 from tensordict._io.store.values import decoded
 
 _MOST_MEMBERS = 5
+_BLOCK = 4096
 
 
-def _size(files: Files, item: Item) -> int:
+def _size(files: Files, item: Listed) -> int:
     total = 0
     for _, inner in walk(item):
         if isinstance(inner, ArrayFile):
             total += inner.nbytes
         elif isinstance(inner, PartsFile):
             total += inner.table.nbytes + inner.values.nbytes
-        elif isinstance(inner, Objects):
-            total += files.size(inner.pickle or joined(inner.folder, META))
+        elif isinstance(inner, ObjectsFolder):
+            names = inner.files if inner.pickle else [joined(inner.folder, META), *inner.files]
+            total += sum(map(files.size, names))
     return total
 
 
@@ -38,26 +52,26 @@ def _printable(text: str) -> str:
     return text if text and text.isprintable() and text == text.strip() else repr(text)
 
 
-def _kind(item: Item) -> str:
+def _kind(item: Listed) -> str:
     if isinstance(item, ArrayFile):
         return f"{'unbatched ' * item.is_unbatched}{item.dtype}{list(item.shape)}"
     if isinstance(item, PartsFile):
-        return f"nested {item.values.dtype}{[*item.shape, *item.dims]}"
-    if isinstance(item, Objects):
+        return f"nested {item.values.dtype}{[*item.nested.shape, *item.nested.dims]}"
+    if isinstance(item, ObjectsFolder):
         what = f"objects{list(item.shape or ())}" if item.is_column else "one object"
         return f"pickled {what}" if item.pickle else what
-    if isinstance(item, Stack):
+    if isinstance(item, StackFolder):
         return f"lazy stack{list(item.shape)} along {item.dim}"
     names = f" names={list(item.names)}" if item.names else ""
     return f"{_printable(item.record or 'TensorDict')}{list(item.shape)}{names}"
 
 
-def _rows(files: Files, label: str, item: Item, depth: int) -> Iterator[tuple[str, str, str]]:
+def _rows(files: Files, label: str, item: Listed, depth: int) -> Iterator[tuple[str, str, str]]:
     yield "  " * depth + label, _kind(item), _readable(_size(files, item))
-    if isinstance(item, Level):
+    if isinstance(item, LevelFolder):
         for key, inner in item.entries.items():
             yield from _rows(files, _printable(key), inner, depth + 1)
-    elif isinstance(item, Stack):
+    elif isinstance(item, StackFolder):
         for place, member in enumerate(item.members[:_MOST_MEMBERS]):
             yield from _rows(files, f"[{place}]", member, depth + 1)
         if len(item.members) > _MOST_MEMBERS:
@@ -72,16 +86,30 @@ def describe(path: Any) -> str:
     return "\n".join(f"{a:<{left}}  {b:<{middle}}  {c:>8}".rstrip() for a, b, c in rows)
 
 
+def _read_all(files: Files, item: Listed) -> None:
+    """Raise for damage that loading would find only in the rows that it reads."""
+    if isinstance(item, ObjectsFolder) and item.pickle is None:
+        items = decoded(files, item, allow_pickle=False)[0].items or []
+        for start in range(0, len(items), _BLOCK):
+            items[start : start + _BLOCK]
+    elif isinstance(item, PartsFile) and item.nested.unchecked is not None:
+        nested, no_data = item.nested, np.broadcast_to(0, buffer_shape_of(item.nested))
+        parts = StoredParts(
+            no_data, nested.sizes, nested.dims, nested.offsets, item.nested.unchecked
+        )
+        for start in range(0, len(nested.sizes), _BLOCK):
+            parts.sizes_of(np.arange(start, min(start + _BLOCK, len(nested.sizes))))
+
+
 def verify(path: Any) -> tuple[list[str], str]:
     """Return what is wrong with a store, and how far it could be checked."""
     with opened(path) as files:
         reader = Reader(files, tolerant=True)
         for _, item in walk(reader.item()):
-            if isinstance(item, Objects) and item.pickle is None:
-                try:
-                    decoded(files, item, allow_pickle=False)
-                except StoreError as error:
-                    reader.problems.append(error)
+            try:
+                _read_all(files, item)
+            except StoreError as error:
+                reader.problems.append(error)
         sums = check_sums(files)
     errors, busy = sums or ([], [])
     extent = "structure, sizes and checksums"

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordict._core.node import Node
+from tensordict._core.schema import describe
 from tensordict._errors import FileInTheWayError, NewerFormatError, StoreError
 from tensordict._io.disk import locked
 from tensordict._io.location import MAPPED, Location
 from tensordict._io.raw import Raw
-from tensordict._io.store.build import Builder
+from tensordict._io.records import classes_in, find_classes
 from tensordict._io.store.checksums import is_snapshot, manifest, recorded
 from tensordict._io.store.commit import Staging, finish, staging
+from tensordict._io.store.decode import decode
 from tensordict._io.store.directory import Directory
 from tensordict._io.store.encode import Encoder
 from tensordict._io.store.kept import Kept
@@ -35,6 +37,7 @@ class Options(NamedTuple):
     follows: bool = True
     threads: int = 0
     progress: bool = False
+    layout: str | None = None
 
 
 def owned_files(root: str) -> list[str]:
@@ -97,11 +100,12 @@ def replace_store(stage: Staging, names: list[str], existsok: bool, ours: list[s
 def save_directory(node: Node, path: str, options: Options) -> Any:
     """Save a container, and return a copy of it that is mapped from the files."""
     with directory(path) as root, staging(root, options.durable) as stage:
-        encoder = Encoder(options.zeros, options.escapes, stage.ignores_case)
-        encoder.node(node)
+        schema, buffers = describe(node._stored())
+        encoder = Encoder(buffers, options.zeros, options.escapes, options.layout)
+        encoder.ignores_case = stage.ignores_case
+        kept = Kept(stage, encoder, schema)
         if not options.copy_existing:
             check_copies(encoder.files, root)
-        kept = Kept(stage, encoder, node._shape)
         # Whoever writes to a store without checksums would not say so, and would seem damage.
         snapshot = options.snapshot and (not kept or is_snapshot(Directory(root)))
         files = kept.others
@@ -120,6 +124,6 @@ def save_directory(node: Node, path: str, options: Options) -> Any:
             saved = Directory(root, "r+")
             saved.is_snapshot = snapshot
             location = Location(MAPPED, root, "", options.follows, encoder.has_pickle)
-            target = Target.like(node)
-            builder = Builder(saved, target, location, encoder.has_pickle, encoder.classes)
-            return builder.result(Reader(saved).item())._lock()
+            description = decode(saved, Reader(saved).item(), location, encoder.has_pickle)
+            find_classes(description.schema, root, True, classes_in(schema))
+            return Target.like(node).built(description)._lock()

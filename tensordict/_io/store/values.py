@@ -6,17 +6,21 @@ from collections import OrderedDict
 from typing import Any
 
 from tensordict._entries.non_tensor import META as METADATA
-from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.non_tensor import STACK, Store
+from tensordict._entries.schema import Objects
 from tensordict._entries.values import list_shape, nest, unnest
-from tensordict._errors import StoreError
-from tensordict._io.serialize import is_json, pickled, with_tuples
-from tensordict._io.store.directory import MAX_METADATA, RESTORE, Files, parsed
-from tensordict._io.store.index import Objects
+from tensordict._errors import RESTORE, StoreError
+from tensordict._io.serialize import is_json, long_column, pickled, with_tuples
+from tensordict._io.store.columns import LOG, column_files, file_names
+from tensordict._io.store.directory import MAX_METADATA, Files, parsed
+from tensordict._io.store.index import ObjectsFolder
 from tensordict._io.store.names import FORMAT, META, OURS, VERSION, joined
+from tensordict._io.store.write import Content
 from tensordict._plan.dims import numel
 from tensordict._typing import Shape
 
-FILES = ("%values.json", "pickle.pkl", "other.pickle", "json_types.json")
+_PICKLES = ("pickle.pkl", "other.pickle")
+FILES = ("%values.json", *_PICKLES, "json_types.json", *file_names(0), *file_names(1))
 """The files that an entry may have beside its metadata."""
 
 _CLASSES = {"dict": dict, "list": list, "tuple": tuple, "OrderedDict": OrderedDict}
@@ -27,26 +31,54 @@ def needs_pickle(value: Any) -> bool:
     return not is_json(value, (), []) and not any(value is cls for cls in _CLASSES.values())
 
 
-def kind_of_objects(entry: NonTensor) -> str:
+def has_pickle(files: dict[str, Content]) -> bool:
+    """Tell whether the files of an entry hold a pickle that loading would have to run."""
+    return not files.keys().isdisjoint(_PICKLES) and "json_types.json" not in files
+
+
+def kind_of_objects(item: Objects) -> str:
     """Return the name of the class that an entry is stored as."""
-    if entry._store.items is not None and entry._shape and 0 not in entry._shape:
+    if item.is_column:
         return "NonTensorStack"
-    return "MetaData" if entry.role == METADATA else "NonTensorData"
+    return "MetaData" if item.role == METADATA else "NonTensorData"
 
 
-def encoded(entry: NonTensor, token: str | None) -> dict[str, bytes]:
-    """Return the files of an entry, its metadata last. `token` tells one save from another."""
-    kind = kind_of_objects(entry)
+def for_layout(item: Objects, layout: str | None) -> Objects:
+    """Spell out the rows of a log that are all the same, so that its first write need not."""
+    store = item.store
+    if layout != LOG or item.role != STACK or store.items is not None or not item.shape:
+        return item
+    return Objects(
+        item.shape, Store(store.size, None, [store.value] * store.size), STACK, item.like
+    )
+
+
+def encoded(
+    item: Objects, token: str | None, layout: str | None = None, slot: int = 0
+) -> dict[str, Content]:
+    """Return the files of an entry, its metadata last.
+
+    Args:
+        item: The entry.
+        token: Tells one save from another.
+        layout: That of a long column, now or later.
+        slot: For the names of a long column's files. See `columns.py`.
+    """
+    kind, items = kind_of_objects(item), item.store.items or []
     is_column = kind == "NonTensorStack"
-    data = nest(entry.flat(), entry._shape) if is_column else entry.first()
-    ours: dict[str, Any] = {"version": VERSION, "id": token, "shape": entry._shape}
+    ours: dict[str, Any] = {"version": VERSION, "id": token, "shape": item.shape}
+    if layout == LOG:
+        ours["layout"] = LOG
     meta: dict[str, Any] = {"_type": f"<class 'tensordict.tensorclass.{kind}'>"}
     if is_column:
         meta |= {"_format_version": FORMAT, "_class": f"tensordict:{kind}", "stack_dim": 0}
         meta |= {"device": None, OURS: ours}
     else:
-        ours["role"] = entry.role
+        ours["role"] = item.role
         meta |= {"_metadata": {OURS: ours}, "_is_non_tensor": True}
+    if is_column and (column := long_column(items)) is not None:
+        return column_files(column, item.shape, meta, layout, slot)
+    data = nest(list(items), item.shape) if is_column else item.store.value
     tuples: list[Any] = []
     if not is_json(data, (), tuples):
         files = _pickle_files(data, is_column)
@@ -79,7 +111,7 @@ def _pickle_files(data: Any, is_column: bool) -> dict[str, bytes]:
     return files
 
 
-def _unpickled(files: Files, item: Objects, name: str, allow_pickle: bool) -> Any:
+def _unpickled(files: Files, item: ObjectsFolder, name: str, allow_pickle: bool) -> Any:
     types = joined(item.folder, "json_types.json")
     if files.has(types):
         about = parsed(files, types)
@@ -99,9 +131,11 @@ def _unpickled(files: Files, item: Objects, name: str, allow_pickle: bool) -> An
         raise StoreError(f"{files.where(name)} cannot be unpickled: {error!r}") from error
 
 
-def decoded(files: Files, item: Objects, allow_pickle: bool) -> tuple[Store, Shape]:
+def decoded(files: Files, item: ObjectsFolder, allow_pickle: bool) -> tuple[Store, Shape]:
     """Return the values of an entry, and its shape."""
     where = files.where(joined(item.folder, META))
+    if item.column is not None and len(item.column.values) == numel(item.shape or ()):
+        return Store(len(item.column.values), None, item.column.values), item.shape or ()
     if item.pickle is not None:
         data = _unpickled(files, item, item.pickle, allow_pickle)
     else:

@@ -9,12 +9,12 @@ from typing import Any
 
 from tensordict._errors import BackendError
 from tensordict._io.optional import require
-from tensordict._io.raw import Raw
+from tensordict._io.raw import Raw, Stream
 from tensordict._io.store.commit import Staging
 from tensordict._system import system
 from tensordict._threads import in_threads
 
-Content = bytes | Raw
+Content = bytes | Raw | Stream
 
 
 def size_of(content: Content) -> int:
@@ -68,7 +68,7 @@ def write_files(
                 file.write(chunk)
                 crc = zlib.crc32(chunk, crc) if checksums else 0
                 advance(len(chunk))
-        if checksums and isinstance(content, Raw):
+        if checksums and not isinstance(content, bytes):
             backdate(path)
         return crc
 

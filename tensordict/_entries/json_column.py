@@ -1,0 +1,189 @@
+"""Non-tensor values that stay as JSON text, with no Python object until a row is asked for."""
+
+import json
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensordict._entries.values import LazyItems
+from tensordict._errors import RESTORE, StoreError
+from tensordict._plan.dims import numel
+from tensordict._typing import Array, Shape
+
+_BLOCK_ROWS, _BLOCK_BYTES = 1 << 16, 1 << 22
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+
+# JSON escapes every line break in a string, so one between two values shows where they part.
+_as_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":")).encode
+_as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def _lines(values: list[Any]) -> bytes:
+    """Return the JSON of each value on a line of its own."""
+    if _SCALARS.issuperset(map(type, values)):
+        text = _as_lines(values)[1:-1]
+    else:
+        text = "\n".join(map(_as_text, values))
+    # Half of a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+class _Joined:
+    """Two texts that are sliced as one. A gap between them keeps their rows from touching."""
+
+    def __init__(self, first: Any, second: Any) -> None:
+        self._first, self._second = first, second
+        self.start = len(first) + 2
+
+    def __len__(self) -> int:
+        return self.start + len(self._second)
+
+    def __getitem__(self, span: slice) -> Any:
+        if span.start < self.start:
+            return self._first[span]
+        return self._second[span.start - self.start : span.stop - self.start]
+
+
+class JsonColumn(LazyItems):
+    """The JSON of many values in one run of bytes, and where each of them lies in it.
+
+    Attributes:
+        text: A NumPy vector of UTF-8, which is usually mapped from a file.
+        spans: A NumPy table with the start and the stop of each value. If one byte lies between
+            two values, it is a comma.
+        file: What a message calls the text.
+    """
+
+    __slots__ = ("_bytes", "file", "spans", "text")
+
+    def __init__(self, text: Array, spans: Array, file: str) -> None:
+        self.text, self.spans, self.file = text, spans, file
+        self._bytes: Any = memoryview(text)
+
+    @classmethod
+    def of(cls, values: list[Any]) -> "JsonColumn":
+        """Encode values that JSON gives back as they are. A comma follows each."""
+        text, spans = bytearray(), np.empty((len(values), 2), np.int64)
+        for at in range(0, len(values), _BLOCK_ROWS):
+            lines = _lines(values[at : at + _BLOCK_ROWS])
+            breaks = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+            spans[at : at + _BLOCK_ROWS, 1] = breaks + len(text)
+            text += lines.replace(b"\n", b",")
+        spans[:1, 0], spans[1:, 0] = 0, spans[:-1, 1] + 1
+        return cls(np.frombuffer(text, np.uint8), spans, "The text")
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, place: Any) -> Any:
+        if not isinstance(place, slice):
+            return self._decoded(self.spans[place][None])[0]
+        spans, values = self.spans[place], []
+        for start, stop in _blocks(spans):
+            values += self._decoded(_runs(spans[start:stop])[0], stop - start)
+        return values
+
+    def take(self, places: Any) -> list[Any]:
+        values = []
+        for at in range(0, len(places), _BLOCK_ROWS):
+            values += self._decoded(self.spans.take(places[at : at + _BLOCK_ROWS], 0))
+        return values
+
+    def _decoded(self, spans: Array, count: int | None = None) -> list[Any]:
+        """Return the values in some spans: one for each, unless `count` says otherwise."""
+        text, bounds = self._bytes, iter(spans.ravel().tolist())
+        joined = b",".join([text[start:stop] for start, stop in zip(bounds, bounds)])
+        try:
+            values: list[Any] = json.loads(f"[{joined.decode()}]")
+        except (ValueError, RecursionError):
+            raise self._damaged() from None
+        if len(values) != (len(spans) if count is None else count):
+            raise self._damaged()
+        return values
+
+    def _damaged(self) -> StoreError:
+        return StoreError(f"{self.file} is garbled, or its index of offsets is. {RESTORE}")
+
+    def is_longer_than(self, size: int) -> bool:
+        """Tell whether the values, with their commas, take more than `size` bytes."""
+        first = self.spans[:size]
+        return int((first[:, 1] - first[:, 0]).sum()) + len(self) > size
+
+    def select(self, rows: Any) -> "JsonColumn":
+        """Return the values at a slice or at a vector of positions, unread."""
+        return JsonColumn(self.text, self.spans[rows], self.file)
+
+    def with_rows(self, places: Array, rows: "JsonColumn") -> "JsonColumn":
+        """Return a column, for `as_lists`, that has other values at some distinct places."""
+        edited = JsonColumn(self.text, self.spans.copy(), self.file)
+        edited._bytes = _Joined(self._bytes, rows._bytes)
+        edited.spans[places] = rows.spans + edited._bytes.start
+        return edited
+
+    def as_lists(self, shape: Shape) -> "JsonLists":
+        """Lay the values out as the JSON of nested lists of `shape`, without decoding them."""
+        lengths = self.spans[:, 1] - self.spans[:, 0]
+        if lengths.min() <= 0 or self.spans.min() < 0 or self.spans.max() > len(self._bytes):
+            raise self._damaged()
+        return JsonLists(self._bytes, self.spans, shape)
+
+
+class JsonLists:
+    """The text of nested lists, which is put together while it is written.
+
+    Attributes:
+        spans: Where each value lies in that text.
+        nbytes: Its length.
+    """
+
+    def __init__(self, text: Any, sources: Array, shape: Shape) -> None:
+        self._text, self._sources, self._ndim = text, sources, len(shape)
+        # How many lists end after each value. The same number start before the next one.
+        self._closed = np.zeros(len(sources), np.int8)
+        for dim in range(1, len(shape)):
+            width = numel(shape[dim:])
+            self._closed[width - 1 :: width] += 1
+        lengths = sources[:, 1] - sources[:, 0]
+        self.spans = np.empty((len(sources), 2), "<i8")
+        self.spans[0, 0] = len(shape)
+        self.spans[1:, 0] = lengths[:-1] + self._closed[:-1] + self._closed[:-1] + 1
+        np.cumsum(self.spans[:, 0], out=self.spans[:, 0])
+        np.add(self.spans[:, 0], lengths, out=self.spans[:, 1])
+        self.nbytes = int(self.spans[-1, 1]) + len(shape)
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the text, some megabytes at a time."""
+        commas = [b"]" * count + b"," + b"[" * count for count in range(self._ndim)]
+        yield b"[" * self._ndim
+        for start, stop in _blocks(self._sources):
+            closed, pieces = self._closed[start:stop], list[Any]()
+            runs, last_rows = _runs(self._sources[start:stop], closed[:-1] > 0)
+            for (first, end), count in zip(runs.tolist(), closed[last_rows].tolist()):
+                pieces += (self._text[first:end], commas[count])
+            yield b"".join(pieces[:-1] if stop == len(self._sources) else pieces)
+        yield b"]" * self._ndim
+
+
+def _blocks(spans: Array) -> Iterator[tuple[int, int]]:
+    """Cut rows into blocks that take little memory, however long or short the values are."""
+    for at in range(0, len(spans), _BLOCK_ROWS):
+        part = spans[at : at + _BLOCK_ROWS]
+        numbers = np.cumsum(part[:, 1] - part[:, 0]) // _BLOCK_BYTES
+        cuts = np.flatnonzero(numbers[1:] != numbers[:-1]) + at + 1
+        yield from pairwise([at, *cuts.tolist(), at + len(part)])
+
+
+def _runs(spans: Array, apart: Any = False) -> tuple[Array, Array]:
+    """Merge the spans that have only a comma between them, unless they are to stay `apart`.
+
+    Returns:
+        The merged spans, and the last row of each.
+    """
+    is_last = np.ones(len(spans), bool)
+    is_last[:-1] = (spans[1:, 0] != spans[:-1, 1] + 1) | apart
+    last_rows = np.flatnonzero(is_last)
+    runs = spans[last_rows]
+    runs[0, 0], runs[1:, 0] = spans[0, 0], spans[last_rows[:-1] + 1, 0]
+    return runs, last_rows

@@ -1,0 +1,67 @@
+"""Keeping a row whole when its arrays and its non-tensor values no longer share a store.
+
+A mapped array follows its file wherever that goes, and a non-tensor entry is written by its path.
+So after a directory has been renamed, or some of its files have been replaced, a write could reach
+a store in part.
+"""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from tensordict._errors import EntryError
+from tensordict._io.store.directory import Directory
+from tensordict._io.store.names import META
+from tensordict._system import system
+
+
+def stamp_of(path: str) -> Any:
+    """Return what changes whenever a file does, or None if it is missing."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    return None
+
+
+class Siblings:
+    """The arrays that were mapped for writing when a store was opened."""
+
+    def __init__(self, files: Directory) -> None:
+        self._root, self._status = files.root, os.stat(files.root)
+        self._mappings = files.mappings
+        self._stamp = stamp_of(f"{files.root}/{META}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_mappings": []}
+
+    def _is_in_place(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.stat(self._root), self._status)
+        return False
+
+    def check(self, is_live: bool, own: list[int]) -> None:
+        """Raise unless a write to a non-tensor entry goes where one to the arrays does.
+
+        Args:
+            is_live: Whether the entry is still in the store at its path.
+            own: The addresses at which the entry has files mapped.
+        """
+        stamp = stamp_of(f"{self._root}/{META}")
+        if is_live and stamp == self._stamp:  # Whatever replaces an array replaces that file too.
+            return
+        mappings = [mapping for ref in self._mappings if (mapping := ref()) is not None]
+        for mapping in mappings:
+            if mapping.is_at(mapping.path) != is_live:
+                raise EntryError(
+                    f"Some files of the store at {self._root} have been replaced since it was "
+                    "opened, so only a part of a row would reach it. Nothing was written. Call "
+                    "memmap_refresh_() first."
+                )
+        addresses = [*own, *[mapping.address for mapping in mappings]]
+        if is_live:
+            self._stamp = stamp
+        elif not self._is_in_place() and not system.are_deleted(addresses):
+            raise EntryError(
+                f"The store has been moved away from {self._root}, so the value would not reach "
+                "it. Nothing was written. Load the store from its new path."
+            )
