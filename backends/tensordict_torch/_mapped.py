@@ -57,7 +57,7 @@ class MemoryMappedTensor(Tensor):
         """Map a file of raw elements, and apply `index`. `mode` is as in `load_memmap`."""
         shape = _shape_of((shape,))
         size = shape.numel() * dtype.itemsize
-        mapping = MemoryMap.open(os.path.realpath(filename), size, mode) if size else None
+        mapping = MemoryMap.open(_real_path(filename), size, mode) if size else None
         tensor = cls._over(mapping, shape, dtype)
         return tensor if index is None else tensor[index]  # type: ignore[return-value]
 
@@ -91,7 +91,7 @@ class MemoryMappedTensor(Tensor):
             return _filled(
                 cls._over(MemoryMap.anonymous(nbytes) if nbytes else None, shape, dtype), value
             )
-        path = os.path.realpath(filename)
+        path = _real_path(filename)
         if os.path.islink(filename) and os.path.exists(path):
             raise RuntimeError(
                 f"{filename} is a symbolic link, and writing there would replace {path}. "
@@ -180,7 +180,7 @@ class MemoryMappedTensor(Tensor):
             raise RuntimeError("A mapped tensor cannot carry a gradient. Call detach() first.")
         mapping = _mapping_of(input)
         if isinstance(input, cls) and mapping is not None:
-            wanted = filename and os.path.realpath(filename)
+            wanted = filename and _real_path(filename)
             if wanted == mapping.path and mapping.is_shared and shape is None and copy_data:
                 return input
             if wanted and mapping.path not in (None, wanted) and not copy_existing:
@@ -226,6 +226,16 @@ class MemoryMappedTensor(Tensor):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
+
+
+def _real_path(filename: Any) -> str:
+    text = os.fsdecode(filename)
+    if "://" in text:
+        raise RuntimeError(
+            f"{text} is a URL, and a mapped tensor needs a local path. To upload the tensor, "
+            "put it in a TensorDict and call save(url)."
+        )
+    return os.path.realpath(text)
 
 
 def _mapping_of(tensor: Tensor) -> MemoryMap | None:

@@ -141,3 +141,34 @@ def test_a_symbolic_link_is_not_written_through(tmp_path):
     with pytest.raises(RuntimeError, match="symbolic link"):
         MemoryMappedTensor.from_tensor(torch.zeros(2), filename=tmp_path / "link", existsok=True)
     assert (tmp_path / "data").read_bytes() == b"precious"
+
+
+MAKERS = {
+    "from_tensor": lambda name: MemoryMappedTensor.from_tensor(torch.ones(2), filename=name),
+    "zeros": lambda name: MemoryMappedTensor.zeros(2, filename=name, existsok=True),
+    "empty": lambda name: MemoryMappedTensor.empty(2, filename=name, existsok=True),
+    "ones": lambda name: MemoryMappedTensor.ones(2, filename=name, existsok=True),
+    "full": lambda name: MemoryMappedTensor.full(2, fill_value=3, filename=name, existsok=True),
+    "zeros_like": lambda name: MemoryMappedTensor.zeros_like(torch.ones(2), filename=name),
+    "ones_like": lambda name: MemoryMappedTensor.ones_like(torch.ones(2), filename=name),
+}
+
+
+@pytest.mark.needs("symlinks")
+@pytest.mark.parametrize("maker", MAKERS)
+def test_no_new_tensor_goes_through_a_link_or_to_a_url(maker, tmp_path):
+    (tmp_path / "data").write_bytes(b"precious")
+    (tmp_path / "link").symlink_to(tmp_path / "data")
+    for name, reason in [(tmp_path / "link", "symbolic link"), ("memory://x", "is a URL")]:
+        with pytest.raises(RuntimeError, match=reason):
+            MAKERS[maker](name)
+    assert (tmp_path / "data").read_bytes() == b"precious"
+
+
+@pytest.mark.needs("symlinks")
+def test_a_new_entry_is_not_written_through_a_link(tmp_path):
+    disk = TensorDict(x=torch.ones(2)).memmap(tmp_path / "store")
+    (tmp_path / "data").write_bytes(b"precious")
+    (tmp_path / "store" / "y.memmap").symlink_to(tmp_path / "data")
+    disk.make_memmap_from_tensor("y", torch.ones(2))
+    assert (tmp_path / "data").read_bytes() == b"precious"
