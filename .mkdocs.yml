@@ -76,6 +76,7 @@ nav:
           - storage.md
           - formats.md
           - tables.md
+          - urls.md
       - Speed and scale:
           - scaling.md
           - threads.md

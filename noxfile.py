@@ -239,7 +239,9 @@ def frameworks(session: nox.Session) -> None:
     toolkit = [CUPY_ON_GPU] if has_gpu() else []
     libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
     libraries += ["accelerate", "cloudpickle", "flax", "lightning"]
-    session.install("-e", f".[{extras},tables,safetensors,hdf5,zarr,progress,dask]", *libraries)
+    session.install(
+        "-e", f".[{extras},tables,safetensors,hdf5,zarr,urls,progress,dask]", *libraries
+    )
 
 
 def run_shared(

@@ -15,7 +15,7 @@ def main(arguments: list[str] | None = None) -> int:
         ("verify", "check the structure, sizes and checksums, and exit with 1 on damage"),
     ):
         command = commands.add_parser(name, help=about, description=about)
-        command.add_argument("path", help="a store's directory, or a .tdz archive")
+        command.add_argument("path", help="a store's directory or a .tdz archive, or its URL")
     given = parser.parse_args(arguments)
     try:
         if given.command == "show":
@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> int:
         problems, extent = verify(given.path)
     except BrokenPipeError:
         return 0
-    except OSError as error:
+    except (OSError, ImportError) as error:
         problems, extent = [str(error)], ""
     if problems:
         print(*problems, sep="\n", file=sys.stderr)

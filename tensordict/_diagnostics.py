@@ -7,6 +7,8 @@ from contextlib import ContextDecorator
 from pathlib import Path
 from typing import ClassVar, Self
 
+from tensordict._io.location import local_path
+
 logger = logging.getLogger("tensordict")
 logger.setLevel(logging.INFO)
 logger.addHandler(logging.StreamHandler())
@@ -66,7 +68,7 @@ def print_directory_tree(
 
     With `display_metadata`, the first line gives their total size.
     """
-    root = Path(path).resolve(strict=True)
+    root = Path(local_path(path)).resolve(strict=True)
     lines = _tree_lines(root, indent)
     if display_metadata:
         size = sum(file.stat().st_size for file in [root, *root.rglob("*")] if file.is_file())

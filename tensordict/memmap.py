@@ -1,7 +1,6 @@
 """Stores, as functions. The top-level name `memmap` is the function of this module."""
 
 import importlib
-import os
 import pathlib
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from tensordict import _io
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._io.location import local_path, url_of
 from tensordict._ops.saving import PathLike
 from tensordict._parallel.handles import send, send_mapping
 from tensordict.backend._mapping import MemoryMap, ReadOnlyMap
@@ -75,21 +75,24 @@ def pack_memmap(
     *,
     compression: str | int | None = None,
     compresslevel: int | None = None,
-) -> pathlib.Path:
-    """Write the store in a directory as an archive, and return its path. See `memmap`."""
+) -> Any:
+    """Write the store in a directory as an archive, and return its `Path` or URL. See `memmap`."""
     _io.store.convert.pack(prefix, archive_path, compression, compresslevel)
-    return pathlib.Path(archive_path)
+    return url_of(archive_path) or pathlib.Path(local_path(archive_path))
 
 
-def unpack_memmap(archive_path: PathLike, prefix: PathLike) -> pathlib.Path:
-    """Write the store in an archive to a directory, and return its path."""
-    _io.store.convert.unpack(archive_path, prefix)
-    return pathlib.Path(prefix)
+def unpack_memmap(archive_path: PathLike, prefix: PathLike) -> Any:
+    """Write the store in an archive to a directory, and return its `Path` or URL."""
+    with _io.store.remote.writing(prefix, _io.store.save.Options()) as local:
+        _io.store.convert.unpack(archive_path, local)
+    return url_of(prefix) or pathlib.Path(local)
 
 
 def is_memmap_archive(path: PathLike) -> bool:
-    """Tell whether a path is an archive that holds a store."""
-    return _io.store.convert.is_archive(path)
+    """Tell whether a path or a URL is an archive that holds a store."""
+    if (url := url_of(path)) is not None:
+        return _io.store.remote.is_archive(url)
+    return _io.store.convert.is_archive(local_path(path))
 
 
 def refresh_archive_checksums(archive_path: PathLike) -> pathlib.Path:
@@ -97,10 +100,11 @@ def refresh_archive_checksums(archive_path: PathLike) -> pathlib.Path:
 
     That happens by itself when the last of the archive's arrays is freed.
     """
-    if not _io.store.convert.is_archive(archive_path):
+    path = local_path(archive_path)
+    if not _io.store.convert.is_archive(path):
         raise ValueError(f"{archive_path} is not an archive that holds a store.")
-    _io.store.archive.refresh_checksums(os.fspath(archive_path))
-    return pathlib.Path(archive_path)
+    _io.store.archive.refresh_checksums(path)
+    return pathlib.Path(path)
 
 
 def __getattr__(name: str) -> Any:

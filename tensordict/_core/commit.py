@@ -7,6 +7,7 @@ from typing import Any
 
 from tensordict._core.dispatch import dispatch, run_on, sole_backend
 from tensordict._core.node import Node
+from tensordict._core.outside import Write, warn_if_lost, write_or_undo
 from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.turns import in_turn
 from tensordict._core.views import (
@@ -25,6 +26,7 @@ from tensordict._keys import show
 from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
+from tensordict.backend._mapping import LOSING_WRITES
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
 from tensordict.backend._transfer import lie_with
 
@@ -169,9 +171,10 @@ class Staged:
 
     def _isolate_from_files(self) -> None:
         """Copy the values that are views of entries on disk, which are written one by one."""
-        mapped = [
-            x for each in self._targets if isinstance(each, Rows) for x in each._mapped_arrays()
+        entries = [
+            each for each in self._targets if isinstance(each, Rows) and not each._is_in_memory
         ]
+        mapped = [array for entry in entries for array in entry._mapped_arrays()]
         if mapped:
             self._values = host_backend().independent(mapped, self._values)
 
@@ -186,6 +189,8 @@ class Staged:
         """Do all that may fail, and change no entry."""
         index = self.index
         is_mixed = self._check()
+        if LOSING_WRITES:
+            warn_if_lost(self._targets)
         if is_mixed or not is_alone:
             self._isolate()
         elif self._has_objects:
@@ -218,6 +223,24 @@ class Staged:
         in_place = not has_objects or all(
             b.mutable for node in self.reached for b in node._backends()
         )
+        writes = [write for stage in stages if has_objects for write in stage._take_fallible()]
+        if writes:
+            rest = [stage for stage in stages if stage._slots]
+            write_or_undo(writes, partial(self._replace_all, rest, in_place, donate))
+        else:
+            self._replace_all(stages, in_place, donate)
+
+    def _take_fallible(self) -> list[Write]:
+        """Remove the writes that can fail although they have been checked, and return them."""
+        writes = []
+        for place in reversed(range(len(self._slots))):
+            target = self._targets[place]
+            if isinstance(target, Rows) and target._writes_files:
+                writes.append((target, self.index, self._values[place]))
+                del self._slots[place], self._targets[place], self._values[place]
+        return writes[::-1]
+
+    def _replace_all(self, stages: list["Staged"], in_place: bool, donate: bool) -> None:
         for stage in stages:
             if donate and stage is self:
                 self._unshare()

@@ -92,6 +92,10 @@ class NonTensor(Rows):
         return self._store.is_shared
 
     @property
+    def _writes_files(self) -> bool:
+        return self._store.is_shared
+
+    @property
     def is_single(self) -> bool:
         """Whether users see one value, as opposed to a list."""
         # torch.compile cannot apply `not` to a tuple of dynamic sizes.

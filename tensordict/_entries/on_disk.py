@@ -217,6 +217,9 @@ class PartsOnDisk(OnDisk):
     def _source_shape(self) -> Shape:
         return self.source._shape
 
+    def _mapped_arrays(self) -> list[Array]:
+        return self.source._mapped_arrays()
+
     def like(self) -> Array:
         return self.source._store.parts.values[:0]
 

@@ -139,6 +139,9 @@ class Ragged(Rows):
     def _is_shared(self) -> bool:
         return self._store.is_shared
 
+    def _mapped_arrays(self) -> list[Array]:
+        return [self._store.parts.values]
+
     def _like(self, parts: Parts, shape: Shape | None = None) -> Self:
         return self._of(parts, self._shape if shape is None else shape, self._native)
 

@@ -29,8 +29,13 @@ class Rows(Entry):
         """Whether the store is a file or shared memory, which a write must never copy."""
         return False
 
+    @property
+    def _writes_files(self) -> bool:
+        """Whether `_write` calls the system, and so may fail after `_check_write` has passed."""
+        return False
+
     def _mapped_arrays(self) -> list[Array]:
-        """Return the NumPy arrays that `_write` changes, of which a value may be a view."""
+        """Return the arrays that `_write` changes, if they may be mapped from a file."""
         return []
 
     def copy(self) -> Self:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         store,
         tables,
         target,
+        urls,
     )
 else:
     __getattr__ = on_first_use(__name__)
@@ -31,4 +32,5 @@ __all__ = [
     "store",
     "tables",
     "target",
+    "urls",
 ]

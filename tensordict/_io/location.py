@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensordict._errors import StoreError
 
-_URL = re.compile(r"([a-z][a-z0-9+.-]+)(?:::[a-z0-9+.:-]+)?:(//?)", re.IGNORECASE)
+_URL = re.compile(r"([a-z][\w+.-]+)(?:::[\w+.:-]+)?:(//?|$)", re.IGNORECASE)
 
 MAPPED, LOADED, SHARED, CONSOLIDATED = "mapped", "loaded", "shared", "consolidated"
 
@@ -45,18 +45,34 @@ class Location(NamedTuple):
         return f"{self.root}/{self.folder}" if self.folder else self.root
 
 
+def url_of(path: object) -> str | None:
+    """Return a URL as text. Return None for a local path, a `file://` URL or any other object."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        return None
+    text = os.fsdecode(path)
+    scheme = _URL.match(text)
+    if scheme is None or text.startswith("file://"):
+        return None
+    if scheme[2] == "//":
+        return text
+    if os.path.exists(scheme[0]):
+        return None
+    raise StoreError(
+        f"{text} is a URL that has lost a slash, as it does in pathlib.Path. Pass it as a string "
+        f"that starts with '{scheme[1]}://'. For a local path of that name, give it in full."
+    )
+
+
 def local_path(path: str | os.PathLike[str]) -> str:
     """Return a path as text, or that of a `file://` URL. Another URL would name a folder `s3:`."""
     text = os.fsdecode(path)
-    scheme = _URL.match(text)
-    # `pathlib` turns the two slashes into one.
-    if scheme is None or (scheme[2] == "/" and os.path.isdir(f"{scheme[1]}:")):
-        return text
+    if url_of(text) is not None:
+        raise StoreError(
+            f"{text} is a URL, and this call needs a local path. Work on a local copy, which "
+            "load_memmap(url).save(path) makes, and upload it with load_memmap(path).save(url)."
+        )
     if text.startswith("file://"):
         from urllib.request import url2pathname  # Slow to import.
 
         return url2pathname(text.removeprefix("file://").removeprefix("localhost"))
-    raise StoreError(
-        f"{text} is a URL, and this format needs a local path. Use one and copy the files, or "
-        "use to_zarr and from_zarr."
-    )
+    return text

@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tensordict._io.disk import clear_if_abandoned, locked, move, sync_folder
-from tensordict._io.location import local_path
+from tensordict._io.location import local_path, url_of
+from tensordict._io.urls import uploading
 from tensordict._system import system
 
 
@@ -21,8 +22,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     The path has the name of `path` and does not exist yet. Close the file within the block, or
     open it with `system.open_movable`. It is synced before it is renamed, and takes the
     permissions of the file that it replaces. A symlink is followed. A pipe or a device cannot be
-    replaced, and is yielded as it is.
+    replaced, and is yielded as it is. For a URL the file is uploaded, and has another name.
     """
+    if (url := url_of(path)) is not None:
+        with uploading(url) as local:
+            yield Path(local)
+        return
     given = Path(local_path(path))
     if given.is_dir():
         raise IsADirectoryError(errno.EISDIR, "Expected the path of a file", str(given))

@@ -11,7 +11,11 @@ from tensordict._threads import in_background
 
 def _consolidated(node: Any, path: str | None, threads: int, how: dict[str, bool]) -> Any:
     if path is not None:
-        result = _io.single.consolidated.save(node, path, threads, opens=not how["use_buffer"])
+        is_url = _io.location.url_of(path) is not None
+        opens = not how["use_buffer"] and not is_url
+        result = _io.single.consolidated.save(node, path, threads, opens=opens)
+        if is_url and not how["use_buffer"]:
+            return _io.urls.Uploaded(path, "from_consolidated")
         if result is not None:
             return result._lock()
     return _io.single.block.in_one_block(
@@ -67,7 +71,8 @@ class FormatMethods(StorageMethods):
 
         Args:
             filename: A file to hold the block, which is replaced atomically. Writes into the
-                arrays reach it. Its non-tensor values must be JSON, and cannot change.
+                arrays reach it. Its non-tensor values must be JSON, and cannot change. For a URL
+                the result is no container, except with `use_buffer`.
             num_threads: Copy this many arrays at a time.
             device: The device of the result. For NumPy and torch it must be the CPU.
             non_blocking: How entries move to `device`. See `to`.
@@ -83,7 +88,11 @@ class FormatMethods(StorageMethods):
             >>> td.is_consolidated(), td.is_locked
             (True, True)
         """
-        path = None if filename is None else _io.location.local_path(filename)
+        url = _io.location.url_of(filename)
+        if url is not None and (inplace or share_memory) and not use_buffer:
+            fix = "Pass use_buffer=True to upload the file and keep the container in memory."
+            raise _io.urls.not_in_place(url, "a container that views its file", fix)
+        path = None if filename is None else url or _io.location.local_path(filename)
         if pin_memory and (share_memory or (path is not None and not use_buffer)):
             raise ValueError("A file or shared memory cannot be pinned. Leave pin_memory out.")
         node: Any = self
@@ -123,16 +132,17 @@ class FormatMethods(StorageMethods):
 
         See `load_memmap` for the options.
         """
-        return _io.single.consolidated.load(
-            _io.location.local_path(filename), _io.target.Target(backend, device), records
-        )
+        with _io.urls.downloaded(filename) as local:
+            return _io.single.consolidated.load(local, _io.target.Target(backend, device), records)
 
     def to_safetensors(self, path: PathLike) -> None:
         """Write a safetensors file, atomically. Each array is named by its key, joined with dots.
 
         The structure goes in the file's metadata, with the non-tensor values, which must be JSON.
         """
-        _io.single.safetensors.save(self, _io.location.local_path(path))
+        _io.single.safetensors.save(
+            self, _io.location.url_of(path) or _io.location.local_path(path)
+        )
 
     @classmethod
     def from_safetensors(
@@ -143,22 +153,21 @@ class FormatMethods(StorageMethods):
         The names in a file from another tool, such as a model's weights, are split at their
         dots. See `load_memmap` for the options.
         """
-        return _io.single.safetensors.load(
-            _io.location.local_path(path), _io.target.Target(backend, device), records
-        )
+        with _io.urls.downloaded(path) as local:
+            return _io.single.safetensors.load(local, _io.target.Target(backend, device), records)
 
     def to_h5(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
         """Write an HDF5 file, atomically, and return a `PersistentTensorDict` that writes to it.
 
         Args:
-            filename: The path of the file.
+            filename: The path of the file. For a URL it is uploaded, and the result only reads.
             allow_pickle: False keeps the result from reading the values that were pickled.
             **kwargs: For h5py's `create_dataset`, such as `compression="gzip"`.
         """
         return _io.persistent.access.save(self, "h5", filename, kwargs, allow_pickle)
 
     def to_zarr(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
-        """Like `to_h5`, for a directory or a zarr store object.
+        """Like `to_h5`, for a directory, a URL or a zarr store object.
 
         `kwargs` are for zarr's `create_array`. `chunks` gives the leading dimensions only, and
         by default a chunk is about a megabyte of whole rows, without compression.
@@ -182,7 +191,7 @@ class FormatMethods(StorageMethods):
         """Open an HDF5 file as a `PersistentTensorDict`, without reading its data.
 
         Args:
-            filename: The path of the file.
+            filename: The path of the file. From a URL it is downloaded, and `mode` must be "r".
             mode: "r" to read, "r+" to write too, "a" to create the file if it is missing, "w" to
                 replace it with an empty one, or "x" to create it.
             auto_batch_size: Take the longest batch size that fits, although the file records one.
@@ -213,7 +222,7 @@ class FormatMethods(StorageMethods):
         backend: str | None = None,
         device: Any = None,
     ) -> Any:
-        """Like `from_h5`, for a directory or a zarr store object."""
+        """Like `from_h5`, for a directory, a URL or a zarr store object."""
         sizing = (auto_batch_size, batch_dims, batch_size, non_tensor_as_stack)
         return _opened(
             "zarr", filename, mode, *sizing, allow_pickle, _io.target.Target(backend, device)

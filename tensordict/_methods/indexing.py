@@ -26,7 +26,7 @@ from tensordict._keys import as_path, to_path
 from tensordict._methods.dict_api import DictMethods
 from tensordict._ops.indexing import At, write_rows
 from tensordict._ops.inside import read_inside, split_index
-from tensordict._ops.linked_list import LinkedList
+from tensordict._ops.linked_list import linked_values
 from tensordict._ops.output import deliver, owned, write_out
 from tensordict._ops.where import Filling, chosen_by_mask, fill_where, to_condition
 from tensordict._plan.dims import to_dim, to_int, to_ints
@@ -91,7 +91,7 @@ class IndexMethods(DictMethods):
             return self._exposed(entry)
         if entry.is_single:
             return entry.first()
-        return LinkedList(entry.tolist(), self, path, (), len(entry._shape))
+        return linked_values(entry, self, path)
 
     def __getitems__(self, indices: Any) -> Any:
         """Return several rows at once. Torch's `DataLoader` calls it."""

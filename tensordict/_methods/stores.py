@@ -107,6 +107,8 @@ class StorageMethods(Node):
         A container that is saved over its own store stays mapped in it. If that store is being
         written in place, it gets no checksums.
 
+        `prefix` may be a URL. The store is then uploaded, and the result is no container.
+
         Example:
             >>> folder = tempfile.mkdtemp()
             >>> _ = TensorDict(x=np.arange(3), tag=["a", "b", "c"], batch_size=[3]).save(folder)
@@ -201,7 +203,7 @@ class StorageMethods(Node):
         read when it is asked for, and `td[index]` reads only those rows.
 
         Args:
-            prefix: A directory or an archive.
+            prefix: A directory or an archive. From a URL it is downloaded, as with `mode="r"`.
             device: Where the data goes. Arrays that cannot be mapped there are read now.
                 With a JAX sharding, each process reads only the rows of its own devices.
             non_blocking: How they move. See `to`.
@@ -215,7 +217,7 @@ class StorageMethods(Node):
             verify: Read everything now, and raise if a checksum fails.
             records: False gives a `TensorDict` for each typed record, whose class is not needed.
             robust_key: False expects keys in file names as they are, not escaped.
-            num_threads: Decompress this many members of an archive at a time.
+            num_threads: Decompress this many members of an archive at a time, or download as many.
         """
         spreader, sharding = sharding_backend(device), device
         if spreader is not None:

@@ -15,6 +15,7 @@ from tensordict._core.dispatch import (
     sole_backend,
 )
 from tensordict._core.node import Node
+from tensordict._core.outside import warn_if_lost
 from tensordict._core.pairing import (
     Column,
     all_columns,
@@ -40,6 +41,7 @@ from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import BOOL, FLOAT, INTEGER, fit_scalar, kind_of, kind_of_scalar
 from tensordict.backend._formulas import DIVISIONS, FLOATING, PRODUCTS, SCALED
+from tensordict.backend._mapping import LOSING_WRITES
 from tensordict.backend._registry import BY_TYPE, backend_of
 
 N = TypeVar("N", bound=Node)
@@ -381,6 +383,9 @@ def _update_targets(
         writer.write(node, node._mapped(iter(results), False), ())
         writer.commit()
         return node
+
+    if LOSING_WRITES:
+        warn_if_lost(arrays)
 
     def change(old: list[Array]) -> list[Array]:
         if backend is None:  # One backend could fail after another has written.

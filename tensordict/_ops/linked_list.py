@@ -1,10 +1,42 @@
 """Lists in which assigning an item writes to a container."""
 
-from collections.abc import Callable
+import operator
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.json_column import JsonColumn
+from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._plan.dims import numel
+from tensordict._plan.index import narrow, select
 from tensordict._typing import Path
+
+_MOST_READ = 4096
+"""The most values of a part of a column on disk that `td[key]` reads at once."""
+
+
+def linked_values(entry: NonTensor, owner: Any, path: Path, rows: tuple[int, ...] = ()) -> Any:
+    """Return what `owner[path]` gives for a column, or for the part of one at `rows`."""
+    items, count = entry._store.items, numel(entry._shape)
+    if isinstance(items, JsonColumn) and (count > _MOST_READ or count == len(items)):
+        return StoredList(entry, owner, path, rows)
+    return LinkedList(entry.tolist(), owner, path, rows, len(entry._shape))
+
+
+def _assign(owner: Any, path: Path, index: tuple[Any, ...], value: Any, is_element: bool) -> None:
+    stored: Any
+    if is_element and not getattr(value, "_is_non_tensor", False):
+        stored = NonTensor.constant(value, ())
+    else:
+        stored = list(value) if isinstance(value, (tuple, LinkedList)) else value
+    owner.set_at_(path, stored, index)
+
+
+def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    raise TypeError(
+        "This list follows the rows of a container, so its length and order are fixed. "
+        "Index the container, or change a copy made with list()."
+    )
 
 
 class LinkedList(list[Any]):
@@ -27,24 +59,13 @@ class LinkedList(list[Any]):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         is_element = self._depth == 1 and not isinstance(index, slice)
-        stored: Any
-        if is_element and not getattr(value, "_is_non_tensor", False):
-            stored = NonTensor.constant(value, ())
-        else:
-            stored = list(value) if isinstance(value, (tuple, LinkedList)) else value
-        self._owner.set_at_(self._path, stored, (*self._rows, index))
+        _assign(self._owner, self._path, (*self._rows, index), value, is_element)
         if is_element:
             super().__setitem__(index, self._owner.get_at(self._path, (*self._rows, index)).data)
         else:
             items = self._owner.get_at(self._path, self._rows).tolist()
             fresh = LinkedList(items, self._owner, self._path, self._rows, self._depth)
             super().__setitem__(slice(None), fresh)
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            "This list follows the rows of a container, so its length and order are fixed. "
-            "Index the container, or change a copy made with list()."
-        )
 
     append = extend = insert = pop = remove = clear = sort = reverse = _refuse
     __delitem__ = __iadd__ = __imul__ = _refuse
@@ -54,6 +75,82 @@ class LinkedList(list[Any]):
 
     def __repr__(self) -> str:
         return f"LinkedList({super().__repr__()})"
+
+
+class StoredList(Sequence[Any]):
+    """A `LinkedList` for a long column on disk, which reads only the items that are asked for.
+
+    It passes `isinstance(values, list)`. It is no subclass of `list`, because compiled code reads
+    the items of one directly, and would find none. Such code raises an error for this class.
+    """
+
+    __slots__ = ("_entry", "_owner", "_path", "_rows")
+
+    def __init__(self, entry: NonTensor, owner: Any, path: Path, rows: tuple[int, ...]) -> None:
+        self._owner, self._path, self._rows = owner, path, rows
+        self._hold(entry)
+
+    def _hold(self, entry: NonTensor) -> None:
+        """Keep the values that an entry has now, as a list of them would."""
+        store = entry._store
+        plain = Store(store.size, store.value, store.items)
+        self._entry = NonTensor(plain, entry._layout, entry.role)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return LinkedList
+
+    def __len__(self) -> int:
+        return self._entry._shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        shape = self._entry._shape
+        if isinstance(index, slice):
+            return self._entry._planned(narrow(shape, 0, index)).tolist()
+        row = self._entry._planned(select(shape, 0, operator.index(index)))
+        if not row._shape:
+            return row.first()
+        return linked_values(row, self._owner, self._path, (*self._rows, index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        is_element = len(self._entry._shape) == 1 and not isinstance(index, slice)
+        _assign(self._owner, self._path, (*self._rows, index), value, is_element)
+        self._hold(self._owner.get_at(self._path, self._rows)._stored())
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(_MOST_READ // numel(self._entry._shape[1:]), 1)
+        for start in range(0, len(self), step):
+            yield from self[start : start + step]
+
+    def copy(self) -> list[Any]:
+        """Read all the values into a list."""
+        return list(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, list):
+            return NotImplemented
+        return len(self) == len(other) and all(a is b or a == b for a, b in zip(self, other))
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __add__(self, other: list[Any]) -> list[Any]:
+        return [*self, *other] if isinstance(other, list) else NotImplemented
+
+    def __radd__(self, other: list[Any]) -> list[Any]:
+        return [*other, *self] if isinstance(other, list) else NotImplemented
+
+    def __mul__(self, count: int) -> list[Any]:
+        return list(self) * count
+
+    __rmul__ = __mul__
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse
+    __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def __repr__(self) -> str:
+        return f"StoredList({reprlib.repr(self[:7])}, {len(self)} rows)"
 
 
 class LinkedRows(LinkedList):

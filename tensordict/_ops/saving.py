@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tensordict import _io
 from tensordict._core.node import Node
 from tensordict._errors import StoreError
-from tensordict._io.location import MAPPED, Location, local_path
+from tensordict._io.location import MAPPED, Location, local_path, url_of
 from tensordict._threads import in_background
 
 PathLike = str | os.PathLike[str]
@@ -60,7 +60,14 @@ def stored(
     text_layout: str | None = None,
 ) -> Any:
     snapshot, zeros, inplace = kind == "snapshot", kind == "zeros", kind == "inplace"
-    path = local_path(prefix) if prefix is not None else None if zeros else _default_path(node)
+    url = url_of(prefix)
+    if url is not None and not snapshot:
+        fix = "Upload with save(url), from a local store if it is to be filled in place."
+        raise _io.urls.not_in_place(url, "a mapped container", fix)
+    if prefix is not None:
+        path: str | None = url or local_path(prefix)
+    else:
+        path = None if zeros else _default_path(node)
     if path == "":
         raise ValueError("The path is empty. Give '.' for the working directory.")
     archive = bool(path and path.endswith(".tdz")) if archive is None else archive
@@ -77,14 +84,21 @@ def stored(
     how = (copy_existing, existsok, escapes, atomic, share_non_tensor, num_threads, progress)
     options = _io.store.save.Options(snapshot, zeros, *how, text_layout)
 
+    def write(local: str) -> Any:
+        if archive:
+            return _io.store.convert.save_archive(node, local, options, compression)
+        return _io.store.save.save_directory(node, local, options)
+
     def work() -> Any:
         if path is None:
             location = Location(MAPPED, follows=share_non_tensor)
             result = _io.sharing.in_shared_memory(node, location, zeros, keep=inplace)._lock()
-        elif archive:
-            result = _io.store.convert.save_archive(node, path, options, compression)
+        elif url is not None:
+            with _io.store.remote.writing(url, options) as local:
+                write(local)
+            return _io.urls.Uploaded(url, "load_memmap")
         else:
-            result = _io.store.save.save_directory(node, path, options)
+            result = write(path)
         return take_over(node, result, lock=True) if inplace else result
 
     return in_background(work) if return_early and num_threads > 1 else work()

@@ -20,7 +20,7 @@ _BY_FILE: "dict[Any, weakref.ref[MemoryMap]]" = {}
 _SORTED: list[list[int]] = []
 
 LOSING_WRITES: dict[int, str] = {}
-"""By address, the store of each mapping that is private only because its file is read-only."""
+"""By address, why a mapping is private although the user has not asked for that."""
 
 
 def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | None":
@@ -185,11 +185,11 @@ def _end_all() -> None:
             mapping._end()
 
 
-def warn_of_lost_write(store: str) -> None:
-    """Say that a write does not reach a store."""
+def warn_of_lost_write(reason: str) -> None:
+    """Say that a write does not reach a store. `reason` starts with where the store is."""
     warn_user(
-        f"The store at {store} has no write permission, so this write stays in this process. "
-        "If that is what you want, load the store with mode='r'."
+        f"The store at {reason}, so this write stays in this process. If that is what you want, "
+        "load the store with mode='r'."
     )
 
 

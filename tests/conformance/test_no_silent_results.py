@@ -3,6 +3,7 @@
 import gc
 import pickle
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -255,7 +256,7 @@ def test_collate_names_the_key_to_pad(lib):
 def test_a_url_does_not_become_a_folder(lib, method, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(OSError, match="is a URL"):
-        getattr(lib.make({"x": [1, 2]}, [2]), method)("memory://runs/1")
+        getattr(lib.make({"x": [1, 2]}, [2]), method)(Path("memory://runs/1"))
     assert not list(tmp_path.iterdir())
 
 

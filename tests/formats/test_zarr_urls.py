@@ -3,6 +3,7 @@
 import fsspec
 import pytest
 import zarr
+from remotes import interruptions, remote_files, restore
 
 from tensordict import TensorDict, from_zarr, nested
 
@@ -10,7 +11,7 @@ from tensordict import TensorDict, from_zarr, nested
 @pytest.fixture
 def url(request):
     yield f"memory://{request.function.__name__}"
-    fsspec.filesystem("memory").store.clear()
+    restore({})
 
 
 def contents(source):
@@ -87,6 +88,81 @@ def test_an_array_or_an_older_format_is_replaced(zarr_format):
     assert contents(store) == {"x": [2]}
 
 
+OLD, NEW = {"x": [1, 2], "gone": {"y": [3]}}, {"x": [5, 6], "more": [7]}
+
+
+@pytest.mark.parametrize("lasts", [False, True])
+def test_an_interrupted_save_loads_whole_and_the_next_one_clears_up(lasts, url):
+    fsspec.filesystem("memory").pipe_file(f"{url}/notes.txt", b"mine")
+    TensorDict(z=[1]).to_zarr(url)
+    tidy, found = set(remote_files()), []
+    TensorDict(OLD).to_zarr(url)
+    for _ in interruptions(lambda: TensorDict(NEW).to_zarr(url), lasts):
+        found.append(contents(url))
+        TensorDict(z=[1]).to_zarr(url)
+        assert set(remote_files()) == tidy
+    at = found.index(NEW)
+    assert found == [OLD] * at + [NEW] * (len(found) - at)
+    assert at > 0
+
+
+def test_a_first_save_that_fails_leaves_nothing(url):
+    with pytest.raises(RuntimeError, match="nested"):
+        TensorDict(x=[1, 2], ids=nested.nested_tensor([[1], [2, 3]])).to_zarr(url)
+    assert remote_files() == {}
+
+
+def test_a_write_after_an_interrupted_save_lands(url):
+    TensorDict(OLD).to_zarr(url)
+    for _ in interruptions(lambda: TensorDict(NEW).to_zarr(url), lasts=True):
+        expected = contents(url) | {"x": [8, 9]}
+        from_zarr(url, mode="a").set_("x", [8, 9])
+        assert contents(url) == expected
+
+
+def test_a_failed_request_is_not_taken_for_a_missing_store(url, monkeypatch):
+    def fail(*arguments, **options):
+        raise ConnectionError("The server is away.")
+
+    TensorDict(OLD).to_zarr(url)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(fsspec.filesystem("memory")), "cat_file", fail)
+        with pytest.raises(OSError, match="away"):
+            from_zarr(url, mode="a")
+    assert contents(url) == OLD
+
+
+def test_an_array_is_not_replaced_by_opening_it(url):
+    zarr.create_array(url, shape=(2,), dtype="int32")[:] = 1
+    with pytest.raises(OSError, match="Cannot open"):
+        from_zarr(url, mode="a")
+    assert zarr.open_array(url)[:].tolist() == [1, 1]
+
+
+def test_names_are_not_taken_for_patterns(url):
+    url = f"{url}/v[1]"
+    fsspec.filesystem("memory").pipe_file(f"{url}/mine/c/0", b"mine")
+    TensorDict({"*": [1], "a[1]": [2]}).to_zarr(url)
+    TensorDict(x=[3]).to_zarr(url)
+    assert contents(url) == {"x": [3]}
+    names = sorted(name.partition("]/")[2] for name in remote_files())
+    assert names == ["mine/c/0", "x/c/0", "x/zarr.json", "zarr.json"]
+
+
+def test_a_store_object_on_disk_is_left_tidy(tmp_path):
+    for data in (OLD, NEW):
+        TensorDict(data).to_zarr(zarr.storage.LocalStore(tmp_path))
+    assert sorted(name for name, _ in zarr.open_group(tmp_path).members()) == ["more", "x"]
+
+
+def test_a_store_that_cannot_delete_is_written_once(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        TensorDict(OLD).to_zarr(store)
+        with pytest.raises(FileExistsError, match="cannot delete"):
+            TensorDict(NEW).to_zarr(store)
+    assert contents(zarr.storage.ZipStore(tmp_path / "a.zip", mode="r")) == OLD
+
+
 @pytest.mark.parametrize(
     ("save", "load"),
     [
@@ -98,7 +174,9 @@ def test_an_array_or_an_older_format_is_replaced(zarr_format):
         ],
     ],
 )
-def test_the_other_formats_take_only_a_file_url(save, load, tmp_path, monkeypatch):
+def test_the_other_formats_take_a_file_url_and_no_unknown_protocol(
+    save, load, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     td, address = TensorDict(x=[1, 2], batch_size=[2]), (tmp_path / "my data").as_uri()
     getattr(td, save)(address)

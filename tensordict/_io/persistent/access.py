@@ -1,46 +1,56 @@
 """Saving a container to HDF5 or zarr, and opening one there."""
 
 import os
-import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
 from tensordict._errors import FileInTheWayError, ShapeError, StoreError
-from tensordict._io.location import local_path
+from tensordict._io.location import local_path, url_of
 from tensordict._io.persistent.files import File, is_path
 from tensordict._io.persistent.groups import Group
 from tensordict._io.persistent.hdf5_file import H5File
+from tensordict._io.persistent.remote import H5Copy, replacing_store
 from tensordict._io.persistent.write import level_of, write_entries
 from tensordict._io.persistent.zarr_file import ZarrFile
 from tensordict._io.target import Target
+from tensordict._io.urls import Remote, uploading
 from tensordict._plan.dims import to_shape
 
 _FILES: dict[str, type[File]] = {kind.kind: kind for kind in (H5File, ZarrFile)}
 _MODES = ("r", "r+", "a", "w", "w-", "x")
 
 
-def _named(kind: str, source: Any) -> Any:
-    """Return the path of a `file://` URL. Only zarr takes other URLs."""
-    is_local = isinstance(source, str) and (kind != "zarr" or source.startswith("file://"))
-    return local_path(source) if is_local else source
+def _named(source: Any) -> Any:
+    """Return the path of a `file://` URL, and raise for a URL that fsspec cannot open."""
+    url = url_of(source)
+    if url is not None:
+        return Remote(url).url
+    return local_path(source) if isinstance(source, str | os.PathLike) else source
+
+
+@contextmanager
+def _created(kind: str, source: Any, options: dict[str, Any], attributes: Any) -> Iterator[File]:
+    """Like `File.created`. A zarr store that is no path is also replaced only at the end."""
+    _FILES[kind].library()
+    is_remote = kind == "zarr" and not is_path(source)
+    with (
+        replacing_store(source) if is_remote else nullcontext(source) as place,
+        _FILES[kind].created(place, options, attributes) as file,
+    ):
+        yield file
 
 
 def save(node: Node, kind: str, source: Any, options: dict[str, Any], allow_pickle: Any) -> Any:
-    """Write a container, and return it opened for writing."""
-    source = _named(kind, source)
-    with ExitStack() as stack:
-        entries = node
-        if kind == "zarr" and not is_path(source) and not _FILES[kind].is_empty(source):
-            # Only a path can be replaced in one step. Anything else is emptied first, so finish a
-            # copy before: the entries may be read from there, or one may be refused.
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tensordict-"))
-            entries = save(node, kind, os.path.join(folder, "copy"), options, True)
-            stack.callback(entries._data.file.close)
-        with _FILES[kind].created(source, options, level_of(node._shape, node._names)) as file:
-            write_entries(file, file.root, entries, ())
-    file = _FILES[kind].open(source, True, options)
+    """Write a container, and return it opened for writing. HDF5 at a URL can only be read."""
+    source = _named(source)
+    url = url_of(source) if kind == "h5" else None
+    with nullcontext(source) if url is None else uploading(url) as place:
+        with _created(kind, place, options, level_of(node._shape, node._names)) as file:
+            write_entries(file, file.root, node, ())
+        file = _FILES[kind].open(place, True, options) if url is None else H5Copy.of(place, url)
     file.allow_pickle = allow_pickle is not False
     target = Target(None, None, as_saved=True)
     target.device, target.pinned = node._device, node._backend
@@ -53,13 +63,17 @@ def open_file(
     """Open a file, or create one, in one of h5py's modes."""
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {list(_MODES)}, got {mode!r}.")
-    cls, is_new, source = _FILES[kind], mode == "w", _named(kind, source)
+    cls, is_new, source = _FILES[kind], mode == "w", _named(source)
+    if kind == "h5" and url_of(source) is not None:
+        copy = H5Copy.download(source, mode)
+        copy.allow_pickle = bool(allow_pickle)
+        return copy
     if mode in ("a", "w-", "x"):
         is_new = not os.path.exists(source) if is_path(source) else cls.is_empty(source)
         if mode != "a" and not is_new:
             raise FileInTheWayError(f"{source} already exists. Use mode='w' to replace it.")
     if is_new:
-        with cls.created(source, options, {}):
+        with _created(kind, source, options, {}):
             pass
     file = cls.open(source, mode != "r", options)
     file.allow_pickle = is_new if allow_pickle is None else allow_pickle

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._errors import FileInTheWayError, StoreError
+from tensordict._errors import StoreError
 from tensordict._io.optional import require
-from tensordict._io.persistent.files import File
+from tensordict._io.persistent.files import File, is_path
+from tensordict._io.persistent.remote import current, is_unused
 from tensordict._io.persistent.zarr_keys import (
-    METADATA,
     check_folder,
     delete,
     own_and_foreign,
@@ -57,21 +57,17 @@ class ZarrFile(File):
 
     @staticmethod
     def _root(library: Any, source: Any, mode: str) -> Any:
-        return library.open_group(source, mode=mode, use_consolidated=False)
+        place = source if is_path(source) else current(source, mode)
+        return library.open_group(place, mode=mode, use_consolidated=False)
 
     @classmethod
     def _new_root(cls, library: Any, source: Any, attributes: dict[str, Any]) -> Any:
-        place = place_of(source)
-        own, others = own_and_foreign(place)
-        for name in others:
-            folder, _, last = name.rpartition("/")
-            if last in METADATA:
-                raise FileInTheWayError(
-                    f"{source} holds another zarr store at {folder!r}, which would become a part "
-                    "of this one. Choose another prefix."
-                )
-        delete(place, own)
-        return library.create_group(place, attributes=attributes)
+        return library.create_group(place_of(source), attributes=attributes)
+
+    @classmethod
+    def is_empty(cls, source: Any) -> bool:
+        cls.library()
+        return is_unused(source)
 
     @classmethod
     def _replacing(cls, path: Any) -> Any:

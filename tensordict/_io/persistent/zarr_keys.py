@@ -53,29 +53,45 @@ def check_folder(folder: str) -> None:
             )
 
 
-def _finished(coroutine: Any) -> Any:
+def finished(coroutine: Any) -> Any:
+    """Return the result of a call to a store."""
     from zarr.core.sync import sync  # Stores have only asynchronous methods.
 
     return sync(coroutine)
 
 
-def place_of(source: Any) -> Any:
+def place_of(source: Any, mode: str = "a") -> Any:
     """Return the `StorePath` of a URL or a store, without creating anything there."""
     from zarr.api.asynchronous import make_store_path
 
-    return _finished(make_store_path(source, mode="a"))
+    return finished(make_store_path(source, mode=mode))
 
 
-def own_and_foreign(place: Any) -> tuple[list[str], list[str]]:
-    """Return the files below a `StorePath` that belong to the store there, and the others."""
+def names_under(place: Any) -> list[str]:
+    """Return the names of all the files below a `StorePath`."""
     prefix = f"{place.path}/" if place.path else ""
 
     async def listed() -> list[str]:
         return [key.removeprefix(prefix) async for key in place.store.list_prefix(prefix)]
 
-    names = _finished(listed())
-    foreign = _foreign(names, lambda name: _finished((place / name).get()).to_bytes())
+    return list(finished(listed()))
+
+
+def own_and_foreign(place: Any) -> tuple[list[str], list[str]]:
+    """Return the files below a `StorePath` that belong to the store there, and the others."""
+    names = names_under(place)
+    foreign = _foreign(names, lambda name: finished((place / name).get()).to_bytes())
     return list(set(names).difference(foreign)), foreign
+
+
+async def delete_file(place: Any) -> None:
+    """Delete the file at a `StorePath`. Zarr would give it to fsspec as a pattern."""
+    from zarr.storage import FsspecStore
+
+    if isinstance(place.store, FsspecStore):
+        await place.store.fs._rm_file(f"{place.store.path.rstrip('/')}/{place.path}")
+    else:
+        await place.delete()
 
 
 def delete(place: Any, names: list[str]) -> None:
@@ -84,6 +100,6 @@ def delete(place: Any, names: list[str]) -> None:
     async def delete_each() -> None:
         # Metadata goes last, so that what an interruption leaves is still known as zarr's.
         for name in sorted(names, key=lambda n: (n.endswith(METADATA), -n.count("/"))):
-            await (place / name).delete()
+            await delete_file(place / name)
 
-    _finished(delete_each())
+    finished(delete_each())

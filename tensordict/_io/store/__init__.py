@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         kept,
         load,
         names,
+        remote,
         save,
     )
 else:
@@ -28,5 +29,6 @@ __all__ = [
     "kept",
     "load",
     "names",
+    "remote",
     "save",
 ]

@@ -8,7 +8,7 @@ from tensordict._core.node import Node
 from tensordict._core.schema import describe
 from tensordict._errors import FileInTheWayError, StoreError
 from tensordict._io.disk import locked
-from tensordict._io.location import MAPPED, Location, local_path
+from tensordict._io.location import MAPPED, Location, local_path, url_of
 from tensordict._io.raw import Raw
 from tensordict._io.records import classes_in, find_classes
 from tensordict._io.serialize import SHORT_TEXT
@@ -61,8 +61,9 @@ def _contents(files: Files) -> dict[str, Content]:
 
 def pack(prefix: Any, path: Any, compression: Any, level: int | None) -> None:
     """Write the store in a directory as an archive."""
-    method, root = archive.method_of(compression), os.path.realpath(local_path(prefix))
-    if Path(root) in Path(os.path.realpath(path)).parents:
+    method = archive.method_of(compression)
+    root, file = (url_of(each) or os.path.realpath(local_path(each)) for each in (prefix, path))
+    if Path(root) in Path(file).parents:
         raise StoreError(f"{path} lies inside the store. Put the archive beside it.")
     with opened(prefix) as files:
         check_whole(files)  # The archive's own checksums would vouch for the damage.

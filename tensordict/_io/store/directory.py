@@ -243,7 +243,7 @@ class Directory:
         if mapping.is_shared:
             self.mappings.append(weakref.ref(mapping))
         elif self.warns:
-            LOSING_WRITES[mapping.address] = self.root
+            LOSING_WRITES[mapping.address] = f"{self.root} has no write permission"
         return mapping.bytes()
 
 

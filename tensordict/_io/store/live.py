@@ -188,7 +188,7 @@ class FileStore(SharedStore):
 
     def check_write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
         if self._is_denied:
-            warn_of_lost_write(self._root)
+            warn_of_lost_write(f"{self._root} has no write permission")
         if not self._writes:
             return
         mapped = [] if self._column is None else [self._column.values.text.ctypes.data]

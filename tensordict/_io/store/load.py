@@ -7,9 +7,9 @@ from typing import Any
 
 from tensordict._errors import MissingFileError, StoreError
 from tensordict._io.disk import locked
-from tensordict._io.location import LOADED, Location, local_path
+from tensordict._io.location import LOADED, Location, local_path, url_of
 from tensordict._io.records import find_classes
-from tensordict._io.store import archive
+from tensordict._io.store import archive, remote
 from tensordict._io.store.checksums import is_snapshot, mismatches, recorded
 from tensordict._io.store.decode import decode
 from tensordict._io.store.directory import Directory, Files, mark_written
@@ -26,6 +26,10 @@ def opened(path: Any, mode: str | None = "r") -> Iterator[Files]:
     """Yield the files of a store, which no save replaces until the block ends."""
     if mode not in (None, "r", "r+"):
         raise ValueError(f"mode must be 'r', 'r+' or None, got {mode!r}.")
+    if (url := url_of(path)) is not None:
+        with remote.opened(url, mode) as downloaded:
+            yield downloaded
+        return
     root = os.path.realpath(local_path(path))
     if os.path.isfile(root):
         with archive.open_archive(root, mode or "r") as zipped:

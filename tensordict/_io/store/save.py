@@ -42,7 +42,11 @@ class Options(NamedTuple):
 
 def owned_files(root: str) -> list[str]:
     """Return the files of the store in a directory, as far as a damaged one still tells."""
-    files = Directory(root)
+    return owned_in(Directory(root))
+
+
+def owned_in(files: Directory) -> list[str]:
+    """Like `owned_files`, for files that are open."""
     reader, listed = Reader(files, tolerant=True), []
     with suppress(StoreError):
         reader.item()

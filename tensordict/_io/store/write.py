@@ -4,7 +4,7 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from tensordict._errors import BackendError
@@ -30,13 +30,19 @@ def chunks_of(content: Content, name: str) -> Iterator[Any]:
         raise BackendError(f"Cannot write {name}: {error}") from error
 
 
+def progress_bar(
+    show: bool, files: Iterable[Content]
+) -> AbstractContextManager[Callable[[int], object]]:
+    """Like `bytes_bar`, for the bytes of some files."""
+    return bytes_bar(show, sum(map(size_of, files)) if show else 0)
+
+
 @contextmanager
-def progress_bar(show: bool, files: Iterable[Content]) -> Iterator[Callable[[int], object]]:
+def bytes_bar(show: bool, total: int) -> Iterator[Callable[[int], object]]:
     """Yield a function to call with each number of bytes that has been written."""
     if not show:
         yield lambda count: None
         return
-    total = sum(map(size_of, files))
     with require("tqdm.auto", "progress").tqdm(total=total, unit="B", unit_scale=True) as bar:
         yield bar.update
 

@@ -11,6 +11,7 @@ from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, NonTensor
 from tensordict._entries.ragged import Ragged
 from tensordict._io.tables.arrow_write import KEY, VERSION, Note, arrow
+from tensordict._io.tables.files import for_arrow
 from tensordict._io.tables.nulls import Nulls
 from tensordict._io.tables.table import assembled, objects_of
 from tensordict._io.tables.values import JAGGED, ragged_of
@@ -25,8 +26,9 @@ def read_parquet(path: Any, columns: list[str] | None, options: dict[str, Any]) 
     pa = arrow()
     if isinstance(path, (str, os.PathLike)) and "://" not in str(path):
         path = os.path.expanduser(path)
+    source, options = for_arrow(path, options)
     try:
-        return arrow("pyarrow.parquet").read_table(path, columns=columns, **options)
+        return arrow("pyarrow.parquet").read_table(source, columns=columns, **options)
     except pa.ArrowInvalid as error:
         raise ValueError(f"Cannot read {path} as Parquet: {error}") from error
 

@@ -9,8 +9,10 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from tensordict._io.location import local_path
+from tensordict._errors import MissingFileError, StoreError
+from tensordict._io.location import local_path, url_of
 from tensordict._io.replace import replacing
+from tensordict._io.urls import Remote, downloaded
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _MARKS = {
@@ -26,6 +28,7 @@ _OTHER_FORMATS = {
     b"PAR1\x15": "a Parquet file. Use from_parquet",
     b"\x1f\x8b": "compressed with gzip. Give it the suffix .gz",
 }
+_ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 
 
 def name_of(source: Any) -> str:
@@ -46,7 +49,8 @@ def read_text(source: Any, encoding: str | None) -> str:
     if hasattr(source, "read"):
         data = source.read()
     else:
-        data = Path(local_path(source)).expanduser().read_bytes()
+        with downloaded(source) as local:
+            data = Path(local).expanduser().read_bytes()
         if (compression := _compression(source)) is not None:
             try:
                 data = compression.decompress(data)
@@ -72,6 +76,29 @@ def read_text(source: Any, encoding: str | None) -> str:
         ) from None
 
 
+def for_arrow(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return a source and options with which pyarrow reads a URL through fsspec.
+
+    pyarrow then fetches only the columns that are wanted. A URL that it can read by itself is left
+    to it if fsspec cannot, or if the URL holds options.
+    """
+    url = url_of(source)
+    if url is None or options.get("filesystem") is not None or url.startswith("fsspec+"):
+        return source, options
+    is_arrows = url.partition(":")[0] in _ARROW_SCHEMES
+    if is_arrows and ("?" in url or "@" in url):
+        return source, options
+    try:
+        remote = Remote(url)
+    except (ImportError, StoreError):
+        if is_arrows:
+            return source, options
+        raise
+    if not remote.info():
+        raise MissingFileError(f"There is no file at {url}. Check the URL.")
+    return remote.path(), options | {"filesystem": remote.system}
+
+
 @contextmanager
 def writing(target: Any) -> Iterator[Any]:
     """Yield a file object as it is, or a binary file that replaces a path atomically."""
@@ -79,7 +106,7 @@ def writing(target: Any) -> Iterator[Any]:
         yield target
         return
     with (
-        replacing(Path(local_path(target)).expanduser()) as temporary,
+        replacing(url_of(target) or Path(local_path(target)).expanduser()) as temporary,
         open(temporary, "wb") as file,
     ):
         yield file
