@@ -224,6 +224,11 @@ class Entry:
         """Return what a container stores when a user assigns this object."""
         return self
 
+    @property
+    def _gives_copy_of_store(self) -> bool:
+        """Whether writes into the entry reach a store, and those into its `_as_value` do not."""
+        return False
+
     def _loaded(self) -> Any:
         """Return the entry in memory."""
         return self
@@ -299,6 +304,14 @@ def content(entry: Any) -> Any:
 def full_shape(entry: Any) -> Shape:
     """Return the shape that users see for an array or an entry."""
     return entry._full_shape() if isinstance(entry, Entry) else tuple(entry.shape)
+
+
+def writes_to_store(entry: Any) -> bool:
+    """Tell whether an array is mapped for writing, or an entry keeps such an array unread."""
+    if isinstance(entry, Entry):
+        return entry._gives_copy_of_store
+    mapping = backend_of(entry).mapping_of(entry)
+    return mapping is not None and mapping.is_shared
 
 
 def loaded(entry: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from tensordict._entries.base import Entry, Targets
+from tensordict._entries.base import Entry, Targets, writes_to_store
 from tensordict._entries.facts import Facts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows, check_concrete
@@ -93,6 +93,10 @@ class OnDisk(Rows):
     @property
     def _is_shared(self) -> bool:
         return True
+
+    @property
+    def _gives_copy_of_store(self) -> bool:
+        return any(map(writes_to_store, self._mapped_arrays()))
 
     @property
     def shape(self) -> Shape:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tensordict._entries.base import Entry, array_shape, full_shape
+from tensordict._entries.base import Entry, array_shape, full_shape, writes_to_store
 from tensordict._entries.facts import Facts, total_size
 from tensordict._plan.dims import common_sizes
-from tensordict._typing import Shape
+from tensordict._typing import Path, Shape
 
 if TYPE_CHECKING:
     from tensordict._core.node import Node
@@ -44,6 +44,15 @@ class Stacked(Entry):
     def _stored(self) -> Any:
         """Stack the entries, or raise if their shapes differ."""
         return self._join()
+
+    @property
+    def _gives_copy_of_store(self) -> bool:
+        return writes_to_store(self.entries[0])
+
+    def _check_read_exactly(self, path: Path) -> None:
+        for entry in self.entries:
+            if isinstance(entry, Entry):
+                entry._check_read_exactly(path)
 
     def _array_shape(self) -> Shape | None:
         shapes = [array_shape(entry) for entry in self.entries]

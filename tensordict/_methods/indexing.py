@@ -18,12 +18,13 @@ from tensordict._core.placement import goes_as_given
 from tensordict._core.transform import transform, transformed_array, unbind
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import ragged_in
+from tensordict._entries.on_disk import OnDisk, ragged_in
 from tensordict._entries.ragged import is_native
 from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import BadIndexError, ShapeError
 from tensordict._keys import as_path, to_path
 from tensordict._methods.dict_api import DictMethods
+from tensordict._ops.augmented import written_back
 from tensordict._ops.indexing import At, write_rows
 from tensordict._ops.inside import read_inside, split_index
 from tensordict._ops.linked_list import linked_values
@@ -104,13 +105,16 @@ class IndexMethods(DictMethods):
         rows, or a number or array, which goes into every array.
         """
         is_simple = type(index) is str and type(self) is Node._plain_class and not self._locked
-        if is_simple and goes_as_given(self, value):  # A subclass may have its own `set`.
+        # A subclass may have its own `set`.
+        if is_simple and goes_as_given(self, value) and type(self._data.get(index)) is not OnDisk:
             self._bind(index, value)
-        elif as_path(index) is None:
+        elif (path := as_path(index)) is None:
             write_rows(self, index, value)
-        # `td[key] += 1` has written into the array already, and sets it back.
-        elif not self._locked or value is None or self._find(to_path(index)) is not value:
-            self.set(index, value)
+        elif not written_back(self, path, value):
+            # `td[key] += 1` has written into the array already, and sets it back.
+            is_back = self._locked and value is not None and self._find(path) is value
+            if not is_back:
+                self.set(index, value)
 
     @property
     def at(self) -> At[Self]:

@@ -16,6 +16,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import FieldError, FrozenError
 from tensordict._keys import to_path
 from tensordict._methods.indexing import IndexMethods
+from tensordict._ops.augmented import written_back
 from tensordict._records.dicts import DictField
 from tensordict._records.schema import Schema
 from tensordict._records.values import admitted, as_dict_field
@@ -40,7 +41,8 @@ def accessor(name: str) -> property:
             self._gathered[name] = value
             return
         self._check_mutable(name)
-        Fields.set(self, name, value)
+        if not written_back(self, (name,), value):
+            Fields.set(self, name, value)
 
     def delete(self: Fields) -> None:
         self._check_mutable(name)

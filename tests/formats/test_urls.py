@@ -5,6 +5,7 @@ import pickle
 import re
 import sys
 import tracemalloc
+from contextlib import nullcontext
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -270,7 +271,9 @@ def test_an_interrupted_first_save_leaves_no_store_or_a_whole_one(url):
 def test_a_store_is_saved_over_itself(lib, name, url):
     old().save(f"{url}/{name}")
     loaded = load_memmap(f"{url}/{name}", backend=lib.name)
-    loaded[0] = {"x": 9, "tag": "z"}
+    warning = pytest.warns(UserWarning, match="is a URL.*mode='r'")
+    with warning if name == "store" else nullcontext():
+        loaded[0] = {"x": 9, "tag": "z"}
     loaded.exclude("gone").save(f"{url}/{name}")
     assert values(load_memmap(f"{url}/{name}")) == {"x": [9, 1], "tag": ["z", "b"]}
 
