@@ -84,9 +84,17 @@ def test_loading_changes_no_file(lib, history, tmp_path):
     assert files() == before
 
 
+EDIT = {"text": 'a "longer" text,\nin 日本語'}
+
+
+def edit(path, lib):
+    device = lib.device if lib.can_map else None  # On a GPU, torch would load a copy.
+    load_memmap(path, backend=lib.name, device=device, mode="r+")[1] = EDIT
+
+
 def edited(stop):
     td = log(0, stop)
-    td[1] = {"text": 'a "longer" text,\nin 日本語'}
+    td[1] = EDIT
     return td
 
 
@@ -95,14 +103,14 @@ def test_rows_are_appended_and_then_written(lib, history, tmp_path):
     path = unpack(f"logs/{history}", tmp_path)
     append_memmap(path, log(5, 8))
     check_log(path, lib, lambda: log(0, 8))
-    load(path, lib, mode="r+")[1] = {"text": edited(8)[1]["text"]}
+    edit(path, lib)
     check_log(path, lib, lambda: edited(8))
 
 
 @pytest.mark.parametrize("history", LOGS)
 def test_rows_are_written_and_then_appended(lib, history, tmp_path):
     path = unpack(f"logs/{history}", tmp_path)
-    load(path, lib, mode="r+")[1] = {"text": edited(5)[1]["text"]}
+    edit(path, lib)
     check_log(path, lib, lambda: edited(5))
     append_memmap(path, log(5, 8))
     check_log(path, lib, lambda: edited(8))
