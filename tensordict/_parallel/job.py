@@ -82,8 +82,10 @@ class Job:
         self.dim = to_dim(self.dim, self.node._shape)
         self._size: int = self.node._shape[self.dim]
         self._borrowed = self._runner()
-        known = self._borrowed and self._borrowed.size
-        self._workers = _count(self.num_workers, "num_workers") or known or _cpus()
+        known = _count(self.num_workers, "num_workers")
+        if known is None and self._borrowed is not None:
+            known = self._borrowed.size()
+        self._workers = known or _cpus()
         _count(self.max_tasks_per_child, "max_tasks_per_child")
         _count(self.worker_threads, "worker_threads")
         if self.chunksize is not None and self.num_chunks is not None:
@@ -218,7 +220,7 @@ class Job:
             if runner is None:
                 size = max(min(self._workers, len(self._starts)), 1)
                 runner = LocalPool(size, self.mp_start_method or "spawn", self.max_tasks_per_child)
-                stack.callback(runner.close)
+            stack.callback(runner.close)
             stack.callback(lambda: [future.cancel() for _, future in pending])
             bar = None
             if self._tqdm is not None:

@@ -1,5 +1,6 @@
 """Functions for the workers of `map`, which import this module."""
 
+import multiprocessing
 import os
 import random
 import signal
@@ -53,6 +54,37 @@ def exits(chunk):
 def dies(chunk):
     if first_id(chunk) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def exits_quietly(chunk):
+    if first_id(chunk) == 2:
+        os._exit(0)
+
+
+def is_terminated(chunk):
+    if first_id(chunk) == 2:
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _exit_in_a_worker():
+    if multiprocessing.current_process().daemon:  # A pool that ends unpickles the tasks left over.
+        os._exit(5)
+
+
+class DoesNotUnpickle:
+    def __call__(self, chunk):
+        pass
+
+    def __reduce__(self):
+        return _exit_in_a_worker, ()
+
+
+def waits_for(path, chunk):
+    """Hold the chunks after the first until a file exists, and then for a few of map's polls."""
+    while first_id(chunk) and not path.exists():
+        time.sleep(0.01)
+    time.sleep(0.3)
+    return first_id(chunk)
 
 
 def dies_while_replying(chunk):

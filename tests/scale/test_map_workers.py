@@ -2,11 +2,16 @@
 
 import faulthandler
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
+import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -169,6 +174,70 @@ def test_a_death_in_the_middle_of_a_reply_arrives_too():
         NUMPY.grid(2).map(jobs.dies_while_replying, num_workers=1)
 
 
+@pytest.mark.parametrize("kind", ["processes", "pool"])
+def test_a_death_in_the_middle_of_a_reply_arrives_from_borrowed_workers(kind):
+    # Neither can be shut down afterwards, so they get a process of their own.
+    program = f"""
+import multiprocessing, os
+from scale import jobs, test_map_workers as tests
+with tests.started({kind!r}) as options:
+    try:
+        tests.NUMPY.grid(2).map(jobs.dies_while_replying, **options)
+    except RuntimeError as error:
+        print(error, flush=True)
+    for child in multiprocessing.active_children():
+        child.kill()
+    os._exit(0)
+"""
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=env)
+    assert "rows 0:2" in done.stdout
+
+
+@pytest.mark.parametrize("lifetime", [None, 1])
+@pytest.mark.parametrize(
+    "job", [jobs.dies, jobs.exits_quietly, jobs.is_terminated, jobs.DoesNotUnpickle()]
+)
+def test_any_death_in_a_pool_arrives_beside_another_pool(job, lifetime):
+    with (
+        SPAWN.Pool(1),
+        SPAWN.Pool(1, maxtasksperchild=lifetime) as pool,
+        pytest.raises(RuntimeError, match=r"worker died.*rows 2:4"),
+    ):
+        NUMPY.grid(4).map(job, chunksize=2, pool=pool)
+
+
+@pytest.mark.parametrize("kind", ["processes", "pool"])
+def test_the_end_of_other_processes_is_no_death(kind, tmp_path):
+    with SPAWN.Pool(1) as other, started(kind) as options:
+        stranger = SPAWN.Process(target=time.sleep, args=(600,), daemon=True)
+        stranger.start()
+        job = partial(jobs.waits_for, tmp_path / "go")
+        results = NUMPY.grid(2).map_iter(job, chunksize=1, **options)
+        assert next(results) == 0
+        stranger.kill()
+        stranger.join()
+        stranger.close()
+        other.apply_async(os._exit, (1,))
+        (tmp_path / "go").touch()
+        assert list(results) == [1]
+
+
+def test_a_pool_may_replace_its_workers_and_no_file_is_left(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with SPAWN.Pool(1, maxtasksperchild=1) as pool:
+        assert len(set(NUMPY.grid(3).map_iter(jobs.pid, chunksize=1, pool=pool))) == 3
+    assert not list(tmp_path.glob("tensordict*"))
+
+
+@pytest.mark.parametrize("start", [ThreadPool, partial(SPAWN.Pool, maxtasksperchild=1)])
+def test_a_pool_gets_a_chunk_for_each_worker(start):
+    with start(3) as pool:
+        for _ in range(3):
+            assert list(NUMPY.grid(6).map_iter(len, pool=pool)) == [2, 2, 2]
+
+
 def test_the_default_workers_serve_every_backend(lib, tmp_path):
     td = lib.grid(4).memmap(tmp_path / "in")
     host(td["id"] + 1)  # The framework is running, which a fork would not survive.
@@ -232,6 +301,8 @@ def test_a_lambda_is_refused_with_the_fix():
 
 SCRIPT = """
 import sys
+import tempfile
+import time
 import numpy as np
 from tensordict import TensorClass
 
