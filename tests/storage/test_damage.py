@@ -7,6 +7,7 @@ import shutil
 import struct
 import tracemalloc
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -148,6 +149,32 @@ def test_a_member_that_expands_too_far_is_refused_in_bounded_memory(tmp_path, co
         assert tracemalloc.get_traced_memory()[1] < 10_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_member_that_expands_too_far_is_refused_though_its_start_has_the_checksum(tmp_path):
+    TensorDict(x=np.zeros(8, "uint8")).save(tmp_path / "small")
+    with zipfile.ZipFile(tmp_path / "long.tdz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.memmap", bytes(1000))
+        archive.write(tmp_path / "small/meta.json", "meta.json")
+        info = archive.getinfo("x.memmap")
+        info.file_size, info.CRC = 8, zlib.crc32(bytes(8))
+    with pytest.raises(ValueError, match=r"x\.memmap expands past its declared size"):
+        load_memmap(tmp_path / "long.tdz")
+
+
+def test_threads_do_not_take_a_whole_archive_for_a_damaged_one(tmp_path):
+    rng = np.random.default_rng(0)
+    td = TensorDict(
+        {f"x{place}": rng.integers(256, size=20_000, dtype="u1") for place in range(200)}
+    )
+    td.save(tmp_path / "store")
+    with zipfile.ZipFile(tmp_path / "a.tdz", "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in [*(tmp_path / "store").glob("*.memmap"), tmp_path / "store/meta.json"]:
+            # As for a large array, the header gets an extra field that a reader has to skip.
+            with archive.open(file.name, "w", force_zip64=True) as member:
+                member.write(file.read_bytes())
+    for _ in range(5):
+        assert (load_memmap(tmp_path / "a.tdz", backend="numpy", num_threads=8) == td).all()
 
 
 def flip(path, at=0):

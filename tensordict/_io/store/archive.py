@@ -81,6 +81,7 @@ def _write_zip(
 
 
 def _decompressor(method: int, read: Callable[[int], bytes], size: int) -> Any:
+    """Return a decompressor whose memory is bounded by `size`, the member's declared one."""
     if method == zipfile.ZIP_DEFLATED:
         return zlib.decompressobj(-15)
     if method == zipfile.ZIP_BZIP2:
@@ -148,7 +149,16 @@ class Archive:
         raise StoreError(f"{self.where(name)} is cut short, garbled or encrypted. {RESTORE}")
 
     def _expanded(self, name: str) -> Iterator[bytes]:
-        """Yield a member's bytes in bounded steps, which `zipfile` does not for every method."""
+        """Yield a member's bytes in bounded steps, without checking them.
+
+        `zipfile` reads the archive's directory, but `ZipFile.open` cannot read the members:
+
+        - It expands bzip2 and lzma without a limit, however few bytes are asked for.
+        - It cuts a member off at its declared size, and says nothing if the checksum fits that.
+        - Threads share its position in the file. In Python 3.12.1 and 3.13.0, among others,
+          reading two members at once then fails at random.
+        - It refuses a member with a stale checksum, which `refresh` has to read.
+        """
         info, at = self.members[name], self._start(name)
         end = at + info.compress_size
 
