@@ -48,8 +48,8 @@ def append_memmap(
 ) -> None:
     """Add rows to the store in a directory, along the first batch dimension, all or none.
 
-    It costs the size of the rows, plus that of the store's non-tensor entries. Containers that
-    are open keep their batch size until `memmap_refresh_`.
+    It costs the size of the rows, unless the store has a column of tuples or of pickled values,
+    which is rewritten. Containers that are open keep their batch size until `memmap_refresh_`.
 
     Args:
         prefix: The directory.

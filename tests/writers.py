@@ -13,6 +13,8 @@ from stores import content
 from tensordict import TensorDict, append_memmap, load_memmap, nested
 from tensordict._system import system
 
+LONG = 25_000
+"""So many pairs of characters make a column that gets an index."""
 CAN_FORK = hasattr(os, "fork")
 CONTEXT = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
 
@@ -58,6 +60,7 @@ def version(n, rows=3, width=2):
         [rows],
         backend="numpy",
     )
+    td["n", "long"] = [f"{n}é" * LONG for _ in range(rows)]
     td[f"only{n % 2}", "z"] = np.full(rows, n)
     td["a" if n % 2 else ("a.memmap", "inside")] = np.full(rows, n)
     return td

@@ -18,6 +18,7 @@ _SCALARS = frozenset([str, int, float, bool, type(None)])
 # JSON escapes every line break in a string, so one between two values shows where they part.
 _as_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":")).encode
 _as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_parse = json.JSONDecoder().decode
 
 
 def _lines(values: list[Any]) -> bytes:
@@ -93,10 +94,12 @@ class JsonColumn(LazyItems):
 
     def _decoded(self, spans: Array, count: int | None = None) -> list[Any]:
         """Return the values in some spans: one for each, unless `count` says otherwise."""
+        # Scattered rows are slow to fetch one by one. NumPy has them all fetched at once.
+        self.text.take(spans, mode="clip")
         text, bounds = self._bytes, iter(spans.ravel().tolist())
         joined = b",".join([text[start:stop] for start, stop in zip(bounds, bounds)])
         try:
-            values: list[Any] = json.loads(f"[{joined.decode()}]")
+            values: list[Any] = _parse(f"[{joined.decode()}]")
         except (ValueError, RecursionError):
             raise self._damaged() from None
         if len(values) != (len(spans) if count is None else count):

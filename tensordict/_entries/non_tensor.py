@@ -149,6 +149,13 @@ class NonTensor(Rows):
 
     _unshared = copy
 
+    def _apart(self) -> Self:
+        store = self._store
+        if store.is_shared or not isinstance(store.items, LazyItems):
+            return self.copy()
+        # A write gives a store a list in place of such items, and leaves those as they are.
+        return type(self)(Store(store.size, None, store.items), self._layout, self.role)
+
     def _clone_objects(self) -> None:
         store = self._store
         if store.items is None:

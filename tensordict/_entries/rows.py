@@ -42,12 +42,16 @@ class Rows(Entry):
         """Return an entry with its own store."""
         raise NotImplementedError
 
+    def _apart(self) -> Self:
+        """Like `copy`, but what can never change need not be read."""
+        return self.copy()
+
     def _follow_views(self, views: list[dict[str, Any]], key: str) -> bool:
         if self._is_shared:  # Its views reach the store themselves.
             return False
         for data in views:
             if isinstance(data[key], Rows):  # Their items are shared only where the arrays are.
-                data[key] = data[key].copy()
+                data[key] = data[key]._apart()
         return True
 
     def _chosen(self, other: Self, mask_for: Callable[[Shape], Array], path: Path) -> Self:

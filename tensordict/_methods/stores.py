@@ -197,7 +197,7 @@ class StorageMethods(Node):
         robust_key: bool | None = True,
         num_threads: int = 0,
     ) -> Any:
-        """Open a store without reading its arrays.
+        """Open a store without reading its arrays or its long columns of text.
 
         NumPy arrays and torch tensors are mapped from the files. On any other backend an entry is
         read when it is asked for, and `td[index]` reads only those rows.

@@ -13,9 +13,10 @@ import numpy as np
 from tensordict._core.node import Node
 from tensordict._errors import ShapeError, WorkerError
 from tensordict._io.optional import require
+from tensordict._parallel.borrowed import Borrowed
 from tensordict._parallel.envelope import Envelope
 from tensordict._parallel.handles import Handles
-from tensordict._parallel.pool import Borrowed, LocalPool
+from tensordict._parallel.pool import LocalPool
 from tensordict._parallel.tasks import Failure, Setup, Task, check_fits
 from tensordict._plan.dims import to_dim, to_int
 from tensordict._typing import Array, Shape

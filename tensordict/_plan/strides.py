@@ -21,8 +21,12 @@ class Layout:
 
     def is_packed(self) -> bool:
         """Tell whether the elements are consecutive and in row-major order."""
-        pairs = zip(self.shape, self.strides, packed(self.shape).strides)
-        return all(size == 1 or own == plain for size, own, plain in pairs)
+        expected = 1
+        for size, stride in zip(self.shape[::-1], self.strides[::-1]):
+            if size != 1 and stride != expected:
+                return False
+            expected *= size
+        return True
 
     def steps(self) -> list[list[int]]:
         """Return, for each dimension, how far each position moves in the sequence."""
@@ -41,7 +45,7 @@ class Layout:
         sizes, strides, stop = layout.shape, layout.strides, at + len(arrays)
         moves = [np.arange(sizes[dim]) * strides[dim] for dim in range(at)]
         if arrays:
-            picked = [array * stride for array, stride in zip(arrays, strides[at:])]
+            picked = [x if stride == 1 else x * stride for x, stride in zip(arrays, strides[at:])]
             moves.append(sum(picked[1:], picked[0]))
         moves += [np.arange(sizes[dim]) * strides[dim] for dim in range(stop, len(sizes))]
         if not moves:

@@ -30,12 +30,20 @@ def rows(*ids):
     return TensorDict(id=ids, n={"x": ids[:, None] * 0.5}, split="train", batch_size=[len(ids)])
 
 
+def corpus(start, stop):
+    """Return rows that are enough for an index of offsets."""
+    text = [f'é "{n}"\n' + "x" * 20 for n in range(start, stop)]
+    parts = torch.nested.nested_tensor([torch.full([n % 3], n) for n in range(start, stop)])
+    return TensorDict(text=NonTensorStack(*text), parts=parts, batch_size=[stop - start])
+
+
 def containers():
     ids, parts = torch.arange(2), [torch.ones(3, 2), torch.ones(3, 4)]
     named = TensorDict(a=torch.ones(2, 3), n=TensorDict({}, [2, 3, 4]), batch_size=[2, 3])
     named.names = ["env", None]
     return {
         "rows": rows(0, 1),
+        "corpus": corpus(0, 4100),
         "named": named,
         "dtypes": TensorDict({name: ids.to(getattr(torch, name)) for name in DTYPES}, [2]),
         "keys": TensorDict({**dict.fromkeys(KEYS, ids), "x/y": {"..": ids}}, [2]),
@@ -84,6 +92,10 @@ def write(folder):
         for suffix, compression in (("", None), (".tdz", None), ("-lzma.tdz", "lzma")):
             td.save(folder / f"{name}{suffix}", compression=compression)
             expected[f"{name}{suffix}"] = summary(td)
+    if hasattr(lib, "set_default_backend"):  # PyTorch's tensordict cannot change such entries.
+        lib.append_memmap(folder / "corpus", corpus(4100, 4103))
+        lib.load_memmap(folder / "corpus").set_at_("text", "new", 1)
+        expected["corpus"] = summary(corpus(0, 4103).set_at_("text", "new", 1))
     return expected
 
 

@@ -1,7 +1,9 @@
 """Kills, write errors and races leave the old store or the new one."""
 
 import errno
+import functools
 import itertools
+import json
 import os
 import random
 import signal
@@ -14,6 +16,7 @@ import pytest
 from stores import content, files_in
 from writers import (
     CAN_FORK,
+    LONG,
     append_rows,
     keep_saving,
     refusing_files_in_use,
@@ -62,6 +65,7 @@ def strikes(step, fault, work):
 
 
 CHANGES = {"mkdir", "rmdir", "rename", "replace", "unlink", "link", "write", "fsync", "truncate"}
+CHANGES |= {"writelines", "pwrite"}
 
 
 def killed(step, work):
@@ -78,12 +82,15 @@ def failed(step, work):
 
 
 @pytest.mark.parametrize("fault", [pytest.param(killed, marks=pytest.mark.needs("fork")), failed])
-@pytest.mark.parametrize("action", ["save", "archive", "append"])
-def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action):
+@pytest.mark.parametrize(
+    ("action", "layout"), [("save", None), ("archive", None), ("append", None), ("append", "log")]
+)
+def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action, layout, monkeypatch):
+    monkeypatch.setattr("tensordict._io.checks.SHORT_TABLE", 2)
     path = tmp_path / ("store.tdz" if action == "archive" else "store")
     old, rows = version(0), version(2)
     new = TensorDict.cat([old, rows]) if action == "append" else version(1, rows=4)
-    old.save(path)
+    old.save(path, text_layout=layout)
     clean, seen = set(files_in(tmp_path)), []
     for step in itertools.count():
         work = (lambda: append_memmap(path, rows)) if action == "append" else lambda: new.save(path)
@@ -92,11 +99,53 @@ def test_a_fault_at_any_step_leaves_one_whole_version(tmp_path, fault, action):
         before = files_in(tmp_path)
         seen.append([content(old), content(new)].index(loaded(path)))
         assert files_in(tmp_path) == before
-        old.save(path, atomic=False)
+        if action == "append" and layout is None and (path / "meta.json").exists():
+            # A reader that knows no journal finds valid JSON, of the version that it sees.
+            listed = json.loads((path / "n/long/meta.json").read_bytes())["data"]
+            assert [len(listed)] == json.loads((path / "meta.json").read_bytes())["shape"]
+        old.save(path, atomic=False, text_layout=layout)
         assert set(files_in(tmp_path)) == clean
         assert not [name for name in os.listdir(tmp_path) if name != path.name]
     assert loaded(path) == content(new)
     assert (set(seen), len(seen) > 15) == ({0, 1}, True)
+
+
+@pytest.mark.needs("fork")
+@pytest.mark.parametrize("layout", ["json", "log"])
+def test_an_append_follows_one_that_was_killed_at_any_step(tmp_path, layout, monkeypatch):
+    monkeypatch.setattr("tensordict._io.checks.SHORT_TABLE", 2)
+    expected = version(0).select("n", "r")
+    expected.save(tmp_path, text_layout=layout)
+    many, one = (version(n, rows=n // 2).select("n", "r") for n in (4, 2))
+    for step in itertools.count(0, 3):
+        if not killed(step, lambda: append_memmap(tmp_path, many)):
+            break
+        has_arrived = len(load_memmap(tmp_path, mode="r")) > len(expected)
+        append_memmap(tmp_path, one)
+        expected = TensorDict.cat([expected, many, one] if has_arrived else [expected, one])
+        assert loaded(tmp_path) == content(expected)
+    assert step > 15
+
+
+@pytest.mark.parametrize("fault", [pytest.param(killed, marks=pytest.mark.needs("fork")), failed])
+@pytest.mark.parametrize("layout", ["json", "log"])
+def test_a_fault_in_a_write_of_strings_leaves_the_old_row_or_the_new(tmp_path, fault, layout):
+    old, seen = version(0)["n"], set()
+    row = {"y": 7, "tag": "new", "long": "longer" * LONG}
+    for step in itertools.count():
+        disk = old.save(tmp_path, atomic=False, text_layout=layout)
+        is_struck = fault(step, functools.partial(disk.__setitem__, 1, row))
+        found = load_memmap(tmp_path, mode="r")
+        assert content(found[::2]) == content(old[::2])
+        is_new = {key: bool(found[1][key] == value) for key, value in row.items()}
+        assert all(is_new[key] or found[1][key] == old[1][key] for key in row)
+        if fault is failed:  # An error, unlike a kill, leaves no half of a row.
+            assert len(set(is_new.values())) == 1
+        seen.add(is_new["long"])
+        del disk, found
+        if not is_struck:
+            break
+    assert (seen, all(is_new.values())) == ({False, True}, True)
 
 
 def test_kills_at_random_moments_lose_nothing(tmp_path):

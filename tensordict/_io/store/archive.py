@@ -229,6 +229,8 @@ class Archive:
         return np.frombuffer(self._whole(name), np.uint8)
 
     def starts_with(self, name: str, start: bytes) -> bool:
+        if self.members[name].compress_type == zipfile.ZIP_STORED:
+            return bytes(self.view(name)[: len(start)]) == start
         return next(self.stream(name), b"").startswith(start)
 
     def _whole(self, name: str) -> bytearray:

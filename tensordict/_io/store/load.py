@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tensordict._errors import MissingFileError, StoreError
+from tensordict._errors import MissingFileError, StoreError, warn_user
 from tensordict._io.disk import locked
 from tensordict._io.location import LOADED, Location, local_path, url_of
 from tensordict._io.records import find_classes
@@ -110,6 +110,11 @@ def load(
             kind = kind if writable else LOADED
             location = Location(kind, root, "", True, allow_pickle, writable, bool(records))
             location = location._replace(is_denied=mode is None and not writable)
+        elif mode == "r+":
+            warn_user(
+                f"The entries of {path} are copied to the device, so writes will not reach the "
+                "store. Leave device out, and move the rows that you read."
+            )
         description = decode(files, item, location, allow_pickle)
         find_classes(description.schema, root, records)
         result = target.built(description)

@@ -1,0 +1,128 @@
+"""Tokenise a text that is larger than the memory that this program is allowed, and train from it.
+
+The text goes into a store a few thousand lines at a time, each line as a string and as a ragged row
+of tokens. DataLoader workers then sample lines from the store for a small next-token model.
+
+    python corpus.py                      # a made-up text of 128 MiB, with 64 MiB allowed
+    python corpus.py --text books.txt     # your own, with one document on each line
+"""
+
+import argparse
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, RandomSampler
+
+from tensordict import TensorDict, append_memmap, load_memmap, nested
+
+MIB = 1 << 20
+VOCABULARY = 512
+CONTEXT = 32
+
+
+def make_text(path: Path, size: int) -> None:
+    """Write lines in which each word mostly follows from the one before."""
+    rng, words = np.random.default_rng(0), np.array([f"word-number-{n}" for n in range(200)])
+    with path.open("w", encoding="utf-8") as file:
+        while file.tell() < size:
+            chain = words[np.cumsum(rng.integers(1, 3, 20_000)) % len(words)].tolist()
+            cuts = np.cumsum(rng.integers(10, 90, 200)).tolist()
+            file.writelines(" ".join(chain[a:b]) + "\n" for a, b in zip([0, *cuts], cuts))
+
+
+def limit_memory(size: int) -> None:
+    """Let this process and its workers allocate only `size` more bytes. Mapped files are free."""
+    if sys.platform == "linux":
+        import resource
+
+        used = int(Path("/proc/self/status").read_text().split("VmData:")[1].split()[0]) * 1024
+        resource.setrlimit(resource.RLIMIT_DATA, (used + size, used + size))
+
+
+@lru_cache(20_000)
+def token_of(word: str) -> int:
+    """Hash a word to a token. Token 0 is for padding."""
+    return zlib.crc32(word.encode()) % (VOCABULARY - 1) + 1
+
+
+def tokenised(text: Path) -> Iterator[TensorDict]:
+    """Yield the lines of a text with their tokens, about a megabyte at a time."""
+    with text.open(encoding="utf-8-sig") as file:
+        while block := file.readlines(MIB):
+            lines = [line.strip() for line in block if len(line.split(None, 1)) > 1]
+            tokens = [np.fromiter(map(token_of, line.split()), np.int32) for line in lines]
+            if lines:
+                yield TensorDict(
+                    text=lines, tokens=nested.nested_tensor(tokens), batch_size=[len(lines)]
+                )
+
+
+def build_store(text: Path, store: Path) -> None:
+    """Save the first rows, and append the others."""
+    for rows in tokenised(text):
+        if store.exists():
+            append_memmap(store, rows)
+        else:
+            rows.save(store)
+
+
+def padded(rows: TensorDict) -> TensorDict:
+    """Make a batch of some rows. This runs in a worker."""
+    tokens = rows["tokens"].to_padded_tensor(0)[:, :CONTEXT].long()
+    return TensorDict(tokens=tokens, text=rows["text"], batch_size=rows.batch_size)
+
+
+def loss_of(model: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+    """Score the prediction of each token from the one before it."""
+    logits = model(tokens[:, :-1]).flatten(0, 1)
+    return torch.nn.functional.cross_entropy(logits, tokens[:, 1:].flatten(), ignore_index=0)
+
+
+def run(text: Path, store: Path, allowed: int, steps: int) -> None:
+    """Build the store, and train from it."""
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    model = torch.nn.Sequential(torch.nn.Embedding(VOCABULARY, 32), torch.nn.Linear(32, VOCABULARY))
+    optimizer = torch.optim.Adam(model.parameters(), 0.03)
+    limit_memory(allowed)
+
+    build_store(text, store)
+    corpus = load_memmap(store, backend="torch")
+    size = text.stat().st_size
+    print(
+        f"{len(corpus):,} lines from {size // MIB} MiB of text, with {allowed // MIB} MiB allowed"
+    )
+
+    sampler = RandomSampler(corpus, replacement=True, num_samples=32 * steps)
+    loader = DataLoader(corpus, 32, sampler=sampler, num_workers=2, collate_fn=padded)
+    for step, batch in enumerate(loader, 1):
+        loss = loss_of(model, batch["tokens"])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step in (1, steps):
+            print(f"step {step}: loss {loss.item():.2f} on lines such as {batch['text'][0][:40]!r}")
+
+
+def main() -> None:
+    """Read the options, and run in a temporary directory."""
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--text", type=Path, help="a UTF-8 file; by default a made-up one")
+    parser.add_argument("--memory", type=int, default=64, help="MiB allowed, beyond the imports")
+    parser.add_argument("--steps", type=int, default=200)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        text = options.text or Path(folder, "text.txt")
+        if options.text is None:
+            make_text(text, 2 * options.memory * MIB)
+        run(text, Path(folder, "store"), options.memory * MIB, options.steps)
+
+
+if __name__ == "__main__":
+    main()
