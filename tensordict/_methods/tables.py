@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from tensordict import _io
 from tensordict._core.node import Node
 from tensordict._ops.tables import check_options, check_records, of_arrow
 from tensordict._ops.tabulate import SHARED, Read, as_table, loaded, parted
+from tensordict._typing import NestedKey
 
 
 class TableMethods(Node):
@@ -55,15 +57,24 @@ class TableMethods(Node):
         return _io.tables.to_frame(_io.tables.joined(table, separator), table._shape[0])
 
     @classmethod
-    def from_parquet(cls, path: Any, *, columns: list[str] | None = None, **options: Any) -> Self:
+    def from_parquet(
+        cls,
+        path: Any,
+        *,
+        columns: list[str] | None = None,
+        dense: bool | str | Iterable[NestedKey] = False,
+        **options: Any,
+    ) -> Self:
         """Read a Parquet file, or only some of its `columns`. See `tensordict.from_arrow`.
 
-        The options are those of `from_pandas`, and of `pyarrow.parquet.read_table`.
+        `dense=True`, or a list of columns, reads lists that have one length as arrays. The other
+        options are those of `from_pandas`, and of `pyarrow.parquet.read_table`.
         """
         shared, own = parted(options)
+        lists = _io.tables.Dense(dense)
 
         def read(nulls: _io.tables.Nulls) -> Read:
-            return of_arrow(_io.tables.read_parquet(path, columns, own), nulls, None)
+            return of_arrow(_io.tables.read_parquet(path, columns, own), nulls, None, lists)
 
         return loaded(cls, read, **shared)  # type: ignore[no-any-return]
 
@@ -82,6 +93,8 @@ class TableMethods(Node):
     @classmethod
     def from_csv(cls, path: Any, **options: Any) -> Self:
         """Read a CSV file. A column is numbers only if all its cells are, so "007" stays text.
+
+        Columns that repeat a name are numbered as in pandas: "a", "a.1", "a.2".
 
         Args:
             path: A path or a file. The suffixes .gz, .bz2 and .xz are decompressed.

@@ -8,6 +8,7 @@ from typing import Any
 from tensordict import _io
 from tensordict._core.node import Node
 from tensordict._ops.tabulate import SHARED, Read, as_table, loaded
+from tensordict._typing import NestedKey
 
 
 def check_options(given: Iterable[str], known: Iterable[str], instead: str = "") -> None:
@@ -22,13 +23,20 @@ def check_records(orient: str) -> None:
         raise ValueError(f"orient must be 'records', got {orient!r}. For others, use pandas.")
 
 
-def of_arrow(table: Any, nulls: _io.tables.Nulls, copy: bool | None) -> Read:
+def of_arrow(
+    table: Any, nulls: _io.tables.Nulls, copy: bool | None, dense: _io.tables.Dense
+) -> Read:
     shape, names = _io.tables.batch_of(table)
-    return _io.tables.from_arrow(table, nulls, copy), shape, names
+    return _io.tables.from_arrow(table, nulls, copy, dense), shape, names
 
 
 def from_arrow(
-    table: Any, *, copy: bool | None = None, nulls: str = "raise", **options: Any
+    table: Any,
+    *,
+    copy: bool | None = None,
+    dense: bool | str | Iterable[NestedKey] = False,
+    nulls: str = "raise",
+    **options: Any,
 ) -> Any:
     """Convert an Arrow table, or anything that `pyarrow.table` takes.
 
@@ -39,12 +47,17 @@ def from_arrow(
         table: The table.
         copy: True copies every column. None shares the memory that Arrow lets be written, and
             False also shares read-only memory. A backend that cannot share safely copies.
+        dense: Read lists of numbers as arrays with feature dimensions. True does so for every
+            column whose lists have one length. With a list of column names, unequal lengths in
+            one of those raise. A field of a struct is named as `(column, field)`.
         nulls: See `TensorDictBase.from_pandas`. Here the default is to raise.
         **options: See `TensorDictBase.from_pandas`.
     """
     check_options(options, SHARED)
-    source = _io.tables.as_arrow(table)
-    return loaded(Node._plain_class, lambda n: of_arrow(source, n, copy), nulls=nulls, **options)
+    source, lists = _io.tables.as_arrow(table), _io.tables.Dense(dense)
+    return loaded(
+        Node._plain_class, lambda n: of_arrow(source, n, copy, lists), nulls=nulls, **options
+    )
 
 
 def to_arrow(td: Any) -> Any:

@@ -3,11 +3,13 @@
 import datetime as dt
 import decimal
 import json
+import uuid
 
 import ml_dtypes
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import STRICT, dtype_name, grid, host, snapshot
@@ -104,6 +106,8 @@ def test_nested_tensors_keep_their_shapes(lib, trip, shapes):
         [dt.timedelta(1), None],
         [decimal.Decimal("1.10"), None],
         [np.datetime64("2020-01-02"), np.datetime64("NaT", "D")],
+        [np.datetime64("12000-01-02T03", "us"), None],
+        [None, np.timedelta64(2**40, "D")],
         [np.datetime64(1, "ns"), np.datetime64(2, "ns")],
         [np.timedelta64(1, "h"), np.timedelta64(2, "h")],
     ],
@@ -189,6 +193,207 @@ def test_nulls_in_lists_and_structs():
     assert masked["_mask", "item"].tolist() == [[True, False], [True]]
     for key in ("row", "pair", ("struct", "a")):
         assert masked["_mask", key].tolist() == [True, False]
+
+
+@pytest.fixture(params=["arrow", "parquet"])
+def load(request, tmp_path):
+    """Read a table of another program, directly or from a file that pyarrow wrote."""
+
+    def run(columns, **options):
+        if request.param == "arrow":
+            return from_arrow(pa.table(columns), **{"nulls": "keep", **options})
+        pq.write_table(pa.table(columns), tmp_path / "table", row_group_size=2)
+        return from_parquet(tmp_path / "table", **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "number", "dtype"),
+    [
+        (pa.timestamp("us"), 2**60, "datetime64[us]"),
+        (pa.timestamp("ms"), -(2**50), "datetime64[ms]"),
+        (pa.timestamp("us", "Europe/Paris"), 2**63 - 1, "datetime64[us]"),
+        (pa.date32(), 2**30, "datetime64[D]"),
+        (pa.date32(), -800_000, "datetime64[D]"),
+        (pa.duration("s"), 2**60, "timedelta64[s]"),
+    ],
+    ids=str,
+)
+def test_times_beyond_the_range_of_python(lib, load, kind, number, dtype):
+    far, near = np.array([number, 1]).astype(dtype)
+    times = pa.array([number, None, 1], kind)
+    null = pa.array([False, True, False])
+    lists = pa.ListArray.from_arrays([0, 2, 2, 3], times, mask=null)
+    columns = {
+        "flat": times,
+        "list": lists,
+        "struct": pa.StructArray.from_arrays([times], ["t"]),
+        "records": pa.ListArray.from_arrays([0, 1, 1, 1], pa.StructArray.from_arrays([lists], "t")),
+        "map": pa.MapArray.from_arrays([0, 2, 2, 3], ["a", "b", "c"], times, mask=null),
+        "fixed": pa.FixedSizeListArray.from_arrays(times, 1),
+    }
+    read = load(columns, device=lib.device)
+    for key in ("flat", ("struct", "t")):
+        assert repr(list(read[key])) == repr([far, None, near])
+    assert read["list"] == [[far, None], None, [near]]
+    assert read["records"] == [[{"t": [far, None]}], [], []]
+    assert read["map"] == [[("a", far), ("b", None)], None, [("c", near)]]
+    assert read["fixed"] == [[far], [None], [near]]
+    assert from_arrow({"x": times.dictionary_encode()}, nulls="keep")["x"] == [far, None, near]
+
+
+def test_a_time_that_is_beyond_the_range_only_in_its_zone(load):
+    last = np.array(["9999-12-31T23"], "datetime64[ms]")
+    read = load({"x": pa.array(last, pa.timestamp("ms", "Asia/Tokyo"))})
+    assert repr(list(read["x"])) == repr(list(last))
+
+
+def test_far_times_from_pandas(tmp_path):
+    times = np.array(["12000-01-02", "2020-01-02"], "datetime64[ms]")
+    frame = pd.DataFrame({"far": times, "near": times[[1, 1]]})
+    frame.to_parquet(tmp_path / "table")
+    read = from_parquet(tmp_path / "table")
+    assert repr(list(read["far"])) == repr(list(times))
+    assert read["near"] == [dt.datetime(2020, 1, 2)] * 2
+    assert from_pandas(frame)["far"] == frame["far"].tolist()
+    assert from_pandas(pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype))["far"] == list(times)
+
+
+class Wrapper(pa.ExtensionType):
+    """Wraps any type without changing what it means, as awkward does at every depth."""
+
+    def __init__(self, storage):
+        super().__init__(storage, "tests.wrapper")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls(storage)
+
+
+def wrapped(values):
+    storage = values if isinstance(values, pa.Array) else pa.array(values)
+    return pa.ExtensionArray.from_storage(Wrapper(storage.type), storage)
+
+
+@pytest.fixture
+def registered():
+    pa.register_extension_type(Wrapper(pa.null()))
+    yield
+    pa.unregister_extension_type("tests.wrapper")
+
+
+def test_extension_types_are_read_as_what_they_wrap(lib, load, registered):
+    numbers = wrapped(grid(6))
+    columns = {
+        "x": wrapped([0.5, None, 2.5]),
+        "done": wrapped([True, False, True]),
+        "flag": pa.ExtensionArray.from_storage(pa.bool8(), pa.array([2, 0, 1], pa.int8())),
+        "ids": wrapped(pa.LargeListArray.from_arrays([0, 1, 3, 6], numbers)),
+        "even": wrapped(pa.LargeListArray.from_arrays([0, 2, 4, 6], numbers)),
+        "pair": wrapped(pa.FixedSizeListArray.from_arrays(numbers, 2)),
+        "obs": wrapped(pa.StructArray.from_arrays([numbers[:3], wrapped(list("abc"))], "ns")),
+        "image": pa.FixedShapeTensorArray.from_numpy_ndarray(grid(3, 2, 2)),
+        "id": pa.array([uuid.UUID(int=1).bytes] * 3, pa.uuid()),
+    }
+    read = load(columns, device=lib.device, dense=["even"])
+    lib.check(read["x"], [0.5, np.nan, 2.5])
+    for key in ("done", "flag"):
+        lib.check(read[key], [True, False, True], "bool")
+    lib.check(read[2]["ids"], [3, 4, 5], "int32")
+    for key in ("even", "pair"):
+        lib.check(read[key], grid(3, 2), "int32")
+    lib.check(read["obs", "n"], [0, 1, 2], "int32")
+    lib.check(read["image"], grid(3, 2, 2), "int32")
+    assert (read["obs", "s"], read["id"]) == (["a", "b", "c"], [uuid.UUID(int=1)] * 3)
+    with pytest.raises(ValueError, match="'words' has null"):
+        load({"words": wrapped([["a", None]])}, nulls="raise")
+
+
+def test_dense_lists(lib, load):
+    columns = {
+        "observation.state": pa.array(grid(3, 2).tolist(), pa.list_(pa.float32())),
+        "depth": pa.array(grid(3, 2, 4).tolist(), pa.large_list(pa.list_(pa.int16()))),
+        "mixed": pa.array(grid(3, 2, 4).tolist(), pa.list_(pa.list_(pa.int16()), 2)),
+        "obs": [{"hit": [True, False]}] * 3,
+        "none": pa.array([[]] * 3, pa.list_(pa.int8())),
+        "ids": [[1], [2], [3, 4]],
+        "uneven": [[[1], [2]], [[3], [4]], [[5], [6, 7]]],
+        "words": [["a"]] * 3,
+    }
+    named = ["observation.state", "depth", "mixed", ("obs", "hit"), "none"]
+    for dense in (True, named):
+        read = load(columns, dense=dense, separator=".", device=lib.device)
+        lib.check(read["observation", "state"], grid(3, 2), "float32")
+        lib.check(read["depth"], grid(3, 2, 4), "int16")
+        lib.check(read["mixed"], grid(3, 2, 4), "int16")
+        lib.check(read["obs", "hit"], [[True, False]] * 3, "bool")
+        assert tuple(read["none"].shape) == (3, 0)
+        assert read["ids"].is_nested
+        assert (read["uneven"], read["words"]) == (columns["uneven"], columns["words"])
+    for options in ({}, {"dense": "depth"}):
+        assert load(columns, **options)["observation.state"].is_nested
+    for key in ("ids", "uneven"):
+        with pytest.raises(RuntimeError, match=f"'{key}'.* 1 in row 0 and 2 in row 2.*dense=True"):
+            load(columns, dense=[key])
+    for key in ("words", "obs"):
+        with pytest.raises(ValueError, match=f"dense names '{key}', which cannot"):
+            load(columns, dense=[key])
+    with pytest.raises(ValueError, match=r"dense names 'state', but.*'observation\.state'"):
+        load(columns, dense=["state"])
+    with pytest.raises(TypeError, match="dense must be"):
+        load(columns, dense=1)
+
+
+def test_dense_lists_from_pandas_and_without_rows(tmp_path):
+    pd.DataFrame({"action": list(grid(3, 2))}).to_parquet(tmp_path / "table")
+    action = from_parquet(tmp_path / "table", dense=True)["action"]
+    np.testing.assert_array_equal(action, grid(3, 2), strict=True)
+    empty = from_parquet(tmp_path / "table", dense=["action"], filters=pc.scalar(False))
+    assert empty["action"].shape == (0, 0)
+
+
+def test_dense_lists_with_nulls(load):
+    columns = {"x": [None, [[1, 2], None], [[3, None], [5, 6]]]}
+    nan = np.nan
+    expected = np.array([[[nan, nan]] * 2, [[1, 2], [nan, nan]], [[3, nan], [5, 6]]])
+    np.testing.assert_array_equal(load(columns, dense=True)["x"], expected)
+    masked = load(columns, dense=["x"], nulls="mask")
+    np.testing.assert_array_equal(masked["x"], np.nan_to_num(expected))
+    np.testing.assert_array_equal(masked["_mask", "x"], ~np.isnan(expected))
+    with pytest.raises(ValueError, match="'x' has null values, first in row 0"):
+        load(columns, dense=True, nulls="raise")
+    with pytest.raises(RuntimeError, match="1 in row 1 and 2 in row 3"):
+        load({"x": [None, [1], None, [1, 2]]}, dense=["x"])
+    assert load({"x": pa.array([[], None], pa.list_(pa.int8()))}, dense=True)["x"] == [[], None]
+
+
+def test_dense_lists_share_memory():
+    values = grid(4, 2, 3)
+    flat = pa.Array.from_buffers(pa.int32(), 24, [None, pa.py_buffer(values)])
+    lists = pa.ListArray.from_arrays(
+        range(0, 9, 2), pa.ListArray.from_arrays(range(0, 25, 3), flat)
+    )
+    table = pa.table({"x": lists}).slice(1, 2)
+    shared = from_arrow(table, dense=True)["x"]
+    np.testing.assert_array_equal(shared, values[1:3])
+    assert np.shares_memory(shared, values)
+    assert not np.shares_memory(from_arrow(table, dense=True, copy=True)["x"], values)
+
+
+@pytest.mark.parametrize("other", [(1, 3), (2, 1)])
+def test_dense_reads_nested_tensors_with_one_shape(lib, trip, other):
+    parts = [lib.array(grid(*shape)) for shape in [(2, 3)] * 4 + [other] * 2]
+    td = lib.make({"x": nested.nested_tensor(parts)}, [6])
+    lib.check(trip(td[:4], dense=True, device=lib.device)["x"], [grid(2, 3)] * 4)
+    inner = lib.make({"in": td[:4].reshape(2, 2)}, [2])
+    lib.check(trip(inner, dense=True, device=lib.device)["in", "x"], [[grid(2, 3)] * 2] * 2)
+    assert type(trip(td, dense=True, device=lib.device)["x"]) is type(td["x"])
+    with pytest.raises(RuntimeError, match=r"'x'.*\[2, 3\] in row 0 and .* in row 4"):
+        trip(td, dense=["x"])
 
 
 def test_copy():

@@ -4,6 +4,7 @@ Each format converts from and to a *table*: a container of NumPy data whose one 
 is the rows. Backends, batch sizes and dtypes are dealt with once, outside the formats.
 """
 
+from tensordict._io.tables.arrow_dense import Dense
 from tensordict._io.tables.arrow_read import as_arrow, batch_of, from_arrow, read_parquet
 from tensordict._io.tables.arrow_write import to_arrow, write_parquet
 from tensordict._io.tables.csv_read import read_csv
@@ -14,6 +15,7 @@ from tensordict._io.tables.nulls import Nulls
 from tensordict._io.tables.table import assembled, joined, leaves, split, table_of
 
 __all__ = [
+    "Dense",
     "Nulls",
     "as_arrow",
     "assembled",

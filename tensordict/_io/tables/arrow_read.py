@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, NonTensor
 from tensordict._entries.ragged import Ragged
+from tensordict._io.tables.arrow_arrays import has_nulls, is_list, python_values, storage_of, valid
+from tensordict._io.tables.arrow_dense import Dense
 from tensordict._io.tables.arrow_write import KEY, VERSION, Note, arrow
 from tensordict._io.tables.files import for_arrow
 from tensordict._io.tables.nulls import Nulls
@@ -57,13 +60,22 @@ def batch_of(table: Any) -> tuple[Shape, Names | None]:
     return (table.num_rows,) if len(shape) == 1 and table.num_columns else shape, names
 
 
-def from_arrow(table: Any, nulls: Nulls, copy: bool | None) -> Node:
+def from_arrow(table: Any, nulls: Nulls, copy: bool | None, dense: Dense) -> Node:
     """Return the columns of a `pyarrow.Table`."""
-    columns = [
-        ((field.name,), read_column(column, (field.name,), nulls, copy, field))
-        for field, column in zip(table.schema, table.columns)
-    ]
+    columns = _read_fields(zip(table.schema, table.columns), (), nulls, copy, dense)
+    dense.check()
     return assembled(columns, numel(batch_of(table)[0]))
+
+
+def _read_fields(
+    fields: Iterable[tuple[Any, Any]], path: Path, nulls: Nulls, copy: bool | None, dense: Dense
+) -> list[tuple[Path, Any]]:
+    columns: list[tuple[Path, Any]] = []
+    for field, array in fields:
+        entry = read_column(array, (*path, field.name), nulls, copy, dense, field)
+        dense.note((*path, field.name), entry)
+        columns.append(((field.name,), entry))
+    return columns
 
 
 def _note(holder: Any, what: str) -> Note:
@@ -79,7 +91,9 @@ def _note(holder: Any, what: str) -> Note:
     return note
 
 
-def read_column(array: Any, path: Path, nulls: Nulls, copy: bool | None, field: Any = None) -> Any:
+def read_column(
+    array: Any, path: Path, nulls: Nulls, copy: bool | None, dense: Dense, field: Any = None
+) -> Any:
     """Return the entry for an Arrow array."""
     pa, note = arrow(), _note(field, f"the column {to_key(path)!r}")
     if len(path) > MAX_DEPTH:
@@ -91,29 +105,29 @@ def read_column(array: Any, path: Path, nulls: Nulls, copy: bool | None, field: 
     rows, kind, inner = len(array), note.get("kind"), tuple(note.get("inner", ()))
     if kind == "empty":
         return np.zeros((rows, *note["shape"]), host_backend().dtype(note["dtype"]))
-    if kind == "container" or (kind is None and pa.types.is_struct(array.type)):
-        children = zip(array.type, array.flatten()) if pa.types.is_struct(array.type) else ()
-        columns = [
-            ((f.name,), read_column(x, (*path, f.name), nulls, copy, f)) for f, x in children
-        ]
-        node = assembled(columns, rows)
+    storage = storage_of(array)
+    is_struct = pa.types.is_struct(storage.type)
+    if kind == "container" or (kind is None and is_struct):
+        children = zip(storage.type, storage.flatten()) if is_struct else ()
+        node = assembled(_read_fields(children, path, nulls, copy, dense), rows)
         if inner:
             _deepen(node, (rows, *inner), note.get("names") or [None] * len(inner), path)
         return node
     array = array.flatten() if inner else array
     if kind == "objects":
-        entry = _own_objects(array, note)
+        entry = _own_objects(array, path, note)
     else:
-        entry = _numeric(array, path, nulls, copy, note)
+        numbers = dense.lists(array, path) if kind is None else array
+        entry = _numeric(storage_of(numbers), path, nulls, copy, note)
         if entry is None:
-            entry = nulls.objects(path, array.to_pylist(), _has_nulls(array))
+            entry = nulls.objects(path, python_values(array, path), has_nulls(array))
     if not inner and "single" not in note:
-        return entry
+        return dense.parts(entry, path) if kind == "ragged" else entry
     shape = (rows, *inner)
     if len(array) != numel(shape):
         raise _contradiction(path)
     if isinstance(entry, Ragged):
-        return entry._like(entry._parts(), shape)
+        return dense.parts(entry._like(entry._parts(), shape), path)
     if note.get("single") in (DATA, META) and len(array) and entry.is_uniform():
         return NonTensor.constant(entry.first(), shape, note["single"])
     return NonTensor.column(entry.flat(), shape)
@@ -134,34 +148,17 @@ def _deepen(node: Node, shape: Shape, names: list[Any], path: Path) -> None:
     node._shape, node._names = shape, compact([None, *names])
 
 
-def _own_objects(array: Any, note: Note) -> NonTensor:
+def _own_objects(array: Any, path: Path, note: Note) -> NonTensor:
     """Read what was a non-tensor entry, in which None is a value like any other."""
     if "dtype" in note:
-        return objects_of(list(array.to_numpy(zero_copy_only=False).astype(note["dtype"])))
-    items = array.to_pylist()
+        items = list(array.to_numpy(zero_copy_only=False).astype(note["dtype"]))
+        if note.get("none"):
+            items = [item if given else None for item, given in zip(items, valid(array))]
+        return objects_of(items)
+    items = python_values(array, path)
     if note.get("encoding") == "json":
         items = [None if item is None else json.loads(item) for item in items]
     return objects_of(items)
-
-
-def _is_list(kind: Any) -> bool:
-    types = arrow().types
-    views = types.is_list_view(kind) or types.is_large_list_view(kind)
-    return bool(types.is_list(kind) or types.is_large_list(kind) or views)
-
-
-def _has_nulls(array: Any) -> bool:
-    types = arrow().types
-    if array.null_count:
-        return True
-    if types.is_struct(array.type):
-        return any(map(_has_nulls, array.flatten()))
-    is_list = _is_list(array.type) or types.is_fixed_size_list(array.type)
-    return is_list and _has_nulls(array.flatten())
-
-
-def _valid(array: Any) -> Array:
-    return array.is_valid().to_numpy(zero_copy_only=False)
 
 
 def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note) -> Any:
@@ -170,8 +167,8 @@ def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note
     if note.get("kind") == "ragged" and arrow().types.is_struct(array.type):
         lists, shapes = array.flatten()
         sizes = np.array(shapes.flatten()).reshape(len(array), len(note["dims"]))
-    is_list = _is_list(lists.type)
-    found = _block(lists.flatten() if is_list else lists, copy)
+    is_ragged = is_list(lists.type)
+    found = _block(lists.flatten() if is_ragged else lists, copy)
     if found is None:
         return None
     values, present = found
@@ -183,7 +180,7 @@ def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note
             values = np.ascontiguousarray(pairs, np.finfo(dtype).dtype).view(dtype)[..., 0]
         else:
             values = values.astype(dtype)
-    if not is_list:
+    if not is_ragged:
         return nulls.dense(path, values, present, array.to_pylist)
     if sizes is None:
         dims = (-1, *values.shape[1:])
@@ -194,12 +191,13 @@ def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note
         if (sizes < 0).any() or sizes.prod(1).sum() != values.size:
             raise _contradiction(path)
     wrap = partial(ragged_of, sizes=sizes, dims=dims, native=note.get("layout", JAGGED))
-    return nulls.ragged(path, values, present, _valid(array), wrap, array.to_pylist)
+    return nulls.ragged(path, values, present, valid(array), wrap, array.to_pylist)
 
 
 def _block(array: Any, copy: bool | None) -> tuple[Array, Array] | None:
     """Return numbers of one shape and, if some are null, where they are not. Else None."""
-    pa, kind = arrow(), array.type
+    pa, array = arrow(), storage_of(array)
+    kind = array.type
     if isinstance(kind, pa.FixedShapeTensorType):
         found = _block(array.storage, copy)
         if found is None:
@@ -219,7 +217,7 @@ def _block(array: Any, copy: bool | None) -> tuple[Array, Array] | None:
         present = None if found[1] is None else found[1].reshape(shape)
         if array.null_count:
             present = np.ones(shape, bool) if present is None else present
-            present[~_valid(array)] = False
+            present[~valid(array)] = False
         return found[0].reshape(shape), present
     if pa.types.is_boolean(kind):
         values = array.fill_null(False).to_numpy(zero_copy_only=False)
@@ -233,4 +231,4 @@ def _block(array: Any, copy: bool | None) -> tuple[Array, Array] | None:
             values = values.copy()
     else:
         return None
-    return values, _valid(array) if array.null_count else None
+    return values, valid(array) if array.null_count else None

@@ -121,13 +121,19 @@ def _objects(entry: NonTensor, path: Path) -> tuple[Any, Note]:
     pa, items = arrow(), entry.flat()
     note: Note = {"kind": "objects", **({"single": entry.role} if entry.is_single else {})}
     kinds = set(map(type, items)) - {type(None)}
-    if kinds in ({np.datetime64}, {np.timedelta64}) and None not in items:
-        times = np.array(items)
+    if kinds in ({np.datetime64}, {np.timedelta64}):
+        given = np.array([item is not None for item in items])
+        known_times = np.array([item for item in items if item is not None])
+        times = np.full(len(items), "NaT", known_times.dtype)
+        times[given] = known_times
         unit = np.datetime_data(times.dtype)[0]
         known = unit in ("s", "ms", "us", "ns") or times.dtype == "datetime64[D]"
         stored = times if known else times.astype(f"{times.dtype.kind}8[s]")
-        if np.array_equal(stored.astype(times.dtype), times, equal_nan=True):
-            return pa.array(stored), {**note, "dtype": times.dtype.name}
+        # A null stands for NaT or for None, so a column cannot have both.
+        is_clear = given.all() or not np.isnat(known_times).any()
+        if is_clear and np.array_equal(stored.astype(times.dtype), times, equal_nan=True):
+            none = {} if given.all() else {"none": True}
+            return pa.array(stored), {**note, "dtype": times.dtype.name, **none}
     try:
         array = pa.array(items)
         if pa.types.is_timestamp(array.type) and any(getattr(x, "nanosecond", 0) for x in items):

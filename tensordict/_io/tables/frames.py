@@ -6,6 +6,7 @@ import numpy as np
 
 from tensordict._core.node import Node
 from tensordict._io.optional import require
+from tensordict._io.tables.arrow_dense import Dense
 from tensordict._io.tables.arrow_read import read_column
 from tensordict._io.tables.nulls import Nulls
 from tensordict._io.tables.table import assembled
@@ -47,7 +48,7 @@ def _path(name: Any) -> Path:
 def _column(series: Any, path: Path, nulls: Nulls, pd: Any) -> Any:
     dtype = series.dtype
     if isinstance(dtype, pd.ArrowDtype):
-        return read_column(series.array.__arrow_array__(), path, nulls, True)
+        return read_column(series.array.__arrow_array__(), path, nulls, True, Dense())
     if isinstance(dtype, pd.SparseDtype):
         return _column(series.sparse.to_dense(), path, nulls, pd)
     missing = series.isna().to_numpy()
