@@ -5,24 +5,36 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-_BOOLS = {"true": True, "false": False}
-_MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"])
-_WORDS = r"(?i:nan|inf|infinity)"
-_is_vast = re.compile(r".*[eE]\+?\d{3}|.{300}").match
-_NUMERAL = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?", re.ASCII)
+import numpy as np
+
+from tensordict._io.tables.csv_column import (
+    END,
+    Column,
+    cell_pattern,
+    ends_of,
+    pack,
+    stripped,
+    unpack,
+)
+from tensordict._io.tables.csv_numbers import WORDS, Numbers, misspelled, read_numbers
+from tensordict._io.tables.nulls import Nulls
+from tensordict._io.tables.values import column_of
+from tensordict._typing import Array
+
+_MISSING = cell_pattern("NA|N/A|n/a|#N/A|<NA>|NULL|null|None")
+_BOOL = "(?i:true|false)"
+_NUMERAL = r"[+-]?+\d++(?:[.,]\d+)?(?:[eE][+-]?\d+)?"
 _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|sum):?\s*")
 _LIST = re.compile(r"\[(?:[\[\]\d\s,.eE+-]|true|false|null|NaN|Infinity)*+")
 
 # What a spreadsheet would run, or the reader would strip from a name.
 _FORMULA = re.compile(r"[=+\-@\uff1d\uff0b\uff0d\uff20\s\ufeff].*|.*\s|sep=.*|", re.DOTALL)
 # What a spreadsheet or the reader would take for a number, a date, a truth value or an array.
-_VALUE = re.compile(
-    rf"(?=\D*\d)[\d\s.,:/%$€£()'\u2019eE+-]+|{_WORDS}|(?i:true|false)|{_LIST.pattern}"
-)
+_VALUE = re.compile(rf"(?=\D*\d)[\d\s.,:/%$€£()'\u2019eE+-]+|{WORDS}|{_BOOL}|{_LIST.pattern}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d[\d:.+-]*)?")
 
 AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -52,131 +64,143 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _is_risky(cell) else cell
 
 
-@cache
-def _number(decimal: str) -> re.Pattern[str]:
-    """Match a number. One with leading zeros is a code, and does not count."""
-    mark = re.escape(decimal)
-    digits = rf"(?:(?:0|[1-9]\d*)(?:{mark}\d*)?|{mark}\d+)(?:[eE][+-]?\d+)?"
-    return re.compile(rf"[+-]?(?:{digits}|{_WORDS})", re.ASCII)
-
-
 class Cells:
-    """Turns the columns of one file into Python values."""
+    """Turns the columns of one file into entries.
 
-    def __init__(self, name: str, sep: str, decimal: str | None, thousands: str | None) -> None:
+    Attributes:
+        line_of: Gives the line that a row starts on.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        line_of: Callable[[int], int],
+        *,
+        sep: str,
+        decimal: str | None,
+        thousands: str | None,
+    ) -> None:
         if decimal not in (None, ".", ",") or (thousands is not None and thousands == decimal):
             raise ValueError(
                 f"decimal must be '.' or ',' and differ from thousands, got {decimal!r}."
             )
-        self.name, self.sep, self.thousands = name, sep, thousands
+        self.name, self.line_of, self.sep, self.thousands = name, line_of, sep, thousands
         self.decimal = decimal or {".": ",", ",": "."}.get(thousands or "")
+        self._marks_shown: set[str] = set()
+        self._doubts: list[tuple[str, ValueError]] = []
 
-    def values(self, columns: dict[str, Sequence[str]], lines: list[int]) -> dict[str, list[Any]]:
-        """Return each column as numbers, truth values or lists if all of it is, else as text."""
-        bare = {key: self._bare(cells) for key, cells in columns.items()}
-        marks = {key: self._mark(cells) for key, cells in bare.items()}
-        shown = {
-            mark
-            for key, mark in marks.items()
-            if mark and any(mark in x and not AMBIGUOUS.fullmatch(x) for x in bare[key])
-        }
-        result = {}
-        for key, cells in bare.items():
-            mark = marks[key]
-            if self.decimal is None and mark:
-                # A comma between cells all but rules out a decimal comma, and a semicolon hints
-                # at one.
-                usual = mark == "." and self.sep != ";"
-                if not usual and (self.sep == "," or shown != {mark}):
-                    self._check_plain(key, cells, lines, mark, self.sep == ",")
-            if mark is not None:
-                result[key] = _numbers(cells, mark)
+    def entries(self, columns: dict[str, Column], text: list[str], nulls: Nulls) -> dict[str, Any]:
+        """Return each column as numbers, truth values or lists if all of it is, else as text.
+
+        `columns` is emptied on the way, so that the file and the result are never both in memory.
+        """
+        may_have_totals = any(
+            key not in text and column.rows >= 3 and _TOTAL.fullmatch(unescaped(column.last()))
+            for key, column in columns.items()
+        )
+        entries = {}
+        for key in list(columns):
+            column = columns.pop(key)
+            bare = replace(column, clean=self._bare)
+            # Markers such as NA are text if the column has nothing else.
+            if key in text or (bare.is_empty() and any(map(str.strip, column.cells()))):
+                entries[key] = nulls.objects((key,), _text_of(column))
+            elif (numbers := read_numbers(bare, self.decimal or ".,")) is not None:
+                self._note_mark(key, bare, numbers.mark)
+                if may_have_totals and _ends_in_total(numbers):
+                    self._warn_of_totals(column.rows)
+                    may_have_totals = False
+                entries[key] = _entry(key, numbers.values, numbers.present, nulls)
+            elif (truths := bare.convert(_truths, bool)) is not None:
+                entries[key] = _entry(key, *truths, nulls)
+            elif (lists := _lists(bare)) is not None:
+                entries[key] = column_of(lists, (key,), nulls)
             else:
-                self._check_ungrouped(key, cells, lines)
-                self._note_stray(key, cells, lines)
-                result[key] = _others(cells) or text_of(columns[key])
-        self._note_totals(result, lines)
-        return result
+                self._check_ungrouped(key, bare)
+                self._note_stray(key, bare)
+                entries[key] = nulls.objects((key,), _text_of(column))
+        for mark, error in self._doubts:
+            if self._marks_shown != {mark}:
+                raise error
+        return entries
 
-    def _note_stray(self, key: str, cells: list[str], lines: list[int]) -> None:
+    def _bare(self, piece: bytes) -> bytes:
+        """Return packed cells as numbers would be spelled in them. A missing one is empty."""
+        piece = stripped(piece)
+        if not piece.isascii():
+            piece = piece.replace("\u2212".encode(), b"-")
+        if b"N" in piece or b"n" in piece:
+            piece = _MISSING.sub(END, piece)
+        if self.thousands is not None:
+            piece = pack([_ungrouped(cell, self.thousands) for cell in unpack(piece)])
+        return piece
+
+    def _note_mark(self, key: str, column: Column, mark: str) -> None:
+        """Note what a column of numbers shows about the file's decimal mark, or leaves in doubt."""
+        if self.decimal is not None or not mark:
+            return
+        # A comma between cells all but rules out a decimal comma, and a semicolon hints at one.
+        if self.sep == "," == mark:
+            raise self._unclear_mark(key, column, mark)
+        if column.any_matches(rf"(?!{AMBIGUOUS.pattern}\0)[^\0{mark}]*+[{mark}][^\0]*+"):
+            self._marks_shown.add(mark)
+        elif mark == "," or self.sep == ";":
+            self._doubts.append((mark, self._unclear_mark(key, column, mark)))
+
+    def _note_stray(self, key: str, column: Column) -> None:
         """Warn if a few cells keep a column from being numbers."""
-        rows = [row for row, cell in enumerate(cells) if cell]
-        strays = [row for row in rows if not _NUMERAL.fullmatch(cells[row])]
-        if 0 < 2 * len(strays) < len(rows):
+        numerals = strays = 0
+        for piece in column.pieces():
+            found = len(cell_pattern(_NUMERAL).findall(piece))
+            numerals += found
+            strays += int(np.count_nonzero(np.diff(ends_of(piece)) > 1)) - found
+            if 2 * strays >= column.rows:
+                return
+        if 0 < strays < numerals:
+            is_numeral = re.compile(_NUMERAL, re.ASCII).fullmatch
+            row, cell = column.first(lambda cell: not is_numeral(cell))
             _warn(
                 f"The column {key!r} of {self.name} is read as text, because line "
-                f"{lines[strays[0]]} has {cells[strays[0]]!r} among its numbers. Mend the cell, "
+                f"{self.line_of(row)} has {cell!r} among its numbers. Mend the cell, "
                 f"list it in na_values, or pass text=[{key!r}] if the column is text."
             )
 
-    def _note_totals(self, columns: dict[str, list[Any]], lines: list[int]) -> None:
-        if len(lines) < 3 or not any(_TOTAL.fullmatch(str(x[-1])) for x in columns.values()):
-            return
-        for *above, last in columns.values():
-            if type(last) in (int, float) and math.isclose(sum(filter(None, above)), last):
-                _warn(
-                    f"Line {lines[-1]} of {self.name} looks like a row of totals, and is read as "
-                    f"data. Pass nrows={len(above)} to leave it out."
-                )
-                return
+    def _warn_of_totals(self, rows: int) -> None:
+        _warn(
+            f"Line {self.line_of(rows - 1)} of {self.name} looks like a row of totals, and is read "
+            f"as data. Pass nrows={rows - 1} to leave it out."
+        )
 
-    def _bare(self, cells: Sequence[str]) -> list[str]:
-        """Return the cells as numbers would be spelled in them, with "" for a missing one."""
-        bare = [cell.strip().replace("\u2212", "-") for cell in cells]
-        if not _MISSING.isdisjoint(bare) and not _MISSING.issuperset(filter(None, bare)):
-            bare = ["" if cell in _MISSING else cell for cell in bare]
-        if self.thousands is not None:
-            for row, cell in enumerate(bare):
-                match = _GROUPED.fullmatch(cell)
-                if match and (match[1] == self.thousands or (match[1] + self.thousands).isspace()):
-                    bare[row] = cell.replace(match[1], "")
-        return bare
-
-    def _mark(self, cells: list[str]) -> str | None:
-        """Return the decimal mark of a column, "" if it shows none, or None if it is no numbers."""
-        given = list(filter(None, cells))
-        if given and all(cell[0] == "+" and cell[1:].isdigit() and len(cell) > 7 for cell in given):
-            return None  # Telephone numbers.
-        for mark in self.decimal or ".,":
-            if all(map(_number(mark).fullmatch, given)):
-                if any(math.isinf(float(x.replace(",", "."))) for x in filter(_is_vast, given)):
-                    return None  # More likely a hash, such as 12e456, than an infinity.
-                return mark if any(mark in cell for cell in given) else ""
-        return None
-
-    def _check_plain(
-        self, key: str, cells: list[str], lines: list[int], mark: str, always: bool
-    ) -> None:
-        marked = [row for row, cell in enumerate(cells) if mark in cell]
-        if always or all(AMBIGUOUS.fullmatch(cells[row]) for row in marked):
-            raise self._unclear(
-                key,
-                cells[marked[0]],
-                lines[marked[0]],
-                f"decimal={mark!r} if that is the decimal mark, thousands={mark!r} if it groups "
-                "digits,",
-            )
-
-    def _check_ungrouped(self, key: str, cells: list[str], lines: list[int]) -> None:
+    def _check_ungrouped(self, key: str, column: Column) -> None:
         """Raise for a column that is numbers, but in a spelling that was not asked for."""
-        plain = _number(self.decimal or ".").fullmatch
-        other = _number("." if self.decimal == "," else ",").fullmatch
-        if not all(plain(x) or other(x) or _GROUPED.fullmatch(x) for x in filter(None, cells)):
-            return
-        odd = [row for row, cell in enumerate(cells) if cell and not plain(cell)]
-        for row in odd:
-            match = _GROUPED.fullmatch(cells[row])
-            if match:
+        plain, other = ",." if self.decimal == "," else ".,"
+        odd: list[tuple[int, str]] = []
+        start = 0
+        for piece in column.pieces():
+            cells, rows = unpack(piece), misspelled(piece, plain)
+            neither = np.intersect1d(rows, misspelled(piece, other))
+            if not all(_GROUPED.fullmatch(cells[row]) for row in neither):
+                return
+            odd += [(start + row, cells[row]) for row in rows.tolist()]
+            start += len(cells)
+        for row, cell in odd:
+            if match := _GROUPED.fullmatch(cell):
                 fix = f"thousands={match[1]!r} if that groups digits,"
-                raise self._unclear(key, cells[row], lines[row], fix)
+                raise self._unclear(key, row, cell, fix)
         if odd:
-            fix = "a file with one decimal mark, the one in decimal=,"
-            raise self._unclear(key, cells[odd[0]], lines[odd[0]], fix)
+            raise self._unclear(key, *odd[0], "a file with one decimal mark, the one in decimal=,")
 
-    def _unclear(self, key: str, cell: str, line: int, fix: str) -> ValueError:
+    def _unclear_mark(self, key: str, column: Column, mark: str) -> ValueError:
+        fix = (
+            f"decimal={mark!r} if that is the decimal mark, thousands={mark!r} if it groups digits,"
+        )
+        return self._unclear(key, *column.first(lambda cell: mark in cell), fix)
+
+    def _unclear(self, key: str, row: int, cell: str, fix: str) -> ValueError:
         return ValueError(
-            f"Line {line} of {self.name} has {cell!r} in the column {key!r}, which can be read "
-            f"in more than one way. Pass {fix} or text=[{key!r}] to keep the column as text."
+            f"Line {self.line_of(row)} of {self.name} has {cell!r} in the column {key!r}, which "
+            f"can be read in more than one way. Pass {fix} or text=[{key!r}] to keep the column "
+            "as text."
         )
 
 
@@ -188,27 +212,61 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def _numbers(cells: list[str], mark: str) -> list[Any]:
-    if mark == ",":
-        cells = [cell.replace(",", ".") for cell in cells]
-    return [
-        None if not cell else int(cell) if cell.lstrip("+-").isdigit() else float(cell)
-        for cell in cells
-    ]
+def _ungrouped(cell: str, thousands: str) -> str:
+    match = _GROUPED.fullmatch(cell)
+    if match and (match[1] == thousands or (match[1] + thousands).isspace()):
+        return cell.replace(match[1], "")
+    return cell
 
 
-def _others(cells: list[str]) -> list[Any] | None:
-    """Return a column of truth values or of lists, or None if it is neither."""
-    if all(cell.lower() in _BOOLS for cell in filter(None, cells)):
-        return [_BOOLS.get(cell.lower()) for cell in cells]
-    if all(map(_LIST.fullmatch, filter(None, cells))):
-        try:
-            return [json.loads(cell) if cell else None for cell in cells]
-        except (ValueError, RecursionError):
-            pass
-    return None
+def _ends_in_total(numbers: Numbers) -> bool:
+    *above, last = numbers.values.tolist()
+    return bool(numbers.present[-1]) and math.isclose(sum(above), last)
 
 
-def text_of(cells: Sequence[str]) -> list[str | None]:
+def _entry(key: str, values: Array, present: Array, nulls: Nulls) -> Any:
+    def as_objects() -> list[Any]:
+        items: list[Any] = np.where(present, values.astype(object), np.array(None)).tolist()
+        return items
+
+    if values.dtype == object:
+        return column_of(as_objects(), (key,), nulls)
+    return nulls.dense((key,), values, present, as_objects)
+
+
+def _truths(piece: bytes) -> Array:
+    """Return the truth values, or None if a cell is none."""
+    codes, ends = np.frombuffer(piece.lower(), np.uint8), ends_of(piece)
+    sizes = np.diff(ends) - 1
+    for word in (b"true", b"false"):
+        starts = ends[:-1][sizes == len(word)]
+        if not all(
+            (codes[place:].take(starts) == code).all() for place, code in enumerate(word, 1)
+        ):
+            return None
+    sizes = sizes[sizes > 0]
+    values = sizes == len("true")
+    return values if (values | (sizes == len("false"))).all() else None
+
+
+def _lists(column: Column) -> list[Any] | None:
+    """Return a column of lists, or None if it has anything else."""
+    if not all(map(_LIST.fullmatch, filter(None, column.cells()))):
+        return None
+    try:
+        return [json.loads(cell) if cell else None for cell in column.cells()]
+    except (ValueError, RecursionError):
+        return None
+
+
+def _text_of(column: Column) -> list[str | None]:
     """Return a column as text, with None for an empty cell."""
-    return [unescaped(cell) if cell else None for cell in cells]
+    items: list[str | None] = []
+    for piece in column.pieces():
+        cells = unpack(piece)
+        # Labels that repeat share one string. None takes the place of "" in the same step.
+        shared: dict[str, str | None] = {"": None}
+        if b"'" in piece:
+            shared |= {cell: unescaped(cell) for cell in cells if cell.startswith("'")}
+        items += map(shared.setdefault, cells, cells)
+    return items

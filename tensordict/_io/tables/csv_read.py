@@ -1,27 +1,28 @@
 """Tables from CSV, as programs and spreadsheets save it."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from contextlib import closing
+from functools import cache
+from itertools import chain, count, islice
 from typing import Any
 
+import numpy as np
+
 from tensordict._core.node import Node
-from tensordict._io.tables.csv_cells import Cells, text_of, unescaped
+from tensordict._io.tables.csv_cells import Cells, unescaped
+from tensordict._io.tables.csv_column import END, Column, decode, pack, unpack
+from tensordict._io.tables.csv_rows import QuoteError, Rows, read_rows, whole_lines
 from tensordict._io.tables.files import name_of, read_text
 from tensordict._io.tables.nulls import Nulls
 from tensordict._io.tables.table import table_of
-from tensordict._io.tables.values import column_of
 
 _SEPARATORS = ",;\t|"
 _HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*')
 _NUMERIC = re.compile(r"-?\d+([.,]\d+)?")
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 _SAMPLE = 50
 _SKIP = "If lines stand above the header, pass their number as skiprows."
-
-Row = tuple[int, tuple[str, ...]]
-"""The line that a row starts on, and its cells."""
 
 
 def read_csv(
@@ -44,43 +45,36 @@ def read_csv(
 ) -> Node:
     """Read a table. `TensorDictBase.from_csv` describes the options."""
     name, sep = name_of(source), sep or delimiter
-    lines = io.StringIO(read_text(source, encoding).rstrip("\x1a"), newline="").readlines()
-    if lines and (hint := _HINT.fullmatch(lines[0])):
-        sep, lines[0] = sep or hint[1], "\n"
-    if sep is not None and len(sep) != 1:
-        raise ValueError(f"sep must be one character, got {sep!r}.")
-    if not isinstance(skiprows, int) or skiprows < 0:
-        raise ValueError(f"skiprows must be a number of lines, got {skiprows!r}.")
-    lines[:skiprows] = ["\n"] * len(lines[:skiprows])
-    # The limit is the process's, and it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), min(sum(map(len, lines)), 2**31 - 1)))
-    sep = sep or _separator(lines, name)
-    rows = _rows(lines, sep, name, skip_blank_lines)
+    if sep is not None and (len(sep) != 1 or sep == '"'):
+        raise ValueError(f"sep must be one character other than a quote, got {sep!r}.")
     if header == "infer":
         header = 0 if names is None else None
-    top = None if header is None else next(islice(rows, int(header), None), (0, ()))
-    body = list(islice(rows, nrows))
-    if names is None and top is None:
-        names = [str(place) for place in range(len(body[0][1]) if body else 0)]
-    columns = _columns(top, names, body, name)
+    header = None if header is None else int(header)
+    for option, number in {"skiprows": skiprows, "nrows": nrows, "header": header}.items():
+        if number is not None and (not isinstance(number, (int, np.integer)) or number < 0):
+            raise ValueError(f"{option} must be a number of lines, got {number!r}.")
+    with closing(read_text(source, encoding)) as pieces:
+        file = _File(whole_lines(pieces), skiprows or 0, name)
+        sep = sep or file.hint or _separator(file)
+        blocks = file.rows(sep, skip_blank=skip_blank_lines)
+        top = None
+        if header is not None:
+            top, blocks = _header(blocks, header)
+        body = _Body(top, names, name)
+        for rows in _limited(blocks, nrows):
+            body.add(rows)
+    columns = body.take_columns()
     if usecols is not None:
         keys = list(columns)
         wanted = [keys[x] if isinstance(x, int) and x < len(keys) else x for x in _many(usecols)]
         _check_known(wanted, keys, "usecols", name)
-        columns = {key: cells for key, cells in columns.items() if key in wanted}
+        columns = {key: column for key, column in columns.items() if key in wanted}
     if gaps := set(map(str, _many(na_values))):
-        columns = {k: ["" if x.strip() in gaps else x for x in v] for k, v in columns.items()}
+        columns = {key: _emptied(columns.pop(key), gaps) for key in list(columns)}
     text = _many(text)
     _check_known(text, list(columns), "text", name)
-    typed = {key: cells for key, cells in columns.items() if key not in text}
-    values = Cells(name, sep, decimal, thousands).values(typed, [line for line, _ in body])
-    entries = {
-        key: nulls.objects((key,), text_of(cells))
-        if key in text
-        else column_of(values[key], (key,), nulls)
-        for key, cells in columns.items()
-    }
-    return table_of(entries, len(body))
+    cells = Cells(name, body.line_of, sep=sep, decimal=decimal, thousands=thousands)
+    return table_of(cells.entries(columns, text, nulls), body.rows)
 
 
 def _many(option: Any) -> list[Any]:
@@ -95,101 +89,229 @@ def _check_known(wanted: list[Any], keys: list[str], option: str, name: str) -> 
             raise ValueError(f"{option} names {key!r}, but {name} has the columns {keys}.")
 
 
-def _rows(lines: list[str], sep: str, name: str, skip_blank: bool = True) -> Iterator[Row]:
-    """Yield the rows. One with nothing but separators is blank, and one with "" is not."""
-    first = next((line for line in lines if line.strip()), "")
-    spaced = sep in first and first.count(sep) == first.count(sep + " ")
-    reader = csv.reader(lines, delimiter=sep, strict=True, skipinitialspace=spaced)
-    start, begun = 0, False
-    try:
-        for cells in reader:
-            if lines[start].replace(sep, "").strip() or (begun and not skip_blank):
+def _emptied(column: Column, gaps: set[str]) -> Column:
+    """Return a column in which the cells that are among `gaps` are empty."""
+    data = bytearray(END)
+    for piece in column.pieces():
+        data += pack(["" if cell.strip() in gaps else cell for cell in unpack(piece)])[1:]
+    return Column(data, column.rows)
+
+
+class _File:
+    """The lines from the header on. The start can be read several times, to find the separator.
+
+    Attributes:
+        hint: The separator that a first line such as `sep=;` names.
+        start: The number of the first line that is not skipped.
+        first: The first of those lines that is not blank.
+    """
+
+    def __init__(self, blocks: Iterator[bytes], skiprows: int, name: str) -> None:
+        self.name, self._unread = name, blocks
+        self._seen = list(islice(blocks, 1))
+        hint = _HINT.fullmatch(next(self.lines(), ""))
+        self.hint = hint[1] if hint else None
+        skiprows = max(skiprows, 1) if hint else skiprows
+        self.start = skiprows + 1
+        while skiprows and self._seen:
+            lines = self._seen.pop().splitlines(keepends=True)
+            rest = b"".join(lines[skiprows:])
+            self._seen = [rest] if rest else list(islice(blocks, 1))
+            skiprows = max(skiprows - len(lines), 0)
+        self.first = next((line for line in self.lines() if line.strip()), "")
+
+    def peek(self) -> Iterator[bytes]:
+        """Yield blocks of lines, and keep them."""
+        yield from self._seen
+        for block in self._unread:
+            self._seen.append(block)
+            yield block
+
+    def lines(self) -> Iterator[str]:
+        """Yield lines, and keep them."""
+        return (decode(line[0]) for block in self.peek() for line in _LINE.finditer(block))
+
+    def rows(self, sep: str, *, skip_blank: bool = True, keep: bool = False) -> Iterator[Rows]:
+        """Yield the rows, from the first that is not blank. Without `keep`, this works once."""
+        spaced = sep in self.first and self.first.count(sep) == self.first.count(sep + " ")
+        blocks = self.peek() if keep else chain(self._seen, self._unread)
+        begun = False
+        for rows in read_rows(blocks, self.start, sep, spaced, self.name):
+            if skip_blank:
+                rows = rows[~rows.blank]
+            elif not begun:
+                rows = rows[np.logical_or.accumulate(~rows.blank)]
+            if len(rows):
                 begun = True
-                yield start + 1, tuple(cells)  # The garbage collector soon ignores a tuple.
-            start = reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"The row on line {start + 1} of {name} has a misplaced or unclosed quote ({error}). "
-            "Put the cell in quotes, and double each quote in it."
-        ) from None
+                yield rows
 
 
-def _separator(lines: list[str], name: str) -> str:
+def _header(blocks: Iterator[Rows], row: int) -> tuple[tuple[int, list[str]], Iterator[Rows]]:
+    """Return the line and the cells of one row, and the rows below it."""
+    for rows in blocks:
+        if row < len(rows):
+            return (int(rows.lines[row]), rows.cells(row)), chain([rows[row + 1 :]], blocks)
+        row -= len(rows)
+    return (0, []), blocks
+
+
+def _limited(blocks: Iterator[Rows], most: int | None) -> Iterator[Rows]:
+    """Yield at most this many rows, and read no further."""
+    while most != 0 and (rows := next(blocks, None)) is not None:
+        rows = rows[:most]
+        if most is not None:
+            most -= len(rows)
+        if len(rows):
+            yield rows
+
+
+def _separator(file: _File) -> str:
     """Return the separator that splits the first rows alike."""
-    widths: dict[str, list[int]] = {}
-    for sep in _SEPARATORS:
+
+    @cache
+    def widths(sep: str) -> list[int]:
         try:
-            widths[sep] = [len(cells) for _, cells in islice(_rows(lines, sep, name), _SAMPLE)]
-        except ValueError:
-            widths[sep] = []
-    splitting = [sep for sep, found in widths.items() if found and found[0] > 1]
-    even = [sep for sep in splitting if len(set(widths[sep])) == 1]
+            sample = _limited(file.rows(sep, keep=True), _SAMPLE)
+            return [width for rows in sample for width in rows.widths.tolist()]
+        except QuoteError:
+            return []
+
+    # With a quote in it, the first row may go on below its line.
+    possible = [sep for sep in _SEPARATORS if sep in file.first or '"' in file.first]
+    splitting = [sep for sep in possible if widths(sep) and widths(sep)[0] > 1]
+    even = [sep for sep in splitting if len(set(widths(sep))) == 1]
     if len(even) > 1:
-        unquoted = re.sub('"[^"]*"', "", "".join(lines))
-        even = [sep for sep in even if sep in unquoted] or even
+        unquoted = re.sub(b'"[^"]*"', b"", b"".join(file.peek()))
+        even = [sep for sep in even if sep.encode() in unquoted] or even
     if len(even) > 1:
         raise ValueError(
-            f"Both {even[0]!r} and {even[1]!r} could separate the cells of {name}. "
+            f"Both {even[0]!r} and {even[1]!r} could separate the cells of {file.name}. "
             "Pass the right one as sep."
         )
     if even or splitting:
-        return max(even or splitting, key=lambda sep: widths[sep][0])
+        return max(even or splitting, key=lambda sep: widths(sep)[0])
     for sep in ";\t":
-        below = widths[sep][len(widths[sep]) // 2 :]
+        below = widths(sep)[len(widths(sep)) // 2 :]
         if len(below) > 1 and min(below) > 1:
             raise ValueError(
-                f"The rows of {name} have cells separated by {sep!r}, and its first has not. "
+                f"The rows of {file.name} have cells separated by {sep!r}, and its first has not. "
                 f"{_SKIP} If the file has one column, pass sep=','."
             )
     # A single column, unless the header is quoted and what follows it is not.
-    return next((sep for sep in _SEPARATORS if not widths[sep] and sep in "".join(lines[:1])), ",")
+    first = next(file.lines(), "") if file.start == 1 else ""
+    return next((sep for sep in _SEPARATORS if sep in first and not widths(sep)), ",")
 
 
-def _columns(
-    top: Row | None, names: Sequence[str] | None, body: list[Row], name: str
-) -> dict[str, Sequence[str]]:
-    """Return the cells of each column. Empty columns without a name are left out."""
-    start, given = top or (0, ())
-    titles = [title.strip() if unescaped(title) == title else title for title in given]
-    titles = titles if names is None else list(map(str, names))
-    width = max([place + 1 for place, title in enumerate(titles) if title], default=0)
-    for line, cells in body:
-        too_short = len(cells) < width and any(cells)
-        if too_short or (len(cells) > len(titles) and "".join(cells[len(titles) :]).strip()):
-            raise ValueError(
-                f"Line {line} of {name} has {len(cells)} cells, and the header has {len(titles)}. "
-                "Mend the line, or put a cell that holds the separator in quotes. For decimal "
-                f"commas in one column, pass sep=';'. {_SKIP}"
-            )
-    found = list(zip_longest(titles, *[cells for _, cells in body], fillvalue=""))
-    columns: dict[str, Sequence[str]] = {}
-    for place, column in enumerate(found):
-        title, below = column[0], column[1:]
-        if not title and not "".join(below).strip():
-            continue
-        if not title and (place or "index" in titles):
-            raise ValueError(
-                f"Column {place + 1} of {name} has values, and no name on line {start}. "
-                f"Name it, or pass names. {_SKIP}"
-            )
-        key = (unescaped(title) if names is None else title) if title else "index"
-        if key in columns:
-            raise ValueError(
-                f"{name} has two columns named {key!r}. Rename one, or pass names and header=0."
-            )
-        columns[key] = below
-    if top is not None:
-        _check_one_header(top[1], body, name)
-    return columns
+class _Body:
+    """Collects the rows below the header into columns.
+
+    Attributes:
+        rows: The number of rows so far.
+    """
+
+    def __init__(
+        self, top: tuple[int, list[str]] | None, names: Sequence[str] | None, name: str
+    ) -> None:
+        self.name, self.rows = name, 0
+        self._start, self._header = top or (0, [])
+        self._packed_header = pack(self._header)[1:]
+        self._is_named = names is not None
+        self._is_numbered = top is None and names is None
+        self._lines: list[Iterable[int]] = []
+        self._repeats: set[int] = set()
+        if names is None:
+            self._set_titles([x.strip() if unescaped(x) == x else x for x in self._header])
+        else:
+            self._set_titles(list(map(str, names)))
+
+    def _set_titles(self, titles: list[str]) -> None:
+        self._titles = titles
+        self._least = max([place + 1 for place, title in enumerate(titles) if title], default=0)
+        self._data = [bytearray(END) for _ in titles]
+
+    def add(self, rows: Rows) -> None:
+        """Take the next rows."""
+        if self._is_numbered and not self.rows:
+            self._set_titles([str(place) for place in range(rows.widths[0])])
+        self._check_widths(rows)
+        self._note_repeats(rows)
+        rows.append_to(self._data)
+        lines = range(rows.lines[0], rows.lines[-1] + 1)
+        self._lines.append(lines if len(lines) == len(rows) else rows.lines)
+        self.rows += len(rows)
+
+    def line_of(self, row: int) -> int:
+        """Return the line that a row starts on."""
+        return int(next(islice(chain.from_iterable(self._lines), row, None)))
+
+    def take_columns(self) -> dict[str, Column]:
+        """Hand over the columns. Empty ones without a name are left out."""
+        found, self._data = [Column(data, self.rows) for data in self._data], []
+        keys, columns = [], []
+        for place, (title, column) in enumerate(zip(self._titles, found)):
+            if not title and not any(map(str.strip, column.cells())):
+                continue
+            if not title and (place or "index" in self._titles):
+                raise ValueError(
+                    f"Column {place + 1} of {self.name} has values, and no name on line "
+                    f"{self._start}. Name it, or pass names. {_SKIP}"
+                )
+            keys.append((title if self._is_named else unescaped(title)) if title else "index")
+            columns.append(column)
+        numbered = _numbered(keys)
+        if self._is_named and numbered != keys:
+            twice = next(key for key, new in zip(keys, numbered) if key != new)
+            raise ValueError(f"names has {twice!r} twice. Give each column its own name.")
+        self._check_one_header(columns)
+        return dict(zip(numbered, columns))
+
+    def _check_widths(self, rows: Rows) -> None:
+        """Raise for a row that lacks a named column, or has text beyond the header."""
+        most = len(self._titles)
+        rows = rows[rows.widths != most]
+        if not len(rows):
+            return
+        too_short = (rows.widths < self._least) & rows.has_text(0)
+        for row in np.flatnonzero(too_short | rows.has_text(most)).tolist():
+            if too_short[row] or "".join(rows.cells(row)[most:]).strip():
+                raise ValueError(
+                    f"Line {rows.lines[row]} of {self.name} has {rows.widths[row]} cells, and the "
+                    f"header has {most}. Mend the line, or put a cell that holds the separator in "
+                    f"quotes. For decimal commas in one column, pass sep=';'. {_SKIP}"
+                )
+
+    def _note_repeats(self, rows: Rows) -> None:
+        if not self._header:
+            return
+        for row in rows.rows_ending_in(self._packed_header).tolist():
+            first, *others = rows.cells(row)
+            if [first.lstrip("\ufeff"), *others] == self._header and not rows.blank[row]:
+                self._repeats.add(self.rows + row)
+
+    def _check_one_header(self, columns: list[Column]) -> None:
+        """Raise if files were joined with their headers, which would turn numbers into text."""
+        if not self._repeats:
+            return
+        rest = (
+            cell
+            for column in columns
+            for row, cell in enumerate(column.cells())
+            if row not in self._repeats
+        )
+        if any(map(_NUMERIC.fullmatch, rest)):
+            line = self.line_of(min(self._repeats))
+            raise ValueError(f"Line {line} of {self.name} repeats the header. Remove it.")
 
 
-def _check_one_header(titles: tuple[str, ...], body: list[Row], name: str) -> None:
-    """Raise if files were joined with their headers, which would turn numbers into text."""
-    repeats = {
-        line
-        for line, cells in body
-        if cells and cells[1:] == titles[1:] and cells[0].lstrip("\ufeff") == titles[0]
-    }
-    rest = (cell for line, cells in body if line not in repeats for cell in cells)
-    if repeats and any(_NUMERIC.fullmatch(cell) for cell in rest):
-        raise ValueError(f"Line {min(repeats)} of {name} repeats the header. Remove it.")
+def _numbered(keys: list[str]) -> list[str]:
+    """Number the names that repeat, as pandas does: "a", "a.1", "a.2", except names in use."""
+    given, result = set(keys), []
+    numbers: dict[str, Iterator[int]] = {}
+    for key in keys:
+        if key in numbers:
+            candidates = (f"{key}.{number}" for number in numbers[key])
+            result.append(next(name for name in candidates if name not in given))
+        else:
+            numbers[key] = count(1)
+            result.append(key)
+    return result

@@ -4,16 +4,20 @@ import codecs
 import importlib
 import io
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tensordict._errors import MissingFileError, StoreError
 from tensordict._io.location import local_path, url_of
 from tensordict._io.replace import replacing
 from tensordict._io.urls import Remote, downloaded
 
+_CHUNK = 2**19
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
@@ -43,33 +47,58 @@ def _compression(path: Any) -> Any:
     return None if module is None else importlib.import_module(module)
 
 
-def read_text(source: Any, encoding: str | None) -> str:
-    """Return the text of a file: in `encoding`, else as its byte-order mark says, else UTF-8."""
-    name = name_of(source)
+def _chunks(source: Any) -> Generator[Any, None, None]:
+    """Yield the content of a file object as it is, or that of a path decompressed."""
     if hasattr(source, "read"):
-        data = source.read()
-    else:
-        with downloaded(source) as local:
-            data = Path(local).expanduser().read_bytes()
-        if (compression := _compression(source)) is not None:
-            try:
-                data = compression.decompress(data)
-            except Exception as error:  # Each of the modules has its own classes.
-                raise ValueError(f"Cannot decompress {name}: {error}") from error
-    if isinstance(data, str):
-        return data.removeprefix("\ufeff")
+        while chunk := source.read(_CHUNK):
+            yield chunk
+        return
+    with downloaded(source) as local, open(Path(local).expanduser(), "rb") as file:
+        if (compression := _compression(source)) is None:
+            yield from _chunks(file)
+            return
+        try:
+            if not file.peek(1):  # gzip would take this for a file without content.
+                raise EOFError("It has no bytes")
+            with compression.open(file) as content:
+                yield from _chunks(content)
+        except Exception as error:  # Each of the modules has its own classes.
+            raise ValueError(
+                f"Cannot decompress {name_of(source)}: {error}. Copy or write the file again, "
+                "or remove its suffix if it is not compressed."
+            ) from error
+
+
+def read_text(source: Any, encoding: str | None) -> Generator[str, None, None]:
+    """Yield the text of a file in pieces: in `encoding`, else as its mark says, else UTF-8."""
+    with closing(_chunks(source)) as chunks:
+        first = next(chunks, "")
+        if isinstance(first, str):
+            pieces: Iterator[str] = chain([first], chunks)
+        else:
+            pieces = _decoded(bytes(first), chunks, encoding, name_of(source))
+        yield next(filter(None, pieces), "").removeprefix("\ufeff")
+        yield from pieces
+
+
+def _decoded(first: bytes, rest: Iterator[bytes], encoding: str | None, name: str) -> Iterator[str]:
     for start, what in _OTHER_FORMATS.items():
-        if data.startswith(start):
+        if first.startswith(start):
             raise ValueError(f"{name} is {what}.")
-    if encoding is None:
-        encoding = next((code for mark, code in _MARKS.items() if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:4]:
-        guess = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    marked = next((code for mark, code in _MARKS.items() if first.startswith(mark)), None)
+    if encoding is None and marked is None and b"\0" in first[:4]:
+        guess = "utf-16-be" if first[0] == 0 else "utf-16-le"
         raise ValueError(f"{name} starts as UTF-16 does. Pass encoding={guess!r}, or its own.")
+    encoding = encoding or marked or "utf-8"
+    if marked is None:
+        first = "".encode(encoding) + first  # Piece by piece, "utf-16" needs its mark.
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     try:
-        return str(data, encoding or "utf-8").removeprefix("\ufeff")
+        for chunk in chain([first], rest, [b""]):
+            yield decoder.decode(chunk, final=not chunk)
+            line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line += error.object.count(b"\n", 0, error.start)
         raise ValueError(
             f"Line {line} of {name} is not valid {error.encoding}. Pass the file's encoding, "
             "such as encoding='cp1252' for a spreadsheet saved on Western Windows."

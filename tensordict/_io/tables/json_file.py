@@ -55,7 +55,7 @@ def read_json(
     source: Any, lines: bool, encoding: str | None, nrows: int | None, nulls: Nulls
 ) -> Node:
     """Read a table. A key that a record lacks is a missing value."""
-    text, name = read_text(source, encoding), name_of(source)
+    text, name = "".join(read_text(source, encoding)), name_of(source)
     if lines:
         # Not splitlines(), which also splits at characters that JSON strings may hold.
         numbered = [x for x in enumerate(re.split(r"\r\n?|\n", text), 1) if x[1].strip()]

@@ -1,6 +1,7 @@
 """Columns from and to lists of Python values, in which None is a missing value."""
 
 import datetime
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from tensordict._entries.values import list_shape, nest, unnest
 from tensordict._errors import EntryError
 from tensordict._io.tables.nulls import EXACT, Nulls
 from tensordict._io.tables.table import table_of, widened
-from tensordict._keys import MAX_DEPTH, show, too_deep
+from tensordict._keys import MAX_DEPTH, show, to_key, too_deep
 from tensordict._typing import Array, Path, Shape
 
 JAGGED = "jagged"
@@ -22,10 +23,46 @@ JAGGED = "jagged"
 
 _NONE = type(None)
 _MOST_DIMS = 32
+# Records are refused if their table would pass both limits.
+_MOST_CELLS = 10_000_000
+_MOST_CELLS_PER_VALUE = 100
 
 
 def column_of(items: list[Any], path: Path, nulls: Nulls, dtype: Any = None) -> Any:
     """Return the entry that holds these values unchanged. Numbers take `dtype`, if it is given."""
+    _check_filled(items, path)
+    return _column(items, path, nulls, dtype)
+
+
+def _check_filled(items: list[Any], path: Path) -> None:
+    """Raise for records whose keys differ so much that their table would be huge and empty."""
+    widths, values = Counter[Path](), 0
+    pending = [(path, items)]
+    while pending:
+        where, column = pending.pop()
+        if len(where) > MAX_DEPTH or set(map(type, column)) - {_NONE} != {dict}:
+            continue
+        fields = defaultdict(list)
+        for record in filter(None, column):
+            values += len(record)
+            for key, value in record.items():
+                fields[key].append(value)
+        if all(isinstance(key, str) for key in fields):
+            widths[where] = len(fields)
+            pending += [((*where, key), field) for key, field in fields.items()]
+    cells = widths.total() * len(items)
+    if cells > max(_MOST_CELLS, _MOST_CELLS_PER_VALUE * values):
+        ((widest, keys),) = widths.most_common(1)
+        holder = f"The objects under {to_key(widest)!r}" if widest else "The records"
+        raise ValueError(
+            f"{holder} have {keys:,} different keys, so a table of {len(items):,} rows would have "
+            f"{cells:,} cells for {values:,} values. The limit is {_MOST_CELLS:,} cells, or "
+            f"{_MOST_CELLS_PER_VALUE} for each value if that is more. Store such keys as values, "
+            'as in {"key": "a", "value": 1}, or read fewer rows.'
+        )
+
+
+def _column(items: list[Any], path: Path, nulls: Nulls, dtype: Any = None) -> Any:
     if len(path) > MAX_DEPTH:
         raise too_deep(path)
     kinds = set(map(type, items)) - {_NONE}
@@ -34,7 +71,7 @@ def column_of(items: list[Any], path: Path, nulls: Nulls, dtype: Any = None) -> 
         keys = dict.fromkeys(key for item in items for key in item or ())
         if all(isinstance(key, str) for key in keys):
             columns = {
-                key: column_of([(item or {}).get(key) for item in items], (*path, key), nulls)
+                key: _column([(item or {}).get(key) for item in items], (*path, key), nulls)
                 for key in keys
             }
             entry = table_of(columns, len(items))
