@@ -74,6 +74,7 @@ nav:
           - gpu.md
       - Files:
           - storage.md
+          - corpora.md
           - formats.md
           - tables.md
           - urls.md

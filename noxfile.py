@@ -454,6 +454,15 @@ def bench(session: nox.Session) -> None:
     run_shared(session, script, "--peer-python", peer_python, *session.posargs)
 
 
+@nox.session(python=False, default=False, requires=["frameworks"], allow_parallel=False)
+def bench_files(session: nox.Session) -> None:
+    """Time large stores of text beside pyarrow, and reading CSV beside pandas, on Linux."""
+    if sys.platform != "linux":
+        session.skip("Memory is read from Linux's /proc.")
+    for script in ("corpora.py", "csv_files.py"):
+        run_shared(session, f"tests/benchmarks/{script}")
+
+
 @nox.session(python=False, default=False, requires=["frameworks", "peer"])
 def overheads(session: nox.Session) -> None:
     """Measure importing, compiling, growth with size and peak memory, on Linux."""
