@@ -174,7 +174,7 @@ class NonTensor(Rows):
         if walk.add:
             return
         region = walk.index._shape_for(self._shape)
-        if isinstance(value, np.ndarray) and not is_numeric(value):
+        if isinstance(value, (np.ndarray, np.generic)) and not is_numeric(np.asarray(value)):
             value = read_numpy(value)
         elif type(value) is not NonTensor:
             if isinstance(value, Entry) or find_backend(value) is not None:
