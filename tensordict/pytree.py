@@ -193,7 +193,7 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
     if stack is not None:
         return _unflatten_lazy(cls, structure, children)
     batch = _batch_of(children, ranks) if fixed is None else fixed
-    kind: Any = TensorDict if issubclass(cls, ExternalTensorDict) else cls
+    kind: Any = (cls._dense_class or TensorDict) if issubclass(cls, ExternalTensorDict) else cls
     node: Node = object.__new__(kind)
     node._shape = shape = () if batch is None else batch
     node._data = data = dict(zip(keys, children))
@@ -297,6 +297,8 @@ def _flatten_lazy(node: LazyNode) -> tuple[list[Any], Structure]:
 def _unflatten_lazy(cls: Any, structure: Structure, children: list[Any]) -> Any:
     if structure.stack[0] == "members":
         _, dim, name, shape = structure.stack
+        if issubclass(cls, ExternalTensorDict):  # The result is not in the file.
+            cls = cls._dense_class._lazy_class if cls._dense_class else Node._stack_class
         node = object.__new__(cls)
         node._held, node._stack_dim, node._stack_name, node._shape = children, dim, name, shape
         shaped = children and all(

@@ -6,19 +6,33 @@ from typing import Any, Self
 from tensordict import _io
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.external import ExternalTensorDict
+from tensordict._containers.lazy import LazyStackedTensorDict
+from tensordict._core.lazy.node import stacked_shape
 from tensordict._core.node import Node
 from tensordict._errors import EntryError
+from tensordict._typing import Names, Path, Shape
 
 
-def _reopened(kind: str, path: str, group: str, options: dict[str, Any], state: Any) -> Any:
+def _reopened(
+    kind: str,
+    path: str,
+    group: str,
+    options: dict[str, Any],
+    state: Any,
+    key: Path = (),
+    reading: tuple[bool, bool] = (True, True),
+    nested: tuple[tuple[Path, Shape], ...] = (),
+) -> Any:
     mode, allow_pickle, backend, device, shape, names = state
     file = _io.persistent.access.open_file(kind, path, mode, options, allow_pickle)
     top = file.root[group] if group.strip("/") else file.root
-    node = _io.persistent.access.container(file, top, _io.target.Target(backend, device), shape)
+    opening = _io.persistent.opening.Opening.of(backend, device, *reading)
+    sizing = _io.persistent.sizing.Sizing(None if -1 in shape else shape, nested=nested)
+    node = _io.persistent.access.container(file, top, opening, sizing)
     writable, file.writable = file.writable, False
     node._rename(names)
     file.writable = writable
-    return node
+    return node._find(key)
 
 
 class PersistentTensorDict(ExternalTensorDict):
@@ -38,10 +52,12 @@ class PersistentTensorDict(ExternalTensorDict):
         non_tensor_as_stack: See `from_h5`.
         allow_pickle: See `from_h5`.
         array_backend: The backend of the arrays. See `backend` in `load_memmap`.
+        records: See `from_h5`. It applies to the nested containers.
         **kwargs: For each new array. See `to_h5` and `to_zarr`.
     """
 
     _data: Any
+    _group: Any
 
     def __init__(
         self,
@@ -53,22 +69,34 @@ class PersistentTensorDict(ExternalTensorDict):
         backend: str = "h5",
         device: Any = None,
         validate_batch_size: bool = True,
-        non_tensor_as_stack: bool = False,
+        non_tensor_as_stack: bool | None = None,
         allow_pickle: bool | None = None,
         array_backend: str | None = None,
+        records: bool = True,
         **kwargs: Any,
     ) -> None:
         if (filename is None) == (group is None):
             raise ValueError("Give either filename or group.")
-        target = _io.target.Target(array_backend, device)
+        opening = _io.persistent.opening.Opening.of(
+            array_backend, device, records, non_tensor_as_stack
+        )
         if group is None:
             file = _io.persistent.access.open_file(
                 _format(backend), filename, mode, kwargs, allow_pickle
             )
         else:
             file = _io.persistent.access.around(group, kwargs, bool(allow_pickle))
-        how = {"as_stack": non_tensor_as_stack, "infers": False, "node": self}
-        _io.persistent.access.container(file, file.root, target, batch_size, **how)  # type: ignore[arg-type]
+        sizing = _io.persistent.sizing.Sizing(batch_size, infers=False)
+        _io.persistent.access.container(file, file.root, opening, sizing, self)
+
+    @staticmethod
+    def _class_for(record: Any, is_stack: bool) -> type:
+        """Return the class of a container in a file. `record` is a record class, or None."""
+        if record is None:
+            return PersistentStack if is_stack else PersistentTensorDict
+        if is_stack:
+            return record._variant("_stack_in_file", (), (PersistentStack,))  # type: ignore[no-any-return]
+        return record._variant("_in_file", (_PersistentRecord,), ())  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(
@@ -101,31 +129,31 @@ class PersistentTensorDict(ExternalTensorDict):
         changes = name in ("_shape", "_names") and getattr(self, name) != value
         super().__setattr__(name, value)
         if changes:
-            self._data.describe(self._shape, self._names)
+            self._group.describe(self._shape, self._names)
 
     def _take_state(self, other: Node) -> Self:
         if other._location is not None:
             raise EntryError(
-                f"The entries live in {self._data.file}, and cannot move. Work on a clone()."
+                f"The entries live in {self._group.file}, and cannot move. Work on a clone()."
             )
         return super()._take_state(other)
 
     @property
     def file(self) -> Any:
         """The group of h5py or zarr that holds the entries."""
-        return self._data.group
+        return self._group.group
 
     @property
     def filename(self) -> str | None:
         """The path of the file, if it was opened by one."""
-        return self._data.file.path  # type: ignore[no-any-return]
+        return self._group.file.path  # type: ignore[no-any-return]
 
     def close(self) -> None:
         """Close the file, for every container that reads from it."""
-        self._data.file.close()
+        self._group.file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        file = self._data.file
+        file = self._group.file
         # No other process can open an HDF5 file while it is being written.
         if file.path is None or (file.writable and file.kind == "h5"):
             return self._shallow().__reduce__()
@@ -134,7 +162,80 @@ class PersistentTensorDict(ExternalTensorDict):
         backend = held[0].name if len(held) == 1 else None
         how = ("r+" if file.writable else "r", file.allow_pickle, backend)
         state = (*how, self._device and self._device.name, self._shape, self._names)
-        return _reopened, (file.kind, file.path, self.file.name, file.options, state)
+        (name, key), opening = self._group.address(), self._group.opening
+        reading = (opening.records, opening.as_stack)
+        # Which of another tool's arrays have rows depends on the batch sizes that were inferred.
+        tree: list[Any] = [*self._tree()]
+        inferred = [(path, inner._shape) for path, inner in tree if inner._group.stored is None]
+        nested = tuple([(path, shape) for path, shape in inferred if shape != self._shape])
+        return _reopened, (file.kind, file.path, name, file.options, state, key, reading, nested)
+
+
+class _PersistentRecord(PersistentTensorDict):
+    """Goes before a record's class among the bases of its class in a file.
+
+    Its fields are attributes. By key it acts as any container in a file does, and takes new keys.
+    """
+
+    _schema: Any
+    _is_closed: bool
+
+    get = PersistentTensorDict.get
+    get_at = PersistentTensorDict.get_at
+    set = PersistentTensorDict.set
+    update = PersistentTensorDict.update
+    _bind = PersistentTensorDict._bind
+
+    def _derive(
+        self, data: dict[str, Any], shape: Shape, names: Names | None, cls: Any = None
+    ) -> Any:
+        return self._dense_class._derive(self, data, shape, names, cls)
+
+    def _record_class(self) -> tuple[str | None, Any]:
+        if self._is_closed and not self._schema.keys.issuperset(self._data):
+            return None, None
+        return super()._record_class()
+
+
+class PersistentStack(LazyStackedTensorDict, PersistentTensorDict):  # type: ignore[misc]
+    """A lazy stack in a file. Its members can be written, and no others can take their places."""
+
+    _own_name: str | None
+
+    @property
+    def _stack_name(self) -> str | None:
+        return self._own_name
+
+    @_stack_name.setter
+    def _stack_name(self, name: str | None) -> None:
+        if name != self._own_name:
+            self._own_name = name
+            self._group.describe(self._shape, self._names)
+
+    @classmethod
+    def _of(cls, members: list[Node], dim: int, name: str | None = None) -> Any:
+        return LazyStackedTensorDict._of(members, dim, name)
+
+    def _restacked(self, members: list[Any]) -> Any:
+        if members:
+            return super()._restacked(members)
+        dim, name = self._stack_dim, self._stack_name
+        inner = self._shape[:dim] + self._shape[dim + 1 :]
+        return LazyStackedTensorDict(stack_dim=dim, batch_size=inner, stack_dim_name=name)
+
+    def _refusal(self) -> EntryError:
+        return EntryError(
+            f"The members of the lazy stack {self._group.group.name} live in {self._group.file}, "
+            "and cannot be added to or rearranged. Change a copy(), and set or save that."
+        )
+
+    def _hold(self, members: list[Node], dim: int) -> None:
+        if dim != self._stack_dim or [*map(id, members)] != [*map(id, self._members)]:
+            raise self._refusal()
+        self._shape = stacked_shape(members, dim)
+
+    def _add(self, index: int, new: list[Any]) -> None:
+        raise self._refusal()
 
 
 def _format(backend: str) -> str:

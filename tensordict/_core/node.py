@@ -40,7 +40,7 @@ class Node(Entry):
         _stack_class: `LazyStackedTensorDict`.
         _persistent_class: `PersistentTensorDict`.
         _ragged_batch: Makes the container for a batch size with -1.
-        _dense_class: For a lazy stack of typed records, their class.
+        _dense_class: For a lazy stack of typed records or a record in a file, the records' class.
         _on_exit: What a `with` block on this container calls with it at the end.
         _names: The dimension names, or None if no dimension has one.
         _device: Where entries are moved to.

@@ -9,6 +9,7 @@ reach each other's entries.
 import os
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from tensordict.backend._registry import compiling_backend
@@ -26,6 +27,11 @@ def _renew() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew)
+
+
+def turn() -> AbstractContextManager[Any]:
+    """Return the lock of `in_turn`, for code that is never compiled."""
+    return _Turn.lock
 
 
 def in_turn(function: Callable[..., T], *args: Any) -> T:

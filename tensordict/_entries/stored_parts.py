@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._entries.parts import Parts
+from tensordict._entries.parts import Parts, head_of
 from tensordict._errors import RESTORE, StoreError
 from tensordict._typing import Array, Shape
 from tensordict.backend._registry import backend_of
@@ -16,6 +16,16 @@ def fits_dims(sizes: Array, dims: Shape) -> bool:
     if fixed and (sizes[:, fixed] != np.take(dims, fixed)).any():
         return False
     return bool(sizes.min(initial=0) >= 0)
+
+
+def check_rows(
+    sizes: Array, starts: Array, stops: Array, dims: Shape, length: int, file: str
+) -> None:
+    """Raise if the shapes of some parts contradict where they lie in a buffer of `length` rows."""
+    is_inside = starts.min(initial=0) >= 0 and stops.max(initial=0) <= length
+    agree = np.array_equal(sizes[:, : head_of(dims)].prod(1), stops - starts)
+    if not (is_inside and agree and fits_dims(sizes, dims)):
+        raise StoreError(f"{file} holds invalid shapes, or its offsets do. {RESTORE}")
 
 
 class StoredParts(Parts):
@@ -37,10 +47,7 @@ class StoredParts(Parts):
     def _checked(self, rows: Any) -> Array:
         """Return the sizes of some parts, or raise if those contradict their offsets."""
         sizes, starts, stops = self.sizes[rows], self.offsets[:-1][rows], self.offsets[1:][rows]
-        is_inside = starts.min(initial=0) >= 0 and stops.max(initial=0) <= self.values.shape[0]
-        agree = np.array_equal(sizes[:, : self.head].prod(1), stops - starts)
-        if not (is_inside and agree and fits_dims(sizes, self.dims)):
-            raise StoreError(f"{self.file} holds invalid shapes, or its offsets do. {RESTORE}")
+        check_rows(sizes, starts, stops, self.dims, self.values.shape[0], self.file)
         return sizes
 
     def sizes_of(self, ids: Array) -> Array:

@@ -131,6 +131,10 @@ class UnbatchedTensor(Entry):
         if array is not self.data or walk.add:
             walk.whole_array(self, "data", array, path)
 
+    def _receive_inside(self, value: Any, walk: WriteWalk, path: Path) -> None:
+        """Like `_receive`, for a walk whose index is one into the array itself."""
+        walk.array(self, "data", value, path, aligned=False)
+
     def _filled(self, walk: FillWalk, path: Path) -> Self:
         return self._fitted(walk.shape_for(self._shape))
 

@@ -94,6 +94,12 @@ class WriteWalk(Protocol):
     def whole_array(self, holder: "Entry", key: str, value: Any, path: Path) -> None:
         """Write into all of an array, whatever the index."""
 
+    def array(self, holder: "Entry", key: str, value: Any, path: Path, aligned: bool) -> None:
+        """Write into the array that `holder` has under `key`."""
+
+    def beside(self, index: Index) -> "WriteWalk":
+        """Return a walk for another index, which is checked and committed with this one."""
+
 
 class FillWalk(Protocol):
     """One pass that makes a constant container which is laid out like another.

@@ -80,6 +80,26 @@ def locked(folder: str | Path, *, exclusive: bool, wait: bool = True) -> Iterato
             raise StoreError(f"{folder} was written to while it was being read. Load it again.")
 
 
+@contextmanager
+def locked_file(path: str, *, exclusive: bool) -> Iterator[None]:
+    """Lock a file that exists for another purpose, and is not changed. A missing one is free."""
+    with ExitStack() as cleanup:
+        while (descriptor := _open_existing(path, exclusive)) is not None:
+            _lock(cleanup, descriptor, exclusive, wait=True)
+            if _is_at(descriptor, path):  # If not, it has been replaced in the meantime.
+                break
+        yield
+
+
+def _open_existing(path: str, exclusive: bool) -> int | None:
+    if exclusive:
+        with suppress(OSError):  # Only NFS needs write access for this lock.
+            return os.open(path, os.O_RDWR)
+    with suppress(FileNotFoundError):
+        return os.open(path, os.O_RDONLY)
+    return None
+
+
 def remove_lock_file(folder: str | Path) -> None:
     """Remove the lock file of a directory, unless someone holds the lock."""
     with suppress(OSError):

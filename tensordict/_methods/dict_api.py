@@ -299,7 +299,7 @@ class DictMethods(Node):
         writer = Writer(self, to_index(shape, index))
         writer.fills_unbatched = index is Ellipsis
         if isinstance(entry, UnbatchedTensor):
-            writer.array(entry, "data", value, path, aligned=False)
+            entry._receive_inside(value, writer, path)
         else:
             writer.entry(holder, path, value, aligned=False)
         writer.commit(non_blocking)

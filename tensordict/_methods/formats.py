@@ -27,19 +27,15 @@ def _opened(
     kind: str,
     source: Any,
     mode: str,
-    auto_batch_size: bool,
-    batch_dims: int | None,
-    batch_size: Any,
-    as_stack: bool,
     allow_pickle: bool | None,
-    target: "_io.target.Target",
+    opening: "_io.persistent.opening.Opening",
+    sizing: "_io.persistent.sizing.Sizing",
 ) -> Any:
-    if batch_size is not None and (auto_batch_size or batch_dims is not None):
+    if sizing.batch_size is not None and (sizing.auto or sizing.batch_dims is not None):
         raise TypeError("Give batch_size, or else auto_batch_size and batch_dims.")
     file = _io.persistent.access.open_file(kind, source, mode, {}, allow_pickle)
     try:
-        sizing = (batch_size, auto_batch_size, batch_dims, as_stack)
-        return _io.persistent.access.container(file, file.root, target, *sizing)
+        return _io.persistent.access.container(file, file.root, opening, sizing)
     except BaseException:
         file.close()
         raise
@@ -169,8 +165,8 @@ class FormatMethods(StorageMethods):
     def to_zarr(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
         """Like `to_h5`, for a directory, a URL or a zarr store object.
 
-        `kwargs` are for zarr's `create_array`. `chunks` gives the leading dimensions only, and
-        by default a chunk is about a megabyte of whole rows, without compression.
+        `kwargs` are for zarr's `create_array`. `chunks` and `shards` give the leading dimensions
+        only. By default a chunk is about a megabyte of whole rows, without compression.
         """
         return _io.persistent.access.save(self, "zarr", filename, kwargs, allow_pickle)
 
@@ -183,10 +179,11 @@ class FormatMethods(StorageMethods):
         auto_batch_size: bool = False,
         batch_dims: int | None = None,
         batch_size: Any = None,
-        non_tensor_as_stack: bool = False,
+        non_tensor_as_stack: bool | None = None,
         allow_pickle: bool | None = None,
         backend: str | None = None,
         device: Any = None,
+        records: bool = True,
     ) -> Any:
         """Open an HDF5 file as a `PersistentTensorDict`, without reading its data.
 
@@ -197,16 +194,17 @@ class FormatMethods(StorageMethods):
             auto_batch_size: Take the longest batch size that fits, although the file records one.
             batch_dims: Take the longest of at most this many dimensions.
             batch_size: By default the recorded one, or else the longest that fits.
-            non_tensor_as_stack: Read another tool's strings as one for each row, and not as one
-                array for the whole batch.
+            non_tensor_as_stack: Another tool's strings, dates, compound elements and vectors are
+                read as one for each row where they start with the batch size. False makes each
+                such array one value for the whole batch.
             allow_pickle: Read pickled values, which can run any code, and write them.
             backend: See `load_memmap`.
             device: Where entries go when they are read.
+            records: Give a typed record its class, if the program has defined that.
         """
-        sizing = (auto_batch_size, batch_dims, batch_size, non_tensor_as_stack)
-        return _opened(
-            "h5", filename, mode, *sizing, allow_pickle, _io.target.Target(backend, device)
-        )
+        opening = _io.persistent.opening.Opening.of(backend, device, records, non_tensor_as_stack)
+        sizing = _io.persistent.sizing.Sizing(batch_size, auto_batch_size, batch_dims)
+        return _opened("h5", filename, mode, allow_pickle, opening, sizing)
 
     @classmethod
     def from_zarr(
@@ -217,16 +215,16 @@ class FormatMethods(StorageMethods):
         auto_batch_size: bool = False,
         batch_dims: int | None = None,
         batch_size: Any = None,
-        non_tensor_as_stack: bool = False,
+        non_tensor_as_stack: bool | None = None,
         allow_pickle: bool | None = None,
         backend: str | None = None,
         device: Any = None,
+        records: bool = True,
     ) -> Any:
         """Like `from_h5`, for a directory, a URL or a zarr store object."""
-        sizing = (auto_batch_size, batch_dims, batch_size, non_tensor_as_stack)
-        return _opened(
-            "zarr", filename, mode, *sizing, allow_pickle, _io.target.Target(backend, device)
-        )
+        opening = _io.persistent.opening.Opening.of(backend, device, records, non_tensor_as_stack)
+        sizing = _io.persistent.sizing.Sizing(batch_size, auto_batch_size, batch_dims)
+        return _opened("zarr", filename, mode, allow_pickle, opening, sizing)
 
 
 def to_safetensors(data: FormatMethods, path: PathLike) -> None:

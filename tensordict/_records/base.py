@@ -115,18 +115,25 @@ class Record(Building):
         if not cls._is_record or any((m._dense_class or type(m)) is not cls for m in members):
             return LazyStackedTensorDict
         if cls._lazy_class is None:
+            cls._variant("_lazy_class", (), (LazyStackedTensorDict,))
+        return cls._lazy_class  # type: ignore[no-any-return]
+
+    @classmethod
+    def _variant(cls, name: str, before: tuple[type, ...], after: tuple[type, ...]) -> type:
+        """Return the subclass that is also another kind of container, and keep it as `name`."""
+        if vars(cls).get(name) is None:
             scope = {
                 "_dense_class": cls,
                 "__dataclass_fields__": DataclassFields(cls._schema.declared),
                 "__module__": cls.__module__,
-                "__qualname__": f"{cls.__qualname__}._lazy_class",
+                "__qualname__": f"{cls.__qualname__}.{name}",
             }
-            cls._lazy_class = type(cls.__name__, (_Stack, cls, LazyStackedTensorDict), scope)
-        return cls._lazy_class  # type: ignore[no-any-return]
+            setattr(cls, name, type(cls.__name__, (_Stack, *before, cls, *after), scope))
+        return vars(cls)[name]  # type: ignore[no-any-return]
 
 
 class _Stack(Node):
-    """The first base of a lazy stack's class.
+    """The first base of a lazy stack's class, and of any other `_variant`.
 
     A stack takes its class by assignment to `__class__`. That needs the memory layout of `Node`,
     which a record whose first base is the user's own class does not have.

@@ -6,31 +6,16 @@ import pickle
 import tracemalloc
 from fractions import Fraction
 
-import h5py
 import numpy as np
 import pytest
 import zarr
+from disks import Disk, same
 from helpers import grid, host
-from stores import Step, content, everything, files_in
+from stores import Step, everything, files_in
 
 import tensordict
 from tensordict import MetaData, NonTensorData, NonTensorStack, PersistentTensorDict, TensorDict
 from tensordict._io.persistent.arrays import Handle
-
-
-class Disk:
-    def __init__(self, kind, folder, lib):
-        self.kind, self.path, self.lib = kind, folder / f"data.{kind}", lib
-
-    def save(self, td, **options):
-        return (td.to_h5 if self.kind == "h5" else td.to_zarr)(self.path, **options)
-
-    def load(self, **options):
-        load = tensordict.from_h5 if self.kind == "h5" else tensordict.from_zarr
-        return load(self.path, backend=self.lib.name, device=self.lib.device, **options)
-
-    def raw(self, mode):
-        return (h5py.File if self.kind == "h5" else zarr.open_group)(self.path, mode=mode)
 
 
 @pytest.fixture(params=["h5", "zarr"])
@@ -38,12 +23,8 @@ def disk(request, tmp_path, lib):
     return Disk(request.param, tmp_path, lib)
 
 
-def same(found, expected):
-    assert content(found.clone()) == content(expected)
-
-
 def test_entries_come_back(lib, disk):
-    td = everything(lib).exclude("parts", "table", "lazy", "step")
+    td = everything(lib)
     td["counts"], td["number"] = NonTensorStack(1, 2, 3), NonTensorData(2.5)
     td["nul"], td["none"] = NonTensorStack("a\0", "\ud800", ""), MetaData(None)
     td["small"] = lib.zeros(3, dtype="int8")
@@ -70,13 +51,14 @@ def test_records_and_regular_stacks_are_stored_as_dense_containers(lib, disk):
     assert written.get("task").tolist() == [["walk"] * 2] * 2
 
 
-@pytest.mark.parametrize("key", ["parts", "table", "lazy"])
-def test_what_cannot_be_stored_is_named_and_changes_nothing(lib, disk, key):
+def test_what_cannot_be_stored_is_named_and_changes_nothing(lib, disk):
     written, td = disk.save(lib.grid(3)), everything(lib).rename(None)
-    with pytest.raises(TypeError, match=key):
-        disk.save(td.select("id", key))
+    td["code"] = NonTensorData(lambda: None)
+    with pytest.raises(TypeError, match="code"):
+        disk.save(td)
+    new = {"id": lib.array([7, 8, 9]), "new": td.get("parts"), "tag": td["lazy"]}
     with pytest.raises(TypeError, match="'obs'"):
-        written.update({"id": lib.array([7, 8, 9]), "new": lib.zeros(3), "obs": td.get(key)})
+        written.update(new | {"obs": td.get("code")})
     written.close()
     gc.collect()
     same(disk.load(), lib.grid(3))
@@ -138,7 +120,7 @@ def test_only_the_selected_rows_are_read(lib, disk, monkeypatch):
     assert host(opened.select("x")[[2999, 5, 700, 5]]["x"])[:, 0].tolist() == [5998, 10, 1400, 10]
     assert sum(counts) == 6
     assert opened[[2999, 5]]["tag"] == ["2999", "5"]
-    assert sum(counts) < 600
+    assert sum(counts) == 6 + 4 + 2
     rows = np.random.default_rng(0).integers(3000, size=2500)
     lib.check(opened[rows]["x"], grid(3000, 2)[rows])
 
@@ -258,7 +240,8 @@ def test_another_tools_file_is_read(lib, disk):
     )
     opened, last = disk.load(), b"c" if disk.kind == "h5" else "c"
     assert (tuple(opened.batch_size), tuple(opened["g"].batch_size)) == ((3,), (3, 4))
-    assert opened[0]["s"][2] == disk.load(non_tensor_as_stack=True)[2]["s"] == last
+    assert opened[2]["s"] == disk.load(non_tensor_as_stack=True)[2]["s"] == last
+    assert disk.load(non_tensor_as_stack=False)[0]["s"][2] == last
     with pytest.raises(ValueError, match="Batch dimension mismatch"):
         disk.load(batch_size=[4])
 

@@ -5,7 +5,7 @@ import pytest
 import zarr
 from remotes import interruptions, remote_files, restore
 
-from tensordict import TensorDict, from_zarr, nested
+from tensordict import NonTensorData, TensorDict, from_zarr, nested
 
 
 @pytest.fixture
@@ -29,9 +29,16 @@ def test_a_store_is_saved_over_itself(lib, kind, url, tmp_path):
 
 def test_a_save_that_is_refused_leaves_the_old_store(url):
     TensorDict(x=[1, 2]).to_zarr(url)
-    with pytest.raises(RuntimeError, match="nested"):
-        TensorDict(ids=nested.nested_tensor([[1], [2, 3]])).to_zarr(url)
+    with pytest.raises(RuntimeError, match=r"'code'.*cannot be pickled"):
+        TensorDict(code=NonTensorData(lambda: None)).to_zarr(url)
     assert contents(url) == {"x": [1, 2]}
+
+
+def test_a_nested_tensor_is_read_written_and_replaced_at_a_url(url):
+    disk = TensorDict(ids=nested.nested_tensor([[1], [2, 3]]), batch_size=[2]).to_zarr(url)
+    disk[1] = {"ids": [4, 5]}
+    disk["ids"] = disk[::-1]["ids"]
+    assert from_zarr(url)["ids"].tolist() == [[4, 5], [1]]
 
 
 def test_other_files_under_the_prefix_stay(url):
@@ -107,8 +114,8 @@ def test_an_interrupted_save_loads_whole_and_the_next_one_clears_up(lasts, url):
 
 
 def test_a_first_save_that_fails_leaves_nothing(url):
-    with pytest.raises(RuntimeError, match="nested"):
-        TensorDict(x=[1, 2], ids=nested.nested_tensor([[1], [2, 3]])).to_zarr(url)
+    with pytest.raises(RuntimeError, match=r"'code'.*cannot be pickled"):
+        TensorDict(x=[1, 2], code=NonTensorData(lambda: None)).to_zarr(url)
     assert remote_files() == {}
 
 

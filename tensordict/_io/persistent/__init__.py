@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from tensordict._lazy_modules import on_first_use
 
 if TYPE_CHECKING:
-    from tensordict._io.persistent import access
+    from tensordict._io.persistent import access, opening, sizing
 else:
     __getattr__ = on_first_use(__name__)
 
-__all__ = ["access"]
+__all__ = ["access", "opening", "sizing"]

@@ -6,18 +6,21 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._core.resize import auto_resize, resize
-from tensordict._errors import FileInTheWayError, ShapeError, StoreError
+from tensordict._core.schema import describe
+from tensordict._entries.schema import Level
+from tensordict._errors import FileInTheWayError, StoreError
 from tensordict._io.location import local_path, url_of
 from tensordict._io.persistent.files import File, is_path
-from tensordict._io.persistent.groups import Group
+from tensordict._io.persistent.groups import FileBuilder
 from tensordict._io.persistent.hdf5_file import H5File
+from tensordict._io.persistent.opening import Opening
 from tensordict._io.persistent.remote import H5Copy, replacing_store
-from tensordict._io.persistent.write import level_of, write_entries
+from tensordict._io.persistent.sizing import Sizing, settle
+from tensordict._io.persistent.write import as_stored, fill_group, group_attributes
 from tensordict._io.persistent.zarr_file import ZarrFile
+from tensordict._io.records import classes_in
 from tensordict._io.target import Target
 from tensordict._io.urls import Remote, uploading
-from tensordict._plan.dims import to_shape
 
 _FILES: dict[str, type[File]] = {kind.kind: kind for kind in (H5File, ZarrFile)}
 _MODES = ("r", "r+", "a", "w", "w-", "x")
@@ -47,14 +50,17 @@ def save(node: Node, kind: str, source: Any, options: dict[str, Any], allow_pick
     """Write a container, and return it opened for writing. HDF5 at a URL can only be read."""
     source = _named(source)
     url = url_of(source) if kind == "h5" else None
+    description = as_stored(describe(node))
     with nullcontext(source) if url is None else uploading(url) as place:
-        with _created(kind, place, options, level_of(node._shape, node._names)) as file:
-            write_entries(file, file.root, node, ())
+        with _created(kind, place, options, group_attributes(description.schema, {})) as file:
+            fill_group(file, file.root, description, ())
         file = _FILES[kind].open(place, True, options) if url is None else H5Copy.of(place, url)
     file.allow_pickle = allow_pickle is not False
     target = Target(None, None, as_saved=True)
     target.device, target.pinned = node._device, node._backend
-    return container(file, file.root, target)
+    return container(
+        file, file.root, Opening(target, classes=classes_in(description.schema)), Sizing()
+    )
 
 
 def open_file(
@@ -91,33 +97,17 @@ def around(group: Any, options: dict[str, Any], allow_pickle: bool) -> File:
     return file
 
 
-def container(
-    file: File,
-    group: Any,
-    target: Target,
-    batch_size: Any = None,
-    auto: bool = False,
-    batch_dims: int | None = None,
-    as_stack: bool = False,
-    infers: bool = True,
-    node: Any = None,
-) -> Any:
-    """Return the container of a group. Its batch size is the given, stored or longest one."""
+def container(file: File, group: Any, opening: Opening, sizing: Sizing, node: Any = None) -> Any:
+    """Return the container of a group. With `node`, initialise that one."""
     writable, file.writable = file.writable, False  # Opening changes nothing.
-    entries = Group(file, group, target, ())
-    node = entries.node(node)
-    try:
-        if batch_size is not None:
-            resize(node, to_shape(batch_size))
-        elif auto or batch_dims is not None or (infers and entries.stored is None):
-            auto_resize(node, batch_dims, False)
-        for path, inner in node._tree():
-            resize(inner, inner._shape, path)
-            if as_stack:
-                inner._data.split_rows(inner._shape)
-    except ShapeError as error:
-        if batch_size is not None:
-            raise
-        raise StoreError(f"{file} contradicts its own batch size. {error}") from None
+    builder = FileBuilder(file, opening)
+    item = builder.reader.container(group, 0)
+    if node is None:
+        node = builder.entry(item, ())
+    elif isinstance(item, Level):
+        builder.filled(node, item, ())
+    else:
+        raise StoreError(f"{file} holds a lazy stack. Open it with from_{file.kind}.")
+    settle(node, sizing)
     file.writable = writable
     return node

@@ -13,7 +13,7 @@ from tensordict._plan.dims import numel
 from tensordict._plan.index import Index
 from tensordict._plan.shape import Plan
 from tensordict._plan.strides import Layout, packed
-from tensordict._typing import Array, Shape
+from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
 
 _MAX_LIST = 1024  # The time that HDF5 takes grows faster than the length of a list of rows.
@@ -50,33 +50,78 @@ def _boxes(coordinates: list[Array], dim: int = 0) -> Iterator[tuple[tuple[Any, 
 
 
 class Handle:
-    """One array of a file.
+    """One array of a file, or one field of its compound elements.
 
     Attributes:
         array: The library's object.
+        fields: The names that lead from an element to the field.
+        shape: That of the array, and then that of a sub-array in its elements.
         dtype: The NumPy dtype that its elements are read in.
+        stamp: What `File.stamp` gave when the array was opened.
+        kept: What has to live as long as the array is used.
     """
 
-    kept: Any = None
+    def __init__(self, file: File, array: Any, fields: Path = ()) -> None:
+        self.file, self.fields = file, fields
+        self.attach(array)
 
-    def __init__(self, file: File, array: Any) -> None:
-        self.file, self.array, self.name = file, array, array.name
-        self.shape: Shape = tuple(array.shape)
-        dtype = array.dtype
+    def attach(self, array: Any) -> None:
+        """Take an array of the library as the source."""
+        self.array, self.name = array, "/".join([array.name, *self.fields])
+        self.stamp = self.file.stamp(array)
+        self.kept: Any = None
+        dtype, self._ndim = array.dtype, len(array.shape)
+        self.shape: Shape = tuple(array.shape) + dtype.shape
+        for field in self.fields:
+            dtype = dtype.base[field]
+            self.shape += dtype.shape
+        dtype = dtype.base
         self.dtype = dtype.newbyteorder("=") if dtype.byteorder in "<>" else dtype
+
+    def detach(self, content: Array) -> None:
+        """Go on with an array in memory, because the one in the file is gone or has changed."""
+        self.array, self.fields, self.stamp, self._ndim = content, (), None, content.ndim
+
+    def _elements(self, items: tuple[Any, ...]) -> Any:
+        """Return whole elements, or those with at least our field."""
+        return self.file.selector(self.array, self.fields[:1])[items] if items else self.array[...]
+
+    def _field_of(self, elements: Array) -> Array:
+        for field in self.fields:
+            elements = elements[field]
+        return elements
 
     def read(self, items: tuple[Any, ...]) -> Array:
         """Return the elements at an index that the library takes."""
-        with self.file.reading(self.name):
-            found = self.file.selector(self.array)[items] if items else self.array[...]
-            return np.asarray(found, self.dtype)
+        ndim = self._ndim
+        with self.file.reading(self.name), self.file.guarding_read(self.array):
+            found = self._field_of(self._elements(items[:ndim]))
+            if len(items) > ndim:
+                found = found[(slice(None),) * ndim + items[ndim:]]
+            return np.asarray(found, self.dtype, order="C")
 
     def write(self, items: tuple[Any, ...], value: Array) -> None:
         """Write the elements at such an index."""
-        if items:
-            self.file.selector(self.array)[items] = value
+        ndim = self._ndim
+        is_part = bool(self.fields) or len(items) > ndim
+        with self.file.guarding_write(self.array, None if is_part else items):
+            if is_part:
+                elements = np.array(self._elements(items[:ndim]))
+                self._field_of(elements)[(slice(None),) * ndim + items[ndim:]] = value
+                items, value = items[:ndim], elements
+            if items:
+                self.file.selector(self.array)[items] = value
+            else:
+                self.array[...] = value
+
+    def write_element(self, place: Shape, value: Array) -> None:
+        """Write one element that is itself a vector. h5py would misread several of one length."""
+        if self.fields:
+            cell = np.empty((1,) * len(place), object)
+            cell[(0,) * len(place)] = value
+            self.write(tuple([slice(at, at + 1) for at in place]), cell)
         else:
-            self.array[...] = value
+            self.array[place] = value
 
 
 class Window:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
+from tensordict._core.turns import turn
 from tensordict._errors import RESTORE, MissingFileError, StoreError
 from tensordict._io.replace import replacing
-from tensordict._typing import Shape
+from tensordict._typing import Array, Path, Shape
+
+Options = dict[str, Any] | None
 
 
 def is_path(source: Any) -> bool:
@@ -122,7 +125,10 @@ class File:
         """Hand what has been written to the system."""
 
     def members(self, group: Any) -> list[tuple[str, Any]]:
-        """Return the arrays and the groups in a group, with their names."""
+        """Return the arrays and the groups in a group, with their names.
+
+        For one that cannot be read there is a string, which ends a sentence about why.
+        """
         raise NotImplementedError
 
     def attribute(self, item: Any, name: str) -> Any:
@@ -135,9 +141,9 @@ class File:
         item.attrs.update(attributes)
 
     def create(
-        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, plain: bool = False
+        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, options: Options
     ) -> Any:
-        """Add an array of zeros, or of strings for `str`. `plain` is for non-tensor data."""
+        """Add an array of zeros, or of strings for `str`. Non-tensor data has no `options`."""
         raise NotImplementedError
 
     def create_group(self, group: Any, name: str, attributes: dict[str, Any]) -> Any:
@@ -155,6 +161,35 @@ class File:
         """Remove an item. Each of the `handles` on the arrays in it keeps its data."""
         raise NotImplementedError
 
-    def selector(self, array: Any) -> Any:
-        """Return what takes slices and one list of increasing positions as an index."""
+    def selector(self, array: Any, fields: Path = ()) -> Any:
+        """Return what takes slices and one list of increasing positions as an index.
+
+        With `fields` it is for reading, and may leave out the others of a compound element.
+        """
+        return array
+
+    def indices_for(self, starts: Array, stops: Array) -> list[Any]:
+        """Return the slices or the lists that are the quickest way to increasing runs of rows."""
+        return [slice(start, stop) for start, stop in zip(starts.tolist(), stops.tolist())]
+
+    # Several writers. HDF5 allows only one process, and h5py only one thread at a time.
+
+    def guarding_read(self, array: Any) -> AbstractContextManager[Any]:
+        """Keep out the writers that could garble a read of an array."""
+        return nullcontext()
+
+    def guarding_write(self, array: Any, items: Any) -> AbstractContextManager[Any]:
+        """Keep out the writers that could undo a write at `items`. None stands for any part."""
+        return nullcontext()
+
+    def guarding_members(self, group: Any, exclusive: bool) -> AbstractContextManager[Any]:
+        """Lock a group's arrays of non-tensor data, which a write may replace."""
+        return turn() if self.writable else nullcontext()
+
+    def stamp(self, array: Any) -> Any:
+        """Return what changes when another writer replaces an array, or None if that is unknown."""
+        return None
+
+    def reopened(self, array: Any) -> Any:
+        """Return the array that is now in the place of one, which another writer may replace."""
         return array

@@ -8,44 +8,113 @@ from typing import Any
 import numpy as np
 
 from tensordict._core.node import Node
-from tensordict._entries.non_tensor import DATA, META, NonTensor, Store
-from tensordict._entries.non_tensor import STACK as COLUMN
-from tensordict._errors import StoreError
+from tensordict._core.schema import Builder, Description, describe
+from tensordict._core.write import Writer
+from tensordict._entries.base import Entry, full_shape, kind_name
+from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.schema import Item, Level, Nested, Stack, Unbatched
+from tensordict._errors import EntryError, StoreError
 from tensordict._io.persistent.arrays import Dataset, Handle, Window
 from tensordict._io.persistent.files import File
-from tensordict._io.persistent.objects import ENCODED, STACK, ValueStore
-from tensordict._io.persistent.write import LEVEL, level_of, name_for, write_entry
-from tensordict._io.raw import DTYPE_NAME
-from tensordict._io.store.names import OURS, VERSION, check_version
-from tensordict._io.target import Target
-from tensordict._keys import MAX_DEPTH
-from tensordict._plan.dims import compact, resized, to_names, to_shape
+from tensordict._io.persistent.layout import DRAFT, LEVEL, level_of, name_for
+from tensordict._io.persistent.nested import NestedDataset
+from tensordict._io.persistent.objects import ValueStore
+from tensordict._io.persistent.opening import Opening
+from tensordict._io.persistent.read import Buffer, Contents, Reader, Slot
+from tensordict._io.persistent.unbatched import UnbatchedDataset
+from tensordict._io.persistent.unreadable import Unreadable
+from tensordict._io.persistent.write import key_fields, write_item
+from tensordict._keys import show
+from tensordict._plan.dims import compact, resized
+from tensordict._plan.index import whole
 from tensordict._plan.strides import packed
 from tensordict._typing import Names, Path, Shape
-from tensordict.backend._builtin import REFERENCE
+from tensordict.backend._casts import dtype_of
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import host_backend
 
-_DRAFT = "%k-draft"
-"""The name of an item until it is whole, and takes the place of another."""
+
+class FileBuilder(Builder):
+    """Makes entries that stay in the file, of the items that its `reader` gives."""
+
+    def __init__(self, file: File, opening: Opening) -> None:
+        self.reader, self._opening = Reader(file), opening
+        super().__init__(self.reader.buffers, self._dataset)
+
+    def _dataset(self, buffer: Buffer) -> Dataset:
+        like = host_backend().from_memory(np.zeros(0, carrier(buffer.dtype)), buffer.dtype)
+        target = self._opening.target
+        backend = target.backend_for(buffer.backend)
+        return Dataset(Window(buffer.handle), like, backend, target._native(backend))
+
+    def entry(self, item: Item, path: Path) -> Any:
+        match item:
+            case Nested():
+                return NestedDataset.of(item, self._array(item.buffer, path))
+            case Unbatched():
+                return UnbatchedDataset.of(self._array(item.buffer, path), item.shape)
+        return super().entry(item, path)
+
+    def filled(self, node: Any, item: Level, path: Path) -> Node:
+        """Make an uninitialised `PersistentTensorDict` the container of an item."""
+        entries = {key: self.entry(inner, (*path, key)) for key, inner in item.entries.items()}
+        group = self._group(item, entries, path)
+        return self._placed(node, group, _data=group, _shape=item.shape, _names=item.names)
+
+    def _level(self, item: Level, path: Path) -> Node:
+        cls = Node._persistent_class._class_for(self._opening.class_of(item), is_stack=False)
+        return self.filled(object.__new__(cls), item, path)
+
+    def _stack(self, item: Stack, path: Path) -> Node:
+        members = [self.entry(member, path) for member in item.members]
+        record = members[0]._class_of_stack(members)._dense_class if members else None
+        node: Node = object.__new__(Node._persistent_class._class_for(record, is_stack=True))
+        along = {"_stack_dim": item.dim, "_own_name": item.name}
+        group = self._group(item, {}, path)
+        return self._placed(node, group, _held=members, _shape=item.shape, **along)
+
+    def _group(self, item: Level | Stack, entries: dict[str, Any], path: Path) -> "Group":
+        cls = Group if item.location.compound is None else Compound
+        return cls(self.reader.file, item, entries, self._opening, path)
+
+    def _placed(self, node: Node, group: "Group", **state: Any) -> Node:
+        target = self._opening.target
+        vars(node).update(state, _group=group)  # Assigning a batch size would write it.
+        node._device, node._backend, node._level = target.device, target.pinned, len(group.path)
+        return node
+
+
+def _stands_for(old: Any, new: Any) -> bool:
+    """Tell whether `new` is only `old` fitted to the batch size, which `describe` has done."""
+    if isinstance(old, NonTensor) and isinstance(new, NonTensor) and old is not new:
+        return old.role == new.role and old._holds(new) and old._shape == new._shape
+    if isinstance(old, UnbatchedDataset):
+        return old.is_same_as(new)
+    if isinstance(old, Unreadable) and isinstance(new, Unreadable):
+        return old.message == new.message
+    return old is new
 
 
 class Group(MutableMapping[str, Any]):
     """The entries of a group. Setting or removing one changes the file.
 
     Attributes:
+        group: The library's group.
         stored: The batch size and the names that the file gives the group, if it does.
     """
 
-    def __init__(self, file: File, group: Any, target: Target, path: Path) -> None:
-        self.file, self.group, self.target, self.path = file, group, target, path
-        self.stored: tuple[Shape, Names | None] | None = None
-        self.shape: Shape = ()
+    def __init__(
+        self, file: File, item: Level | Stack, entries: dict[str, Any], opening: Opening, path: Path
+    ) -> None:
+        contents: Contents = item.location
+        self.file, self.opening, self.path = file, opening, path
+        self.group, self.stored, self.shape = contents.group, contents.stored, item.shape
         self.is_removed = False
-        self._entries: dict[str, Any] = {}
-        self._items: dict[str, tuple[str, int]] = {}
-        self._taken: set[str] = set()
-        self._next = 0
+        self._contents, self._slots, self._entries = contents, contents.slots, entries
+        self._taken = {file.folded(slot.name) for slot in self._slots.values()}
+        self._next = max([slot.place + 1 for slot in self._slots.values()], default=0)
+        for key, entry in [*entries.items()]:
+            self._keep(key, self._slots[key], entry)
 
     def __getitem__(self, key: str) -> Any:
         return self._entries[key]
@@ -59,85 +128,49 @@ class Group(MutableMapping[str, Any]):
     def __reversed__(self) -> Iterator[str]:
         return reversed(self._entries)
 
-    # Reading.
+    def _keep(self, key: str, slot: Slot, entry: Any) -> None:
+        self._slots[key], self._entries[key] = slot, entry
+        if slot.values is not None:
+            slot.values.replace = partial(self._replace_values, key)
 
-    def node(self, node: Any = None) -> Any:
-        """Read the metadata, and return the container. Nothing checks its batch size yet."""
-        file, found = self.file, []
-        if len(self.path) > MAX_DEPTH:
-            raise StoreError(f"{file} has groups that lie more than {MAX_DEPTH} levels deep.")
-        with file.reading(self.group.name):
-            level = file.attribute(self.group, LEVEL)
-            if level:
-                check_version(level.get("version", VERSION), str(file))
-                self.shape = to_shape(level["batch_size"])
-                self.stored = self.shape, to_names(level.get("names"), self.shape)
-            for name, item in file.members(self.group):
-                ours = file.attribute(item, OURS)
-                check_version(ours.get("version", VERSION), str(file))
-                if name != _DRAFT:
-                    found.append(
-                        (int(ours.get("place", -1)), str(ours.get("key", name)), name, item)
-                    )
-        for place, key, name, item in sorted(found, key=lambda row: row[0]):
-            self._taken.add(file.folded(name))
-            self._open(key, name, item, place, self.target)
-        node = object.__new__(Node._persistent_class) if node is None else node
-        vars(node).update(_data=self, _shape=self.shape, _names=self.stored and self.stored[1])
-        node._device, node._backend = self.target.device, self.target.pinned
-        node._level = len(self.path)
-        return node
+    def address(self) -> tuple[str, Path]:
+        """Return the name of a group in the file, and the key of these entries in it."""
+        return self.group.name, ()
 
-    def _open(self, key: str, name: str, item: Any, place: int, target: Target) -> None:
-        if not hasattr(item, "dtype"):
-            entry = Group(self.file, item, target, (*self.path, key)).node()
-        else:
-            with self.file.reading(item.name):
-                entry = self._leaf(key, item, target)
-        self._entries[key], self._items[key] = entry, (name, place)
-        self._next = max(self._next, place + 1)
+    # Opening.
 
-    def _leaf(self, key: str, array: Any, target: Target) -> Any:
-        ours = self.file.attribute(array, OURS)
-        is_marked = STACK in array.attrs or ENCODED in array.attrs
-        is_opaque = "h5py_opaque" in (array.dtype.metadata or ())
-        if is_marked or is_opaque or array.dtype.kind not in "biufc":
-            store = ValueStore(self.shape, partial(self._replace_values, key))
-            store.attach(self.file, array)
-            role = ours.get("role") if ours.get("role") in (META, COLUMN) else DATA
-            return NonTensor(store, packed(store.shape), COLUMN if store.is_column else role)
-        handle = Handle(self.file, array)
-        dtype = ours.get("dtype", "")
-        if not DTYPE_NAME.fullmatch(dtype) or carrier(dtype) != handle.dtype:
-            dtype = handle.dtype.name
-        like = host_backend().from_memory(np.zeros(0, handle.dtype), dtype)
-        backend = target.backend_for(ours.get("backend", REFERENCE))
-        return Dataset(Window(handle), like, backend, target._native(backend))
+    def waiting(self) -> dict[str, Shape]:
+        """Return the shapes of the arrays that get their entries from `settle`."""
+        slots = self._slots.items()
+        return {key: slot.waiting.shape for key, slot in slots if slot.waiting is not None}
 
-    def split_rows(self, shape: Shape) -> None:
-        """Make a column of each of another tool's non-tensor arrays that starts with `shape`."""
-        for key, entry in self._entries.items() if shape else ():
-            store: Any = entry._store if isinstance(entry, NonTensor) else None
-            if store is None or store.is_column or ENCODED in store.handle.array.attrs:
-                continue
-            if store.handle.shape[: len(shape)] == shape:
-                store.shape, store.is_column = shape, True
-                self._entries[key] = NonTensor(store, packed(shape), COLUMN)
+    def settle(self, names: Names | None) -> None:
+        """Add the entries that depend on the batch size, which is final now."""
+        waiting, batch = self.waiting(), self.shape
+        builder, level = FileBuilder(self.file, self.opening), Level(batch, names, {})
+        for key, shape in waiting.items():
+            has_rows = self.opening.as_stack and bool(batch) and shape[: len(batch)] == batch
+            item = builder.reader.settled(self.group, self._slots[key], level, has_rows)
+            self._keep(key, self._slots[key], builder.entry(item, (*self.path, key)))
+        self._entries = {key: self._entries[key] for key in self._slots}
 
     # Changing.
 
     def describe(self, shape: Shape, names: Names | None) -> None:
         """Note a new batch size or new names, and write them unless the file is being opened."""
         self.shape = shape
-        for key, entry in self._entries.items():
-            store: Any = entry._store if isinstance(entry, NonTensor) else None
-            if store and entry.is_single and not store.is_column and entry._shape != shape:
+        for key, slot in self._slots.items():
+            store = slot.values
+            if store is None or store.is_column or store.shape == shape:
+                continue
+            if self._entries[key].is_single:
                 store.shape = shape
-                self._entries[key] = NonTensor(store, packed(shape), entry.role)
+                self._entries[key] = NonTensor(store, packed(shape), self._entries[key].role)
         self.file.pending.pop(self.group.name or "", None)
         if self.stored != (shape, names) and not self.is_removed:
             names = compact(resized(names, len(shape)))
-            self.file.pending[self.group.name] = (self, level_of(shape, names))
+            attributes = level_of(shape, names, self._contents.version)
+            self.file.pending[self.group.name] = (self, attributes)
             if self.file.writable and not self.file.is_closed:
                 self.commit()
 
@@ -148,7 +181,8 @@ class Group(MutableMapping[str, Any]):
             _, (owner, attributes) = self.file.pending.popitem()
             if not owner.is_removed:
                 self.file.annotate(owner.group, attributes)
-                owner.stored = None
+                names = attributes[LEVEL].get("names")
+                owner.stored = owner.shape, names and tuple(names)
         self.file.flush()
 
     def _check_changeable(self) -> None:
@@ -156,68 +190,118 @@ class Group(MutableMapping[str, Any]):
         if self.is_removed:
             raise StoreError(f"The group is no longer in {self.file}. Work on a copy() of it.")
 
-    def _handles(self, entry: Any) -> list[Handle]:
-        """Return the arrays of an entry that is about to be removed."""
-        if not isinstance(entry, Node):
-            holder: Any = entry._store if isinstance(entry, NonTensor) else entry.source
-            return [holder.handle]
-        group: Any = entry._data
-        group.is_removed = True
-        return [handle for inner in group.values() for handle in self._handles(inner)]
+    def _remove(self, key: str) -> None:
+        """Take an entry's item out of the file. Whoever still has the entry keeps its data."""
+        slots, entry = [self._slots[key]], self._entries[key]
+        inner: Any
+        if isinstance(entry, Node):
+            for _, inner in entry._tree():
+                inner._group.is_removed = True
+                slots += inner._group._slots.values()
+        handles: list[Handle] = [handle for slot in slots for handle in slot.handles]
+        self.file.remove(self.group, slots[0].name, handles)
 
     def __delitem__(self, key: str) -> None:
         self._check_changeable()
-        name, _ = self._items[key]
+        name = self._slots[key].name
         self.file.check_removable(self.group, name)
-        self.file.remove(self.group, name, self._handles(self._entries[key]))
+        self._remove(key)
         self._taken.discard(self.file.folded(name))
-        del self._entries[key], self._items[key]
+        del self._entries[key], self._slots[key]
         self.file.flush()
 
-    def _stands_for(self, old: Any, new: Any) -> bool:
-        """Tell whether `new` is only `old` fitted to the batch size, which `describe` has done."""
-        if not (isinstance(old, NonTensor) and isinstance(new, NonTensor) and old.role == new.role):
-            return old is new
-        return old is new or (old._holds(new) and old._shape == new._shape)
-
-    def _as_given(self) -> Target:
-        """Return the target for new entries, which the container has converted if it had to."""
-        target = Target(None, None, as_saved=True)
-        target.device, target.pinned, target.chosen = self.target.device, self.target.pinned, None
-        return target
-
     def __setitem__(self, key: str, entry: Any) -> None:
-        if not self._stands_for(self._entries.get(key), entry):
-            self._open(key, *self._store(key, entry), self._as_given())
+        if not _stands_for(self._entries.get(key), entry):
+            self._set(key, entry)
+        elif self._slots[key].values is None:
+            self._entries[key] = entry
 
-    def _store(self, key: str, entry: Any) -> tuple[str, Any, int]:
+    def _set(self, key: str, entry: Any) -> None:
+        path = (*self.path, key)
+        description = describe(entry, path=path)
+        slot = self._store(key, description)
+        builder = FileBuilder(self.file, self.opening.for_new(description.schema))
+        member = self.group[slot.name]
+        item = builder.reader.item(self.group, member, slot, self.shape, len(self.path))
+        assert item is not None
+        self._keep(key, slot, builder.entry(item, path))
+        self._next = max(self._next, slot.place + 1)
+
+    def _store(self, key: str, description: Description) -> Slot:
         """Write an entry in place of any other. The old one stays if that fails."""
         self._check_changeable()
-        file, path, is_new = self.file, (*self.path, key), key not in self._items
-        name, place = (name_for(file, key, self._taken), self._next) if is_new else self._items[key]
-        draft = name if is_new else _DRAFT
-        if not is_new:
+        file, path, old = self.file, (*self.path, key), self._slots.get(key)
+        if old is None:
+            name, place = name_for(file, key, self._taken), self._next
+        else:
+            name, place = old.name, old.place
             file.check_removable(self.group, name)
+        draft, ours = name if old is None else DRAFT, key_fields(key, name, place)
         try:
-            if not is_new and _DRAFT in self.group:
-                del self.group[_DRAFT]
-            write_entry(file, self.group, draft, name, entry, path, place)
+            if old is not None and DRAFT in self.group:
+                del self.group[DRAFT]
+            write_item(file, self.group, draft, description, ours, path)
         except BaseException:
             with suppress(KeyError):
                 del self.group[draft]
             raise
-        if not is_new:
-            file.remove(self.group, name, self._handles(self._entries[key]))
+        if old is not None:
+            self._remove(key)
             if not file.rename(self.group, draft, name):
-                write_entry(file, self.group, name, name, entry, path, place)
+                write_item(file, self.group, name, description, ours, path)
                 del self.group[draft]
         self._taken.add(file.folded(name))
         self.commit()
-        return name, self.group[name], place
+        return Slot(name, place)
 
-    def _replace_values(self, key: str, store: ValueStore, new: Store) -> None:
-        entry: Any = self._entries.get(key)
-        if getattr(entry, "_store", None) is not store:
+    def _replace_values(self, key: str, store: ValueStore, new: Store) -> Any:
+        if key not in self._slots or self._slots[key].values is not store:
             raise StoreError(f"{key!r} is no longer in {self.file}. Work on a clone() of it.")
-        _, array, _ = self._store(key, NonTensor(new, packed(store.shape), entry.role))
-        store.attach(self.file, array)
+        entry = NonTensor(new, packed(store.shape), self._entries[key].role)
+        return self.group[self._store(key, describe(entry)).name]
+
+
+def _form(entry: Any) -> tuple[str, Shape, list[str]]:
+    arrays = entry._models([]) if isinstance(entry, Entry) else [entry]
+    return kind_name(entry), full_shape(entry), [dtype_of(array) for array in arrays]
+
+
+class Compound(Group):
+    """The fields of an array of compound elements. They can be written, and not rearranged."""
+
+    def _keep(self, key: str, slot: Slot, entry: Any) -> None:
+        self._slots[key], self._entries[key] = slot, entry
+
+    def address(self) -> tuple[str, Path]:
+        handle: Any = self._contents.compound
+        return self.group.name, self.path[-1 - len(handle.fields) :]
+
+    def describe(self, shape: Shape, names: Names | None) -> None:
+        self.shape = shape
+
+    def _refusal(self, key: str) -> EntryError:
+        return EntryError(
+            f"Cannot add, remove or reshape {show((*self.path, key))}, or change its dtype: "
+            f"{show(self.path)} has a compound type in {self.file}. Write into the field with "
+            f"set_(), or first replace {show(self.path)} by a clone() of it."
+        )
+
+    def __delitem__(self, key: str) -> None:
+        raise self._refusal(key)
+
+    def _set(self, key: str, entry: Any) -> None:
+        """Write a field in place. As in any group, whoever has the old entry keeps its data."""
+        self._check_changeable()
+        old = self._entries.get(key)
+        if old is None or isinstance(old, Node) or _form(old) != _form(entry):
+            raise self._refusal(key)
+        builder, path = FileBuilder(self.file, self.opening), (*self.path, key)
+        slot, item = builder.reader.field(self.group, self._slots[key], Level(self.shape, None, {}))
+        (handle,) = self._slots[key].handles
+        before, new = handle.read(()), builder.entry(item, path)
+        holder = self.opening.target.node({key: new}, self.shape, None)
+        writer = Writer(holder, whole(self.shape))
+        writer.write(holder, {key: entry}, self.path)
+        writer.commit()
+        handle.detach(before)
+        self._keep(key, slot, new)

@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
-from tensordict._errors import StoreError
 from tensordict._io.optional import require
-from tensordict._io.persistent.files import File
-from tensordict._typing import Shape
+from tensordict._io.persistent.files import File, Options
+from tensordict._typing import Path, Shape
+
+_MAX_LINKS = 16  # HDF5 follows no more.
 
 
 class H5File(File):
@@ -31,18 +32,38 @@ class H5File(File):
         self.root.file.flush()
 
     def members(self, group: Any) -> list[tuple[str, Any]]:
-        h5py, found = self.library(), []
-        for name in group:
-            is_outside = isinstance(group.get(name, getlink=True), h5py.ExternalLink)
-            item = None if is_outside else group[name]
-            if item is None or (isinstance(item, h5py.Dataset) and item.external):
-                raise StoreError(
-                    f"{group.name.rstrip('/')}/{name} in {self} leads to another file. Open that "
-                    "one, or pass a group without such links to PersistentTensorDict."
-                )
-            if not isinstance(item, h5py.Datatype):
-                found.append((name, item))
-        return found
+        found = [(name, self._member(group, name)) for name in group]
+        return [pair for pair in found if not isinstance(pair[1], self.library().Datatype)]
+
+    def _member(self, group: Any, name: str) -> Any:
+        fault = self._fault_of_link(group, name)
+        if fault is not None:
+            return fault
+        item = group[name]
+        if isinstance(item, self.library().Dataset):
+            if item.external:
+                return "keeps its data in another file, which is not opened. Read it with h5py."
+            if item.shape is None:
+                return "has an empty dataspace, and so no values. Exclude it."
+        return item
+
+    def _fault_of_link(self, group: Any, name: str) -> str | None:
+        """Follow a link one step at a time, because HDF5 would open any file on the way."""
+        h5py, steps, followed = self.library(), [name], 0
+        while steps:
+            step = steps.pop(0)
+            link = group.get(step, getlink=True) if isinstance(group, h5py.Group) else None
+            if isinstance(link, h5py.ExternalLink):
+                return f"is a link into {link.filename!r}, which is not opened. Open that file."
+            if link is None or followed > _MAX_LINKS:
+                return "is a link that leads nowhere. Exclude it."
+            if isinstance(link, h5py.SoftLink):
+                group = group.file if link.path.startswith("/") else group
+                steps[:0] = [part for part in link.path.split("/") if part not in ("", ".")]
+                followed += 1
+            elif steps:
+                group = group[step]
+        return None
 
     def attribute(self, item: Any, name: str) -> Any:
         return json.loads(item.attrs.get(name, "{}"))
@@ -53,13 +74,14 @@ class H5File(File):
             item.attrs[name] = json.dumps(value) if isinstance(value, dict) else value
 
     def create(
-        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, plain: bool = False
+        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, options: Options
     ) -> Any:
-        # HDF5 cannot cut a scalar or an empty array into chunks.
-        options = {} if plain or not shape or 0 in shape else self.options
-        if plain:
+        if options is None:
             h5py = self.library()
             dtype = h5py.string_dtype() if dtype is str else h5py.opaque_dtype(dtype)
+        # HDF5 cannot cut a scalar or an empty array into chunks.
+        if options is None or not shape or 0 in shape:
+            options = {}
         array = group.create_dataset(name, shape, dtype, **options)
         self.annotate(array, attributes)
         return array
@@ -75,3 +97,6 @@ class H5File(File):
 
     def remove(self, group: Any, name: str, handles: list[Any]) -> None:
         del group[name]  # HDF5 keeps a dataset for as long as it is open.
+
+    def selector(self, array: Any, fields: Path = ()) -> Any:
+        return array.fields(list(fields)) if fields else array

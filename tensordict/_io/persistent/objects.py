@@ -2,45 +2,43 @@
 
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensordict._core.schema import describe
 from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.schema import Objects
 from tensordict._entries.shared import SharedStore
-from tensordict._entries.values import LazyItems, nest, unnest
+from tensordict._entries.values import LazyItems, nest, taken, unnest
 from tensordict._errors import EntryError, StoreError
 from tensordict._io.persistent.arrays import Handle, Window
+from tensordict._io.persistent.cells import are_text, cells_for, is_encoded_text, values_of
 from tensordict._io.persistent.files import File
+from tensordict._io.persistent.layout import ENCODED, STACK, TEXT
 from tensordict._io.serialize import is_json, pickled, with_tuples
 from tensordict._io.store.names import OURS
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index, narrow, pick_rows
 from tensordict._plan.strides import packed
-from tensordict._typing import Shape
+from tensordict._typing import Array, Shape
 
-STACK, TEXT, ENCODED = "__tensordict_stack__", "__tensordict_str__", "__tensordict_non_tensor__"
-
-_BLOCK = 256
 _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
-def _are_text(values: list[Any]) -> bool:
-    """Tell whether both libraries keep all the values as strings."""
-    if not all(type(value) is str and "\0" not in value for value in values):
-        return False
-    return all(v.isascii() or v.encode(errors="ignore").decode() == v for v in values)
-
-
-def prepared(file: File, entry: NonTensor) -> tuple[Any, dict[str, Any]]:
-    """Return the array that stands for an entry, and its attributes."""
-    is_column = not entry.is_single and 0 not in entry._shape
+def prepared(file: File, item: Objects) -> tuple[Any, dict[str, Any]]:
+    """Return the array that stands for an item, and its attributes."""
+    # A stack of equal values is a column too, which can then be written a row at a time.
+    entry = NonTensor(item.store, packed(item.shape), item.role)
+    is_column = not entry.is_single and 0 not in item.shape
     values = entry.flat() if is_column else [entry.first()]
-    shape = entry._shape if is_column else ()
-    ours: dict[str, Any] = {"role": entry.role}
+    shape = item.shape if is_column else ()
+    ours: dict[str, Any] = {"role": item.role}
     attributes: dict[str, Any] = {OURS: ours} | ({STACK: list(shape)} if is_column else {})
-    if _are_text(values) and (is_column or file.kind == "h5"):
+    if are_text(values) and (is_column or file.kind == "h5"):
         return np.array(values, object).reshape(shape), attributes | ({} if shape else {TEXT: True})
     kinds = set(map(type, values))
     if file.kind == "h5" and len(kinds) == 1 and kinds <= _NUMBERS.keys():
@@ -60,88 +58,134 @@ def prepared(file: File, entry: NonTensor) -> tuple[Any, dict[str, Any]]:
 def put(file: File, group: Any, name: str, data: Any, attributes: dict[str, Any]) -> None:
     """Add the result of `prepared` to a group."""
     dtype = str if data.dtype == object else data.dtype
-    array = file.create(group, name, data.shape, dtype, attributes, plain=True)
+    array = file.create(group, name, data.shape, dtype, attributes, None)
     array[...] = data if dtype is str else data.view(array.dtype)
 
 
 class _Items(LazyItems):
-    """Stands for the list of a column during one operation, and reads the parts that are used."""
+    """Stands for the list of a column, and reads the values that are used."""
 
-    def __init__(self, read: Callable[[int, int], list[Any]], size: int, block: int) -> None:
-        self._read, self._size, self._block = read, size, block
-        self._blocks: dict[int, list[Any]] = {}
+    def __init__(self, read: Callable[[slice | Array], list[Any]], size: int) -> None:
+        self._read, self._size = read, size
 
     def __len__(self) -> int:
         return self._size
 
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
-            return self._read(*place.indices(self._size)[:2])
-        start = place - place % self._block
-        if start not in self._blocks:
-            self._blocks[start] = self._read(start, min(start + self._block, self._size))
-        return self._blocks[start][place - start]
+            return self._read(place)
+        return self._read(slice(place, place + 1))[0]
+
+    def take(self, places: Any) -> list[Any]:
+        return self._read(np.asarray(places, np.int64))
 
 
 class ValueStore(SharedStore):
     """The values of one entry, which are read from the file whenever they are needed.
 
+    Args:
+        handle: Their array.
+        group: The library's group that holds the array.
+        shape: The batch size that they cover, unless the array's attributes give it.
+        is_column: Whether an array without our attributes has a value for each element.
+
     Attributes:
-        shape: The batch size that they cover.
-        replace: Stores an entry in place of this one, and has it `attach` to the new array.
+        replace: Stores an entry in place of this one, and returns the new array. A field of a
+            compound type has none.
     """
 
-    __slots__ = ("_as_text", "_encoding", "_tuples", "handle", "is_column", "replace", "shape")
+    __slots__ = (
+        "_constant",
+        "_encoding",
+        "_group",
+        "_is_text",
+        "_tuples",
+        "handle",
+        "is_column",
+        "replace",
+        "shape",
+    )
 
-    def __init__(self, shape: Shape, replace: Callable[["ValueStore", Store], None]) -> None:
-        self.shape, self.replace = shape, replace
+    def __init__(self, handle: Handle, group: Any, shape: Shape, is_column: bool = False) -> None:
+        self.handle, self._group, self.shape, self.is_column = handle, group, shape, is_column
+        self.replace: Callable[[ValueStore, Store], Any] | None = None
+        self._constant: Callable[[], Any] | None = None
+        self._read_attributes()
 
-    def attach(self, file: File, array: Any) -> None:
-        """Take an array as the source."""
-        self.handle, attributes = Handle(file, array), array.attrs
-        self.is_column = STACK in attributes
-        self._encoding = file.attribute(array, ENCODED).get("encoding")
-        self._tuples = file.attribute(array, OURS).get("tuples", [])
-        self._as_text = array.dtype.kind in "OT" and (STACK in attributes or TEXT in attributes)
-        if STACK in attributes:
-            self.shape = tuple([int(size) for size in attributes[STACK]])
-            if self._encoding is None and self.handle.shape[: len(self.shape)] != self.shape:
-                raise ValueError(f"it lacks a value for each row of {list(self.shape)}")
-
-    def _decoded(self) -> Any:
+    def _read_attributes(self) -> None:
         handle = self.handle
-        if self._encoding == "pickle" and not handle.file.allow_pickle:
+        file, attributes = handle.file, handle.array.attrs
+        self._encoding = file.attribute(handle.array, ENCODED).get("encoding")
+        self._tuples = file.attribute(handle.array, OURS).get("tuples", [])
+        is_marked = handle.dtype.kind in "OT" and (STACK in attributes or TEXT in attributes)
+        self._is_text = is_marked or is_encoded_text(handle.dtype)
+        if STACK in attributes:
+            self.is_column, self.shape = True, tuple([int(size) for size in attributes[STACK]])
+            if self._encoding is None and handle.shape[: len(self.shape)] != self.shape:
+                raise ValueError(f"it lacks a value for each row of {list(self.shape)}")
+        elif self._encoding is not None or not handle.shape:
+            self.is_column = False
+
+    def _attach(self, array: Any) -> None:
+        self.handle.attach(array)
+        self._read_attributes()
+        if not self.is_column:
+            self._constant = None
+
+    @property
+    def _has_cells(self) -> bool:
+        """Whether each value is one element of the array."""
+        return self.is_column and self._encoding is None and self.handle.shape == self.shape
+
+    @contextmanager
+    def _up_to_date(self, exclusive: bool = False) -> Iterator[None]:
+        """Follow another writer that has replaced the array, and keep others from doing so."""
+        handle, file = self.handle, self.handle.file
+        with file.guarding_members(self._group, exclusive):
+            if handle.stamp is not None:
+                may_be_stale = file.stamp(handle.array) != handle.stamp
+            else:  # Finding out takes a request, so a read of a column goes without.
+                may_be_stale = file.writable and (exclusive or not self._has_cells)
+            if may_be_stale:
+                with file.reading(handle.name):
+                    if (array := file.reopened(handle.array)) is not handle.array:
+                        self._attach(array)
+            yield
+
+    def _decoded(self, array: Array, encoding: str | None, tuples: Any) -> Any:
+        """Return the one value that all of an array stands for."""
+        handle = self.handle
+        if encoding == "pickle" and not handle.file.allow_pickle:
             raise StoreError(
                 f"{handle.name} in {handle.file} is a pickle, and loading one can run any code. "
                 "If you trust the file, pass allow_pickle=True."
             )
         with handle.file.reading(handle.name):
-            payload = handle.read(()).tobytes()
-            if self._encoding == "pickle":
-                return pickle.loads(payload)
-            return with_tuples(json.loads(payload), self._tuples)
+            if encoding is None:
+                return values_of(array[None], self._is_text)[0]
+            if encoding == "pickle":
+                return pickle.loads(array.tobytes())
+            return with_tuples(json.loads(array.tobytes()), tuples)
 
-    def _listed(self, array: Any) -> list[Any]:
-        """Return the rows of an array as Python values."""
-        if array.ndim > 1 or array.dtype.kind in "VMm":
-            return list(array)
-        values: list[Any] = array.tolist()
-        if not self._as_text:
-            return values
-        with self.handle.file.reading(self.handle.name):
-            return [value.decode() if type(value) is bytes else value for value in values]
+    def _read_whole(self) -> Callable[[], Any]:
+        """Read the array, and return a function that decodes it."""
+        return partial(self._decoded, self.handle.read(()), self._encoding, self._tuples)
 
     def _flat(self) -> Window:
         return Window(self.handle, packed((self.size,)), len(self.shape))
 
-    def _read(self, start: int, stop: int) -> list[Any]:
-        if self._encoding is None:
-            return self._listed(self._flat().read(narrow((self.size,), 0, slice(start, stop))))
-        with self.handle.file.reading(self.handle.name):
-            items = unnest([self._decoded()], self.shape)
-            if items is None:
-                raise ValueError(f"it lacks a value for each row of {list(self.shape)}")
-        return items[start:stop]
+    def _read(self, rows: slice | Array) -> list[Any]:
+        """Return the values at a slice, or at a vector of positions."""
+        with self._up_to_date():
+            if self._encoding is None:
+                shape = (self.size,)
+                index = narrow(shape, 0, rows) if type(rows) is slice else pick_rows(shape, rows)
+                return values_of(self._flat().read(index), self._is_text)
+            with self.handle.file.reading(self.handle.name):
+                items = unnest([self._read_whole()()], self.shape)
+                if items is None:
+                    raise ValueError(f"it lacks a value for each row of {list(self.shape)}")
+        return items[rows] if type(rows) is slice else taken(items, rows)
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -149,39 +193,64 @@ class ValueStore(SharedStore):
 
     @property
     def value(self) -> Any:
-        if self.is_column:
-            return None
-        if self._encoding is not None:
-            return self._decoded()
-        return self._listed(self.handle.read(())[None])[0]
+        with self._up_to_date():
+            if not self.is_column:
+                return self._read_whole()()
+            # A caller that has just found no `items` gets the value from before the other write.
+            return None if self._constant is None else self._constant()
 
     @property
     def items(self) -> Any:  # type: ignore[override]
-        block = _BLOCK if self._encoding is None else self.size
-        return _Items(self._read, self.size, block) if self.is_column else None
+        if not self.is_column:  # Another writer may have made it one.
+            with self._up_to_date():
+                if not self.is_column:
+                    is_one_value = self._encoding is not None or not self.handle.shape
+                    if self._constant is None and is_one_value:
+                        self._constant = self._read_whole()
+                    return None
+        return _Items(self._read, self.size)
 
     def current(self) -> Store:
-        return Store(self.size, self.value, self._read(0, self.size) if self.is_column else None)
+        with self._up_to_date():
+            if self.is_column:
+                return Store(self.size, None, self._read(slice(None)))
+            return Store(self.size, self.value, None)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._up_to_date(exclusive=True):
+            yield
 
     def check(self, new: Store, value: NonTensor) -> None:
         self.handle.file.check(write=True)
-        prepared(self.handle.file, value)
+        if self.replace is None:
+            raise EntryError(
+                f"It is a field of dtype {self.handle.dtype} in a compound type, which cannot hold "
+                "the value. Write one that fits, or replace the whole compound entry with set()."
+            )
+        item: Any = describe(value).schema
+        prepared(self.handle.file, item)
 
     def publish(self, new: Store) -> None:
-        self.replace(self, new)
+        assert self.replace is not None
+        self._attach(self.replace(self, new))
 
-    def _takes_in_place(self, value: NonTensor) -> bool:
-        is_text = self.handle.dtype.kind in "OT" and self.handle.shape == self.shape
-        return self.is_column and is_text and _are_text(value.flat())
+    def _cells(self, value: NonTensor) -> Array | None:
+        """Return what can be written into the array for some values, or None if nothing can."""
+        if not self._has_cells:
+            return None
+        return cells_for(value.flat(), self.handle.dtype, self._is_text)
 
     def check_write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
         self.handle.file.check(write=True)
-        if not self._takes_in_place(value):
+        if self._cells(value) is None:
             super().check_write(entry, index, value)
 
     def write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
-        if self._takes_in_place(value):
-            rows = pick_rows((self.size,), np.array(entry.places(index), np.int64))
-            self._flat().write(rows, np.array(value.flat(), object))
-        else:
-            super().write(entry, index, value)
+        with self.locked():
+            cells = self._cells(value)
+            if cells is None:
+                super().write(entry, index, value)
+            else:
+                rows = pick_rows((self.size,), np.array(entry.places(index), np.int64))
+                self._flat().write(rows, cells)

@@ -1,91 +1,120 @@
-"""Writing entries to a group of HDF5 or zarr."""
+"""Writing a description to a group of HDF5 or zarr."""
 
-import re
 from typing import Any
 
-from tensordict._core.node import Node
-from tensordict._core.schema import describe
-from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import ragged_in
-from tensordict._entries.unbatched import UnbatchedTensor
-from tensordict._errors import EntryError
+import numpy as np
+
+from tensordict._core.schema import Description, describe
+from tensordict._entries.schema import Dense, Item, Level, Nested, Objects, Stack, Unbatched
+from tensordict._io.persistent import layout
 from tensordict._io.persistent.files import File
+from tensordict._io.persistent.layout import level_of, name_for, of_kind
 from tensordict._io.persistent.objects import prepared, put
 from tensordict._io.raw import Raw, blocks
 from tensordict._io.regular import is_regular
+from tensordict._io.serialize import cannot_store
 from tensordict._io.store.names import FORMAT, OURS
-from tensordict._keys import ENTRY_FAULTS, at_key, show
+from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._plan.dims import compact
 from tensordict._plan.index import plan_index
-from tensordict._typing import Names, Path, Shape
+from tensordict._typing import Path
 from tensordict.backend._dtypes import itemsize
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import backend_of
 
-LEVEL = "__tensordict__"
-
-_UNSAFE = re.compile(r"[\x00/\\\ud800-\udfff]|^\.*$|^(zarr\.json|\.z\w+)$|^%k", re.IGNORECASE)
-
-
-def name_for(file: File, key: str, taken: set[str]) -> str:
-    """Return a free name for a key's item: the key itself, if the format can have that."""
-    if not _UNSAFE.search(key) and len(key.encode()) <= 255 and file.folded(key) not in taken:
-        return key
-    number = len(taken)
-    while f"%k{number}" in taken:
-        number += 1
-    return f"%k{number}"
+_BY_ROWS = ("chunks", "shards", "maxshape")
+"""The options that count rows of the batch, which not every array has."""
 
 
-def level_of(shape: Shape, names: Names | None) -> dict[str, Any]:
-    """Return the attributes of a container's group."""
-    level = {"batch_size": list(shape), "version": FORMAT}
-    return {LEVEL: level if names is None else level | {"names": list(names)}}
+def as_stored(description: Description, path: Path = ()) -> Description:
+    """Return a description as it is, or that of the dense form if it is a regular lazy stack."""
+    item, buffers = description
+    if isinstance(item, Stack) and item.like is not None and is_regular(item, buffers):
+        return describe(item.like._dense(), path=path)
+    return description
 
 
-def write_entries(file: File, group: Any, node: Node, path: Path) -> None:
-    """Fill an empty group."""
-    if node._members is not None and not is_regular(*describe(node)):
-        raise EntryError(
-            f"Cannot write {show(path)}: HDF5 and zarr hold a lazy stack only if its members have "
-            "the same keys, shapes and dtypes. Use save()."
-        )
+def key_fields(key: str, name: str, place: int) -> dict[str, Any]:
+    """Return the fields of our attribute for the item `name`, in `place` among the keys."""
+    ours: dict[str, Any] = {"version": FORMAT, "place": place}
+    return ours if name == key else ours | {"key": key}
+
+
+def group_attributes(item: Any, ours: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of the group for a container, which is `as_stored`."""
+    if isinstance(item, Stack):
+        ours = ours | of_kind(layout.LAZY_STACK) | {"dim": item.dim, "members": len(item.members)}
+        names = compact([item.name if dim == item.dim else None for dim in range(len(item.shape))])
+        return level_of(item.shape, names, ours["version"]) | {OURS: ours}
+    if item.record is not None:
+        ours = ours | {"record": item.record}
+    return level_of(item.shape, item.names) | ({OURS: ours} if ours else {})
+
+
+def fill_group(file: File, group: Any, description: Description, path: Path) -> None:
+    """Write what is in a container to its empty group."""
+    item: Any
+    item, buffers = description
+    if isinstance(item, Stack):
+        for place, member in enumerate(item.members):
+            ours = {"version": FORMAT, "place": place}
+            write_item(file, group, str(place), Description(member, buffers), ours, path)
+        return
     taken: set[str] = set()
-    for place, (key, entry) in enumerate(node._dense_if_lazy()._data.items()):
-        if isinstance(entry, Node):
-            node._check_child((*path, key), entry)
+    for place, (key, inner) in enumerate(item.entries.items()):
         name = name_for(file, key, taken)
         taken.add(file.folded(name))
-        write_entry(file, group, name, name, entry, (*path, key), place)
+        ours = key_fields(key, name, place)
+        write_item(file, group, name, Description(inner, buffers), ours, (*path, key))
 
 
-def write_entry(
-    file: File, group: Any, name: str, final: str, entry: Any, path: Path, place: int
+def write_item(
+    file: File, group: Any, name: str, description: Description, ours: dict[str, Any], path: Path
 ) -> None:
-    """Add an item called `name`, which will be read as `final`, in `place` among the keys."""
-    ours: dict[str, Any] = {"version": FORMAT, "place": place}
-    if final != path[-1]:
-        ours["key"] = path[-1]
-    if isinstance(entry, Node):
-        inner = file.create_group(group, name, level_of(entry._shape, entry._names) | {OURS: ours})
-        write_entries(file, inner, entry, path)
+    """Add an item called `name`, whose own attribute has at least the fields `ours`."""
+    description = as_stored(description, path)
+    item, buffers = description
+    if isinstance(item, Level | Stack):
+        inner = file.create_group(group, name, group_attributes(item, ours))
+        fill_group(file, inner, description, path)
         return
+    if not isinstance(item, Dense | Unbatched | Nested | Objects):
+        raise cannot_store(item, path)
     try:
-        if isinstance(entry, NonTensor):
-            data, attributes = prepared(file, entry)
-            put(file, group, name, data, attributes | {OURS: attributes[OURS] | ours})
-        elif isinstance(entry, UnbatchedTensor) or ragged_in(entry) is not None:
-            raise EntryError("HDF5 and zarr cannot hold a nested or unbatched tensor. Use save().")
-        else:
-            _write_array(file, group, name, Raw.of(entry), ours)
+        _write_leaf(file, group, name, item, buffers, ours)
     except ENTRY_FAULTS as error:
         raise at_key(error, path) from error
 
 
-def _write_array(file: File, group: Any, name: str, raw: Raw, ours: dict[str, Any]) -> None:
+def _write_leaf(
+    file: File, group: Any, name: str, item: Item, buffers: list[Any], ours: dict[str, Any]
+) -> None:
+    unshaped = {option: value for option, value in file.options.items() if option not in _BY_ROWS}
+    match item:
+        case Dense():
+            _write_array(file, group, name, buffers[item.buffer], ours, file.options)
+        case Unbatched():
+            ours = ours | of_kind(layout.UNBATCHED)
+            _write_array(file, group, name, buffers[item.buffer], ours, unshaped)
+        case Objects():
+            data, attributes = prepared(file, item)
+            put(file, group, name, data, attributes | {OURS: attributes[OURS] | ours})
+        case Nested():
+            about = {"shape": list(item.shape), "dims": list(item.dims), "native": item.native}
+            inner = file.create_group(group, name, {OURS: ours | of_kind(layout.NESTED) | about})
+            _write_array(file, inner, layout.VALUES, buffers[item.buffer], {}, unshaped)
+            for table_name, table in ((layout.SHAPES, item.sizes), (layout.OFFSETS, item.offsets)):
+                _write_array(file, inner, table_name, np.asarray(table, np.int64), {}, {})
+
+
+def _write_array(
+    file: File, group: Any, name: str, buffer: Any, ours: dict[str, Any], options: dict[str, Any]
+) -> None:
+    raw = Raw.of(buffer)
     dtype, ours = carrier(raw.dtype), ours | {"backend": raw.backend.name, "dtype": raw.dtype}
-    array = file.create(group, name, raw.shape, dtype, {OURS: ours})
+    array = file.create(group, name, raw.shape, dtype, {OURS: ours}, options)
     # Both formats read what was never written as zeros, unless the user has asked otherwise.
-    is_sparse = not file.options.keys() & {"fillvalue", "fill_value", "fill_time"}
+    is_sparse = not options.keys() & {"fillvalue", "fill_value", "fill_time"}
     if not raw.nbytes or (is_sparse and _is_one_zero(raw)):
         return
     for items, chunk in zip(blocks(raw.shape, itemsize(raw.dtype)), raw.chunks()):

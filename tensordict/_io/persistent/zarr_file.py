@@ -5,26 +5,29 @@ import shutil
 import tempfile
 import warnings
 import weakref
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
+from tensordict._entries.parts import spans
 from tensordict._errors import StoreError
 from tensordict._io.optional import require
-from tensordict._io.persistent.files import File, is_path
+from tensordict._io.persistent.files import File, Options, is_path
 from tensordict._io.persistent.remote import current, is_unused
 from tensordict._io.persistent.zarr_keys import (
     check_folder,
     delete,
+    finished,
     own_and_foreign,
     place_of,
 )
+from tensordict._io.persistent.zarr_locks import locked_once, metadata_file
 from tensordict._io.replace import replacing_directory
 from tensordict._io.store.names import folded
 from tensordict._plan.dims import numel
 from tensordict._system import system
-from tensordict._typing import Shape
+from tensordict._typing import Array, Path, Shape
 
 _CHUNK = 1 << 20
 
@@ -33,6 +36,23 @@ def _members_of(group: Any) -> list[tuple[str, Any]]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Object at .* is not recognized")  # A user's own file.
         return sorted(group.members(), key=lambda member: member[0])
+
+
+def _block(lead: Any, shape: Shape) -> Shape:
+    """Return the shape of a chunk or a shard, given its leading sizes."""
+    lead = (lead,) if isinstance(lead, int) else tuple(lead)
+    return tuple([max(size, 1) for size in lead[: len(shape)] + shape[len(lead) :]])
+
+
+def _fills_chunks(array: Any, items: Any) -> bool:
+    """Tell whether an index selects whole chunks, whose old content a write does not read."""
+    for item, size, chunk in zip(items, array.shape, array.chunks):
+        if not isinstance(item, slice):
+            return False
+        start, stop, step = item.indices(size)
+        if step != 1 or start % chunk or (stop % chunk and stop < size):
+            return False
+    return True
 
 
 class ZarrFile(File):
@@ -97,9 +117,9 @@ class ZarrFile(File):
         return _members_of(group)
 
     def create(
-        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, plain: bool = False
+        self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, options: Options
     ) -> Any:
-        options = {"compressors": None, **({} if plain else self.options)}
+        options = {"compressors": None, **(options or {})}
         lead = options.get("chunks")
         if lead is None:  # Whole rows, so that reading a few does not read them all.
             lead, width = [], 256 if dtype is str else np.dtype(dtype).itemsize
@@ -107,8 +127,9 @@ class ZarrFile(File):
                 rows = _CHUNK // max(numel(shape[dim + 1 :]) * width, 1)
                 lead.append(min(shape[dim], rows))
         if not isinstance(lead, str):
-            lead = (lead,) if isinstance(lead, int) else tuple(lead)
-            options["chunks"] = tuple([max(n, 1) for n in lead[: len(shape)] + shape[len(lead) :]])
+            options["chunks"] = _block(lead, shape)
+        if isinstance(options.get("shards"), int | tuple | list):
+            options["shards"] = _block(options["shards"], shape) or None
         return group.create_array(name, shape=shape, dtype=dtype, attributes=attributes, **options)
 
     def create_group(self, group: Any, name: str, attributes: dict[str, Any]) -> Any:
@@ -126,7 +147,7 @@ class ZarrFile(File):
     def remove(self, group: Any, name: str, handles: list[Any]) -> None:
         if self.path is None or not os.access(os.path.dirname(self.path), os.W_OK):
             for handle in handles:
-                handle.array = np.asarray(handle.array[...])
+                handle.detach(handle.read(()))
             place = group.store_path / name
             delete(place, own_and_foreign(place)[0])
             return
@@ -135,10 +156,81 @@ class ZarrFile(File):
         shutil.move(f"{self.path}/{inner}", f"{aside.path}/item")
         for handle in handles:
             place = f"{aside.path}/item{handle.array.path.removeprefix(inner)}"
-            handle.array, handle.kept = self.library().open_array(place, mode="r+"), aside
+            handle.attach(self.library().open_array(place, mode="r+"))
+            handle.kept = aside
 
-    def selector(self, array: Any) -> Any:
-        return getattr(array, "oindex", array)
+    def selector(self, array: Any, fields: Path = ()) -> Any:
+        return (
+            _Sharded(array) if getattr(array, "shards", None) else getattr(array, "oindex", array)
+        )
+
+    def indices_for(self, starts: Array, stops: Array) -> list[Any]:
+        # Each call reads whole chunks, and several runs may lie in one.
+        return (
+            [spans(starts, stops - starts)]
+            if starts[1:].size
+            else super().indices_for(starts, stops)
+        )
+
+    def _locked(self, item: Any, exclusive: bool) -> AbstractContextManager[Any]:
+        path = metadata_file(item)
+        if path is None:
+            return super().guarding_members(item, exclusive)
+        return locked_once(path, exclusive)
+
+    def guarding_read(self, array: Any) -> AbstractContextManager[Any]:
+        # A shard's index and its chunks are separate reads, of a file that a write replaces.
+        return self._locked(array, False) if getattr(array, "shards", None) else nullcontext()
+
+    def guarding_write(self, array: Any, items: Any) -> AbstractContextManager[Any]:
+        is_plain = items is not None and getattr(array, "shards", True) is None
+        if is_plain and _fills_chunks(array, items):
+            return nullcontext()
+        return self._locked(array, True)
+
+    def guarding_members(self, group: Any, exclusive: bool) -> AbstractContextManager[Any]:
+        return self._locked(group, exclusive)
+
+    def stamp(self, array: Any) -> Any:
+        path = metadata_file(array)
+        if path is None:
+            return None
+        try:
+            status = os.stat(path)
+        except FileNotFoundError:
+            return ()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def reopened(self, array: Any) -> Any:
+        if isinstance(array, np.ndarray):
+            return array
+        opening = self.library().AsyncArray.open(array.store_path, array.metadata.zarr_format)
+        return self.library().Array(finished(opening))
+
+
+class _Sharded:
+    """Indexes a sharded array. Zarr fails to write one at a list, so that goes through slices."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, items: tuple[Any, ...]) -> Array:
+        return self._array.oindex[items]
+
+    def __setitem__(self, items: tuple[Any, ...], value: Array) -> None:
+        array = self._array
+        dim = next((dim for dim, item in enumerate(items) if not isinstance(item, slice)), None)
+        if dim is None:
+            array[items] = value
+            return
+        before, shards = (slice(None),) * dim, items[dim] // array.shards[dim]
+        for shard in np.unique(shards):
+            inside = shards == shard
+            rows = items[dim][inside]
+            around = (*items[:dim], slice(int(rows[0]), int(rows[-1]) + 1), *items[dim + 1 :])
+            block = np.array(array[around])
+            block[(*before, rows - rows[0])] = value[(*before, inside)]
+            array[around] = block
 
 
 class _Aside:

@@ -1,0 +1,44 @@
+"""The names and the attributes that mark our items in HDF5 and zarr."""
+
+import re
+from typing import Any
+
+from tensordict._io.persistent.files import File
+from tensordict._io.store.names import FORMAT
+from tensordict._typing import Names, Shape
+
+# PyTorch's tensordict has these attributes too.
+LEVEL = "__tensordict__"
+STACK, TEXT, ENCODED = "__tensordict_stack__", "__tensordict_str__", "__tensordict_non_tensor__"
+
+# The values of "kind" in our own attribute. Such an item has version 2, and any other version 1.
+NESTED, UNBATCHED, LAZY_STACK = "nested", "unbatched", "stack"
+
+# The arrays in the group of a nested tensor.
+VALUES, SHAPES, OFFSETS = "values", "shapes", "offsets"
+
+DRAFT = "%k-draft"
+"""The name of an item until it is whole, and takes the place of another."""
+
+_UNSAFE = re.compile(r"[\x00/\\\ud800-\udfff]|^\.*$|^(zarr\.json|\.z\w+)$|^%k", re.IGNORECASE)
+
+
+def name_for(file: File, key: str, taken: set[str]) -> str:
+    """Return a free name for a key's item: the key itself, if the format can have that."""
+    if not _UNSAFE.search(key) and len(key.encode()) <= 255 and file.folded(key) not in taken:
+        return key
+    number = len(taken)
+    while f"%k{number}" in taken:
+        number += 1
+    return f"%k{number}"
+
+
+def of_kind(kind: str) -> dict[str, Any]:
+    """Return the fields of our attribute for an item that a reader of version 1 must refuse."""
+    return {"version": 2, "kind": kind}
+
+
+def level_of(shape: Shape, names: Names | None, version: int = FORMAT) -> dict[str, Any]:
+    """Return the attribute that gives a group its batch size."""
+    level = {"batch_size": list(shape), "version": version}
+    return {LEVEL: level if names is None else level | {"names": list(names)}}
