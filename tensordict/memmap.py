@@ -8,9 +8,10 @@ from typing import Any
 from tensordict import _io
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._entries.json_column import JsonColumn
 from tensordict._io.location import local_path, url_of
 from tensordict._ops.saving import PathLike
-from tensordict._parallel.handles import send, send_mapping
+from tensordict._parallel.handles import send, send_column, send_mapping
 from tensordict.backend._mapping import MemoryMap, ReadOnlyMap
 from tensordict.pytree import for_each_container_class
 
@@ -48,7 +49,7 @@ def append_memmap(
 ) -> None:
     """Add rows to the store in a directory, along the first batch dimension, all or none.
 
-    It costs the size of the rows, unless the store has a column of tuples or of pickled values,
+    It costs the size of the rows, unless the store has a column of lists, dicts or other objects,
     which is rewritten. Containers that are open keep their batch size until `memmap_refresh_`.
 
     Args:
@@ -113,6 +114,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+ForkingPickler.register(JsonColumn, send_column)
 ForkingPickler.register(MemoryMap, send_mapping)
 ForkingPickler.register(ReadOnlyMap, send_mapping)
 for_each_container_class(lambda cls: ForkingPickler.register(cls, send))

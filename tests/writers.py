@@ -13,8 +13,8 @@ from stores import content
 from tensordict import TensorDict, append_memmap, load_memmap, nested
 from tensordict._system import system
 
-LONG = 25_000
-"""So many pairs of characters make a column that gets an index."""
+LONG = 1000
+"""A limit on short columns, which one of the columns of a `version` exceeds."""
 CAN_FORK = hasattr(os, "fork")
 CONTEXT = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensordict._core.dispatch import dispatch, run_on, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.outside import Write, warn_if_lost, write_or_undo
+from tensordict._core.outside import Write, check_rows_stay_whole, warn_if_lost, write_or_undo
 from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.turns import in_turn
 from tensordict._core.views import (
@@ -115,6 +115,9 @@ class Staged:
             self._backend = backend
         return backend is None and bool(arrays)
 
+    def _path_at(self, place: int) -> Path:
+        return paths_at(self.root, [self._slots[place]])[0]
+
     def _send_ahead(self, non_blocking: bool | None) -> None:
         """Move the values to their targets' accelerators."""
         for place, (target, value) in enumerate(zip(self._targets, self._values)):
@@ -189,6 +192,8 @@ class Staged:
         """Do all that may fail, and change no entry."""
         index = self.index
         is_mixed = self._check()
+        if self._has_objects:
+            check_rows_stay_whole(self._targets, self._path_at)
         if LOSING_WRITES:
             warn_if_lost(self._targets)
         if is_mixed or not is_alone:
@@ -223,7 +228,10 @@ class Staged:
         in_place = not has_objects or all(
             b.mutable for node in self.reached for b in node._backends()
         )
-        writes = [write for stage in stages if has_objects for write in stage._take_fallible()]
+        writes: list[Write] = []
+        for stage in stages:
+            if stage._has_objects:
+                writes += stage._take_fallible()
         if writes:
             rest = [stage for stage in stages if stage._slots]
             write_or_undo(writes, partial(self._replace_all, rest, in_place, donate))

@@ -12,23 +12,20 @@ from tensordict._errors import RESTORE, StoreError
 from tensordict._plan.dims import numel
 from tensordict._typing import Array, Shape
 
+FEW_ROWS = 4096
+"""The most rows of a column that are simply read, when they could have been left unread."""
+
 _BLOCK_ROWS, _BLOCK_BYTES = 1 << 16, 1 << 22
-_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 # JSON escapes every line break in a string, so one between two values shows where they part.
 _as_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":")).encode
-_as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _parse = json.JSONDecoder().decode
 
 
 def _lines(values: list[Any]) -> bytes:
     """Return the JSON of each value on a line of its own."""
-    if _SCALARS.issuperset(map(type, values)):
-        text = _as_lines(values)[1:-1]
-    else:
-        text = "\n".join(map(_as_text, values))
     # Half of a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
-    return f"{text}\n".encode(errors="backslashreplace")
+    return f"{_as_lines(values)[1:-1]}\n".encode(errors="backslashreplace")
 
 
 class _Joined:
@@ -50,22 +47,26 @@ class _Joined:
 class JsonColumn(LazyItems):
     """The JSON of many values in one run of bytes, and where each of them lies in it.
 
+    The values are strings, numbers and None. Each read makes new objects, so a change to a list or
+    a dict would be lost.
+
     Attributes:
         text: A NumPy vector of UTF-8, which is usually mapped from a file.
         spans: A NumPy table with the start and the stop of each value. If one byte lies between
             two values, it is a comma.
         file: What a message calls the text.
+        is_live: Whether a writer may point a span to another value at any moment.
     """
 
-    __slots__ = ("_bytes", "file", "spans", "text")
+    __slots__ = ("_bytes", "file", "is_live", "spans", "text")
 
-    def __init__(self, text: Array, spans: Array, file: str) -> None:
-        self.text, self.spans, self.file = text, spans, file
+    def __init__(self, text: Array, spans: Array, file: str, is_live: bool = False) -> None:
+        self.text, self.spans, self.file, self.is_live = text, spans, file, is_live
         self._bytes: Any = memoryview(text)
 
     @classmethod
     def of(cls, values: list[Any]) -> "JsonColumn":
-        """Encode values that JSON gives back as they are. A comma follows each."""
+        """Encode strings, numbers and None. A comma follows each."""
         text, spans = bytearray(), np.empty((len(values), 2), np.int64)
         for at in range(0, len(values), _BLOCK_ROWS):
             lines = _lines(values[at : at + _BLOCK_ROWS])
@@ -78,10 +79,25 @@ class JsonColumn(LazyItems):
     def __len__(self) -> int:
         return len(self.spans)
 
+    def _spans_at(self, rows: Any) -> Array:
+        """Return the spans at a slice or at a vector of positions, in a table that is fixed."""
+        spans = self.spans[rows] if isinstance(rows, slice) else self.spans.take(rows, 0)
+        if not self.is_live:
+            return spans
+        # A span that was copied while it changed has halves of two. Read until it repeats.
+        places = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.array(rows)
+        spans, unsure = np.array(spans), np.arange(len(spans))
+        while unsure.size:
+            again = self.spans.take(places[unsure], 0)
+            has_changed = (again != spans[unsure]).any(1)
+            unsure = unsure[has_changed]
+            spans[unsure] = again[has_changed]
+        return spans
+
     def __getitem__(self, place: Any) -> Any:
         if not isinstance(place, slice):
-            return self._decoded(self.spans[place][None])[0]
-        spans, values = self.spans[place], []
+            return self._decoded(self._spans_at([place]))[0]
+        spans, values = self._spans_at(place), []
         for start, stop in _blocks(spans):
             values += self._decoded(_runs(spans[start:stop])[0], stop - start)
         return values
@@ -89,7 +105,7 @@ class JsonColumn(LazyItems):
     def take(self, places: Any) -> list[Any]:
         values = []
         for at in range(0, len(places), _BLOCK_ROWS):
-            values += self._decoded(self.spans.take(places[at : at + _BLOCK_ROWS], 0))
+            values += self._decoded(self._spans_at(places[at : at + _BLOCK_ROWS]))
         return values
 
     def _decoded(self, spans: Array, count: int | None = None) -> list[Any]:
@@ -115,8 +131,8 @@ class JsonColumn(LazyItems):
         return int((first[:, 1] - first[:, 0]).sum()) + len(self) > size
 
     def select(self, rows: Any) -> "JsonColumn":
-        """Return the values at a slice or at a vector of positions, unread."""
-        return JsonColumn(self.text, self.spans[rows], self.file)
+        """Return the values at a slice or at a vector of positions, unread and as they are now."""
+        return JsonColumn(self.text, self._spans_at(rows), self.file)
 
     def with_rows(self, places: Array, rows: "JsonColumn") -> "JsonColumn":
         """Return a column, for `as_lists`, that has other values at some distinct places."""
@@ -127,10 +143,10 @@ class JsonColumn(LazyItems):
 
     def as_lists(self, shape: Shape) -> "JsonLists":
         """Lay the values out as the JSON of nested lists of `shape`, without decoding them."""
-        lengths = self.spans[:, 1] - self.spans[:, 0]
-        if lengths.min() <= 0 or self.spans.min() < 0 or self.spans.max() > len(self._bytes):
+        spans = self._spans_at(slice(None))
+        if (spans[:, 1] <= spans[:, 0]).any() or spans.min() < 0 or spans.max() > len(self._bytes):
             raise self._damaged()
-        return JsonLists(self._bytes, self.spans, shape)
+        return JsonLists(self._bytes, spans, shape)
 
 
 class JsonLists:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensordict._entries.base import Entry, cannot_write, different_kinds
 from tensordict._entries.facts import Facts, shortened
+from tensordict._entries.json_column import FEW_ROWS, JsonColumn
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.schema import DescribeWalk, Objects
 from tensordict._entries.values import (
@@ -28,6 +29,7 @@ from tensordict._plan.shape import Broadcast, Plan, Reshape, Unsqueeze
 from tensordict._plan.strides import Layout, packed, positions
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._host import is_numeric
+from tensordict.backend._mapping import MemoryMap
 from tensordict.backend._registry import find_backend
 
 if TYPE_CHECKING:
@@ -95,6 +97,10 @@ class NonTensor(Rows):
     def _writes_files(self) -> bool:
         return self._store.is_shared
 
+    def _check_beside(self, mappings: list[MemoryMap]) -> None:
+        store: Any = self._store
+        store.check_beside(mappings)
+
     @property
     def is_single(self) -> bool:
         """Whether users see one value, as opposed to a list."""
@@ -147,14 +153,12 @@ class NonTensor(Rows):
             return self.column(self.flat(), self._shape)
         return self.constant(self.first(), self._shape, self.role)
 
-    _unshared = copy
-
     def _apart(self) -> Self:
-        store = self._store
-        if store.is_shared or not isinstance(store.items, LazyItems):
-            return self.copy()
-        # A write gives a store a list in place of such items, and leaves those as they are.
-        return type(self)(Store(store.size, None, store.items), self._layout, self.role)
+        if isinstance(self._store.items, JsonColumn) and numel(self._shape) > FEW_ROWS:
+            return self.column(self.unread(), self._shape)  # A write makes a list of them.
+        return self.copy()
+
+    _unshared = _apart
 
     def _clone_objects(self) -> None:
         store = self._store
@@ -244,7 +248,7 @@ class NonTensor(Rows):
         return self.column(nest(self.flat(), (numel(outer), *self._shape[ndim:])), outer)
 
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
-        return self if share else self.copy()
+        return self if share else self._apart()
 
     def _pair(self, other: Any, walk: ZipWalk, holder: "Node", ndim: int, path: Path) -> None:
         if type(other) is not NonTensor:
@@ -284,7 +288,9 @@ class NonTensor(Rows):
         return NonTensor._public_form(self, holder)
 
     def _summary(self, describe: Callable[[Any], str]) -> str:
-        return f"objects{list(self._shape)} stored" if self._is_shared else brief(self._content())
+        if self._is_shared or isinstance(self._store.items, LazyItems):
+            return f"objects{list(self._shape)} stored"
+        return brief(self._content())
 
     def _described(self, walk: DescribeWalk, path: Path) -> Objects:
         size = numel(self._shape)

@@ -10,6 +10,7 @@ from tensordict._errors import EntryError
 from tensordict._plan.index import Index, checked_positions
 from tensordict._plan.strides import Layout
 from tensordict._typing import Array, Path, Shape
+from tensordict.backend._mapping import MemoryMap
 from tensordict.backend._transfer import lie_with, peek
 
 
@@ -33,6 +34,9 @@ class Rows(Entry):
     def _writes_files(self) -> bool:
         """Whether `_write` calls the system, and so may fail after `_check_write` has passed."""
         return False
+
+    def _check_beside(self, mappings: list[MemoryMap]) -> None:
+        """With `_writes_files`, raise unless a write goes where one into `mappings` does."""
 
     def _mapped_arrays(self) -> list[Array]:
         """Return the arrays that `_write` changes, if they may be mapped from a file."""

@@ -8,6 +8,7 @@ from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.values import LazyItems, same
 from tensordict._errors import EntryError
 from tensordict._plan.index import Index
+from tensordict.backend._mapping import MemoryMap
 
 
 class SharedStore(Store):
@@ -73,6 +74,9 @@ class SharedStore(Store):
         if new is not None:
             self.check(new, value)
 
+    def check_beside(self, mappings: list[MemoryMap]) -> None:
+        """Raise if a write into this store and one into some mapped arrays would not meet."""
+
     def write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
         """Write through `entry`, which is a view of this store."""
         with self.locked():
@@ -96,7 +100,7 @@ class FixedStore(SharedStore):
         return self._content
 
     def for_process(self, entry: NonTensor, by_path: bool) -> NonTensor:
-        own = entry.copy()
+        own = entry._apart()
         return NonTensor(FixedStore(own._store), own._layout, own.role)
 
     def check(self, new: Store, value: NonTensor) -> None:

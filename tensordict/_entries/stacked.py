@@ -49,6 +49,10 @@ class Stacked(Entry):
     def _gives_copy_of_store(self) -> bool:
         return writes_to_store(self.entries[0])
 
+    def _first_model(self) -> Any:
+        first = self.entries[0]
+        return first._first_model() if isinstance(first, Entry) else first
+
     def _check_read_exactly(self, path: Path) -> None:
         for entry in self.entries:
             if isinstance(entry, Entry):

@@ -10,7 +10,7 @@ from tensordict._errors import EntryError
 from tensordict._keys import MAX_DEPTH, show
 from tensordict._typing import Path
 
-SHORT_TEXT = 1 << 16
+SHORT_TEXT = 1 << 20
 """The most bytes of JSON in a column that is read whole when its file is opened."""
 
 _ATOMS = frozenset([str, float, bool, type(None)])
@@ -35,11 +35,12 @@ def is_json(value: Any, path: tuple[Any, ...], tuples: list[Any]) -> bool:
 
 
 def json_column(items: list[Any] | LazyItems) -> JsonColumn | None:
-    """Return values as a column of JSON, or None if that would change one, as it does a tuple."""
+    """Return strings, numbers and None as a column of JSON, or None if there are other values."""
     if isinstance(items, JsonColumn):
         return items
-    values, tuples = items if isinstance(items, list) else list(items), list[Any]()
-    return JsonColumn.of(values) if is_json(values, (), tuples) and not tuples else None
+    values = items if isinstance(items, list) else list(items)
+    is_flat = {*_ATOMS, int}.issuperset(map(type, values))
+    return JsonColumn.of(values) if is_flat and is_json(values, (), []) else None
 
 
 def long_column(items: list[Any] | LazyItems) -> JsonColumn | None:

@@ -18,7 +18,7 @@ from tensordict._core.placement import goes_as_given
 from tensordict._core.transform import transform, transformed_array, unbind
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.on_disk import OnDisk, ragged_in
+from tensordict._entries.on_disk import ragged_in
 from tensordict._entries.ragged import is_native
 from tensordict._entries.unbatched import unwrapped
 from tensordict._errors import BadIndexError, ShapeError
@@ -106,7 +106,7 @@ class IndexMethods(DictMethods):
         """
         is_simple = type(index) is str and type(self) is Node._plain_class and not self._locked
         # A subclass may have its own `set`.
-        if is_simple and goes_as_given(self, value) and type(self._data.get(index)) is not OnDisk:
+        if is_simple and self._location is None and goes_as_given(self, value):
             self._bind(index, value)
         elif (path := as_path(index)) is None:
             write_rows(self, index, value)

@@ -94,7 +94,7 @@ class StorageMethods(Node):
             atomic: False does not wait for the disk. That still survives a killed process,
                 but not a power failure.
             progress: Show a progress bar, with tqdm.
-            text_layout: "log" stores long columns of strings so that writing a row costs the same
+            text_layout: "log" stores columns of strings so that writing a row costs the same
                 at any size. PyTorch's tensordict can read only "json", the default.
         """
         return stored(self, prefix, copy_existing, "copy", **options)

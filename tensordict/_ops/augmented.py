@@ -12,9 +12,11 @@ from typing import Any
 from tensordict._core.node import Node
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry
-from tensordict._keys import to_key
+from tensordict._errors import warn_user
+from tensordict._keys import show, to_key
 from tensordict._plan.index import whole
 from tensordict._typing import Path
+from tensordict.backend._registry import find_backend
 
 
 def _is_augmented_assignment() -> bool:
@@ -24,25 +26,35 @@ def _is_augmented_assignment() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("tensordict."):
         frame = frame.f_back
-    last = None
-    for step in () if frame is None else dis.get_instructions(frame.f_code):
-        if frame is not None and step.offset >= frame.f_lasti:
-            is_store = step.opname in ("STORE_SUBSCR", "STORE_ATTR")
-            return (
-                is_store
-                and last is not None
-                and last.opname == "BINARY_OP"
-                and last.argrepr.endswith("=")
-            )
-        if step.opname not in ("SWAP", "EXTENDED_ARG"):  # These only prepare the store.
-            last = step
-    return False
+    if frame is None:
+        return False
+    steps = [step for step in dis.get_instructions(frame.f_code) if step.offset <= frame.f_lasti]
+    # The steps that are left out only prepare the store.
+    *_, operator, store = [None, *[s for s in steps if s.opname not in ("SWAP", "EXTENDED_ARG")]]
+    if operator is None or store is None or store.opname not in ("STORE_SUBSCR", "STORE_ATTR"):
+        return False
+    return operator.opname == "BINARY_OP" and operator.argrepr.endswith("=")
+
+
+def _is_loaded(node: Node) -> bool:
+    """Tell a container of a store from a view or a copy of one, which has its own keys."""
+    return node._location is not None or any(map(_is_loaded, (node._members or [])[:1]))
 
 
 def written_back(node: Node, path: Path, value: Any) -> bool:
     """Write the result of `node[path] += x` into its store, or return False for any other case."""
-    entry = node._find(path)
-    if not (isinstance(entry, Entry) and entry._gives_copy_of_store and _is_augmented_assignment()):
+    entry = node._find(path) if _is_loaded(node) else None
+    if not (isinstance(entry, Entry) and entry._gives_copy_of_store):
+        return False
+    backend = find_backend(value)
+    if backend is None or not backend.is_concrete(value) or not _is_augmented_assignment():
+        return False
+    if value.dtype != entry._first_model().dtype or tuple(value.shape) != entry._full_shape():  # type: ignore[union-attr]
+        warn_user(
+            f"The result has another dtype or shape than {show(path)}, so it replaces that entry "
+            "in this container, and does not reach the store. If that is what you want, assign "
+            "it with =."
+        )
         return False
     entry._check_read_exactly(path)
     writer = Writer(node, whole(node._shape))

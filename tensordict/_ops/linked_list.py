@@ -5,20 +5,21 @@ import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from tensordict._entries.json_column import JsonColumn
+from tensordict._entries.json_column import FEW_ROWS, JsonColumn
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._plan.dims import numel
 from tensordict._plan.index import narrow, select
 from tensordict._typing import Path
 
-_MOST_READ = 4096
-"""The most values of a part of a column on disk that `td[key]` reads at once."""
+_MOST_BYTES = 1 << 20
 
 
 def linked_values(entry: NonTensor, owner: Any, path: Path, rows: tuple[int, ...] = ()) -> Any:
     """Return what `owner[path]` gives for a column, or for the part of one at `rows`."""
     items, count = entry._store.items, numel(entry._shape)
-    if isinstance(items, JsonColumn) and (count > _MOST_READ or count == len(items)):
+    if isinstance(items, JsonColumn) and (
+        count > FEW_ROWS or (count == len(items) and items.is_longer_than(_MOST_BYTES))
+    ):
         return StoredList(entry, owner, path, rows)
     return LinkedList(entry.tolist(), owner, path, rows, len(entry._shape))
 
@@ -91,7 +92,7 @@ class StoredList(Sequence[Any]):
         self._hold(entry)
 
     def _hold(self, entry: NonTensor) -> None:
-        """Keep the values that an entry has now, as a list of them would."""
+        """Keep the values that an entry has now, as a list would. Only a log's go on changing."""
         store = entry._store
         plain = Store(store.size, store.value, store.items)
         self._entry = NonTensor(plain, entry._layout, entry.role)
@@ -105,6 +106,8 @@ class StoredList(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         shape = self._entry._shape
+        if isinstance(index, slice) and len(shape) > 1:  # The inner lists must stay linked.
+            return [self[row] for row in range(shape[0])[index]]
         if isinstance(index, slice):
             return self._entry._planned(narrow(shape, 0, index)).tolist()
         row = self._entry._planned(select(shape, 0, operator.index(index)))
@@ -118,7 +121,7 @@ class StoredList(Sequence[Any]):
         self._hold(self._owner.get_at(self._path, self._rows)._stored())
 
     def __iter__(self) -> Iterator[Any]:
-        step = max(_MOST_READ // numel(self._entry._shape[1:]), 1)
+        step = max(FEW_ROWS // numel(self._entry._shape[1:]), 1)
         for start in range(0, len(self), step):
             yield from self[start : start + step]
 
@@ -149,8 +152,11 @@ class StoredList(Sequence[Any]):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return list, (list(self),)
 
+    def __str__(self) -> str:
+        return str(list(self))  # Programs write this to files, so nothing is left out.
+
     def __repr__(self) -> str:
-        return f"StoredList({reprlib.repr(self[:7])}, {len(self)} rows)"
+        return f"StoredList([{reprlib.repr(self[0])}, ...], {len(self)} rows)"
 
 
 class LinkedRows(LinkedList):

@@ -22,7 +22,7 @@ from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged, Store
 from tensordict._entries.stored_parts import StoredParts
 from tensordict._errors import StoreError
-from tensordict._plan.strides import packed
+from tensordict._plan.strides import Layout, packed
 from tensordict._system import system
 from tensordict._typing import Array, Shape
 from tensordict.backend._base import Backend
@@ -85,17 +85,18 @@ def _on_disk(kind: Any, source: Any, backend: str, device: str | None) -> OnDisk
     return entry
 
 
-def _parts(values: Array, tables: list[Any], dims: Shape, file: str | None, *how: Any) -> Any:
-    (sizes, offsets), (layout, native, is_shared) = tables, how
+def _parts(values: Array, dims: Shape, sizes: Array, offsets: Array, file: str | None) -> Parts:
     if file is None:
-        parts = Parts(values, sizes, dims)
-    else:
-        parts = StoredParts(values, np.asarray(sizes), dims, np.asarray(offsets), file)
+        return Parts(values, sizes, dims)
+    return StoredParts(values, np.asarray(sizes), dims, np.asarray(offsets), file)
+
+
+def _nested(parts: Parts, is_shared: bool, layout: Layout, native: str | None) -> Any:
     return Ragged._public_class._over(Store(parts, is_shared), layout, native)
 
 
-def _column(text: Array, spans: Array, file: str, shape: Shape) -> NonTensor:
-    return NonTensor.column(JsonColumn(np.asarray(text), np.asarray(spans), file), shape)
+def _column(text: Array, spans: Array, file: str) -> JsonColumn:
+    return JsonColumn(np.asarray(text), np.asarray(spans), file)
 
 
 class Handles:
@@ -135,37 +136,40 @@ class Handles:
             return as_memory(backend, array) if self._paths_only else backend.for_process(array)
         return self._handle(array) or as_memory(backend, backend.contiguous([array])[0])
 
-    def _table(self, table: Array) -> Any:
-        """Return a NumPy array as a handle if it lies in a file that can be sent, else as it is."""
-        return self._handle(table) or table
+    def column(self, column: JsonColumn) -> tuple[Any, ...]:
+        """Reduce a column of text, as a handle if it lies in a file that can be sent."""
+        text = self._handle(column.text)
+        if text is None:
+            return column.__reduce__()
+        return _column, (text, self._handle(column.spans) or column.spans, column.file)
 
     def _objects(self, entry: NonTensor) -> Call | None:
         store: Any = entry._store
         if store.is_shared:
             sent = store.for_process(entry, self._paths_only)
-            return None if sent is None else Call(NonTensor, sent._store, sent._layout, sent.role)
-        column = entry.unread() if isinstance(store.items, JsonColumn) and entry._shape else None
-        if not isinstance(column, JsonColumn) or (text := self._handle(column.text)) is None:
+        else:
+            sent = entry._apart() if isinstance(store.items, JsonColumn) else None
+        return None if sent is None else Call(NonTensor, sent._store, sent._layout, sent.role)
+
+    def _stored_tables(self, parts: Parts) -> tuple[Call, Call, str] | None:
+        """Return handles to the tables of parts, if those are in files that can be sent."""
+        if not isinstance(parts, StoredParts):
             return None
-        return Call(_column, text, self._table(column.spans), column.file, entry._shape)
+        sizes, offsets = self._handle(parts.sizes), self._handle(parts.offsets)
+        return None if sizes is None or offsets is None else (sizes, offsets, parts.file)
 
     def _ragged(self, entry: Ragged) -> Call | None:
-        store = entry._store
-        if not entry._is_shared and self._handle(store.parts.values) is None:
+        parts, layout = entry._store.parts, entry._layout
+        if not entry._is_shared and self._handle(parts.values) is None:
             return None
-        parts, layout, file = store.parts, entry._layout, None
-        tables: list[Any] = []
-        if isinstance(parts, StoredParts):
-            tables, file = [self._handle(parts.sizes), self._handle(parts.offsets)], parts.file
-        if not tables or None in tables:
+        tables: Any = self._stored_tables(parts)
+        if tables is None:
             if layout.is_packed():  # A run of rows needs only its own part of the table.
                 parts, layout = entry._parts(), packed(entry._shape)
-            tables, file = [parts.run(0, len(parts.sizes)).sizes, None], None
-        values, how = (
-            self.array(backend_of(parts.values), parts.values),
-            (entry._native, store.is_shared),
-        )
-        return Call(_parts, values, tables, parts.dims, file, layout, *how)
+            tables = (parts.run(0, len(parts.sizes)).sizes, None, None)
+        values = self.array(backend_of(parts.values), parts.values)
+        sent = Call(_parts, values, parts.dims, *tables)
+        return Call(_nested, sent, entry._is_shared, layout, entry._native)
 
     def replacement(self, entry: Any) -> Any:
         """Return what a pickle holds for an entry, or None if that is its usual form."""
@@ -245,8 +249,15 @@ def send(node: Any, paths_only: bool = False) -> Any:
     return _received, (state_of(node, handles.array, handles.replacement), location)
 
 
+def send_column(column: JsonColumn) -> tuple[Any, ...]:
+    """Reduce a column of text for another process."""
+    return Handles().column(column)
+
+
 def by_path(value: Any) -> Any:
     """Reduce a value for a pickler other than that of `multiprocessing`, with files as paths."""
     if isinstance(value, MemoryMap):
         return send_mapping(value)
+    if isinstance(value, JsonColumn):
+        return Handles(paths_only=True).column(value)
     return send(value, paths_only=True) if isinstance(value, (Node, Ragged)) else NotImplemented

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._errors import StoreError, warn_user
+from tensordict._errors import StoreError
 from tensordict._system import system
 from tensordict._typing import Array
 
@@ -20,7 +20,7 @@ _BY_FILE: "dict[Any, weakref.ref[MemoryMap]]" = {}
 _SORTED: list[list[int]] = []
 
 LOSING_WRITES: dict[int, str] = {}
-"""By address, why a mapping is private although the user has not asked for that."""
+"""By address, the warning for a mapping whose writes miss the store that the user expects."""
 
 
 def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | None":
@@ -185,12 +185,19 @@ def _end_all() -> None:
             mapping._end()
 
 
-def warn_of_lost_write(reason: str) -> None:
-    """Say that a write does not reach a store. `reason` starts with where the store is."""
-    warn_user(
+def kept_in_process(reason: str) -> str:
+    """Word the warning for a write that cannot reach a store. `reason` starts with its path."""
+    return (
         f"The store at {reason}, so this write stays in this process. If that is what you want, "
         "load the store with mode='r'."
     )
+
+
+def mapped_for_writing(status: os.stat_result) -> list[MemoryMap]:
+    """Return this process's writable mappings of a file."""
+    identity = (status.st_dev, status.st_ino)
+    found = [_live(_BY_FILE, key) for key in list(_BY_FILE) if key[:2] == identity]
+    return [mapping for mapping in found if mapping is not None]
 
 
 def check_length(where: str, has: int, needs: int) -> None:

@@ -3,8 +3,11 @@
 import json
 import pickle
 import random
+import shutil
 import sys
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -15,10 +18,15 @@ from stores import content
 import tensordict
 from tensordict import NonTensorStack, TensorDict, append_memmap, load_memmap, nested
 from tensordict.__main__ import main
-from tensordict._entries.json_column import JsonColumn
+from tensordict._entries.json_column import JsonColumn, JsonLists
 
 VALUES = ["", "plain", 'a "quote", a \\ and a ]', "line\nbreak\0", "é日本😀", "\ud800", '","', None]
-VALUES += [True, -3, 2**70, 0.5, [], ["a", ["b"]], {"%shape": [1], "data": {"x": None}}]
+VALUES += [True, -3, 2**70, 0.5, ', "%shape": [1]}']
+
+
+@pytest.fixture(autouse=True)
+def _smaller_limit(monkeypatch):
+    monkeypatch.setattr("tensordict._io.serialize.SHORT_TEXT", 1 << 16)
 
 
 @pytest.fixture
@@ -121,9 +129,11 @@ def test_appends_and_writes_match_those_in_memory(lib, tmp_path, indexed, layout
     assert len(list((tmp_path / "text").iterdir())) == (3 if layout == "log" else 2)
 
 
-@pytest.mark.parametrize("layout", ["json", "log"])
-@pytest.mark.parametrize("odd", [("a", 1), {2}])
-def test_a_value_that_json_changes_is_kept_without_an_index(tmp_path, indexed, layout, odd):
+@pytest.mark.parametrize(
+    "layout", ["json", pytest.param("log", marks=pytest.mark.needs("replacing"))]
+)
+@pytest.mark.parametrize("odd", [("a", 1), {2}, {"a": [1]}])
+def test_any_other_value_is_kept_without_an_index(tmp_path, indexed, layout, odd):
     TensorDict(text=["a", "b"], batch_size=[2]).save(tmp_path, text_layout=layout)
     disk = load_memmap(tmp_path, allow_pickle=True)
     disk["text"][0] = odd
@@ -157,6 +167,7 @@ def test_using_a_few_rows_takes_no_memory_for_the_others(lib, tmp_path, form):
         assert disk[np.array([7, 3])]["parts"].tolist() == [[7, -7], [3, -3]]
         assert disk[10:][:2]["text"] == ["the text of row 10", "the text of row 11"]
         assert len(ForkingPickler.dumps(disk[5:])) < 10_000 or sys.platform != "linux"
+        assert "objects[60000] stored" in repr(disk)
         if form == "log":
             disk[4] = disk[6]
         return disk
@@ -204,6 +215,58 @@ def test_a_list_of_lists_writes_to_its_store(tmp_path):
     disk = corpus(10_000).select("text").reshape(2, 5000).save(tmp_path)
     disk["text"][1][2] = "new"
     assert disk[1, 1:3]["text"] == ["the text of row 5001", "new"]
+    for row in disk["text"]:
+        row[0] = "first"
+    assert load_memmap(tmp_path)[:, 0]["text"] == ["first", "first"]
+
+
+def test_a_change_to_a_dict_in_a_long_column_is_saved(tmp_path):
+    notes = NonTensorStack(*[{"text": "x" * 20} for _ in range(5000)])
+    disk = TensorDict(notes=notes, batch_size=[5000]).save(tmp_path / "first")
+    disk[3]["notes"]["seen"] = True
+    assert disk.save(tmp_path / "second")[3]["notes"] == {"text": "x" * 20, "seen": True}
+
+
+@pytest.mark.parametrize("form", ["json", "stored", "consolidated", "safetensors"])
+def test_a_log_that_is_written_during_a_save_gives_whole_values(tmp_path, monkeypatch, form):
+    log = corpus(5000).select("text").memmap(tmp_path / "log", text_layout="log")
+    chunks = JsonLists.chunks
+
+    def after_a_write(self):
+        log[1] = {"text": "a value of another length"}
+        return chunks(self)
+
+    monkeypatch.setattr(JsonLists, "chunks", after_a_write)
+    assert saved_as(form, log, tmp_path / "copy", "numpy")["text"] == corpus(5000)["text"]
+
+
+@pytest.mark.parametrize("layout", ["json", "log"])
+def test_threads_that_read_do_not_part_a_writer_from_its_store(tmp_path, indexed, layout):
+    disk, done = corpus(50).memmap(tmp_path, text_layout=layout), threading.Event()
+
+    def read():
+        while not done.wait(0.0001):
+            assert disk[0]["text"] == "the text of row 0"
+
+    with ThreadPoolExecutor(3) as threads:
+        readers = [threads.submit(read) for _ in range(3)]
+        try:
+            for row in range(1, 50):
+                disk[row] = {"text": "new" * row}
+        finally:
+            done.set()
+    assert [reader.result() for reader in readers] == [None] * 3
+    assert load_memmap(tmp_path)[1:]["text"] == ["new" * row for row in range(1, 50)]
+
+
+@pytest.mark.needs("replacing")
+def test_a_few_rows_arrive_although_their_store_has_gone(tmp_path):
+    disk = corpus(5000).select("text").save(tmp_path / "store")
+    few, everything = ForkingPickler.dumps(disk[3:5]), ForkingPickler.dumps(disk)
+    shutil.rmtree(tmp_path / "store")
+    assert ForkingPickler.loads(few)["text"] == ["the text of row 3", "the text of row 4"]
+    with pytest.raises(OSError, match="removed while its container was being sent"):
+        ForkingPickler.loads(everything)
 
 
 def test_a_full_log_is_rewritten_and_does_not_grow(tmp_path, indexed):

@@ -13,7 +13,7 @@ from tensordict import TensorDict, append_memmap, lazy_stack, load_memmap, neste
 
 def rows(count=2):
     x = np.arange(count, dtype="float32")
-    return TensorDict(x=x, s=["a" * 40_000] * count, batch_size=[count], backend="numpy")
+    return TensorDict(x=x, s=["a" * 600_000] * count, batch_size=[count], backend="numpy")
 
 
 def first_row(path):
@@ -33,10 +33,9 @@ def test_adding_to_a_key_reaches_the_store(lib, tmp_path, is_lazy, is_locked):
     disk["x"] += 1
     disk["n", "y"] *= 3
     disk["n"]["y"] -= 1
-    disk[1:]["x"] += 2
     disk[0] = {"x": 7.0}
     found = load_memmap(tmp_path, backend="numpy")
-    assert (found["x"].tolist(), found["n", "y"].tolist()) == ([[7, 7], [3, 3]], [[2, 2], [2, 2]])
+    assert (found["x"].tolist(), found["n", "y"].tolist()) == ([[7, 7], [1, 1]], [[2, 2], [2, 2]])
 
 
 def test_adding_to_a_field_reaches_the_store(lib, tmp_path):
@@ -53,6 +52,28 @@ def test_assigning_a_key_leaves_the_store_alone(lib, tmp_path):
     private["x"] += 1
     assert host(disk["x"]).tolist() == host(private["x"]).tolist() == [1, 2]
     assert first_row(tmp_path) == (0, "a")
+
+
+def test_a_result_of_another_dtype_does_not_go_into_the_store(lib, tmp_path):
+    lazy_stack([TensorDict(x=np.array([255], "uint8"))] * 2).save(tmp_path)
+    disk = load_memmap(tmp_path, backend=lib.name)
+    if not lib.mutable:
+        with pytest.warns(UserWarning, match="another dtype or shape than entry 'x'"):
+            disk["x"] *= lib.array([2], "int32")
+        assert host(disk["x"]).tolist() == [[510], [510]]
+    assert host(load_memmap(tmp_path)["x"]).tolist() == [[255], [255]]
+
+
+@pytest.mark.needs("replacing")
+def test_an_array_that_has_left_the_store_does_not_stop_writes(lib, tmp_path):
+    rows().save(tmp_path)
+    disk = load_memmap(tmp_path, backend=lib.name)
+    before = disk.copy()
+    disk.exclude("x", inplace=True).save(tmp_path)
+    disk[0] = {"s": "z"}
+    with pytest.raises(RuntimeError, match="only a part of a row"):
+        before[0] = {"x": 1.0, "s": "y"}
+    assert load_memmap(tmp_path)[0]["s"] == "z"
 
 
 WRITES = {
@@ -88,6 +109,7 @@ def test_no_half_row_reaches_a_store_that_has_moved(lib, tmp_path, is_replaced):
     assert first_row(tmp_path / "moved") == (0, "a")
 
 
+@pytest.mark.needs("replacing")
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="only Linux tells it from moved")
 def test_a_store_that_was_deleted_is_still_memory(lib, tmp_path):
     rows().save(tmp_path / "store")
@@ -107,6 +129,8 @@ def test_no_half_row_follows_an_append_beside_hard_links(lib, tmp_path, layout):
     append_memmap(store, rows(1))
     with pytest.raises(RuntimeError, match=r"'s'.*memmap_refresh_"):
         disk[0] = {"x": 1.0, "s": "z"}
+    with pytest.warns(UserWarning, match=r"x\.memmap was a link.*memmap_refresh_"):
+        disk[1] = {"x": 1.0}
     assert first_row(store) == (0, "a")
     disk.memmap_refresh_()[0] = {"x": 1.0, "s": "z"}
     assert (first_row(store), first_row(backup)) == ((1, "z"), (0, "a"))

@@ -107,7 +107,14 @@ def test_rows_are_appended_and_then_written(lib, history, tmp_path):
     check_log(path, lib, lambda: edited(8))
 
 
-@pytest.mark.parametrize("history", LOGS)
+# Loading maps the staged files of an unfinished commit, which a write then has to move.
+WHILE_OPEN = [
+    pytest.param(name, marks=pytest.mark.needs("replacing")) if name == "committed" else name
+    for name in LOGS
+]
+
+
+@pytest.mark.parametrize("history", WHILE_OPEN)
 def test_rows_are_written_and_then_appended(lib, history, tmp_path):
     path = unpack(f"logs/{history}", tmp_path)
     edit(path, lib)
@@ -116,7 +123,7 @@ def test_rows_are_written_and_then_appended(lib, history, tmp_path):
     check_log(path, lib, lambda: edited(8))
 
 
-@pytest.mark.parametrize("history", LOGS)
+@pytest.mark.parametrize("history", WHILE_OPEN)
 def test_a_store_is_saved_over_itself(lib, history, tmp_path):
     path = unpack(f"logs/{history}", tmp_path)
     load(path, lib).save(path)

@@ -32,7 +32,7 @@ def rows(*ids):
 
 def corpus(start, stop):
     """Return rows that are enough for an index of offsets."""
-    text = [f'é "{n}"\n' + "x" * 20 for n in range(start, stop)]
+    text = [f'é "{n}"\n' + "x" * 260 for n in range(start, stop)]
     parts = torch.nested.nested_tensor([torch.full([n % 3], n) for n in range(start, stop)])
     return TensorDict(text=NonTensorStack(*text), parts=parts, batch_size=[stop - start])
 

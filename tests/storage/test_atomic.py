@@ -30,6 +30,11 @@ from writers import (
 from tensordict import TensorDict, append_memmap, lazy_stack, load_memmap
 
 
+@pytest.fixture(autouse=True)
+def _smaller_limit(monkeypatch):
+    monkeypatch.setattr("tensordict._io.serialize.SHORT_TEXT", LONG)
+
+
 def loaded(path):
     return content(load_memmap(path, backend="numpy", mode="r", verify=True))
 

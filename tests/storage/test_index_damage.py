@@ -13,6 +13,11 @@ from tensordict.__main__ import main
 INDEX, OFFSETS = "text/%offsets-0.memmap", "parts.%offs.memmap"
 
 
+@pytest.fixture(autouse=True)
+def _smaller_limit(monkeypatch):
+    monkeypatch.setattr("tensordict._io.serialize.SHORT_TEXT", 1 << 16)
+
+
 def corpus(count=5000):
     parts = nested.as_nested_tensor(np.arange(2 * count).reshape(count, 2))
     text = [f"the text of row {row}" for row in range(count)]

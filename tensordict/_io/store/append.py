@@ -43,6 +43,7 @@ from tensordict._plan.strides import packed
 from tensordict._system import system
 from tensordict._typing import Path, Shape
 from tensordict.backend._casts import cast_like
+from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, mapped_for_writing
 from tensordict.backend._registry import host_backend
 
 _KINDS = {
@@ -232,12 +233,14 @@ class _Writer:
         sums: The checksums of the store as it will be, if it has any.
         staged: The files that the commit moves in.
         tails: For each file that the commit writes into, where it does that.
+        parted: This process's mappings of the files that the commit replaces by copies.
     """
 
     def __init__(self, stage: Staging, sums: Sums) -> None:
         self._stage, self.sums = stage, sums
         self.staged: list[str] = []
         self.tails: dict[str, int] = {}
+        self.parted: list[MemoryMap] = []
 
     def _record(self, name: str, size: int, crc: int) -> None:
         if self.sums:
@@ -253,6 +256,8 @@ class _Writer:
         self.staged.append(name)
         if size:
             shutil.copyfile(path, f"{stage.path}/{name}")
+            mappings = mapped_for_writing(system.stat(path))
+            self.parted += [each for each in mappings if each.path == os.path.normpath(path)]
         return f"{stage.path}/{name}"
 
     def extend(self, name: str, size: int, content: Content) -> None:
@@ -315,3 +320,8 @@ def append(path: Any, rows: Node, allow_pickle: bool) -> None:
             writer.staged += write_files(stage, {CHECKSUMS: manifest(kept)})
         owned = [*reader.names, CHECKSUMS, META]
         stage.commit(writer.staged, owned, growth.removed, writer.tails)
+    for mapping in writer.parted:
+        LOSING_WRITES[mapping.address] = (
+            f"{mapping.path} was a link, so an append has replaced it by a copy. This write goes "
+            "to the file that it was linked to. Call memmap_refresh_() to write to the store."
+        )

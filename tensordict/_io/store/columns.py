@@ -41,6 +41,7 @@ _DATA, _SHAPE = b', "data": ', f', "{SHAPE}": '.encode()
 _ENDS = 4096
 """More bytes than come before the list in the metadata, or after it."""
 _STEP = 1 << 20
+_LEAST_ROOM = 1024
 
 
 def file_names(slot: int) -> tuple[str, str]:
@@ -136,7 +137,7 @@ def open_log(files: Files, folder: str, about: Any, shape: Shape) -> ColumnFiles
         raise StoreError(
             f"{files.where(index)} is cut short, or belongs to other values. {RESTORE}"
         ) from None
-    return ColumnFiles(JsonColumn(text, spans, files.where(name)), slot, True, end, limit)
+    return ColumnFiles(JsonColumn(text, spans, files.where(name), True), slot, True, end, limit)
 
 
 # Writing.
@@ -174,7 +175,7 @@ def column_files(
         return {index: _index_file((about["edition"], 0), lists.spans, len(head)), META: text}
     # The room is as large as the column, so rewriting a full log costs a constant for each write.
     lists = column.as_lists((len(column),))
-    room = Raw.of(np.broadcast_to(np.uint8(0), lists.nbytes + PAIR * len(column)))
+    room = Raw.of(np.broadcast_to(np.uint8(0), max(lists.nbytes + PAIR * len(column), _LEAST_ROOM)))
     text = _between(b"", lists, room)
     about["limit"] = about["size"] = text.nbytes
     return {
@@ -191,7 +192,7 @@ def write_to_log(folder: str, files: ColumnFiles, places: Array, rows: JsonColum
     each row with its old value or its new one.
     """
     index_name, log_name = file_names(files.slot)
-    with open(f"{folder}/{index_name}", "r+b") as index:
+    with open(f"{folder}/{index_name}", "r+b", buffering=0) as index:
         used = int.from_bytes(index.read(PAIR)[8:], "little")
         if used + rows.text.size > files.limit:
             return False

@@ -161,7 +161,7 @@ class Staging:
         names: Collection[str],
         owned: Collection[str],
         removed: list[str],
-        tails: dict[str, int] | None = None,
+        tails: dict[str, int],
     ) -> None:
         """Move the staged `names` in and remove others. The caller holds the store's lock.
 
@@ -182,10 +182,10 @@ class Staging:
         with suppress(FileNotFoundError):
             os.unlink(f"{self.path}/{LOCK}")
         with open(f"{self.path}/{JOURNAL}", "x") as file:
-            file.write(json.dumps({"move": names, "remove": removed, "tails": tails or {}}))
+            file.write(json.dumps({"move": names, "remove": removed, "tails": tails}))
         durable = self.durable and bool(owned)  # Otherwise there is nothing to lose.
         if durable:
-            staged = [*names, *[name + TAIL for name in tails or ()]]
+            staged = [*names, *[name + TAIL for name in tails]]
             for name in [*staged, JOURNAL]:
                 system.sync(f"{self.path}/{name}")
             _sync_folders(self.path, staged)

@@ -25,7 +25,7 @@ from tensordict._io.store.names import (
 )
 from tensordict._system import system
 from tensordict._typing import Array
-from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, ReadOnlyMap
+from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, ReadOnlyMap, kept_in_process
 
 MAX_METADATA = 100_000_000
 
@@ -243,7 +243,7 @@ class Directory:
         if mapping.is_shared:
             self.mappings.append(weakref.ref(mapping))
         elif self.warns:
-            LOSING_WRITES[mapping.address] = f"{self.root} has no write permission"
+            LOSING_WRITES[mapping.address] = kept_in_process(f"{self.root} has no write permission")
         return mapping.bytes()
 
 

@@ -72,7 +72,7 @@ def add_entry(
         stage.check_unlinked([joined(folder, META)])
         write_files(stage, encoder.files)
         mark_written(root)
-        stage.commit(list(encoder.files), [*reader.names, *spare], [])
+        stage.commit(list(encoder.files), [*reader.names, *spare], [], {})
         files = Directory(root, "r+")
         added: Any = Reader(files).item(folder, only=(key,))
         found = decode(files, added.entries[key], location, location.allow_pickle, holder._shape)

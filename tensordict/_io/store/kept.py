@@ -57,9 +57,9 @@ class Kept:
         root, files = stage.root, encoder.files
         self.mapped = [name for name in files if _is_own(files[name], f"{root}/{name}")]
         self.arrays: dict[str, Raw] = {}
-        for name in self.mapped if self.mapped and self._can_keep else []:
+        for name in self.mapped:
             content: Any = files[name]
-            if stage.keep(name, content.mapping()):
+            if self._can_keep and stage.keep(name, content.mapping()):
                 self.arrays[name] = content
         self.others = {name: content for name, content in files.items() if name not in self.arrays}
 

@@ -1,6 +1,7 @@
 """Non-tensor values that follow their files, as mapped arrays do."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._entries.json_column import JsonColumn
+from tensordict._entries.json_column import FEW_ROWS, JsonColumn
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.schema import Objects
 from tensordict._entries.shared import SharedStore
-from tensordict._entries.values import LazyItems, same
-from tensordict._errors import EntryError, StoreError
+from tensordict._entries.values import LazyItems, same, taken
+from tensordict._errors import EntryError, StoreError, warn_user
 from tensordict._io.disk import locked, move
 from tensordict._io.location import Location
 from tensordict._io.serialize import json_column, pickled
-from tensordict._io.store.columns import write_to_log
+from tensordict._io.store.columns import LOG, write_to_log
 from tensordict._io.store.commit import finish
 from tensordict._io.store.directory import Directory, mark_written
 from tensordict._io.store.index import ObjectsFolder
@@ -30,7 +31,18 @@ from tensordict._plan.dims import numel
 from tensordict._plan.index import Index
 from tensordict._system import system
 from tensordict._typing import Shape
-from tensordict.backend._mapping import warn_of_lost_write
+from tensordict.backend._mapping import MemoryMap, kept_in_process
+
+_UNREAD = "unread"
+"""A stamp that no file has."""
+
+_THREADS = threading.RLock()
+"""Held while an entry is read again or written, and taken after the store's own lock."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_THREADS.acquire, after_in_parent=_THREADS.release, after_in_child=_THREADS.release
+    )
 
 
 class _SomeRows(LazyItems):
@@ -93,8 +105,13 @@ class FileStore(SharedStore):
     # Reading.
 
     def _refresh(self) -> None:
-        """Read the file again if it has changed. Callers may hold locks, so this takes none."""
-        stamp = self._stamp if self._is_private else stamp_of(self._meta)
+        """Read the file again if it has changed. Callers may hold the store's lock."""
+        if not self._is_private and stamp_of(self._meta) != self._stamp:
+            with _THREADS:
+                self._read_if_changed()
+
+    def _read_if_changed(self) -> None:
+        stamp = stamp_of(self._meta)
         if stamp == self._stamp:
             return
         item = None
@@ -155,19 +172,23 @@ class FileStore(SharedStore):
         return content.items is None or (self._column is not None and self._follows and is_there)
 
     def for_process(self, entry: NonTensor, by_path: bool) -> NonTensor:
-        is_unread, sent = self.is_sent_unread(), object.__new__(FileStore)
-        sent.__dict__.update(self.__dict__, _column=None)
-        size = self._content.size
-        if is_unread and self._column is not None:
-            del sent._content
-        elif not is_unread and numel(entry._shape) < size:
-            rows = dict(zip(entry._layout.places().ravel().tolist(), entry.flat()))
-            sent._content = Store(size, None, _SomeRows(size, rows))
+        sent, count = object.__new__(FileStore), numel(entry._shape)
+        with _THREADS:
+            can_reopen = self.is_sent_unread() and self._column is not None
+            sent.__dict__.update(self.__dict__, _column=None)
+        content = sent._content
+        # A few rows should arrive even if the store goes. A log's file does not show its changes.
+        if can_reopen and (count > FEW_ROWS or count == content.size or self.layout == LOG):
+            sent._content, sent._stamp = Store(content.size, None, None), _UNREAD
+        elif content.items is not None and count < content.size:
+            places = entry._layout.places().ravel().tolist()
+            rows = _SomeRows(content.size, dict(zip(places, taken(content.items, places))))
+            sent._content = Store(content.size, None, rows)
         return NonTensor(sent, entry._layout, entry.role)
 
     def _open_again(self) -> None:
         """Read the entry, whatever is known of it. The caller holds the store's lock."""
-        self._stamp = object()
+        self._stamp = _UNREAD
         self._refresh()
 
     # Writing.
@@ -178,7 +199,7 @@ class FileStore(SharedStore):
             self._is_private = True
             yield
             return
-        with locked(self._root, exclusive=True):
+        with locked(self._root, exclusive=True), _THREADS:
             finish(self._root)
             if self._column is None and isinstance(self._content.items, LazyItems):
                 self._open_again()
@@ -188,11 +209,12 @@ class FileStore(SharedStore):
 
     def check_write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
         if self._is_denied:
-            warn_of_lost_write(f"{self._root} has no write permission")
+            warn_user(kept_in_process(f"{self._root} has no write permission"))
         if not self._writes:
             return
         mapped = [] if self._column is None else [self._column.values.text.ctypes.data]
-        self._siblings.check(self.is_live, mapped)
+        if not self.is_live:
+            self._siblings.check_not_moved(mapped)
         data = value.first() if value.is_single else value.flat()
         if needs_pickle(data):
             if not self._allow_pickle:
@@ -201,6 +223,10 @@ class FileStore(SharedStore):
                     "allow_pickle=True, or write strings, numbers, lists and dicts."
                 )
             pickled(data)
+
+    def check_beside(self, mappings: list[MemoryMap]) -> None:
+        if self._writes:
+            self._siblings.check_same_store(self.is_live, mappings)
 
     def write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
         with self.locked():
@@ -268,11 +294,12 @@ class FileStore(SharedStore):
 def _received(state: dict[str, Any]) -> FileStore:
     store = object.__new__(FileStore)
     store.__dict__.update(state)
-    if "_content" not in state:
-        with locked(store._root, exclusive=False):
+    if store._stamp == _UNREAD:
+        with suppress(FileNotFoundError), locked(store._root, exclusive=False):
             store._open_again()
-        if "_content" not in store.__dict__:
-            raise StoreError(
-                f"{store._meta} was replaced while its container was being sent. Send it again."
-            )
+    if store._stamp == _UNREAD:
+        raise StoreError(
+            f"{store._meta} was replaced or removed while its container was being sent. Send it "
+            "again, or send a clone()."
+        )
     return store

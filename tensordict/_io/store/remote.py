@@ -27,7 +27,7 @@ from tensordict._io.store.write import bytes_bar
 from tensordict._io.urls import Remote, downloaded, folders_of, not_in_place, scratch
 from tensordict._threads import in_threads
 from tensordict._typing import Array
-from tensordict.backend._mapping import LOSING_WRITES, MemoryMap
+from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, kept_in_process
 
 
 def _journal(remote: Remote, threads: int = 0) -> Journal:
@@ -117,7 +117,7 @@ class RemoteDirectory:
     def map(self, name: str, size: int) -> Array:
         mapping = MemoryMap.open(self.path(name), size, "r")
         if self.warns:
-            LOSING_WRITES[mapping.address] = f"{self.root} is a URL"
+            LOSING_WRITES[mapping.address] = kept_in_process(f"{self.root} is a URL")
         return mapping.bytes()
 
     def _copy(self, name: str) -> tuple[Directory, str]:

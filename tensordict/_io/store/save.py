@@ -98,7 +98,7 @@ def replace_store(stage: Staging, names: list[str], existsok: bool, ours: list[s
     if owned and not existsok:
         raise FileInTheWayError(f"{stage.root} already holds a store. Pass existsok=True.")
     kept = set(names)
-    stage.commit(names, [*owned, *ours], [name for name in owned if name not in kept])
+    stage.commit(names, [*owned, *ours], [name for name in owned if name not in kept], {})
 
 
 def save_directory(node: Node, path: str, options: Options) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 
 from tensordict._errors import EntryError
 from tensordict._io.store.directory import Directory
-from tensordict._io.store.names import META
 from tensordict._system import system
+from tensordict.backend._mapping import MemoryMap
 
 
 def stamp_of(path: str) -> Any:
@@ -29,7 +29,6 @@ class Siblings:
     def __init__(self, files: Directory) -> None:
         self._root, self._status = files.root, os.stat(files.root)
         self._mappings = files.mappings
-        self._stamp = stamp_of(f"{files.root}/{META}")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mappings": []}
@@ -39,29 +38,26 @@ class Siblings:
             return os.path.samestat(os.stat(self._root), self._status)
         return False
 
-    def check(self, is_live: bool, own: list[int]) -> None:
-        """Raise unless a write to a non-tensor entry goes where one to the arrays does.
-
-        Args:
-            is_live: Whether the entry is still in the store at its path.
-            own: The addresses at which the entry has files mapped.
-        """
-        stamp = stamp_of(f"{self._root}/{META}")
-        if is_live and stamp == self._stamp:  # Whatever replaces an array replaces that file too.
-            return
+    def check_not_moved(self, own: list[int]) -> None:
+        """Raise if the store lives on at another path. An entry has files mapped at `own`."""
         mappings = [mapping for ref in self._mappings if (mapping := ref()) is not None]
-        for mapping in mappings:
-            if mapping.is_at(mapping.path) != is_live:
+        addresses = [*own, *[mapping.address for mapping in mappings]]
+        if not self._is_in_place() and not system.are_deleted(addresses):
+            raise EntryError(
+                f"The store has been moved away from {self._root}, so the value would not reach "
+                "it. Nothing was written. Load the store from its new path."
+            )
+
+    def check_same_store(self, is_live: bool, written: list[MemoryMap]) -> None:
+        """Raise unless those of the `written` arrays that were in the store still are, or none is.
+
+        `is_live` says which of the two holds for the non-tensor entry that is written with them.
+        """
+        for mapping in written:
+            is_sibling = (mapping.path or "").startswith(os.path.join(self._root, ""))
+            if is_sibling and mapping.is_shared and mapping.is_at(mapping.path) != is_live:
                 raise EntryError(
                     f"Some files of the store at {self._root} have been replaced since it was "
                     "opened, so only a part of a row would reach it. Nothing was written. Call "
                     "memmap_refresh_() first."
                 )
-        addresses = [*own, *[mapping.address for mapping in mappings]]
-        if is_live:
-            self._stamp = stamp
-        elif not self._is_in_place() and not system.are_deleted(addresses):
-            raise EntryError(
-                f"The store has been moved away from {self._root}, so the value would not reach "
-                "it. Nothing was written. Load the store from its new path."
-            )

@@ -10,7 +10,7 @@ from tensordict._entries.non_tensor import STACK, Store
 from tensordict._entries.schema import Objects
 from tensordict._entries.values import list_shape, nest, unnest
 from tensordict._errors import RESTORE, StoreError
-from tensordict._io.serialize import is_json, long_column, pickled, with_tuples
+from tensordict._io.serialize import is_json, json_column, long_column, pickled, with_tuples
 from tensordict._io.store.columns import LOG, column_files, file_names
 from tensordict._io.store.directory import MAX_METADATA, Files, parsed
 from tensordict._io.store.index import ObjectsFolder
@@ -76,7 +76,8 @@ def encoded(
     else:
         ours["role"] = item.role
         meta |= {"_metadata": {OURS: ours}, "_is_non_tensor": True}
-    if is_column and (column := long_column(items)) is not None:
+    as_column = json_column if layout == LOG else long_column
+    if is_column and (column := as_column(items)) is not None:
         return column_files(column, item.shape, meta, layout, slot)
     data = nest(list(items), item.shape) if is_column else item.store.value
     tuples: list[Any] = []
