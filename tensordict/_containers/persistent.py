@@ -59,6 +59,8 @@ class PersistentTensorDict(ExternalTensorDict):
     _data: Any
     _group: Any
 
+    _keys_are_stored = True
+
     def __init__(
         self,
         *,

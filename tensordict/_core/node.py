@@ -67,6 +67,8 @@ class Node(Entry):
     _is_record: ClassVar[bool] = False
     _is_replaced_whole: ClassVar[bool] = False
     """Whether `update` stores this container in place of a nested one, instead of merging it."""
+    _keys_are_stored: ClassVar[bool] = False
+    """Whether setting a key changes a file."""
     _is_attrs: ClassVar[bool] = False
     _dense_class: ClassVar[Any] = None
     _on_exit: Callable[[Any], object] | None = None

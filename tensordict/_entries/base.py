@@ -226,7 +226,7 @@ class Entry:
 
     @property
     def _gives_copy_of_store(self) -> bool:
-        """Whether writes into the entry reach a store, and those into its `_as_value` do not."""
+        """Whether writes into the entry reach a store, and `+=` on its `_as_value` does not."""
         return False
 
     def _loaded(self) -> Any:

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tensordict._entries.base import Entry, Targets, different_kinds, mixed_backends
+from tensordict._entries.base import (
+    Entry,
+    Targets,
+    different_kinds,
+    mixed_backends,
+    writes_to_store,
+)
 from tensordict._entries.facts import Facts
 from tensordict._entries.lists import is_number, numeric_shape
 from tensordict._entries.parts import Parts
@@ -138,6 +144,10 @@ class Ragged(Rows):
     @property
     def _is_shared(self) -> bool:
         return self._store.is_shared
+
+    @property
+    def _gives_copy_of_store(self) -> bool:
+        return writes_to_store(self._store.parts.values)  # `+=` makes a new nested tensor.
 
     def _mapped_arrays(self) -> list[Array]:
         return [self._store.parts.values]

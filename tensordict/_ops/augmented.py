@@ -1,21 +1,25 @@
 """Making `disk[key] += 1` reach a store where `disk[key]` is a copy.
 
 Python reads the entry, adds to it, and assigns the result. A mapped array has changed in place by
-then. A copy, as on JAX or from a lazy stack, has to be written back. But a plain assignment must
-leave the store alone, and only the calling code shows which of the two this is.
+then. A copy, as on JAX, of a nested tensor or from a lazy stack, has to be written back. But a
+plain assignment must leave the store alone, and only the calling code shows which of the two it is.
 """
 
 import sys
 from types import FrameType
 from typing import Any
 
+from tensordict._core.edit import read_nested
 from tensordict._core.node import Node
+from tensordict._core.outside import warn_if_lost
 from tensordict._core.write import Writer
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, full_shape
+from tensordict._entries.ragged import is_native
 from tensordict._errors import warn_user
 from tensordict._keys import show, to_key
 from tensordict._plan.index import whole
-from tensordict._typing import Path
+from tensordict._typing import Path, Shape
+from tensordict.backend._mapping import LOSING_WRITES
 from tensordict.backend._registry import find_backend
 
 
@@ -37,27 +41,42 @@ def _is_augmented_assignment() -> bool:
 
 
 def _is_loaded(node: Node) -> bool:
-    """Tell a container of a store from a view or a copy of one, which has its own keys."""
-    return node._location is not None or any(map(_is_loaded, (node._members or [])[:1]))
+    """Tell a container of a file from a view or a copy of one, which has its own keys."""
+    if node._location is not None or node._keys_are_stored:
+        return True
+    return any(map(_is_loaded, (node._members or [])[:1]))
+
+
+def _form(entry: Any) -> tuple[Any, Shape]:
+    model: Any = entry._first_model() if isinstance(entry, Entry) else entry
+    return model.dtype, full_shape(entry)
 
 
 def written_back(node: Node, path: Path, value: Any) -> bool:
     """Write the result of `node[path] += x` into its store, or return False for any other case."""
     entry = node._find(path) if _is_loaded(node) else None
-    if not (isinstance(entry, Entry) and entry._gives_copy_of_store):
+    if entry is None:
         return False
-    backend = find_backend(value)
-    if backend is None or not backend.is_concrete(value) or not _is_augmented_assignment():
+    is_copy = isinstance(entry, Entry) and entry._gives_copy_of_store
+    if not (is_copy or LOSING_WRITES) or not _is_augmented_assignment():
         return False
-    if value.dtype != entry._first_model().dtype or tuple(value.shape) != entry._full_shape():  # type: ignore[union-attr]
-        warn_user(
-            f"The result has another dtype or shape than {show(path)}, so it replaces that entry "
-            "in this container, and does not reach the store. If that is what you want, assign "
-            "it with =."
-        )
+    if not is_copy:
+        warn_if_lost([entry])
+        return False
+    new = read_nested(value) if is_native(value) else value
+    arrays = new._models([]) if isinstance(new, Entry) else [new]
+    if not all((backend := find_backend(x)) and backend.is_concrete(x) for x in arrays):
+        return False
+    if _form(new) != _form(entry):
+        if not node._keys_are_stored:
+            warn_user(
+                f"The result has another dtype or shape than {show(path)}, so it replaces that "
+                "entry in this container, and does not reach the store. If that is what you want, "
+                "assign it with =."
+            )
         return False
     entry._check_read_exactly(path)
     writer = Writer(node, whole(node._shape))
-    writer.write(node, writer.lined_up(node, {to_key(path): value}), ())
+    writer.write(node, writer.lined_up(node, {to_key(path): new}), ())
     writer.commit()
     return True

@@ -75,11 +75,10 @@ def stored(
         raise ValueError("Only an archive takes compression, and it needs save(path.tdz).")
     if text_layout not in (None, "json", "log"):
         raise ValueError(f"text_layout must be 'json' or 'log', got {text_layout!r}.")
-    if text_layout == "log" and (archive or path is None or not share_non_tensor):
-        raise ValueError(
-            "text_layout='log' is for writing rows in place. It needs the path of a directory, "
-            "and share_non_tensor=True."
-        )
+    if text_layout == "log" and (archive or path is None):
+        raise ValueError("text_layout='log' writes in place, so it needs the path of a directory.")
+    if text_layout == "log" and not share_non_tensor:
+        raise ValueError("A log always shows the writes of others. Leave share_non_tensor out.")
     escapes = robust_key is not False
     how = (copy_existing, existsok, escapes, atomic, share_non_tensor, num_threads, progress)
     options = _io.store.save.Options(snapshot, zeros, *how, text_layout)

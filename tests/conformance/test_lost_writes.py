@@ -38,6 +38,15 @@ def test_adding_to_a_key_reaches_the_store(lib, tmp_path, is_lazy, is_locked):
     assert (found["x"].tolist(), found["n", "y"].tolist()) == ([[7, 7], [1, 1]], [[2, 2], [2, 2]])
 
 
+def test_adding_to_a_nested_tensor_reaches_the_store(lib, tmp_path):
+    parts = nested.nested_tensor([np.zeros(count, "int32") for count in (1, 2)])
+    rows().set("parts", parts).save(tmp_path)
+    disk = load_memmap(tmp_path, backend=lib.name)
+    disk["parts"] += 1
+    disk[0] = {"parts": [9]}
+    assert load_memmap(tmp_path)["parts"].tolist() == [[9], [1, 1]]
+
+
 def test_adding_to_a_field_reaches_the_store(lib, tmp_path):
     Step(np.zeros(2, "float32"), batch_size=[2]).save(tmp_path)
     disk = load_memmap(tmp_path, backend=lib.name)
@@ -76,7 +85,12 @@ def test_an_array_that_has_left_the_store_does_not_stop_writes(lib, tmp_path):
     assert load_memmap(tmp_path)[0]["s"] == "z"
 
 
+def add_to_key(disk):
+    disk["x"] += 1
+
+
 WRITES = {
+    "key": add_to_key,
     "row": lambda disk: disk.__setitem__(0, {"x": 5.0}),
     "view": lambda disk: disk[:1].select("x").add_(5.0),
     "string": lambda disk: disk.set_at_("s", "z", 0),

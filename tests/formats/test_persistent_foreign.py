@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import warnings
+from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -120,13 +121,36 @@ def test_what_does_not_start_with_the_batch_size_stays_whole(lib, disk):
     assert (opened[2]["classes"].tolist(), opened[2]["title"]) == (["cat", "dog"], "é")
 
 
-def test_a_longer_batch_size_is_kept_with_a_warning(lib, disk):
+def test_strings_count_when_the_batch_size_is_inferred(lib, disk):
     write(disk, x=np.zeros((3, 2), "f4"), s=WORDS)
-    with pytest.warns(UserWarning, match=r"'s'.*batch_dims=1"):
-        opened = disk.load()
-    assert (tuple(opened.batch_size), opened[0, 0]["s"].tolist()) == ((3, 2), WORDS)
+    opened = disk.load()
+    assert (tuple(opened.batch_size), opened[1]["s"]) == ((3,), "é")
     assert disk.load(batch_dims=1)[1]["s"] == disk.load(batch_size=[3])[1]["s"] == "é"
-    assert disk.load(non_tensor_as_stack=False)[1]["s"].tolist() == WORDS
+    whole = disk.load(non_tensor_as_stack=False)
+    assert (tuple(whole.batch_size), whole[1]["s"].tolist()) == ((3, 2), WORDS)
+
+
+def test_strings_in_a_group_count_for_the_groups_above(lib, disk):
+    write(disk, **{"x": np.zeros((3, 2), "f4"), "n/y": np.zeros((3, 2), "f4"), "n/s": WORDS})
+    opened = disk.load()
+    assert (tuple(opened.batch_size), opened[1]["n", "s"]) == ((3,), "é")
+
+
+def test_a_scalar_leaves_a_column_its_rows(lib, disk):
+    write(disk, x=X, s=WORDS, classes=["cat", "dog"], step=np.array(0.5, "f4"))
+    rows = disk.load().exclude("step").auto_batch_size_(1)
+    assert (rows[1]["s"], rows[1]["classes"].tolist()) == ("é", ["cat", "dog"])
+
+
+def test_adding_to_a_key_writes_into_its_array(lib, disk):
+    write(disk, x=np.zeros(3, "f4"), wide=np.full(3, 1e9 + 0.1))
+    opened = disk.load(mode="r+")
+    opened.file["x"].attrs["units"] = "m"
+    opened["x"] += 1
+    assert (opened.file["x"][:].tolist(), opened.file["x"].attrs["units"]) == ([1, 1, 1], "m")
+    with suppress(OverflowError):  # JAX reads it as float32.
+        opened["wide"] += 0
+    assert opened.file["wide"][:].tolist() == [1e9 + 0.1] * 3
 
 
 def test_only_the_strings_that_are_used_are_read(lib, disk, monkeypatch):

@@ -439,3 +439,9 @@ def test_a_downloaded_store_does_not_pass_for_a_mapped_one(url):
 def test_consolidate_can_upload_and_keep_the_block_in_memory(url):
     assert table().consolidate(url, use_buffer=True).is_consolidated()
     assert values(TensorDict.from_consolidated(url)) == values(table())
+
+
+def test_parquet_takes_a_file_url_with_escapes(tmp_path):
+    url = (tmp_path / "a é.parquet").as_uri()
+    TensorDict(x=np.arange(2), batch_size=[2]).to_parquet(url)
+    assert TensorDict.from_parquet(url)["x"].tolist() == [0, 1]

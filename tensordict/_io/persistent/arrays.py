@@ -235,6 +235,10 @@ class Dataset(OnDisk):
     def like(self) -> Array:
         return self._like
 
+    @property
+    def _gives_copy_of_store(self) -> bool:
+        return self.source.handle.file.writable
+
     def read(self, index: Index) -> Any:
         return self.source.read(index).view(self._like.dtype)
 

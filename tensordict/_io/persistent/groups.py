@@ -10,7 +10,7 @@ import numpy as np
 from tensordict._core.node import Node
 from tensordict._core.schema import Builder, Description, describe
 from tensordict._core.write import Writer
-from tensordict._entries.base import Entry, full_shape, kind_name
+from tensordict._entries.base import Entry, array_shape, full_shape, kind_name
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.schema import Item, Level, Nested, Stack, Unbatched
 from tensordict._errors import EntryError, StoreError
@@ -148,8 +148,11 @@ class Group(MutableMapping[str, Any]):
         """Add the entries that depend on the batch size, which is final now."""
         waiting, batch = self.waiting(), self.shape
         builder, level = FileBuilder(self.file, self.opening), Level(batch, names, {})
+        # Without batch dimensions, the arrays beside it show whether an array is a column.
+        beside = [array_shape(entry) for entry in self._entries.values()]
+        starts = {batch} if batch else {shape[:1] for shape in beside if shape}
         for key, shape in waiting.items():
-            has_rows = self.opening.as_stack and bool(batch) and shape[: len(batch)] == batch
+            has_rows = self.opening.as_stack and shape[: len(batch) or 1] in starts
             item = builder.reader.settled(self.group, self._slots[key], level, has_rows)
             self._keep(key, self._slots[key], builder.entry(item, (*self.path, key)))
         self._entries = {key: self._entries[key] for key in self._slots}

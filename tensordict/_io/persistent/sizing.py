@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
-from tensordict._errors import ShapeError, StoreError, warn_user
-from tensordict._keys import show
-from tensordict._plan.dims import common_prefix, to_shape
+from tensordict._errors import ShapeError, StoreError
+from tensordict._plan.dims import common_prefix, compact, to_shape
 from tensordict._typing import Path, Shape
 
 
@@ -40,11 +39,10 @@ def settle(node: Any, sizing: Sizing) -> None:
         elif is_inferred:
             auto_resize(node, sizing.batch_dims, False)
             if group.opening.as_stack:
+                _shorten_for_columns(node)
                 _size_by_columns(node, sizing.batch_dims)
         for path, inner in list(node._tree()):
             resize(inner, inner._shape, path)
-            if is_inferred and group.opening.as_stack:
-                _warn_of_short_columns(inner, path)
             inner._group.settle(inner._names)
     except ShapeError as error:
         if sizing.batch_size is not None:
@@ -65,14 +63,17 @@ def _size_by_columns(node: Node, limit: int | None) -> None:
         _size_by_columns(child, limit)
 
 
-def _warn_of_short_columns(node: Any, path: Path) -> None:
-    batch = node._shape
-    for key, shape in node._group.waiting().items():
-        shared = len(common_prefix([shape, batch]))
-        if 0 < shared < len(batch):
-            warn_user(
-                f"{show((*path, key))} in {node._group.file} has shape {list(shape)}, and the "
-                f"arrays beside it give the batch size {list(batch)}, so every row gets all of it. "
-                f"Pass batch_dims={shared} for one value a row, or non_tensor_as_stack=False to "
-                "keep it whole."
-            )
+def _shorten_for_columns(node: Any) -> int | None:
+    """Cut inferred batch sizes where strings and the like have only their first dimensions.
+
+    Returns:
+        The most batch dimensions that `node`, and so each container above it, can have.
+    """
+    batch, limits = node._shape, [_shorten_for_columns(child) for _, child in node._children()]
+    for shape in node._group.waiting().values():
+        limits.append(len(common_prefix([shape, batch])) or None)
+    limit = min([each for each in limits if each is not None], default=None)
+    if limit is not None and limit < len(batch):
+        node._shape = batch[:limit]
+        node._names = node._names and compact(node._names[:limit])
+    return limit

@@ -11,6 +11,7 @@ import numpy as np
 from tensordict._core.node import Node
 from tensordict._entries.non_tensor import DATA, META, NonTensor
 from tensordict._entries.ragged import Ragged
+from tensordict._io.location import local_path, url_of
 from tensordict._io.tables.arrow_arrays import has_nulls, is_list, python_values, storage_of, valid
 from tensordict._io.tables.arrow_dense import Dense
 from tensordict._io.tables.arrow_write import KEY, VERSION, Note, arrow
@@ -27,8 +28,8 @@ from tensordict.backend._registry import host_backend
 def read_parquet(path: Any, columns: list[str] | None, options: dict[str, Any]) -> Any:
     """Return a `pyarrow.Table`."""
     pa = arrow()
-    if isinstance(path, (str, os.PathLike)) and "://" not in str(path):
-        path = os.path.expanduser(path)
+    if isinstance(path, (str, os.PathLike)) and url_of(path) is None:
+        path = os.path.expanduser(local_path(path))
     source, options = for_arrow(path, options)
     try:
         return arrow("pyarrow.parquet").read_table(source, columns=columns, **options)
