@@ -28,6 +28,7 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import MAX_DEPTH, at_key, too_deep
 from tensordict._plan.strides import packed
 from tensordict._typing import Path
+from tensordict.backend._registry import BY_TYPE
 
 
 class Description(NamedTuple):
@@ -65,6 +66,8 @@ class _Describer:
     def inner(self, entry: Any, holder: Node, path: Path) -> Item:
         if self._replacement is not None and (other := self._replacement(entry)) is not None:
             return Opaque(other)
+        if type(entry) in BY_TYPE:
+            return Dense(self.buffer(entry))
         if not isinstance(entry, Node):
             return self.item(entry, path)
         if holder._members is None:

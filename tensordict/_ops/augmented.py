@@ -44,7 +44,8 @@ def _is_loaded(node: Node) -> bool:
     """Tell a container of a file from a view or a copy of one, which has its own keys."""
     if node._location is not None or node._keys_are_stored:
         return True
-    return any(map(_is_loaded, (node._members or [])[:1]))
+    members = node._members
+    return _is_loaded(members[0]) if members else False
 
 
 def _form(entry: Any) -> tuple[Any, Shape]:

@@ -53,20 +53,21 @@ def array_count(node: Node) -> int:
 
 def send(node: Node, link: Any, tag: int) -> Any:
     def contents() -> tuple[list[Array], Any]:
-        values = _parallel.parcel.Values(node, torch_transport().BACKEND)
+        values = _parallel.parcel.Values(_parallel.parcel.Leaves(node), torch_transport().BACKEND)
         return values.arrays, (values.layout, values.places, values.extras)
 
     return link.send(contents, tag)
 
 
 def receive(node: Node, link: Any, tag: int) -> None:
-    layout = _parallel.parcel.layout_of(node)
+    leaves = _parallel.parcel.Leaves(node)
+    layout = leaves.layout
 
     def targets(note: Any) -> list[Array] | None:
         """Return the arrays that the sender's may land in, with nothing else left to do."""
         if isinstance(note, bytes) or note[0] != layout or note[2]:
             return None
-        own = _parallel.parcel.Values(node, torch_transport().BACKEND)
+        own = _parallel.parcel.Values(leaves, torch_transport().BACKEND)
         arrays = dict(zip(own.places, own.arrays))
         return [arrays[place] for place in note[1]] if own.are_own else None
 
@@ -77,12 +78,13 @@ def receive(node: Node, link: Any, tag: int) -> None:
         raise RuntimeError(f"{message.sender} called init_remote. Call from_remote_init here.")
     theirs, places, extras = message.note
     _parallel.parcel.check_layout(layout, theirs, message.sender)
-    _parallel.parcel.write(node, dict(zip(places, message.views())), extras)
+    _parallel.parcel.write(node, leaves, dict(zip(places, message.views())), extras)
 
 
 def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int | None) -> Any:
     def contents() -> tuple[Any, ...]:
-        values = _parallel.parcel.Values(node, torch_transport().BACKEND, with_objects=False)
+        leaves = _parallel.parcel.Leaves(node)
+        values = _parallel.parcel.Values(leaves, torch_transport().BACKEND, with_objects=False)
         arrays = dict(zip(values.places, values.arrays))
         places = sorted(arrays, key=repr)
         layout: dict[Any, Any] = dict(values.layout)
@@ -90,7 +92,7 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
             layout[place] += (nested.sizes.tobytes(), nested.dims)
 
         def finish(results: list[Array]) -> None:
-            _parallel.parcel.write(node, dict(zip(places, results)), values.extras)
+            _parallel.parcel.write(node, leaves, dict(zip(places, results)), values.extras)
 
         ordered = {place: layout[place] for place in sorted(layout, key=repr)}
         return [arrays[place] for place in places], ordered, values.are_own, finish

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +18,6 @@ from tensordict._entries.schema import (
     Objects,
     Stack,
     Unbatched,
-    items_in,
 )
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key
@@ -39,23 +37,43 @@ Layout = dict[Place, tuple[str, str, tuple[int, ...]]]
 ARRAY, NESTED, OBJECTS = "an array", "a nested tensor", "non-tensor data"
 
 
-def leaves(item: Item, place: Place = ()) -> Iterator[tuple[Place, Level, Item]]:
-    """Yield the place of each leaf of a schema, its container and the leaf."""
-    if isinstance(item, Stack):
-        for number, member in enumerate(item.members):
-            yield from leaves(member, (*place, number))
-    elif isinstance(item, Level):
+class Leaves:
+    """A container that has been described for a transfer.
+
+    Attributes:
+        buffers: Its arrays.
+        items: For the place of each leaf, the leaf's container and its item of the schema.
+        layout: What must be equal for one container to take the values of another.
+    """
+
+    def __init__(self, node: Node) -> None:
+        schema, self.buffers = describe(node)
+        self.items: dict[Place, tuple[Level, Any]] = {}
+        self.layout: Layout = {}
+        self._containers = 0
+        self._add(schema, ())
+
+    def _add(self, item: Any, place: Place) -> None:
+        self._containers += 1
+        if isinstance(item, Stack):
+            if item.dim:
+                form = (f"a stack along dimension {item.dim}", "", ())
+                self.layout["stack", self._containers] = form
+            for number, member in enumerate(item.members):
+                self._add(member, (*place, number))
+            return
         for key, inner in item.entries.items():
-            if isinstance(inner, Level | Stack):
-                yield from leaves(inner, (*place, key))
+            here = (*place, key)
+            if isinstance(inner, (Level, Stack)):
+                self._add(inner, here)
             else:
-                yield (*place, key), item, inner
+                self.items[here], self.layout[here] = (item, inner), _form(inner, self.buffers)
 
 
 def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
     if isinstance(item, Objects):
         return OBJECTS, "", item.shape
-    if not isinstance(item, Dense | Unbatched | Nested):
+    if not isinstance(item, (Dense, Unbatched, Nested)):
         raise EntryError("Only arrays, nested tensors and non-tensor data can be sent.")
     array = buffers[item.buffer]
     dtype = dtype_of(array._models([])[0] if isinstance(array, Entry) else array)
@@ -64,19 +82,9 @@ def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
     return ARRAY if isinstance(item, Dense) else "an unbatched array", dtype, tuple(array.shape)
 
 
-def _layout(description: Description) -> Layout:
-    schema, buffers = description
-    layout = {place: _form(item, buffers) for place, _, item in leaves(schema)}
-    containers = [item for _, item in items_in(schema) if isinstance(item, Level | Stack)]
-    for number, item in enumerate(containers):
-        if isinstance(item, Stack) and item.dim:
-            layout[("stack", number)] = (f"a stack along dimension {item.dim}", "", ())
-    return layout
-
-
 def layout_of(node: Node) -> Layout:
-    """Return what must be equal for one container to take the values of another."""
-    return _layout(describe(node))
+    """Return the `layout` of a container's `Leaves`."""
+    return Leaves(node).layout
 
 
 def check_layout(own: dict[Place, Any], other: dict[Place, Any], who: str) -> None:
@@ -127,14 +135,12 @@ class Values:
         are_own: Whether `arrays` is all that there is, and is the container's own memory.
     """
 
-    def __init__(self, node: Node, backend: Backend, with_objects: bool = True) -> None:
-        description = describe(node)
-        self.layout, self.are_own = _layout(description), True
+    def __init__(self, leaves: Leaves, backend: Backend, with_objects: bool = True) -> None:
+        self.layout, self.are_own = dict(leaves.layout), True
         self.arrays: list[Array] = []
         self.places: list[Place] = []
         self.extras: dict[Place, Any] = {}
-        item: Any
-        for place, _, item in leaves(description.schema):
+        for place, (_, item) in leaves.items.items():
             if isinstance(item, Objects):
                 if with_objects:
                     self.extras[place] = replace(item, like=None)
@@ -143,16 +149,16 @@ class Values:
                 continue
             if isinstance(item, Nested):
                 self.extras[place], self.are_own = replace(item, buffer=0, native=None), False
-            buffer = description.buffers[item.buffer]
+            buffer = leaves.buffers[item.buffer]
             self.arrays.append(_converted(loaded(buffer), backend, place))
             self.places.append(place)
             self.are_own = self.are_own and self.arrays[-1] is buffer
 
 
-def write(node: Node, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
+def write(node: Node, leaves: Leaves, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
     """Write what `Values` took from a container of the same layout: all of it, or nothing."""
     groups: dict[Place, tuple[Any, dict[str, Any]]] = {}
-    for place, holder, _ in leaves(describe(node).schema):
+    for place, (holder, _) in leaves.items.items():
         if place in extras:
             value = build(Description(extras[place], [values.get(place)]))
         elif place in values:
