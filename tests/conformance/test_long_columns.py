@@ -19,6 +19,7 @@ import tensordict
 from tensordict import NonTensorStack, TensorDict, append_memmap, load_memmap, nested
 from tensordict.__main__ import main
 from tensordict._entries.json_column import JsonColumn, JsonLists
+from tensordict._system import system
 
 VALUES = ["", "plain", 'a "quote", a \\ and a ]', "line\nbreak\0", "é日本😀", "\ud800", '","', None]
 VALUES += [True, -3, 2**70, 0.5, ', "%shape": [1]}']
@@ -126,7 +127,8 @@ def test_appends_and_writes_match_those_in_memory(lib, tmp_path, indexed, layout
             listed = json.loads((tmp_path / "text/meta.json").read_bytes())["data"]
             assert repr(listed) == values_of(td)[0]
     assert main(["verify", str(tmp_path)]) == 0
-    assert len(list((tmp_path / "text").iterdir())) == (3 if layout == "log" else 2)
+    if system.REPLACES_OPEN_FILES:  # Windows keeps the files of a log that has been mapped.
+        assert len(list((tmp_path / "text").iterdir())) == (3 if layout == "log" else 2)
 
 
 @pytest.mark.parametrize(
