@@ -1,6 +1,9 @@
 """Work in threads. `concurrent.futures` is slow to import, so that waits until it is needed."""
 
+import os
+import threading
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,3 +27,13 @@ def in_background(work: Callable[[], Any]) -> Any:
     future = pool.submit(work)
     pool.shutdown(wait=False)
     return future
+
+
+def lock_across_forks() -> AbstractContextManager[Any]:
+    """Return a re-entrant lock that a fork waits for, so that no child finds it taken."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock

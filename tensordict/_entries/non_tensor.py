@@ -165,7 +165,7 @@ class NonTensor(Rows):
         if store.items is None:
             (store.value,) = cloned([store.value])
         else:
-            store.items = cloned(list(store.items))
+            store.items = cloned(store.items)
 
     def _holds(self, value: "NonTensor") -> bool:
         """Tell, without a look at single elements, that writing `value` would change nothing."""

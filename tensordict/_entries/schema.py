@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from tensordict._entries.parts import head_of
 from tensordict._typing import Array, Names, Path, Shape
 
 if TYPE_CHECKING:
@@ -48,6 +49,11 @@ class Nested:
     native: str | None
     is_fixed: bool = False
     unchecked: str | None = None
+
+    @property
+    def buffer_shape(self) -> Shape:
+        """The shape that the parts give their buffer."""
+        return (int(self.offsets[-1]), *self.dims[head_of(self.dims) :])
 
 
 @dataclass(slots=True)

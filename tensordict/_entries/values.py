@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensordict._keys import MAX_DEPTH
@@ -75,7 +75,7 @@ def equal(first: Any, second: Any) -> bool:
         return first is second
 
 
-def cloned(items: list[Any]) -> list[Any]:
+def cloned(items: Iterable[Any]) -> list[Any]:
     """Return deep copies of `items`."""
     return [item if type(item) in _ATOMS else copy.deepcopy(item) for item in items]
 

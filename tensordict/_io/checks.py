@@ -106,11 +106,6 @@ def nested_item(
     return Nested(buffer, shape, dims, sizes, offsets_of(sizes, head), native)
 
 
-def buffer_shape_of(item: Nested) -> Shape:
-    """Return the shape of a nested tensor's buffer."""
-    return (int(item.offsets[-1]), *item.dims[head_of(item.dims) :])
-
-
 def level_item(
     shape: Any, names: Any, entries: dict[str, Item], buffers: list[Stored], record: Any = None
 ) -> Level:

@@ -4,7 +4,6 @@ import importlib
 import os
 import pickle
 import struct
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -24,6 +23,7 @@ from tensordict._io.store.live import FileStore
 from tensordict._keys import at_key
 from tensordict._plan.strides import packed
 from tensordict._system import system
+from tensordict._threads import lock_across_forks
 from tensordict._typing import Path
 from tensordict.backend._mapping import MemoryMap, unnamed_file
 
@@ -34,13 +34,8 @@ for _module in ("hmac", "multiprocessing.connection", "multiprocessing.resource_
     importlib.import_module(_module)
 
 _HEADER = struct.Struct("<Q")
-_THREADS = threading.RLock()
+_THREADS = lock_across_forks()
 """A record lock keeps other processes out, but not this one's threads."""
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_THREADS.acquire, after_in_parent=_THREADS.release, after_in_child=_THREADS.release
-    )
 
 
 class Board:

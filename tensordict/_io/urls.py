@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from tensordict._errors import MissingFileError, StoreError
 from tensordict._io.location import local_path, url_of
 from tensordict._io.optional import require
+from tensordict._io.store.names import folders_of
 
 
 class Remote:
@@ -102,7 +103,7 @@ class Remote:
 
     def prune(self, names: list[str]) -> None:
         """Remove the folders on the way to some files, where they are empty."""
-        for folder in sorted({f for name in names for f in folders_of(name)}, reverse=True):
+        for folder in reversed(folders_of(names)):
             if self.is_folder(folder) and not self.system.ls(self.path(folder)):
                 with suppress(OSError):
                     self.system.rmdir(self.path(folder))
@@ -133,12 +134,6 @@ class Remote:
                 f"Cannot save to {self.url}: its file system cannot write, move or remove files. "
                 "Save to another URL, or to a local path."
             ) from error
-
-
-def folders_of(name: str) -> Iterator[str]:
-    """Yield the folders that lead to a file."""
-    while name := posixpath.dirname(name):
-        yield name
 
 
 @contextmanager

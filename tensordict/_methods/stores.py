@@ -14,7 +14,7 @@ from tensordict._core.node import Node
 from tensordict._core.schema import Description, build
 from tensordict._core.sharding import sharding_backend
 from tensordict._entries.base import Entry, loaded
-from tensordict._entries.parts import buffer_shape, head_of, offsets_of, ragged_dims
+from tensordict._entries.parts import head_of, offsets_of, ragged_dims
 from tensordict._entries.schema import Nested
 from tensordict._errors import BackendError, KeyMismatchError, LockedError, StoreError
 from tensordict._io.location import LOADED, MAPPED, SHARED, Location
@@ -46,7 +46,7 @@ def _viewing(
         sizes = np.array(peek(shape), np.int64)
         dims = ragged_dims(sizes)
         item = Nested(0, (len(sizes),), dims, sizes, offsets_of(sizes, head_of(dims)), native)
-        shape = buffer_shape(sizes, dims)
+        shape = item.buffer_shape
     shape = to_shape(shape)
     if memory is None:
         host = np.ndarray(shape, carrier(name), np.zeros(32, np.uint8), 0, (0,) * len(shape))

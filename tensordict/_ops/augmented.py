@@ -12,12 +12,10 @@ from typing import Any
 from tensordict._core.edit import read_nested
 from tensordict._core.node import Node
 from tensordict._core.outside import warn_if_lost
-from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, full_shape
 from tensordict._entries.ragged import is_native
 from tensordict._errors import warn_user
-from tensordict._keys import show, to_key
-from tensordict._plan.index import whole
+from tensordict._keys import show
 from tensordict._typing import Path, Shape
 from tensordict.backend._mapping import LOSING_WRITES
 from tensordict.backend._registry import find_backend
@@ -77,7 +75,6 @@ def written_back(node: Node, path: Path, value: Any) -> bool:
             )
         return False
     entry._check_read_exactly(path)
-    writer = Writer(node, whole(node._shape))
-    writer.write(node, writer.lined_up(node, {to_key(path): new}), ())
-    writer.commit()
+    container: Any = node
+    container.set(path, new, inplace=True)
     return True

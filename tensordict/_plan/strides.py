@@ -37,20 +37,24 @@ class Layout:
 
         The cost is that of the result, whatever the size of the layout.
         """
-        layout, at, arrays = self, 0, []
-        if index is not None:
-            layout, at, arrays = self.index(index.basic), index.at, list(index.arrays)
-            if index.order is not None:
-                layout = layout.permute(index.order)
-        sizes, strides, stop = layout.shape, layout.strides, at + len(arrays)
+        if index is None:
+            return self.picked(0, ())
+        layout = self.index(index.basic)
+        if index.order is not None:
+            layout = layout.permute(index.order)
+        return layout.picked(index.at, index.arrays)
+
+    def picked(self, at: int, arrays: tuple[Array, ...]) -> Array:
+        """Like `places`, for integer arrays that index the adjacent dimensions from `at` on."""
+        sizes, strides, stop = self.shape, self.strides, at + len(arrays)
         moves = [np.arange(sizes[dim]) * strides[dim] for dim in range(at)]
         if arrays:
             picked = [x if stride == 1 else x * stride for x, stride in zip(arrays, strides[at:])]
             moves.append(sum(picked[1:], picked[0]))
         moves += [np.arange(sizes[dim]) * strides[dim] for dim in range(stop, len(sizes))]
         if not moves:
-            return np.array(layout.offset, np.int64)
-        found = moves[0] + layout.offset if layout.offset else moves[0]
+            return np.array(self.offset, np.int64)
+        found = moves[0] + self.offset if self.offset else moves[0]
         for move in moves[1:]:
             found = np.add.outer(found, move)
         return found

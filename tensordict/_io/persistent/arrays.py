@@ -166,15 +166,7 @@ class Window:
         at, stop = index.at, index.at + len(index.arrays)
         least = 0 if self.depth else len(self.layout.shape) + 1
         window = self._spanning(max(stop, len(index.order or ()), least))
-        layout = window.layout.permute(index.order or ())
-        moves: list[Any] = [
-            np.arange(size) * stride for size, stride in zip(layout.shape[:at], layout.strides)
-        ]
-        moves += [sum(a * s for a, s in zip(index.arrays, layout.strides[at:]))]
-        moves += [np.arange(n) * s for n, s in zip(layout.shape[stop:], layout.strides[stop:])]
-        points = np.array(layout.offset)
-        for move in moves:
-            points = np.add.outer(points, move)
+        points = window.layout.permute(index.order or ()).picked(at, index.arrays)
         return points.ravel(), self.handle.shape[: window.depth]
 
     def read(self, index: Index) -> Array:

@@ -188,7 +188,7 @@ class Reader:
             ours.get("native"),
             group.name,
         )
-        if values.shape != checks.buffer_shape_of(item):
+        if values.shape != item.buffer_shape:
             raise ValueError("its parts do not fill its values")
         return item
 

@@ -149,7 +149,7 @@ class _Reader:
         dims = tuple([-1 if place == dim else size for place, size in enumerate(values.shape)])
         native = "strided" if dim else "jagged"
         item = checks.nested_item(0, (len(sizes),), dims, sizes, None, native, self._path)
-        shape = list(checks.buffer_shape_of(item))
+        shape = list(item.buffer_shape)
         item.buffer = self._add(stored(data.view(np.uint8), array.dtype, shape))
         return item
 

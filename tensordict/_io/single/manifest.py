@@ -158,7 +158,7 @@ class _Reader:
             about["native"],
             f"{show(path)} in {self._path}",
         )
-        if self._buffers[item.buffer].shape != checks.buffer_shape_of(item):
+        if self._buffers[item.buffer].shape != item.buffer_shape:
             raise ValueError(f"the parts of {show(path)} do not fill its data")
         return item
 

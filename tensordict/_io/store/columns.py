@@ -31,7 +31,7 @@ from tensordict._plan.dims import numel
 from tensordict._system import system
 from tensordict._typing import Array, Shape
 
-JSON, LOG = "json", "log"
+LOG = "log"
 SHAPE = "%shape"
 START = b'{"_type": "<class \'tensordict.tensorclass.NonTensorStack\'>"'
 PAIR = 16

@@ -23,22 +23,13 @@ from tensordict._io.disk import (
     sync_folder,
 )
 from tensordict._io.store.directory import check_name, read_journal, staged_tail
-from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING, TAIL
+from tensordict._io.store.names import COMMITTED, JOURNAL, META, STAGING, TAIL, folders_of
 from tensordict._system import system
 from tensordict.backend._mapping import MemoryMap
 
 
-def _folders(names: Iterable[str]) -> list[str]:
-    """Return the directories that lead to some files, each after its parent."""
-    found: set[str] = set()
-    for name in names:
-        while (name := name.rpartition("/")[0]) and name not in found:
-            found.add(name)
-    return sorted(found)
-
-
 def _sync_folders(root: str, names: Iterable[str]) -> None:
-    for folder in ["", *_folders(names)]:
+    for folder in ["", *folders_of(names)]:
         sync_folder(os.path.join(root, folder))
 
 
@@ -48,7 +39,7 @@ def _remove(path: str) -> None:
 
 def _links(root: str, names: Iterable[str]) -> list[str]:
     """Return the directories on the way to some files that are symlinks, and so lead outside."""
-    return [folder for folder in _folders(names) if os.path.islink(f"{root}/{folder}")]
+    return [folder for folder in folders_of(names) if os.path.islink(f"{root}/{folder}")]
 
 
 def _write_tail(root: str, name: str, at: int, durable: bool) -> None:
@@ -84,12 +75,12 @@ def finish(root: str, durable: bool = True) -> None:
     for name in removed:
         if os.path.islink(f"{root}/{name}") or os.path.isfile(f"{root}/{name}"):
             _remove(f"{root}/{name}")
-    for folder in reversed(_folders(removed)):
+    for folder in reversed(folders_of(removed)):
         with suppress(OSError):  # It holds other files.
             if os.listdir(f"{root}/{folder}") == [LOCK]:  # It was opened as a store of its own.
                 os.unlink(f"{root}/{folder}/{LOCK}")
             os.rmdir(f"{root}/{folder}")
-    for folder in _folders(pending):
+    for folder in folders_of(pending):
         os.makedirs(f"{root}/{folder}", exist_ok=True)
     for name in pending:
         move(f"{committed}/{name}", f"{root}/{name}")
@@ -141,7 +132,7 @@ class Staging:
         """Create the directories for some files."""
         for name in names:
             check_name(self.root, name)
-        for folder in _folders(names):
+        for folder in folders_of(names):
             os.makedirs(f"{self.path}/{folder}", exist_ok=True)
 
     def ignores_case(self) -> bool:
@@ -196,9 +187,9 @@ class Staging:
             finish(self.root, durable)
 
     def _check_room(self, names: Collection[str], owned: set[str]) -> None:
-        root, ours = self.root, set(_folders(owned))
+        root, ours = self.root, set(folders_of(owned))
         taken = [name for name in names if name not in owned and os.path.lexists(f"{root}/{name}")]
-        for folder in _folders(names):
+        for folder in folders_of(names):
             path = f"{root}/{folder}"
             is_free = os.path.isdir(path) and not os.path.islink(path)
             if not is_free and folder not in owned and folder not in ours and os.path.lexists(path):

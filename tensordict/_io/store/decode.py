@@ -8,7 +8,6 @@ from tensordict._core.schema import Description
 from tensordict._entries.non_tensor import DATA, Store
 from tensordict._entries.schema import Dense, Item, Level, Objects, Stack, Unbatched
 from tensordict._entries.shared import FixedStore
-from tensordict._io.checks import buffer_shape_of
 from tensordict._io.location import Location
 from tensordict._io.raw import Stored
 from tensordict._io.store.directory import Directory, Files
@@ -43,7 +42,7 @@ class _Decoder:
             case ObjectsFolder():
                 return self._objects(listed)
             case PartsFile():
-                number = self._buffer(listed.values, buffer_shape_of(listed.nested))
+                number = self._buffer(listed.values, listed.nested.buffer_shape)
                 is_fixed = self._location is not None and self._location.writes
                 return replace(listed.nested, buffer=number, is_fixed=is_fixed)
             case StackFolder():

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from tensordict._entries.schema import Nested
 from tensordict._io.store.columns import LOG, ColumnFiles
 from tensordict._plan.dims import numel
-from tensordict._typing import Names, Path, Shape
+from tensordict._typing import Names, Shape
 from tensordict.backend._dtypes import itemsize
 
 
@@ -96,12 +96,12 @@ class StackFolder:
 Listed: TypeAlias = ArrayFile | PartsFile | ObjectsFolder | LevelFolder | StackFolder
 
 
-def walk(item: Listed, path: Path = ()) -> Iterator[tuple[Path, Listed]]:
-    """Yield an item and all those in it, each with its key."""
-    yield path, item
+def walk(item: Listed) -> Iterator[Listed]:
+    """Yield an item and all those in it."""
+    yield item
     if isinstance(item, StackFolder):
         for member in item.members:
-            yield from walk(member, path)
+            yield from walk(member)
     elif isinstance(item, LevelFolder):
-        for key, inner in item.entries.items():
-            yield from walk(inner, (*path, key))
+        for inner in item.entries.values():
+            yield from walk(inner)

@@ -143,7 +143,7 @@ class LeafReader:
         how = (ours.get("native", "strided"), self.files.where(name))
         nested = self._valid(name, checks.nested_item, 0, shape, dims, sizes, offsets, *how)
         self._check_batch(name, shape, batch)
-        array.shape = (numel(checks.buffer_shape_of(nested)),)
+        array.shape = (numel(nested.buffer_shape),)
         return PartsFile(table, self._checked(array), nested)
 
     def _objects(

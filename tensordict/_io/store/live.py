@@ -1,7 +1,6 @@
 """Non-tensor values that follow their files, as mapped arrays do."""
 
 import os
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,19 +29,15 @@ from tensordict._io.store.write import Content, chunks_of
 from tensordict._plan.dims import numel
 from tensordict._plan.index import Index
 from tensordict._system import system
+from tensordict._threads import lock_across_forks
 from tensordict._typing import Shape
 from tensordict.backend._mapping import MemoryMap, kept_in_process
 
 _UNREAD = "unread"
 """A stamp that no file has."""
 
-_THREADS = threading.RLock()
+_THREADS = lock_across_forks()
 """Held while an entry is read again or written, and taken after the store's own lock."""
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_THREADS.acquire, after_in_parent=_THREADS.release, after_in_child=_THREADS.release
-    )
 
 
 class _SomeRows(LazyItems):

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from tensordict._errors import NewerFormatError, StoreError
@@ -70,6 +71,15 @@ def folded(name: str) -> str:
 def joined(folder: str, name: str) -> str:
     """Return the path of a file, relative to the store."""
     return f"{folder}/{name}" if folder else name
+
+
+def folders_of(names: Iterable[str]) -> list[str]:
+    """Return the directories that lead to some files, each after its parent."""
+    found: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in found:
+            found.add(name)
+    return sorted(found)
 
 
 def too_new(where: str, found: Any, known: int) -> StoreError:

@@ -21,10 +21,10 @@ from tensordict._io.store.directory import (
     count_members,
     too_long,
 )
-from tensordict._io.store.names import CHECKSUMS, COMMITTED, META
+from tensordict._io.store.names import CHECKSUMS, COMMITTED, META, folders_of
 from tensordict._io.store.save import Options, owned_in
 from tensordict._io.store.write import bytes_bar
-from tensordict._io.urls import Remote, downloaded, folders_of, not_in_place, scratch
+from tensordict._io.urls import Remote, downloaded, not_in_place, scratch
 from tensordict._threads import in_threads
 from tensordict._typing import Array
 from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, kept_in_process
@@ -248,7 +248,7 @@ def _upload_directory(local: Path, remote: Remote, options: Options) -> None:
 
 def _in_the_way(remote: Remote, names: list[str], owned: set[str]) -> Iterator[str]:
     """Yield the files of others that lie where a new file or one of its folders would go."""
-    folders = {folder for name in names for folder in folders_of(name)}
+    folders = set(folders_of(names))
     for name in sorted(folders.union(names) - owned):
         if remote.has(name):
             yield name

@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from tensordict._entries.stored_parts import StoredParts
+from tensordict._entries.stored_parts import check_rows
 from tensordict._errors import StoreError
-from tensordict._io.checks import buffer_shape_of
 from tensordict._io.store.directory import Files
 from tensordict._io.store.index import (
     ArrayFile,
@@ -29,7 +26,7 @@ _BLOCK = 4096
 
 def _size(files: Files, item: Listed) -> int:
     total = 0
-    for _, inner in walk(item):
+    for inner in walk(item):
         if isinstance(inner, ArrayFile):
             total += inner.nbytes
         elif isinstance(inner, PartsFile):
@@ -93,19 +90,18 @@ def _read_all(files: Files, item: Listed) -> None:
         for start in range(0, len(items), _BLOCK):
             items[start : start + _BLOCK]
     elif isinstance(item, PartsFile) and item.nested.unchecked is not None:
-        nested, no_data = item.nested, np.broadcast_to(0, buffer_shape_of(item.nested))
-        parts = StoredParts(
-            no_data, nested.sizes, nested.dims, nested.offsets, item.nested.unchecked
-        )
+        nested, file = item.nested, item.nested.unchecked
         for start in range(0, len(nested.sizes), _BLOCK):
-            parts.sizes_of(np.arange(start, min(start + _BLOCK, len(nested.sizes))))
+            sizes = nested.sizes[start : start + _BLOCK]
+            offsets = nested.offsets[start : start + _BLOCK + 1]
+            check_rows(sizes, offsets[:-1], offsets[1:], nested.dims, nested.offsets[-1], file)
 
 
 def verify(path: Any) -> tuple[list[str], str]:
     """Return what is wrong with a store, and how far it could be checked."""
     with opened(path) as files:
         reader = Reader(files, tolerant=True)
-        for _, item in walk(reader.item()):
+        for item in walk(reader.item()):
             try:
                 _read_all(files, item)
             except StoreError as error:

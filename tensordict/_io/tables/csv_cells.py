@@ -3,14 +3,13 @@
 import json
 import math
 import re
-import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tensordict._errors import warn_user
 from tensordict._io.tables.csv_column import (
     END,
     Column,
@@ -159,14 +158,14 @@ class Cells:
         if 0 < strays < numerals:
             is_numeral = re.compile(_NUMERAL, re.ASCII).fullmatch
             row, cell = column.first(lambda cell: not is_numeral(cell))
-            _warn(
+            warn_user(
                 f"The column {key!r} of {self.name} is read as text, because line "
                 f"{self.line_of(row)} has {cell!r} among its numbers. Mend the cell, "
                 f"list it in na_values, or pass text=[{key!r}] if the column is text."
             )
 
     def _warn_of_totals(self, rows: int) -> None:
-        _warn(
+        warn_user(
             f"Line {self.line_of(rows - 1)} of {self.name} looks like a row of totals, and is read "
             f"as data. Pass nrows={rows - 1} to leave it out."
         )
@@ -202,14 +201,6 @@ class Cells:
             f"can be read in more than one way. Pass {fix} or text=[{key!r}] to keep the column "
             "as text."
         )
-
-
-def _warn(message: str) -> None:
-    """Warn in the name of the first caller outside the package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensordict."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def _ungrouped(cell: str, thousands: str) -> str:

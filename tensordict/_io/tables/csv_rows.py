@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tensordict._entries.parts import spans
 from tensordict._io.tables.csv_column import END, decode, encode, ends_of, unpack
 from tensordict._typing import Array
 
@@ -152,7 +153,7 @@ def _split(text: bytes, line: int, sep: bytes, spaced: bool) -> tuple[Rows, byte
         starts, sizes = _runs(codes == _SPACE)
         starts, sizes = starts[may_start[starts]], sizes[may_start[starts]]
         may_start[starts + sizes] = True
-        is_dropped[_ranges(starts, sizes)] = True
+        is_dropped[spans(starts, sizes)] = True
     is_bare, misplaced = np.ones(len(codes), bool), np.zeros(0, int)
     if _QUOTE in text:
         is_bare, syntax, closings = _quotes(codes, may_start)
@@ -196,7 +197,7 @@ def _quotes(codes: Array, may_start: Array) -> tuple[Array, Array, Array]:
     # Two quotes in a cell stand for one. The one that opens the cell is no part of a pair.
     surplus = (sizes - (sizes - before) // 2) * is_syntax
     is_bare = np.repeat(is_outside, np.diff(np.concatenate([[0], starts, [len(codes)]])))
-    return is_bare, _ranges(starts, surplus), (starts + sizes)[is_syntax & after]
+    return is_bare, spans(starts, surplus), (starts + sizes)[is_syntax & after]
 
 
 def _blank(text: bytes, row_bounds: Array, sep: bytes) -> Array:
@@ -209,8 +210,8 @@ def _blank(text: bytes, row_bounds: Array, sep: bytes) -> Array:
     if blank.any():
         is_visible = (codes > _SPACE) & (codes < 128) & (codes != sep[0])
         blank &= ~np.logical_or.reduceat(is_visible, starts)
-    spans = zip(starts[blank].tolist(), stops[blank].tolist())
-    blank[blank] = [not decode(text[start:stop].replace(sep, b"")).strip() for start, stop in spans]
+    lines = zip(starts[blank].tolist(), stops[blank].tolist())
+    blank[blank] = [not decode(text[start:stop].replace(sep, b"")).strip() for start, stop in lines]
     return blank
 
 
@@ -245,10 +246,3 @@ def _runs(mask: Array) -> tuple[Array, Array]:
         return places, places
     cuts = np.flatnonzero(np.concatenate([[True], np.diff(places) > 1, [True]]))
     return places[cuts[:-1]], np.diff(cuts)
-
-
-def _ranges(starts: Array, sizes: Array) -> Array:
-    """Return `range(start, start + size)` for each start and size, joined."""
-    positions = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-    positions += np.arange(len(positions))
-    return positions
