@@ -7,6 +7,10 @@ from tensordict import _clash  # noqa: F401  First, because a clash may break th
 
 # isort: split
 from tensordict import base, functional, nested, utils
+
+# Not in `__all__`, so that `import *` does not hide the standard `random`.
+from tensordict import func as func
+from tensordict import random as random
 from tensordict._containers.base import TensorCollection, TensorDictBase, is_tensor_collection
 from tensordict._containers.collate import collate
 from tensordict._containers.compare import assert_allclose_td, assert_close
@@ -42,11 +46,13 @@ from tensordict._ops.combine import cat, dense_stack_tds, stack
 from tensordict._ops.mapping import default_is_leaf, is_leaf_nontensor
 from tensordict._ops.modules import from_module, from_modules
 from tensordict._ops.nesting import from_pytree
-from tensordict._ops.order import group_by, length_batches
+from tensordict._ops.order import group_by, length_batches, sort_by
 from tensordict._ops.pack import PackLayout
 from tensordict._ops.padding import pad, pad_sequence
 from tensordict._ops.predicates import is_bool, is_floating, is_inexact, is_integer
+from tensordict._ops.segments import segment_max, segment_mean, segment_sum
 from tensordict._ops.tables import from_arrow, to_arrow
+from tensordict._ops.windows import cumsum, windows
 from tensordict._options import (
     KEY_SEPARATOR,
     capture_non_tensor_stack,
@@ -115,6 +121,7 @@ __all__ = [
     "capture_non_tensor_stack",
     "cat",
     "collate",
+    "cumsum",
     "default_is_leaf",
     "dense_stack_tds",
     "from_any",
@@ -166,6 +173,9 @@ __all__ = [
     "parse_tensor_dict_string",
     "refresh_archive_checksums",
     "save",
+    "segment_max",
+    "segment_mean",
+    "segment_sum",
     "set_capture_non_tensor_stack",
     "set_default_backend",
     "set_device_checks",
@@ -173,6 +183,7 @@ __all__ = [
     "set_list_to_stack",
     "set_printoptions",
     "set_rerun_post_init",
+    "sort_by",
     "stack",
     "tensorclass",
     "to_arrow",
@@ -183,6 +194,7 @@ __all__ = [
     "unravel_key_list",
     "unravel_key_to_tuple",
     "utils",
+    "windows",
 ]
 _FROM_NN = (
     "TensorClassModuleBase",

@@ -207,6 +207,9 @@ class JaxArrays(Backend):
             dtype = dtype.dtype
         return get_backend("numpy").dtype_name(dtype)
 
+    def default_integer(self) -> str:
+        return "int64" if jax.config.jax_enable_x64 else "int32"  # type: ignore[attr-defined]
+
     def from_python(self, value: Any, device: Any = None) -> Array:
         return self.from_numpy(numbers_to_numpy(value), device)
 

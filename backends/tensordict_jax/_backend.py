@@ -10,6 +10,7 @@ import numpy as np
 from tensordict.backend import BackendError, Index
 from tensordict_jax import _indexing
 from tensordict_jax._arrays import Array, JaxArrays, is_key
+from tensordict_jax._func import JaxFunc
 from tensordict_jax._fused import Primitive, fused, has_one_device
 from tensordict_jax._mesh import elementwise_dims, joined_dims, mesh_of, reshaped_dims, same_dims
 from tensordict_jax._packing import JaxPacking
@@ -113,7 +114,7 @@ def _moved(name: str, compiled: Primitive, arrays: list[Array], *args: Any) -> l
     return compiled(arrays, *args) if results is None else results
 
 
-class JaxBackend(JaxPacking):
+class JaxBackend(JaxPacking, JaxFunc):
     """The backend of JAX arrays and tracers."""
 
     def reshape(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
@@ -264,3 +265,9 @@ class JaxBackend(JaxPacking):
         self, name: str, arrays: list[Array], dims: tuple[Shape, ...], keep: bool, *args: Any
     ) -> list[Array]:
         return _reduce(arrays, [_Axes(axes) for axes in dims], name, keep, args)
+
+    def reduce_segments(
+        self, name: str, arrays: list[Array], ids: Array, count: int
+    ) -> list[Array]:
+        reduce = jax.ops.segment_sum if name == "sum" else jax.ops.segment_max
+        return [reduce(x, ids, count) for x in arrays]

@@ -19,6 +19,7 @@ from tensordict.backend import (
     overlaps_any,
     overlaps_itself,
 )
+from tensordict_numpy import _random
 from tensordict_numpy._in_place import may_fail_on_values, ufunc_for, update_each
 from tensordict_numpy._like import Array, NumpyLikeBackend
 
@@ -221,6 +222,44 @@ class NumpyBackend(NumpyLikeBackend):
             array, starts, 0, dtype
         )
         return result
+
+    def sort_order(self, vector: Array) -> Array:
+        if vector.dtype != np.int32 or len(vector) > 2**32:
+            return np.argsort(vector, kind="stable")
+        # With its position in the lower half, each value is unique, and sorts several times faster.
+        packed = vector.astype(np.int64)
+        packed <<= 32
+        packed |= np.arange(len(vector))
+        packed.sort()
+        packed &= 0xFFFFFFFF
+        return packed
+
+    def reduce_segments(
+        self, name: str, arrays: list[Array], ids: Array, count: int
+    ) -> list[Array]:
+        combine, results = np.add if name == "sum" else np.maximum, []
+        for x in arrays:
+            width = math.prod(x.shape[1:])
+            result = np.zeros((count, *x.shape[1:]), x.dtype)
+            if name == "max":
+                result[ids] = x  # Any of a segment's rows will do as the start.
+            # `at` is quick only for vectors.
+            places = ids.astype(np.intp)[:, None] * width + np.arange(width)
+            with np.errstate(invalid="ignore"):
+                combine.at(result.ravel(), places.ravel(), x.ravel())
+            results.append(result)
+        return results
+
+    def threefry(self, key: Array, stream: int, counters: Array) -> Array:
+        return _random.threefry(key, stream, counters)
+
+    def from_words(
+        self, function: Callable[[Array], Array], key: Array, stream: int, count: int
+    ) -> Array:
+        return _random.from_words(function, key, stream, count)
+
+    def random_below(self, key: Array, stream: int, spans: Array, count: int, dtype: Any) -> Array:
+        return _random.random_below(key, stream, spans, count, dtype)
 
     def elementwise(self, name: str, *operands: Any) -> list[Array]:
         # Arithmetic on 0-d arrays gives scalars, which cannot be written.

@@ -108,8 +108,8 @@ class TorchArrays(Backend):
     def is_capturing(self) -> bool:
         return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
 
-    def on_device(self, device: torch.device) -> AbstractContextManager[Any]:
-        if device.type != "cuda" or torch.compiler.is_compiling():
+    def on_device(self, device: torch.device | None) -> AbstractContextManager[Any]:
+        if device is None or device.type != "cuda" or torch.compiler.is_compiling():
             return nullcontext()
         return torch.cuda.device(device)
 

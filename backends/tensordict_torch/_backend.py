@@ -28,6 +28,7 @@ from tensordict_torch._foreach import (
     kernel_for,
     tensors_in,
 )
+from tensordict_torch._func import TorchFunc
 from tensordict_torch._functions import FUNCTIONS, IN_PLACE, REDUCTIONS
 from tensordict_torch._mapped import MemoryMappedTensor
 from tensordict_torch._overlap import may_overlap, shares_with
@@ -40,6 +41,7 @@ from tensordict_torch._private import (
     foreach_zero_,
     refuses_recorded_writes,
 )
+from tensordict_torch._random import TorchRandom
 from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
@@ -131,7 +133,7 @@ def _positions_for(arrays: list[Tensor], positions: tuple[Any, ...]) -> list[tup
     return [copies[device] for device in devices]
 
 
-class TorchBackend(TorchPacking):
+class TorchBackend(TorchPacking, TorchFunc, TorchRandom):
     """The backend of torch tensors."""
 
     def reshape(self, arrays: list[Tensor], ndim: int, shape: Shape) -> list[Tensor]:
@@ -417,6 +419,21 @@ class TorchBackend(TorchPacking):
         if name in ("cummax", "cummin"):
             return [function(x, dim) for x in arrays]
         return [function(x, dim, keep) for x in arrays]
+
+    def reduce_segments(
+        self, name: str, arrays: list[Tensor], ids: Tensor, count: int
+    ) -> list[Tensor]:
+        ids, results = ids.long(), []
+        for x in arrays:
+            shape = (count, *x.shape[1:])
+            if name == "sum":
+                results.append(x.new_zeros(shape).index_add(0, ids, x))
+                continue
+            # With `include_self=False`, a start that equals the maximum takes some of its gradient.
+            lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
+            places = ids.reshape(-1, *[1] * (x.ndim - 1)).expand(x.shape)
+            results.append(x.new_full(shape, lowest).scatter_reduce(0, places, x, "amax"))
+        return results
 
     def function(self, name: str) -> Callable[..., Tensor]:
         return FUNCTIONS[name] if name in FUNCTIONS else super().function(name)

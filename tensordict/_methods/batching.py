@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from tensordict._core.dispatch import copied, sole_backend
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, to_scalar
@@ -24,7 +22,7 @@ from tensordict._ops.autograd import detached
 from tensordict._ops.combine import N, cat, stack
 from tensordict._ops.creation import finished, holding, lazy_again, without_stacked_entries
 from tensordict._ops.densify import densified, shared_mask, with_padded_entries
-from tensordict._ops.order import entry_at, length_batches, rank_rows, rows_at
+from tensordict._ops.order import entry_at, length_batches, rows_at, sort_by
 from tensordict._ops.pack import PackLayout, check_alike, check_layout, gather_arrays, layout_of
 from tensordict._ops.padding import pad, pad_sequence, padding_values
 from tensordict._ops.regroup import layout_name
@@ -354,14 +352,14 @@ class BatchingMethods(DictMethods):
         """Return the rows in the order of an entry. Rows with equal values keep their order.
 
         The entry may hold strings. Several values in a row compare as a tuple, and NaN is largest.
+        Numbers can be traced.
 
         Example:
             >>> td = TensorDict(n=np.array([2, 1, 2]), tag=list("abc"), batch_size=[3])
             >>> td.sort_by("n", descending=True)["tag"]
             LinkedList(['a', 'c', 'b'])
         """
-        ranks, _ = rank_rows(self, key)
-        return rows_at(self, np.argsort(-ranks if descending else ranks, kind="stable"))
+        return sort_by(self, key, descending)
 
     def batches_by_length(self, key: NestedKey, max_tokens: int, **options: Any) -> Iterator[Self]:
         """Iterate over minibatches of rows of similar length. See `length_batches`.

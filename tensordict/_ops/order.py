@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensordict._core.indices import to_index
+from tensordict._core.indices import rows_in_range, to_index
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._entries.base import Entry, kind_name, loaded
@@ -14,7 +14,9 @@ from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import show, to_path
 from tensordict._plan.dims import numel, to_dim, to_int
 from tensordict._typing import Array, NestedKey, Path
+from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of
+from tensordict.backend._checks import skips_checks
 from tensordict.backend._dtypes import COMPLEX, kind_of
 from tensordict.backend._registry import backend_of, find_backend
 from tensordict.backend._transfer import peek
@@ -26,6 +28,19 @@ def entry_at(node: Node, key: NestedKey) -> tuple[Any, Path]:
     path = to_path(key)
     to_dim(0, node._shape)
     return node._holder(path)._data[path[-1]], path
+
+
+def array_at(node: Node, key: NestedKey) -> Array:
+    """Return the entry at a key, which must be an array with the batch dimensions."""
+    entry, path = _stored_at(node, key)
+    if isinstance(entry, Entry):
+        raise EntryError(f"Expected an array at {show(path)}, got {kind_name(entry)}.")
+    return entry
+
+
+def _stored_at(node: Node, key: NestedKey) -> tuple[Any, Path]:
+    entry, path = entry_at(node, key)
+    return loaded(entry._stored()) if isinstance(entry, Entry) else entry, path
 
 
 def _on_host(array: Array, path: Path) -> Array:
@@ -40,8 +55,16 @@ def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
 
     A row with several values is compared as a tuple. NaN comes last, and equals NaN.
     """
-    entry, path = entry_at(node, key)
-    entry = loaded(entry._stored()) if isinstance(entry, Entry) else entry
+    entry, path = _stored_at(node, key)
+    return _ranks(entry, path), entry
+
+
+def _check_ordered(entry: Any, path: Path) -> None:
+    if isinstance(entry, Entry) or kind_of(dtype_of(entry)) >= COMPLEX:
+        raise EntryError(f"Cannot order by {show(path)}, {kind_name(entry)} without an order.")
+
+
+def _ranks(entry: Any, path: Path) -> Array:
     if type(entry) is NonTensor:
         rows = _row_values(entry)
         try:
@@ -50,9 +73,8 @@ def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
             raise EntryError(
                 f"The values of {show(path)} cannot be sorted ({error}). Use another key."
             ) from error
-        return np.array([rank[value] for value in rows], np.int64), entry
-    if isinstance(entry, Entry) or kind_of(dtype_of(entry)) >= COMPLEX:
-        raise EntryError(f"Cannot order by {show(path)}, {kind_name(entry)} without an order.")
+        return np.array([rank[value] for value in rows], np.int64)
+    _check_ordered(entry, path)
     values = _on_host(entry, path)
     ranks = np.zeros(len(values), np.int64)
     for column in values.reshape(len(values), numel(values.shape[1:])).T:
@@ -62,7 +84,7 @@ def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
             if ranks.any()
             else inner
         )
-    return ranks, entry
+    return ranks
 
 
 def _row_values(entry: NonTensor) -> list[Any]:
@@ -74,6 +96,41 @@ def _row_values(entry: NonTensor) -> list[Any]:
 
 def rows_at(node: N, index: Any) -> N:
     return transform(node, to_index(node._shape, index))
+
+
+def picked_rows(node: N, rows: Array) -> N:
+    """Like `rows_at`, for a vector that is known to be in range, and so need not be read."""
+    return transform(node, rows_in_range(node._shape, rows))
+
+
+def _sorted_rows(backend: Backend, descending: bool, values: Array) -> Array:
+    """Return the order of an array's rows, with one stable sort for each of its columns."""
+    xp, length = backend.xp, values.shape[0]
+    columns = xp.reshape(values, (length, numel(tuple(values.shape[1:]))))
+    if dtype_of(columns) == "bool":
+        columns = xp.astype(columns, xp.int8)
+    order = xp.arange(length, device=backend.device_of(values))
+    # Sorting the reversed rows, and reversing the result, keeps equal rows in their order.
+    order = xp.flip(order, axis=0) if descending else order
+    for column in range(columns.shape[1] - 1, -1, -1):
+        order = order[backend.sort_order(columns[:, column][order])]
+    return xp.flip(order, axis=0) if descending else order
+
+
+def sort_by(tensordict: N, key: NestedKey, descending: bool = False) -> N:
+    """Return the rows in the order of an entry. See the method of the same name."""
+    if not isinstance(tensordict, Node):
+        raise TypeError(f"sort_by takes a container, got a {type(tensordict).__name__}.")
+    entry, path = _stored_at(tensordict, key)
+    if isinstance(entry, Entry) or (
+        backend_of(entry).is_concrete(entry) and not skips_checks(entry)
+    ):
+        ranks = _ranks(entry, path)
+        return rows_at(tensordict, np.argsort(-ranks if descending else ranks, kind="stable"))
+    _check_ordered(entry, path)
+    backend = backend_of(entry)
+    order = backend.fused(_sorted_rows, (bool(descending),), *backend.detach([entry]))
+    return picked_rows(tensordict, order)
 
 
 def group_by(tensordict: N, key: NestedKey) -> tuple[Any, tuple[N, ...]]:

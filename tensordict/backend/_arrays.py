@@ -232,6 +232,10 @@ class ArraySupport:
                 return name
         return None
 
+    def default_integer(self) -> str:
+        """Return the name of the dtype that the library gives positions in."""
+        return "int64"
+
     # Transfers. `copy` is as in the standard: True always, False never, None where needed.
 
     def from_python(self, value: Scalar | list[Any], device: Any = None) -> Array:

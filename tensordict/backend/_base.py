@@ -1,15 +1,22 @@
 """The base class of adapters."""
 
 from tensordict.backend._gradients import GradientSupport
+from tensordict.backend._grouping import GroupingSupport
 from tensordict.backend._in_place import InPlaceSupport
 from tensordict.backend._loops import LoopSupport
 from tensordict.backend._memory import MemorySupport
-from tensordict.backend._packing import PackingSupport
+from tensordict.backend._random import RandomSupport
 from tensordict.backend._workers import WorkerSupport
 
 
 class Backend(
-    InPlaceSupport, LoopSupport, PackingSupport, MemorySupport, GradientSupport, WorkerSupport
+    InPlaceSupport,
+    LoopSupport,
+    GroupingSupport,
+    RandomSupport,
+    MemorySupport,
+    GradientSupport,
+    WorkerSupport,
 ):
     """An array library, as containers see it.
 
@@ -26,7 +33,8 @@ class Backend(
     - Computing: `function`, `elementwise`, `reduction`, `reduce`.
 
     The others are optional capabilities: devices and sharding, tracing and lazy arrays, in-place
-    kernels, quick loops, ragged rows, mapped memory, gradients and worker processes.
+    kernels, quick loops, ragged rows, segments, function transforms, random bits, mapped memory,
+    gradients and worker processes.
 
     Args:
         name: What users pass as `backend=`.

@@ -1,0 +1,134 @@
+"""JAX's loops, compiler and transforms, as `tensordict.func` and `tensordict.random` use them."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.random import threefry2x32_p
+
+from tensordict import is_tensor_collection
+from tensordict_jax._arrays import Array, JaxArrays
+
+Arrays = list[Array]
+
+_TRACED = (jax.Array, jax.core.Tracer, np.ndarray, np.number, float, complex)
+_MOST_COMPILATIONS = 8
+
+
+@jax.tree_util.register_static
+class _Constant:
+    """An argument or a result that compiled code depends on, such as a string or an integer."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Constant) or type(self.value) is not type(other.value):
+            return False  # 1 and True are different constants.
+        return bool(self.value == other.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+def _hidden(leaf: Any) -> Any:
+    if isinstance(leaf, _TRACED) or is_tensor_collection(leaf):
+        return leaf
+    if type(leaf).__hash__ is None:
+        raise TypeError(
+            f"jit cannot pass a {type(leaf).__name__}, which is neither an array nor hashable. "
+            "Hold its arrays in a container, or make it frozen."
+        )
+    return _Constant(leaf)
+
+
+def _is_leaf(value: Any) -> bool:
+    return type(value) is _Constant or is_tensor_collection(value)
+
+
+def _hide_constants(tree: Any) -> Any:
+    return jax.tree.map(_hidden, tree, is_leaf=_is_leaf)
+
+
+def _show_constants(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.value if type(x) is _Constant else x, tree, is_leaf=_is_leaf)
+
+
+def _warn_of_changing_integers(name: str, seen: set[Any], arguments: Any) -> None:
+    """Warn once if a function is compiled again and again for other integers."""
+    leaves = jax.tree.leaves(arguments, is_leaf=_is_leaf)
+    integers = tuple([leaf for leaf in leaves if type(leaf) is int])
+    if integers not in seen and len(seen) < _MOST_COMPILATIONS:
+        seen.add(integers)
+        if len(seen) == _MOST_COMPILATIONS:
+            warnings.warn(
+                f"jit has compiled {name} {len(seen)} times, once for each value of its Python "
+                "integers. Pass an integer that changes, such as a step count, as an array.",
+                stacklevel=1,
+            )
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2), keep_unused=True)
+def _fused(function: Any, backend: Any, constants: tuple[Any, ...], *operands: Any) -> Any:
+    return function(backend, *constants, *operands)
+
+
+class JaxFunc(JaxArrays):
+    """The part of the JAX backend that loops, maps, compiles, differentiates and draws."""
+
+    def scan(
+        self,
+        step: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]],
+        carry: Arrays,
+        xs: Arrays,
+        length: int,
+        reverse: bool,
+    ) -> tuple[Arrays, Arrays]:
+        return lax.scan(step, carry, xs, length, reverse)
+
+    def vmap(self, function: Callable[[Arrays], Arrays], xs: Arrays, length: int) -> Arrays:
+        return jax.vmap(function, axis_size=length)(xs)
+
+    def compile(
+        self, function: Callable[..., Any], donated: tuple[int, ...], options: Mapping[str, Any]
+    ) -> Callable[..., Any]:
+        seen: set[Any] = set()
+
+        @wraps(function, ("__name__",), ())
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = arguments = _show_constants((args, kwargs))
+            _warn_of_changing_integers(traced.__name__, seen, arguments)
+            return _hide_constants(function(*args, **kwargs))
+
+        compiled = jax.jit(traced, donate_argnums=donated, **options)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = _hide_constants((args, kwargs))
+            return _show_constants(compiled(*args, **kwargs))
+
+        return call
+
+    def fused(
+        self, function: Callable[..., Any], constants: tuple[Any, ...], *operands: Any
+    ) -> Any:
+        return _fused(function, self, constants, *operands)
+
+    def value_and_grad(
+        self, function: Callable[[Arrays], tuple[Array, Arrays]], arrays: Arrays
+    ) -> tuple[Array, Arrays, Arrays]:
+        (value, others), grads = jax.value_and_grad(function, has_aux=True)(arrays)
+        # JAX gives the conjugate of the direction of steepest ascent.
+        return value, others, [x.conj() if jnp.iscomplexobj(x) else x for x in grads]
+
+    def threefry(self, key: Array, stream: int, counters: Array) -> Array:
+        words = [key[..., :1], key[..., 1:], jnp.int32(stream), counters]
+        unsigned = [word.astype(jnp.uint32) for word in jnp.broadcast_arrays(*words)]
+        mixed = threefry2x32_p.bind(*unsigned)  # type: ignore[no-untyped-call]
+        return jnp.stack(mixed, axis=-1).astype(jnp.int32)

@@ -1,0 +1,75 @@
+"""Mapping a function of trees over rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tensordict._errors import ShapeError
+from tensordict._func.leaves import Home
+from tensordict._func.rows import FIRST_REMOVED, Axis
+from tensordict._func.scanning import Repeated
+from tensordict._func.trees import Place, RowTree, map_parts, sequence_like, show_place
+from tensordict._typing import Array
+
+
+def check_dims(dims: Any, name: str, *, may_skip: bool) -> None:
+    """Raise unless `dims` is an integer, or a tuple, list or dict of such."""
+
+    def check(dim: Any, place: Place) -> None:
+        if type(dim) is not int and not (may_skip and dim is None):
+            allowed = "an integer or None" if may_skip else "an integer"
+            raise TypeError(f"{show_place(place)} must be {allowed}, got {dim!r}.")
+
+    map_parts(check, dims, (name,))
+
+
+def _by_dims(function: Callable[[Any, Any, Place], Any], tree: Any, dims: Any, place: Place) -> Any:
+    """Return a tree with `function(subtree, dim, place)` wherever `dims` has one dim."""
+    if dims is None or type(dims) is int:
+        return function(tree, dims, place)
+    if isinstance(dims, dict):
+        if isinstance(tree, dict) and set(tree) == set(dims):
+            return {key: _by_dims(function, tree[key], dims[key], (*place, key)) for key in tree}
+    elif isinstance(tree, (tuple, list)) and len(tree) == len(dims):
+        items = [_by_dims(function, tree[at], dim, (*place, at)) for at, dim in enumerate(dims)]
+        return sequence_like(type(tree), items)
+    size = f" of {len(tree)}" if isinstance(tree, (tuple, list, dict)) else ""
+    raise ShapeError(
+        f"The dims {dims!r} do not match {show_place(place)}, a {type(tree).__name__}{size}. "
+        "Give one dim for all of it, or one for each item of a tuple, list or dict."
+    )
+
+
+def vmap(
+    f: Callable[..., Any], in_dims: Any, out_dims: Any, args: tuple[Any, ...], kwargs: Any
+) -> Any:
+    """See `tensordict.func.vmap`."""
+    axis, whole = Axis("vmap"), {}
+
+    def mapped_part(tree: Any, dim: int | None, place: Place) -> Any:
+        if dim is not None:
+            return axis.to_front(tree, dim, place)
+        whole[place] = tree
+        return None
+
+    rows = RowTree(_by_dims(mapped_part, args, in_dims, ("args",)), "args")
+    if axis.length is None:
+        raise ShapeError(
+            "vmap has nothing to map. Pass an array or a container by position, with an integer "
+            "in in_dims."
+        )
+    home = Home([*rows.leaves, *whole.values(), *kwargs.values()], "vmap")
+    results: list[Repeated] = []
+
+    def on_row(row: list[Array]) -> list[Array]:
+        given = rows.build(row, FIRST_REMOVED)
+        if whole:
+            given = _by_dims(lambda tree, _, at: whole.get(at, tree), given, in_dims, ("args",))
+        result = f(*given, **kwargs)
+        if results:
+            return results[0].arrays_of(result)
+        results.append(Repeated(RowTree(result, "result", rows), home))
+        return results[0].arrays
+
+    stacked = home.backend.vmap(on_row, home.arrays(rows.leaves), axis.length)
+    result = results[0].tree.build(stacked, axis.added())
+    return _by_dims(axis.from_front, result, out_dims, ("result",))

@@ -1,0 +1,115 @@
+"""A loop with a carry, on trees."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tensordict._errors import ShapeError
+from tensordict._func.leaves import Home, is_python_number
+from tensordict._func.rows import FIRST_REMOVED, Axis
+from tensordict._func.trees import RowTree, Tree, changed
+from tensordict._plan.dims import to_int
+from tensordict._typing import Array
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import kind_of, kind_of_scalar
+
+
+class _StartAgain(Exception):
+    """The first step has shown that a number in the carry needs another dtype."""
+
+
+def _summary(array: Array) -> str:
+    return f"{dtype_of(array)} of shape {list(array.shape)}"
+
+
+class Repeated:
+    """A tree that every step returns, with the shapes and dtypes that it must keep."""
+
+    def __init__(self, tree: Tree, home: Home) -> None:
+        self.tree = tree
+        self.arrays = home.arrays(tree.leaves)
+        self._home = home
+
+    def arrays_of(self, value: Any) -> list[Array]:
+        """Return the arrays of what a step has returned, or raise if it is not like the tree."""
+        leaves = self.tree.leaves_of(value)
+        arrays = self._home.arrays(leaves)
+        for at, first in enumerate(self.arrays):
+            if arrays[at].shape != first.shape or arrays[at].dtype != first.dtype:
+                arrays[at] = self._fitted(at, leaves[at], arrays[at])
+        return arrays
+
+    def _fitted(self, at: int, leaf: Any, array: Array) -> Array:
+        """Return a Python number in the dtype of its place, and refuse any other misfit."""
+        first = self.arrays[at]
+        is_scalar = is_python_number(leaf) and not first.ndim
+        if is_scalar and kind_of_scalar(leaf) <= kind_of(dtype_of(first)):
+            return self._home.number(leaf, dtype_of(first))
+        raise changed(self.tree.places[at], _summary(first), _summary(array))
+
+
+class _Carry(Repeated):
+    """The carry. A Python number in it takes the dtype that the first step gives it."""
+
+    def __init__(self, tree: Tree, home: Home) -> None:
+        super().__init__(tree, home)
+        self._open = [is_python_number(leaf) for leaf in tree.leaves]
+
+    def _fitted(self, at: int, leaf: Any, array: Array) -> Array:
+        number, dtype = self.tree.leaves[at], dtype_of(array)
+        is_open = self._open[at] and not array.ndim
+        if is_open and kind_of_scalar(number) <= kind_of(dtype):
+            self._open[at] = False
+            self.arrays[at] = self._home.number(number, dtype)
+            raise _StartAgain
+        return super()._fitted(at, leaf, array)
+
+
+class _Loop:
+    """A user's step function, as a backend sees it.
+
+    Attributes:
+        ys: The form of the second result, once a step has run.
+    """
+
+    def __init__(self, f: Callable[..., Any], carry: _Carry, xs: RowTree, home: Home) -> None:
+        self._f, self._carry, self._xs, self._home = f, carry, xs, home
+        self.ys: Repeated | None = None
+
+    def step(self, carry: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
+        row = self._xs.build(x, FIRST_REMOVED)
+        result = self._f(self._carry.tree.build(carry), row)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            got = f" of {len(result)}" if isinstance(result, (tuple, list)) else ""
+            raise TypeError(
+                f"f must return a pair (carry, y), and returned a {type(result).__name__}{got}. "
+                "Use None for a y that is not needed."
+            )
+        carry = self._carry.arrays_of(result[0])
+        if self.ys is not None:
+            return carry, self.ys.arrays_of(result[1])
+        self.ys = Repeated(RowTree(result[1], "y", self._xs), self._home)
+        return carry, self.ys.arrays
+
+
+def scan(
+    f: Callable[..., Any], carry: Any, xs: Any, dim: int, reverse: bool, length: int | None
+) -> tuple[Any, Any]:
+    """See `tensordict.func.scan`."""
+    axis = Axis("scan", None if length is None else to_int(length, "length"))
+    rows = RowTree(axis.to_front(xs, to_int(dim, "dim"), ("xs",)), "xs")
+    if axis.length is None or axis.length < 0:
+        raise ShapeError("scan needs a number of steps. Give xs an array, or a length from 0 up.")
+    start = Tree(carry, "carry")
+    home = Home([*start.leaves, *rows.leaves], "scan")
+    state, arrays = _Carry(start, home), home.arrays(rows.leaves)
+    while True:
+        loop = _Loop(f, state, rows, home)
+        try:
+            last, stacked = home.backend.scan(
+                loop.step, list(state.arrays), arrays, axis.length, bool(reverse)
+            )
+        except _StartAgain:
+            continue
+        assert loop.ys is not None
+        ys = loop.ys.tree.build(stacked, axis.added())
+        return start.build(last), axis.from_front(ys, axis.position or 0, ("y",), clip=True)

@@ -1,0 +1,148 @@
+"""Reading and checking the arguments of `tensordict.random`."""
+
+from typing import Any
+
+import numpy as np
+
+from tensordict._entries.lists import numeric_shape
+from tensordict._entries.unbatched import unwrapped
+from tensordict._errors import DataLossError, ShapeError
+from tensordict._plan.dims import broadcast_shapes, numel, to_ints
+from tensordict._typing import Array, Shape
+from tensordict.backend._base import Backend
+from tensordict.backend._casts import dtype_of, to_dtype
+from tensordict.backend._dtypes import COMPLEX, INTEGER, integer_range, kind_of
+from tensordict.backend._operands import on_one_device
+from tensordict.backend._registry import backend_of, find_backend
+
+_MOST_VALUES = 2**31 - 1
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
+
+
+def wrapped(number: int, bits: int = 32) -> int:
+    """Return the signed integer that has the same lowest bits."""
+    half = 1 << (bits - 1)
+    return (number + half) % (2 * half) - half
+
+
+def to_key(key: Any) -> Array:
+    """Return a user's key as two words."""
+    key = unwrapped(key)
+    if find_backend(key) is None:
+        raise TypeError(f"Expected a key, got a {type(key).__name__}. Make one with key(seed).")
+    dtype, shape = dtype_of(key), tuple(key.shape)
+    if dtype not in ("int32", "uint32"):
+        raise TypeError(
+            f"A key is an int32 array of shape [2], got {dtype}. Make one with key(seed). "
+            "For a key of JAX's own, pass its key_data."
+        )
+    if shape != (2,):
+        raise ShapeError(
+            f"A key is an int32 array of shape [2], got shape {list(shape)}. "
+            "Pass one key, or map over several with func.vmap."
+        )
+    return (
+        key
+        if dtype == "int32"
+        else backend_of(key).astype([key], backend_of(key).dtype("int32"))[0]
+    )
+
+
+def with_key(key: Any, operands: list[Any], caller: str) -> tuple[Backend, list[Any]]:
+    """Return the backend of a draw, and its key and operands there. Python numbers stay."""
+    given = [to_key(key), *operands]
+    places = [at for at, value in enumerate(given) if not isinstance(value, (int, float))]
+    backend, arrays = on_one_device([given[at] for at in places], caller)
+    for at, array in zip(places, arrays):
+        given[at] = array
+    return backend, given
+
+
+def to_reals(value: Any, name: str) -> Array:
+    """Return an array or a list of real numbers as float32 or float64, without a gradient."""
+    value = unwrapped(value)
+    if isinstance(value, np.generic) or numeric_shape(value) is not None:
+        value = np.asarray(value)
+    if find_backend(value) is None or kind_of(dtype_of(value)) >= COMPLEX:
+        raise TypeError(f"{name} must be an array of real numbers, got {_described(value)}.")
+    backend = backend_of(value)
+    arrays = backend.detach([value])
+    is_wide = dtype_of(value) in ("float32", "float64")
+    return (arrays if is_wide else backend.astype(arrays, backend.dtype("float32")))[0]
+
+
+def to_integers(value: Any, name: str) -> Array | int:
+    """Return a Python integer as it is, and an array or a list of integers as an array."""
+    if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
+        return value if type(value) is int else int(value)
+    array = np.asarray(value) if isinstance(value, (list, tuple)) else unwrapped(value)
+    if find_backend(array) is None or kind_of(dtype_of(array)) != INTEGER:
+        raise TypeError(f"{name} must be an integer or an integer array, got {_described(array)}.")
+    return array
+
+
+def _described(value: Any) -> str:
+    return f"a {type(value).__name__}" if find_backend(value) is None else dtype_of(value)
+
+
+def to_draw_shape(shape: Any, name: str = "shape") -> Shape:
+    """Return the shape of a draw."""
+    for size in shape if isinstance(shape, (tuple, list)) else (shape,):
+        if (
+            type(size) is not int
+            and (backend := find_backend(size))
+            and not backend.is_concrete(size)
+        ):
+            raise TypeError(f"{name} cannot be traced. Pass Python integers.")
+    sizes = to_ints(shape, name)
+    if True in [size < 0 for size in sizes]:
+        raise ShapeError(f"{name} cannot be negative, got {shape!r}.")
+    if numel(sizes) > _MOST_VALUES:
+        raise ShapeError(
+            f"One key gives at most {_MOST_VALUES} values, and {name} is {shape!r}. "
+            "Split the key, and draw in parts."
+        )
+    return sizes
+
+
+def to_count(n: Any) -> int:
+    """Return how many rows or positions a draw has."""
+    if isinstance(n, (tuple, list)) or getattr(n, "ndim", 0) > 0:
+        raise TypeError(f"n must be one integer, got {_described(n)} with dimensions.")
+    return to_draw_shape(n, "n")[0]
+
+
+def check_fits(own: Shape, shape: Shape, name: str) -> None:
+    """Raise unless a parameter's shape broadcasts to that of the draw."""
+    if own and broadcast_shapes(shape, own) != shape:
+        raise ShapeError(
+            f"{name} has shape {list(own)}, which does not broadcast to shape={list(shape)}. "
+            "End the shape with those sizes."
+        )
+
+
+def to_float_dtype(dtype: Any, backend: Backend) -> str:
+    """Return the name of a user's dtype for floats."""
+    name = to_dtype(dtype)
+    if name not in _FLOATS:
+        raise TypeError(f"dtype must be one of {list(_FLOATS)}, got {name}.")
+    backend.dtype(name)
+    return name
+
+
+def to_integer_dtype(dtype: Any, backend: Backend) -> str:
+    """Return the name of a user's dtype for integers, by default the backend's own."""
+    name = backend.default_integer() if dtype is None else to_dtype(dtype)
+    if kind_of(name) != INTEGER:
+        raise TypeError(f"dtype must be an integer dtype, got {name}.")
+    backend.dtype(name)
+    return name
+
+
+def check_holds(dtype: str, least: int, greatest: int) -> None:
+    """Raise unless an integer dtype holds every value that a draw can give."""
+    floor, ceiling = integer_range(dtype)
+    if least < floor or greatest > ceiling:
+        raise DataLossError(
+            f"{dtype} cannot hold all the values from {least} to {greatest}. Pass a wider dtype."
+        )

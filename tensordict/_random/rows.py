@@ -1,0 +1,75 @@
+"""Choosing positions at random. Each public function is for `Backend.draw`, and is fixed."""
+
+from tensordict._random.values import DRAW, exponentials, uniform
+from tensordict._typing import Array
+from tensordict.backend._base import Backend
+
+_MOST_IN_ONE_SORT = 1 << 20
+"""Equal words keep their order. In a longer vector, so many are equal that a test could tell."""
+
+
+def permutation(backend: Backend, count: int, dtype: str, key: Array) -> Array:
+    """Return the positions up to `count` in the order of random words."""
+    order = backend.sort_order(backend.random_words(key, DRAW, count))
+    if count > _MOST_IN_ONE_SORT:
+        order = order[backend.sort_order(backend.random_words(key, DRAW + 1, count))]
+    return backend.astype([order], backend.dtype(dtype))[0]
+
+
+def distinct(backend: Backend, count: int, length: int, key: Array) -> Array:
+    """Return `count` different positions below `length`, at a cost that only `count` sets.
+
+    They are those of a Fisher-Yates shuffle whose step `i` swaps position `i` with `picks[i]`.
+    The swaps are not carried out. Each result is traced back through the earlier ones instead.
+    """
+    if length <= max(8 * count, 1024) or not count:  # Shuffling them all costs no more.
+        return permutation(backend, length, "int32", key)[:count]
+    xp = backend.xp
+    steps = xp.arange(count, dtype=xp.int32, device=backend.device_of(key))
+    picks = steps + backend.random_below(key, DRAW, length - steps, count, xp.int32)
+    order = xp.astype(backend.sort_order(picks), xp.int32)
+    ordered = picks[order]
+
+    # Step `i` moves a value away from position `i`: the one that the last step to pick that
+    # position moved there, or else `i` itself. Each pass follows twice as many of those links.
+    last = xp.clip(xp.searchsorted(ordered, steps, side="right") - 1, 0, None)
+    moved = xp.where(ordered[last] == steps, order[last], steps)
+    for _ in range((count - 1).bit_length()):
+        moved = moved[moved]
+
+    # A step finds at its pick what the previous step with that pick moved there.
+    previous = xp.clip(steps - 1, 0, None)
+    is_repeat = (steps > 0) & (ordered[previous] == ordered)
+    return xp.where(is_repeat, moved[order[previous]], ordered)[backend.sort_order(order)]
+
+
+def _relative(backend: Backend, weights: Array) -> Array:
+    """Return weights as float32, scaled so that the largest is 1."""
+    xp = backend.xp
+    return xp.astype(weights / xp.max(weights), xp.float32)
+
+
+def weighted(backend: Backend, count: int, key: Array, weights: Array) -> Array:
+    """Return positions that are each as likely as their weight, by descending a tree of sums.
+
+    A search in the cumulative sum would need less code. In float32 it loses small weights, and
+    each backend rounds it differently, so that they would choose different rows.
+    """
+    xp, device, depth = backend.xp, backend.device_of(key), (weights.shape[0] - 1).bit_length()
+    padding = xp.zeros((1 << depth) - weights.shape[0], dtype=xp.float32, device=device)
+    levels = [xp.concat([_relative(backend, weights), padding])]
+    for level in range(depth - 1, -1, -1):
+        levels.insert(0, levels[0][: 1 << level] + levels[0][1 << level :])
+    draws = uniform(backend, (depth, count), "float32", key)
+    nodes = xp.zeros(count, dtype=backend.dtype(backend.default_integer()), device=device)
+    for level in range(depth):
+        takes_second = draws[level, :] * levels[level][nodes] >= levels[level + 1][nodes]
+        nodes = xp.where(takes_second, nodes + (1 << level), nodes)
+    # Only weights that could not be checked, such as all zeros, lead into the padding.
+    return xp.clip(nodes, None, weights.shape[0] - 1)
+
+
+def weighted_distinct(backend: Backend, count: int, key: Array, weights: Array) -> Array:
+    """Return different positions: the first to finish a race whose speeds are the weights."""
+    speeds = _relative(backend, weights) / exponentials(backend, tuple(weights.shape), key)
+    return backend.sort_order(-speeds)[:count]

@@ -1,0 +1,127 @@
+"""The part of a backend that loops over, maps, compiles and differentiates functions."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensordict._errors import BackendError
+from tensordict._typing import Array
+from tensordict.backend._primitives import Primitives
+
+Arrays = list[Array]
+Step = Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
+
+
+class TransformSupport(Primitives):
+    """What `tensordict.func` runs on. See `Backend`.
+
+    Except in `compile`, a function takes and returns flat lists of this backend's arrays. What it
+    returns has the same shapes and dtypes on every call.
+    """
+
+    def scan(
+        self, step: Step, carry: Arrays, xs: Arrays, length: int, reverse: bool
+    ) -> tuple[Arrays, Arrays]:
+        """Run `carry, y = step(carry, x)` for each of the `length` rows `x` of `xs`.
+
+        `step` may write into its carry, so it must not get the caller's own arrays.
+
+        Returns:
+            The last carry, and each `y` at the row of its `x`.
+        """
+        if not length:  # Only a call can tell what the results look like.
+            blank = self.full(xs, [tuple(x.shape[1:]) for x in xs], [0] * len(xs))
+            _, y = step(self._writable(carry), blank)
+            return self._writable(carry), self.full(y, [(0, *x.shape) for x in y], [0] * len(y))
+        carry = self._writable(carry)
+        readers = [self.row_reader(x) for x in xs]
+        columns: list[_Column] = []
+        for row in range(length - 1, -1, -1) if reverse else range(length):
+            carry, y = step(carry, [read(row) for read in readers])
+            columns = columns or [_Column(self, length) for _ in y]
+            for column, array in zip(columns, y):
+                column.put(row, array)
+        return carry, [column.finished() for column in columns]
+
+    def _writable(self, arrays: Arrays) -> Arrays:
+        return self.copy(arrays) if self.mutable else arrays
+
+    def row_reader(self, array: Array) -> Callable[[int], Array]:
+        """Return a function that gives a row of `array`. `scan` calls it once for every row."""
+        return lambda row: array[row, ...]
+
+    def fills_in_place(self, row: Array) -> bool:
+        """Tell whether `scan` writes a row into its result. If not, it stacks the rows at last."""
+        return self.mutable
+
+    def vmap(self, function: Callable[[Arrays], Arrays], xs: Arrays, length: int) -> Arrays:
+        """Return the stacked results of `function` for each of the `length` rows of `xs`."""
+        return self.scan(lambda carry, x: (carry, function(x)), [], xs, length, False)[1]
+
+    def compile(
+        self, function: Callable[..., Any], donated: tuple[int, ...], options: Mapping[str, Any]
+    ) -> Callable[..., Any]:
+        """Return a user's function, compiled if the library has a compiler.
+
+        Args:
+            function: It takes and returns containers, arrays and any other values.
+            donated: The positions of the arguments whose memory the results may take over.
+            options: The user's keywords for the compiler.
+        """
+        if options:
+            raise BackendError(
+                f"The {self.name} backend has no compiler to take the options {list(options)}. "
+                "Leave them out."
+            )
+        return function
+
+    def fused(
+        self, function: Callable[..., Any], constants: tuple[Any, ...], *operands: Any
+    ) -> Any:
+        """Return `function(self, *constants, *operands)`, as one kernel if the library needs that.
+
+        It is for this package's own formulas, which read no values. The constants are hashable.
+        The first operand is an array, and the others are arrays beside it, lists of those, or
+        numbers.
+        """
+        with self.on_device(self.device_of(operands[0])):
+            return function(self, *constants, *operands)
+
+    def value_and_grad(
+        self, function: Callable[[Arrays], tuple[Array, Arrays]], arrays: Arrays
+    ) -> tuple[Array, Arrays, Arrays]:
+        """Return both results of `function(arrays)`, and the gradients of the first, a real scalar.
+
+        The gradient for a complex array is the direction of steepest ascent.
+        """
+        raise BackendError(
+            f"The {self.name} backend has no automatic differentiation. "
+            "Convert the arguments with to_backend('torch') or to_backend('jax')."
+        )
+
+
+class _Column:
+    """The rows of one result of `scan`, as they come."""
+
+    def __init__(self, backend: TransformSupport, length: int) -> None:
+        self._backend, self._length = backend, length
+        self._filled: Array | None = None
+        self._kept: dict[int, Array] = {}
+
+    def put(self, row: int, array: Array) -> None:
+        """Take the values of a row now, because the next step may write into the array."""
+        backend = self._backend
+        if not backend.fills_in_place(array):
+            self._kept[row] = backend._writable([array])[0]
+            return
+        if self._filled is None:
+            self._filled = backend.full([array], [(self._length, *array.shape)], [0])[0]
+        self._filled[row, ...] = array
+
+    def finished(self) -> Array:
+        """Return all the rows as one array."""
+        filled, kept = self._filled, self._kept
+        if not kept:
+            return filled
+        if filled is not None:
+            kept = {row: filled[row, ...] for row in range(self._length)} | kept
+        return self._backend.stack([[kept[row] for row in range(self._length)]], 0)[0]
