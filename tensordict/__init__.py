@@ -40,6 +40,7 @@ from tensordict._containers.ragged_batch import RaggedBatch as _RaggedBatch  # n
 from tensordict._containers.unpad import unpad_sequence
 from tensordict._core.pickling import _from_memory, _rebuild  # noqa: F401
 from tensordict._entries.unbatched import UnbatchedTensor
+from tensordict._errors import SpecError
 from tensordict._keys import unravel_key, unravel_key_list, unravel_key_to_tuple
 from tensordict._methods.formats import from_h5, from_zarr, to_safetensors
 from tensordict._ops.combine import cat, dense_stack_tds, stack
@@ -67,6 +68,7 @@ from tensordict._options import (
 from tensordict._records.converting import from_dataclass
 from tensordict._records.public import TensorAttrs, TensorClass, TypedTensorDict, is_tensorclass
 from tensordict._records.rerun import set_rerun_post_init
+from tensordict._spec.spec import Spec
 from tensordict._typing import NestedKey
 from tensordict.backend import get_default_backend, set_default_backend
 from tensordict.backend._checks import set_device_checks
@@ -106,6 +108,8 @@ __all__ = [
     "NonTensorStack",
     "PackLayout",
     "PersistentTensorDict",
+    "Spec",
+    "SpecError",
     "TensorAttrs",
     "TensorClass",
     "TensorCollection",

@@ -98,6 +98,10 @@ class FieldError(AttributeError, RuntimeError, TypeError, ValueError):
     """A typed record has no such field, or lacks one that it needs."""
 
 
+class SpecError(ValueError, RuntimeError, TypeError):
+    """Data does not fit a `Spec` or a checked record's annotations, or a spec is malformed."""
+
+
 class FrozenError(FrozenInstanceError, RuntimeError):
     """A field of a frozen record would be assigned."""
 

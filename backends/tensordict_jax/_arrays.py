@@ -23,6 +23,7 @@ from tensordict_jax._mesh import axes_of, mesh_of, on
 
 Array = Any
 
+_KEY_IMPLEMENTATIONS = {"key<fry>": "threefry2x32", "key<rbg>": "rbg", "key<urbg>": "unsafe_rbg"}
 _X64_FIX = "Enable 64-bit types with jax.config.update('jax_enable_x64', True)."
 
 
@@ -197,6 +198,8 @@ class JaxArrays(Backend):
     def dtype(self, name: str) -> Any:
         if name == "complex32":  # ml_dtypes has it, and XLA fails to compile for it.
             raise BackendError("JAX cannot compute with complex32. Use complex64.")
+        if name in _KEY_IMPLEMENTATIONS:
+            return jax.random.key_dtype(_KEY_IMPLEMENTATIONS[name])
         dtype = get_backend("numpy").dtype(name)
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise BackendError(f"JAX has no {name} as it is configured. {_X64_FIX}")

@@ -8,6 +8,7 @@ from tensordict._core.properties import use_settable_properties
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
 from tensordict._entries.facts import Facts, total_size
 from tensordict._entries.lists import is_number
+from tensordict._entries.outline import Outline, array_outline
 from tensordict._entries.schema import DescribeWalk, Level, Stack, class_name
 from tensordict._entries.walks import MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
@@ -337,6 +338,13 @@ class Node(Entry):
 
     def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
         return Facts(self._shape, "", "", total_size(list(map(facts_of, self._contents()))))
+
+    def _outline(self) -> Outline:
+        entries = {
+            key: entry._outline() if isinstance(entry, Entry) else array_outline(entry)
+            for key, entry in [*self._data.items()]  # Another thread may be adding a key.
+        }
+        return Outline(self._shape, "", entries=entries)
 
     def _described(self, walk: DescribeWalk, path: Path) -> Level | Stack:
         data = {**self._data}  # Another thread may be adding a key.

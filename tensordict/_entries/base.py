@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._entries.facts import Facts
+from tensordict._entries.outline import OBJECT, Outline, array_outline
 from tensordict._entries.schema import DescribeWalk, Item, Opaque
 from tensordict._entries.walks import (
     CompareWalk,
@@ -165,6 +166,17 @@ class Entry:
         """Return the shape that users see, with -1 for a size that varies."""
         shape = self._array_shape()
         return self._shape if shape is None else shape
+
+    def _outline(self) -> Outline:
+        """Return the shape and the dtype that users see, reading no data."""
+        model = self._first_model()
+        dtype = OBJECT if model is None else array_outline(model).dtype
+        return Outline(self._full_shape(), dtype, self._has_rows)
+
+    @property
+    def _is_constant(self) -> bool:
+        """Whether the entry has rows, but holds one value that stands for them all."""
+        return False
 
     def _joinable(self, members: list[Any], ndim: int, path: Path) -> list[Any]:
         """Prepare `members` for `_joined`, or raise. Their holders have `ndim` dimensions."""

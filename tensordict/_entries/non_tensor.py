@@ -107,6 +107,10 @@ class NonTensor(Rows):
         # torch.compile cannot apply `not` to a tuple of dynamic sizes.
         return len(self._shape) == 0 or (self.role != STACK and self._store.items is None)
 
+    @property
+    def _is_constant(self) -> bool:
+        return self.is_single
+
     def flat(self) -> list[Any]:
         """Return the objects in row-major order, in a new list."""
         items, layout = self._store.items, self._layout

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensordict._entries.base import Entry, Targets, writes_to_store
 from tensordict._entries.facts import Facts
+from tensordict._entries.outline import Outline
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.schema import Dense, DescribeWalk, Item, Nested
@@ -151,6 +152,11 @@ class OnDisk(Rows):
 
     def _array_shape(self) -> Shape:
         return self.shape
+
+    def _outline(self) -> Outline:
+        read = dtype_of(self._models([])[0])
+        # The model is of booleans also if the backend lacks the dtype.
+        return Outline(self.shape, dtype_of(self.like()) if read == "bool" else read)
 
     def _as_value(self, holder: "Node") -> Any:
         return self._loaded()

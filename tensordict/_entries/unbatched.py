@@ -148,7 +148,7 @@ class UnbatchedTensor(Entry):
         return False
 
     def _full_shape(self) -> Shape:
-        return tuple(self.data.shape)
+        return tuple(self._unread().shape)
 
     def _exported(self, walk: ExportWalk, path: Path) -> Any:
         return walk.array(self.data, path) if walk.arrays else self

@@ -13,6 +13,7 @@ from tensordict._core.node import Node
 from tensordict._core.transform import transform, unbind
 from tensordict._core.write import Writer
 from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds
+from tensordict._entries.outline import Outline, stacked_outline
 from tensordict._entries.rows import read_positions
 from tensordict._entries.schema import DescribeWalk, Stack
 from tensordict._entries.stacked import Stacked
@@ -202,6 +203,14 @@ class LazyNode(Node):
             self._stack_name,
         )
         return empty
+
+    def _outline(self) -> Outline:
+        if self._twin is not None:
+            return self._twin._outline()
+        members = [member._outline() for member in self._members]
+        if not members:
+            return Outline(self._shape, "", entries={})
+        return stacked_outline(members, self._stack_dim, len(members))
 
     def _described(self, walk: DescribeWalk, path: Path) -> Stack:
         members: list[Any] = [walk.inner(member, self, path) for member in self._members]

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, Self
 
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
+from tensordict._entries.outline import Outline
 from tensordict._entries.walks import FillWalk, WriteWalk
 from tensordict._errors import StoreError
 from tensordict._plan.shape import Plan
@@ -42,6 +43,9 @@ class Unreadable(Entry):
 
     def _summary(self, describe: Callable[[Any], str]) -> str:
         return "unreadable"
+
+    def _outline(self) -> Outline:
+        return Outline(self._shape, "unreadable")
 
     def _longest_batch(self) -> None:
         return None

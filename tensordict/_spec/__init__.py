@@ -1,0 +1,1 @@
+"""`Spec`: the keys, feature shapes and dtypes of a container."""
