@@ -28,6 +28,7 @@ from tensordict._ops.mapping import (
     unlocked_holders,
 )
 from tensordict._ops.regroup import regrouped
+from tensordict._ops.strict import check_same_keys
 from tensordict._ops.structure import emptied
 from tensordict._ops.update import (
     Merge,
@@ -399,10 +400,18 @@ class DictMethods(Node):
         *,
         non_blocking: bool = False,
         keys_to_update: Iterable[NestedKey] | None = None,
+        strict: bool = False,
     ) -> Self:
-        """Write into the rows `idx` of existing entries. A missing key is an error."""
+        """Write into the rows `idx` of existing entries. A key that does not exist is an error.
+
+        With `strict=True`, so is a key that the rows leave out, as in `td.at[idx].set`.
+        """
+        if strict and keys_to_update is not None:
+            raise ValueError("strict=True writes every key. Drop it, or drop keys_to_update.")
         writer = Writer(self, to_index(self._shape, idx))
         source = writer.lined_up(self, input_dict_or_td)
+        if strict:
+            check_same_keys(writer, source)
         writer.write_existing(self, prepared(source, {}, keys_to_update, clone))
         writer.commit(non_blocking)
         return self

@@ -7,14 +7,19 @@ from tensordict._core.edit import Edit
 from tensordict._core.indices import to_index
 from tensordict._core.node import Node
 from tensordict._core.write import Writer
+from tensordict._ops.strict import check_same_keys
+from tensordict._plan.index import Index
 from tensordict._typing import MISSING
 
 N = TypeVar("N", bound=Node)
 
 
-def write_rows(node: Node, index: Any, value: Any, add: bool = False, donate: bool = False) -> None:
-    """Do `node[index] = value`, or add `value` to those rows."""
-    plan = to_index(node._shape, index)
+def write_rows(node: Node, index: Any, value: Any) -> None:
+    """Do `node[index] = value`."""
+    _write_at(node, to_index(node._shape, index), value, add=False, donate=False)
+
+
+def _write_at(node: Node, plan: Index, value: Any, *, add: bool, donate: bool) -> None:
     with Edit(node, value) as edit:
         writer = Writer(node, plan, None if add else edit, add)
         writer.write(node, writer.lined_up(node, value), ())
@@ -35,24 +40,36 @@ class At(Generic[N]):
             raise TypeError("Index `at` once, with a tuple for several dimensions: td.at[i, j].")
         return At(self._node, index)
 
-    def set(self, value: Any, *, donate: bool = False) -> N:
+    def set(self, value: Any, *, donate: bool = False, strict: bool = False) -> N:
         """Return a copy of the container with `value` at the index.
 
         With `donate=True` there is no copy: the container itself is updated and returned, at a
         cost that does not grow with its size. On JAX its old arrays are deleted, so nothing else
         may use them afterwards.
+
+        With `strict=True`, `value` must have exactly the container's keys, and one `KeyError`
+        lists all that are missing or unknown. Only an `UnbatchedTensor`, and non-tensor data that
+        is one value for the whole batch, may be left out.
         """
-        return self._write(value, False, donate)
+        return self._write(value, add=False, donate=donate, strict=strict)
 
-    def add(self, value: Any, *, donate: bool = False) -> N:
-        """Like `set`, but add `value`, once for each time that the index selects a row."""
-        return self._write(value, True, donate)
+    def add(self, value: Any, *, donate: bool = False, strict: bool = False) -> N:
+        """Like `set`, but add `value`, once for each time that the index selects a row.
 
-    def _write(self, value: Any, add: bool, donate: bool) -> N:
+        Non-tensor data stays as it is, so `strict` does not ask for it.
+        """
+        return self._write(value, add=True, donate=donate, strict=strict)
+
+    def _write(self, value: Any, *, add: bool, donate: bool, strict: bool) -> N:
         if not self._has_index:
             raise TypeError("Say which rows to write: td.at[index].set(value).")
         node = self._node
+        plan = to_index(node._shape, self._index)
+        if strict:
+            writer = Writer(node, plan, add=add)
+            value = writer.lined_up(node, value)
+            check_same_keys(writer, value)
         if not donate:
             node = map_arrays(node, lambda b, arrays: b.copy(arrays) if b.mutable else arrays)
-        write_rows(node, self._index, value, add, donate)
+        _write_at(node, plan, value, add=add, donate=donate)
         return node
