@@ -26,7 +26,15 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 EXTRAS = PROJECT["optional-dependencies"]
 
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
-TEST_TOOLS = ["pytest>=8.4", "pytest-xdist", "hypothesis", "ml_dtypes", "einops", "safetensors"]
+TEST_TOOLS = [
+    "pytest>=8.4",
+    "pytest-xdist",
+    "hypothesis",
+    "ml_dtypes",
+    "einops",
+    "safetensors",
+    "jaxtyping",
+]
 DATA_LIBRARIES = ["pandas", "polars", "xarray", "awkward", "scipy", "fsspec"]
 TORCH = "torch==2.13.0"
 PEER = "tensordict==0.15.7"

@@ -5,10 +5,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._core.properties import use_settable_properties
-from tensordict._entries.base import Entry, Targets, cannot_write, different_kinds, loaded
+from tensordict._entries.base import (
+    Entry,
+    Targets,
+    cannot_write,
+    different_kinds,
+    loaded,
+    outline_of,
+)
 from tensordict._entries.facts import Facts, total_size
 from tensordict._entries.lists import is_number
-from tensordict._entries.outline import Outline, array_outline
+from tensordict._entries.outline import Outline
 from tensordict._entries.schema import DescribeWalk, Level, Stack, class_name
 from tensordict._entries.walks import MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import BackendError, DataLossError, EntryError, LockedError, ShapeError
@@ -340,10 +347,8 @@ class Node(Entry):
         return Facts(self._shape, "", "", total_size(list(map(facts_of, self._contents()))))
 
     def _outline(self) -> Outline:
-        entries = {
-            key: entry._outline() if isinstance(entry, Entry) else array_outline(entry)
-            for key, entry in [*self._data.items()]  # Another thread may be adding a key.
-        }
+        data = {**self._data}  # Another thread may be adding a key.
+        entries = {key: outline_of(entry) for key, entry in data.items()}
         return Outline(self._shape, "", entries=entries)
 
     def _described(self, walk: DescribeWalk, path: Path) -> Level | Stack:

@@ -318,6 +318,11 @@ def full_shape(entry: Any) -> Shape:
     return entry._full_shape() if isinstance(entry, Entry) else tuple(entry.shape)
 
 
+def outline_of(entry: Any) -> Outline:
+    """Return the outline of an array or an entry."""
+    return entry._outline() if isinstance(entry, Entry) else array_outline(entry)
+
+
 def writes_to_store(entry: Any) -> bool:
     """Tell whether an array is mapped for writing, or an entry keeps such an array unread."""
     if isinstance(entry, Entry):

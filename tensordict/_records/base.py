@@ -18,7 +18,7 @@ from tensordict._records.rerun import watch_if_asked
 from tensordict._records.schema import Schema
 
 _CASTINGS = ("autocast", "nocast", "tensor_only")
-_FLAGS = (*_CASTINGS, "frozen", "kw_only", "shadow", "skip_post_init_on_rebuild")
+_FLAGS = (*_CASTINGS, "checked", "frozen", "kw_only", "shadow", "skip_post_init_on_rebuild")
 
 
 def configure(cls: Any, flags: dict[str, Any]) -> None:
@@ -34,7 +34,7 @@ def configure(cls: Any, flags: dict[str, Any]) -> None:
     # Only what is given, so that no default hides the option of a second base class.
     if castings:
         cls._casting = castings[0]
-    for name in ("frozen", "shadow", "kw_only"):
+    for name in ("checked", "frozen", "shadow", "kw_only"):
         if flags.get(name):
             setattr(cls, f"_{name}", True)
     if flags.get("skip_post_init_on_rebuild") is not None:

@@ -17,6 +17,7 @@ from tensordict._entries.base import content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import BadKeyError, FieldError
 from tensordict._plan.dims import to_names, to_shape
+from tensordict._records.checking import check_record
 from tensordict._records.fields import Fields
 from tensordict._records.values import admitted, as_container
 from tensordict.backend._devices import to_device
@@ -95,6 +96,8 @@ class Building(Fields):
     def _finish(self, options: dict[str, Any]) -> None:
         if self._device is not None:
             self._device.on(self._home())  # Refuse an unknown device even if nothing has moved.
+        if self._checked and not self._is_starting:
+            check_record(self)
         if self._frozen or options.get("lock"):
             self._lock()
 
@@ -195,9 +198,19 @@ class Building(Fields):
             raise FieldError(
                 f"Expected a container, got {type(tensordict).__name__}. Use from_dict."
             )
-        source: Any = tensordict
+        record = cls._from_container(tensordict, non_tensordict, check=check)
+        if cls._checked:
+            check_record(record)
+        return record
+
+    @classmethod
+    def _from_container(
+        cls, source: Any, non_tensordict: Mapping[str, Any] | None = None, *, check: bool = True
+    ) -> Self:
+        """Do `from_tensordict`, but leave the annotations to be checked with the whole result."""
         if source._members:
-            members = [cls.from_tensordict(m, non_tensordict, check=check) for m in source._members]
+            build = cls._from_container if cls._checked else cls.from_tensordict
+            members = [build(member, non_tensordict, check=check) for member in source._members]
             return source._restacked(members)._locked_like(source)  # type: ignore[no-any-return]
         copy = alias(source, source._shallow())
         record: Self = copy._derive(
@@ -238,9 +251,13 @@ class Building(Fields):
     @classmethod
     def from_dict(cls, input_dict: Any, **options: Any) -> Self:
         """Build a record from nested dicts. See `TensorDict.from_dict` and `from_tensordict`."""
+        return cls.from_tensordict(cls._entries_in(input_dict, **options))
+
+    @classmethod
+    def _entries_in(cls, input_dict: Any, **options: Any) -> TensorDict:
         entries = TensorDict.from_dict(cls._marked(input_dict), **options)
         cls._admit_dicts(entries)
-        return cls.from_tensordict(entries)
+        return entries
 
     @classmethod
     def _admit_dicts(cls, entries: TensorDictBase) -> None:

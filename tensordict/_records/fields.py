@@ -2,25 +2,31 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.linked_dict import LinkedDict
+from tensordict._core.align import for_writing
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._core.placement import goes_as_given
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.ragged import is_native
 from tensordict._errors import FieldError, FrozenError
 from tensordict._keys import to_path
 from tensordict._methods.indexing import IndexMethods
 from tensordict._ops.augmented import written_back
+from tensordict._ops.update import prepared
+from tensordict._plan.index import whole
+from tensordict._records.checking import check_record, new_items
 from tensordict._records.dicts import DictField
 from tensordict._records.schema import Schema
 from tensordict._records.values import admitted, as_dict_field
-from tensordict._typing import Names, NestedKey, Shape
+from tensordict._typing import Names, NestedKey, Path, Shape
+from tensordict.backend._registry import BY_TYPE, compiling_backend
 
 
 def accessor(name: str) -> property:
@@ -56,6 +62,7 @@ class Fields(TensorDictBase):
 
     Attributes:
         _is_closed: Whether only fields can be keys, and None stands for a missing one.
+        _checked: Whether data that comes in is compared with the annotations.
         _is_starting: Whether the user's own initialisation is running, which may assign.
         _gathered: While the constructor passes the fields through the user's own `__setattr__`,
             what that has assigned.
@@ -65,6 +72,7 @@ class Fields(TensorDictBase):
     _is_closed: ClassVar[bool] = True
     _casting: ClassVar[str | None] = None
     _frozen: ClassVar[bool] = False
+    _checked: ClassVar[bool] = False
     _is_starting = False
     _gathered: dict[str, Any] | None = None
 
@@ -150,6 +158,8 @@ class Fields(TensorDictBase):
             if isinstance(holder, Fields):
                 Fields.set(holder, path[-1], item, inplace, non_blocking=non_blocking)
                 return self
+        if self._checked and self._checks_changes() and name in self._schema.keys:
+            item = self._checked_item(path, item, inplace)
         if (
             len(path) > 1
             or name not in self._schema.keys
@@ -163,6 +173,39 @@ class Fields(TensorDictBase):
         with self._edit(item, non_blocking) as edit:
             edit.set(self, path, item)
         return self
+
+    def _checks_changes(self) -> bool:
+        """Tell whether a checked record checks now. Its constructor does so once, at the end."""
+        return not self._is_starting and compiling_backend() is None
+
+    def _draft(self) -> Self:
+        """Return a copy to try a change on, so that a refused one leaves the record as it was."""
+        draft = self._shallow()
+        draft._is_starting = True
+        return draft
+
+    def _checked_item(self, path: Path, item: Any, inplace: bool) -> Any:
+        """Return a value as `set` will store it, or raise if its annotation does not allow it."""
+        old = self._find(path)
+        if old is not None and (inplace or _have_one_form(old, item)):
+            return item
+        if len(path) == 1:
+            item = admitted(self, path[0], item)  # Once, since it may run a `__post_init__`.
+        check_record(Fields.set(self._draft(), path, item), before=self)
+        return item
+
+    def _check_update(self, source: Any, inplace: bool, options: dict[str, Any]) -> None:
+        """Raise if an update would store what the annotations do not allow."""
+        draft = self._draft()
+        if inplace:
+            more = {key: value for key, value in options.items() if key not in _UPDATE_OPTIONS}
+            source = for_writing(source, self, whole(self._shape))
+            entries = prepared(source, more, options.get("keys_to_update"), clone=False)
+            TensorDictBase.update(draft, new_items(self, entries))
+        else:
+            TensorDictBase.update(draft, source, **options)
+            draft._drop_all_nones()
+        check_record(draft, before=self)
 
     def _lacks(self, name: str) -> bool:
         return not any(name in node._data for node in self._own_holders())
@@ -179,11 +222,19 @@ class Fields(TensorDictBase):
             options = self._admitted(options, _UPDATE_OPTIONS)
             if isinstance(source, Mapping) and not isinstance(source, Node):
                 source = self._admitted(source, ())
+        if self._checked and self._checks_changes():
+            if isinstance(options.get("keys_to_update"), Iterator):  # It is read twice.
+                options["keys_to_update"] = list(options["keys_to_update"])
+            self._check_update(source, inplace, options)
         super().update(source, clone, inplace, **options)
-        for _, node in () if inplace else list(self._holders()):
+        if not inplace:
+            self._drop_all_nones()
+        return self
+
+    def _drop_all_nones(self) -> None:
+        for _, node in list(self._holders()):
             if isinstance(node, Fields):
                 node._drop_nones()
-        return self
 
     def _admitted(self, items: Mapping[Any, Any], apart: tuple[str, ...]) -> dict[Any, Any]:
         """Return the items of an update as the fields take them."""
@@ -205,6 +256,13 @@ class Fields(TensorDictBase):
             return False
         is_declared = self._schema.holds_dicts(key) or self._schema.container_for(key) is not None
         return isinstance(entry, Node) or not is_declared
+
+
+def _have_one_form(old: Any, new: Any) -> bool:
+    """Tell whether two values are plain arrays of one class, shape and dtype."""
+    if type(old) is not type(new) or type(old) not in BY_TYPE or is_native(new):
+        return False
+    return bool(old.shape == new.shape and old.dtype == new.dtype)
 
 
 _UPDATE_OPTIONS = tuple(inspect.signature(TensorDictBase.update).parameters)

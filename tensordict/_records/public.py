@@ -54,6 +54,8 @@ class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
     - `autocast`: convert values to the annotated class.
     - `nocast`: keep numbers and NumPy arrays as they are.
     - `tensor_only`: refuse fields that are not annotated as arrays or containers.
+    - `checked`: compare the data that comes in with the annotations, jaxtyping's among them, and
+      raise one `SpecError` for all that differs. The results of operations are not checked.
     - `frozen`: refuse assignments to fields.
     - `shadow`: let a field hide a method.
     - `kw_only`: take this class's own fields by keyword only.
@@ -93,7 +95,8 @@ class TypedTensorDict(_Typed, metaclass=_Declared, _has_fields=False):
 
     Unlike in a `TensorClass`, fields are given by keyword, values are stored as in a `TensorDict`,
     and a default is not stored: it is what a missing field reads as. A field annotated
-    `NotRequired` may be left out. The options are `frozen`, which locks it, and `shadow`.
+    `NotRequired` may be left out. The options are `frozen`, which locks it, `checked` and
+    `shadow`.
 
     Example:
         >>> class State(TypedTensorDict):

@@ -12,6 +12,8 @@ from typing import Any
 from tensordict._containers.walkers import DataclassFields
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
+from tensordict._errors import SpecError
+from tensordict._records.annotations import Rule, rules_for
 from tensordict.backend._registry import compiling_backend, is_array_class
 
 OPTIONS = ("batch_size", "device", "names", "lock", "non_blocking", "backend")
@@ -111,23 +113,42 @@ class Schema:
         self.positional = tuple([f.name for f in declared if f.init and f.kw_only is not True])
         self.optional = frozenset([f.name for f in fields if "NotRequired" in str(f.type)])
         self._cls = cls
-        self._unresolved = {field.name: field.type for field in fields}
+        self._unresolved = set(self.fields)
         self.kinds: dict[str, list[Any]] = {}
+        self._rules: dict[str, list[Rule]] = {}
         self.resolve()
         self._check()
 
     def resolve(self) -> None:
         """Read the annotations. One that names a class defined later waits for the next call."""
-        for name, annotation in list(self._unresolved.items()):
-            owner = next(c for c in self._cls.__mro__ if name in vars(c).get("__annotations__", ()))
-            scope = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-            holder = types.SimpleNamespace(__annotations__={name: annotation})
+        for name in list(self._unresolved):
             try:
-                hints = typing.get_type_hints(holder, scope, {self._cls.__name__: self._cls})
+                hint = self._hint(name, include_extras=False)
             except (AttributeError, NameError, TypeError):
                 continue
-            self.kinds[name] = _alternatives(hints[name])
-            del self._unresolved[name]
+            self.kinds[name] = _alternatives(hint)
+            self._unresolved.discard(name)
+
+    def _hint(self, name: str, include_extras: bool) -> Any:
+        owner = next(c for c in self._cls.__mro__ if name in vars(c).get("__annotations__", ()))
+        scope = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+        holder = types.SimpleNamespace(__annotations__={name: self.declared[name].type})
+        own = {self._cls.__name__: self._cls}
+        return typing.get_type_hints(holder, scope, own, include_extras)[name]
+
+    def rules_of(self, name: str) -> list[Rule]:
+        """Return what a checked class allows in a field, or raise if that cannot be read."""
+        if name not in self._rules:
+            try:
+                hint = self._hint(name, include_extras=True)
+            except (AttributeError, NameError, TypeError) as error:
+                raise SpecError(
+                    f"{self._cls.__name__} is checked, but the annotation of {name!r} cannot be "
+                    f"read: {error}. Define its names at the top level of the module, and not "
+                    "under TYPE_CHECKING."
+                ) from error
+            self._rules[name] = rules_for(hint)
+        return self._rules[name]
 
     def kinds_of(self, name: str) -> list[Any]:
         """Return the classes that a field's annotation allows, or none if it cannot be read."""

@@ -21,14 +21,18 @@ from tensordict.backend._transfer import convert
 _COLLECTIONS = (list, tuple, set, frozenset)
 
 
-def as_container(cls: Any, value: Any, holder: Node) -> Any:
+def as_container(cls: Any, value: Any, holder: Any) -> Any:
     """Return a mapping or a plain container as the annotated class, if its keys allow that."""
     if not cls._is_record:
         return value
+    # A checked holder reports the problems of its checked records in one error with its own.
+    is_checked_later = cls._checked and holder._checked
     if not isinstance(value, Node):
+        if is_checked_later:
+            return cls._from_container(cls._entries_in(value, batch_size=holder._shape))
         return cls.from_dict(value, batch_size=holder._shape)
     if not value._is_record and (not cls._is_closed or cls._schema.keys.issuperset(value._data)):
-        return cls.from_tensordict(value)
+        return cls._from_container(value) if is_checked_later else cls.from_tensordict(value)
     return value
 
 

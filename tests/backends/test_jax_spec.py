@@ -1,8 +1,9 @@
 """Specs, strict writes and checked records in JAX's transforms."""
 
 import pytest
+from jaxtyping import Float, Key
 
-from tensordict import Spec, SpecError, TensorDict, lazy_stack
+from tensordict import Spec, SpecError, TensorClass, TensorDict, lazy_stack
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -59,3 +60,20 @@ def test_random_keys(impl):
     assert td["rng"][1] == key
     with pytest.raises(SpecError, match="expected dtype numeric, got key<"):
         Spec(rng=((), "numeric")).check(td)
+
+
+class State(TensorClass, checked=True):
+    x: Float[jax.Array, "batch d"]  # noqa: F722
+    rng: Key[jax.Array, "batch"]  # noqa: F821
+
+
+def test_a_checked_record_is_checked_while_it_is_traced():
+    keys = jax.random.split(jax.random.key(0), 2)
+    build = jax.jit(lambda x: State(x, keys, batch_size=[2]))
+    state = build(jnp.ones((2, 3)))
+    with pytest.raises(SpecError, match="'x': expected Float"):
+        build(jnp.ones((2, 3), "int32"))
+    with pytest.raises(SpecError, match=r"'x': expected jax\.Array, got str"):
+        jax.jit(lambda state: state.replace(x="text"))(state)
+    # The rows lack the dimension that the annotations name.
+    assert jax.vmap(lambda row: row.replace(x=row.x * 2))(state).x.tolist() == [[2] * 3] * 2

@@ -1,8 +1,9 @@
 """Specs, strict writes and checked records in compiled torch code."""
 
 import pytest
+from jaxtyping import Float
 
-from tensordict import Spec
+from tensordict import Spec, SpecError, TensorClass
 
 torch = pytest.importorskip("torch")
 
@@ -53,3 +54,24 @@ def test_vmap_sees_the_same_spec():
     td = SPEC.zeros(3, backend="torch", sizes={"d": 4}).exclude("tag")
     spec = Spec.of(td)
     assert torch.vmap(lambda row: row["obs"] + len(spec.check(row)))(td).shape == (3, 4)
+
+
+class Inner(TensorClass, checked=True):
+    x: Float[torch.Tensor, "*batch d"]  # noqa: F722
+
+
+class Outer(TensorClass, checked=True):
+    inner: Inner
+    y: torch.Tensor | None = None
+
+
+def test_checked_records_compile():
+    def step(x):
+        record = Outer({"x": x}, batch_size=[2])
+        record.y = x.sum(1)
+        return record.replace(y=record.y + 1)
+
+    record = compiled(step)(torch.ones(2, 3))
+    assert record.y.tolist() == [4, 4]
+    with pytest.raises(SpecError, match="expected Float"):
+        record.inner.x = record.inner.x.int()
