@@ -131,7 +131,7 @@ def jit(
             )
     compiled: dict[Backend, Callable[..., Any]] = {}
 
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def call(*args: Any, **kwargs: Any) -> _R:
         if compiling_backend() is not None:  # It becomes a part of the caller.
             return f(*args, **kwargs)
         leader = leading_array(sample_arrays((*args, *kwargs.values()), []), "jit")
@@ -158,7 +158,7 @@ def value_and_grad(f: Callable[_P, Any], has_aux: bool = False) -> Callable[_P, 
     """
     _check_callable(f, "value_and_grad")
 
-    def with_gradient(*args: _P.args, **kwargs: _P.kwargs) -> tuple[Any, Any]:
+    def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         value, aux, gradient = gradients.value_and_grad(f, has_aux, args, kwargs)
         return (value, aux) if has_aux else value, gradient
 
@@ -169,7 +169,7 @@ def grad(f: Callable[_P, Any], has_aux: bool = False) -> Callable[_P, Any]:
     """Like `value_and_grad`, but give only the gradient, or with `has_aux` `(gradient, aux)`."""
     _check_callable(f, "grad")
 
-    def gradient_of(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+    def gradient_of(*args: Any, **kwargs: Any) -> Any:
         _, aux, gradient = gradients.value_and_grad(f, has_aux, args, kwargs)
         return (gradient, aux) if has_aux else gradient
 

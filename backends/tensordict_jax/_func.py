@@ -1,7 +1,7 @@
 """JAX's loops, compiler and transforms, as `tensordict.func` and `tensordict.random` use them."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, wraps
 from typing import Any
 
@@ -38,8 +38,13 @@ class _Constant:
         return hash(self.value)
 
 
+_WITHOUT_CONSTANTS: set[type] = set()
+"""The classes of arrays and containers seen so far, which most arguments have."""
+
+
 def _hidden(leaf: Any) -> Any:
     if isinstance(leaf, _TRACED) or is_tensor_collection(leaf):
+        _WITHOUT_CONSTANTS.add(type(leaf))
         return leaf
     if type(leaf).__hash__ is None:
         raise TypeError(
@@ -51,6 +56,14 @@ def _hidden(leaf: Any) -> Any:
 
 def _is_leaf(value: Any) -> bool:
     return type(value) is _Constant or is_tensor_collection(value)
+
+
+def _may_have_constants(values: Iterable[Any]) -> bool:
+    for value in values:
+        is_known = type(value) in _WITHOUT_CONSTANTS
+        if not is_known and (not isinstance(value, (tuple, list)) or _may_have_constants(value)):
+            return True
+    return False
 
 
 def _hide_constants(tree: Any) -> Any:
@@ -105,13 +118,18 @@ class JaxFunc(JaxArrays):
         def traced(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = arguments = _show_constants((args, kwargs))
             _warn_of_changing_integers(traced.__name__, seen, arguments)
-            return _hide_constants(function(*args, **kwargs))
+            result = _hide_constants(function(*args, **kwargs))
+            has_constants = _Constant in map(type, jax.tree.leaves(result, is_leaf=_is_leaf))
+            # The box tells each call whether to search the result.
+            return [result] if has_constants else (result,)
 
         compiled = jax.jit(traced, donate_argnums=donated, **options)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = _hide_constants((args, kwargs))
-            return _show_constants(compiled(*args, **kwargs))
+            if kwargs or _may_have_constants(args):
+                args, kwargs = _hide_constants((args, kwargs))
+            boxed = compiled(*args, **kwargs)
+            return _show_constants(boxed[0]) if type(boxed) is list else boxed[0]
 
         return call
 

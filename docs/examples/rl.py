@@ -1,110 +1,211 @@
-"""Train a policy with one piece of code on NumPy, under `torch.compile` and under `jax.jit`.
+"""A small reinforcement learning kit that imports no framework, and runs on each of them.
 
-A point on a plane is pushed by a linear Gaussian policy, and is rewarded for staying near the
-origin. Each iteration rolls out into a preallocated container, works out advantages, and takes
-a policy gradient step on each shuffled minibatch. All noise comes from NumPy, so the backends
-print the same rewards.
+A point on a plane is pushed by a Gaussian policy, and is rewarded for staying near the origin.
+Each iteration adds a rollout to a ring buffer, and takes PPO steps on windows drawn from it. One
+seed gives the same data on every backend. NumPy has no gradients, so there it only collects.
 
-Usage: python rl.py [--backend NAME] [--iterations N]
+Usage: python rl.py [--backend NAME] [--iterations N] [--seed N]
 """
 
 import argparse
-from collections.abc import Callable
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+from tensordict import Spec, TensorDict, func, random
+from tensordict.backend import BackendError
+from tensordict.typing import Array
 
-from tensordict import TensorDict
+ENVS, STEPS, CAPACITY = 32, 8, 20
+WINDOWS, WINDOW, UPDATES = 64, 4, 4
+END_CHANCE, NOISE = 0.1, 0.3
+DISCOUNT, TRACE, CLIP, LEARNING_RATE = 0.9, 0.95, 0.2, 0.02
 
-STEPS, ENVS, MINIBATCH = 8, 64, 128
-NOISE, DISCOUNT, LEARNING_RATE = 0.3, 0.9, 0.05
-
-
-def collect(policy: TensorDict, start: TensorDict, buffer: TensorDict) -> TensorDict:
-    """Fill a buffer of batch size [time, env], whose entry "noise" is already drawn."""
-    xp, position = buffer.xp, start["position"]
-    for step in range(STEPS):
-        action = position @ policy["weight"] + NOISE * buffer["noise"][step]
-        following = position + 0.5 * action
-        reward = -xp.sum(following**2, axis=-1)
-        buffer[step] = {"position": position, "next": {"reward": reward}}
-        position = following
-    return buffer
+STEP = Spec(
+    obs=(("features",), "float32"),
+    action=(("actions",), "float32"),
+    log_prob=((), "float32"),
+    reward=((), "float32"),
+    done=((), "bool"),
+    next={"obs": (("features",), "float32")},
+)
 
 
-def add_advantages(buffer: TensorDict) -> TensorDict:
-    """Store how much better each discounted return is than the others of its time step."""
-    xp, future = buffer.xp, 0.0
-    for step in reversed(range(STEPS)):
-        future = buffer["next", "reward"][step] + DISCOUNT * future
-        buffer[step] = {"advantage": (future - xp.mean(future)) / (xp.std(future) + 1e-6)}
-    return buffer
+# A ring buffer.
 
 
-def rollout(policy: TensorDict, start: TensorDict, buffer: TensorDict) -> TensorDict:
-    """Collect experience and judge it."""
-    return add_advantages(collect(policy, start, buffer))
+class Buffer(NamedTuple):
+    """The latest steps of several environments."""
+
+    steps: TensorDict  # Its batch size is [envs, capacity].
+    cursor: Array  # Where the next step goes.
+    size: Array  # How many steps it has for each environment.
 
 
-def improve(policy: TensorDict, batch: TensorDict) -> TensorDict:
-    """Take one policy gradient step."""
-    score = batch["advantage"][:, None] * batch["noise"] / NOISE
-    gradient = TensorDict(weight=batch["position"].T @ score / len(batch))
-    return policy + LEARNING_RATE * gradient
+def new_buffer(spec: Spec, envs: int, capacity: int, **options: Any) -> Buffer:
+    """Return an empty buffer. The options are those of `Spec.zeros`."""
+    steps = spec.zeros([envs, capacity], **options)
+    counts = Spec(cursor=((), "int32"), size=((), "int32"))
+    zeros = counts.zeros([], backend=steps.backend, device=steps.device)
+    return Buffer(steps, zeros["cursor"], zeros["size"])
 
 
-def compiler(backend: str, torch_backend: str) -> Callable[[Any], Any]:
-    """Return the decorator that compiles a function for a backend."""
-    if backend == "torch":
-        import torch
-
-        return lambda function: torch.compile(function, fullgraph=True, backend=torch_backend)
-    if backend == "jax":
-        import jax
-
-        return jax.jit
-    return lambda function: function
+def count_up(buffer: Buffer, count: int) -> Array:
+    """Return the integers below `count`, on the device of the buffer. A tracer has none."""
+    return buffer.steps.xp.arange(count, device=getattr(buffer.cursor, "device", None))
 
 
-def train(backend: str, iterations: int, torch_backend: str = "aot_eager") -> list[float]:
-    """Return the mean reward of each iteration."""
-    compiled = compiler(backend, torch_backend)
-    run_rollout, run_improve = compiled(rollout), compiled(improve)
-    random = np.random.default_rng(0)
+def add(buffer: Buffer, rollout: TensorDict) -> Buffer:
+    """Write steps of batch size [envs, time] over the oldest. Use only the result afterwards."""
+    capacity, count = buffer.steps.batch_size[1], rollout.batch_size[1]
+    if count > capacity:
+        raise ValueError(f"A buffer of capacity {capacity} cannot take {count} steps at once.")
+    times = (buffer.cursor + count_up(buffer, count)) % capacity
+    steps = buffer.steps.at[:, times].set(rollout, donate=True, strict=True)
+    size = steps.xp.clip(buffer.size + count, None, capacity)
+    return Buffer(steps, (buffer.cursor + count) % capacity, size)
 
-    def normal(*shape: int) -> np.ndarray:
-        return random.standard_normal(shape, dtype=np.float32)
 
-    policy = TensorDict(weight=np.zeros((2, 2), np.float32), backend=backend)
-    buffer = TensorDict(batch_size=[STEPS, ENVS], names=["time", "env"], backend=backend)
-    buffer["position"] = np.zeros((STEPS, ENVS, 2), np.float32)
-    buffer["advantage"] = np.zeros((STEPS, ENVS), np.float32)
-    buffer["next", "reward"] = np.zeros((STEPS, ENVS), np.float32)
+def sample(key: Array, buffer: Buffer, count: int, length: int) -> TensorDict:
+    """Return runs of consecutive steps, with batch size [count, length].
 
-    rewards = []
+    No run passes from the newest step to the oldest, or into the next episode. After an episode's
+    last step, that step repeats and "mask" is false. The buffer must have `length` steps.
+    """
+    xp, (envs, capacity) = buffer.steps.xp, buffer.steps.batch_size
+    picks = random.randint(key, (count, 1), 0, (buffer.size - length + 1) * envs)
+    first = buffer.cursor - buffer.size + picks // envs
+    steps, offsets = buffer.steps.reshape(-1), count_up(buffer, length)
+
+    def rows(offsets: Array) -> Array:
+        return picks % envs * capacity + (first + offsets) % capacity
+
+    last = xp.min(xp.where(steps["done"][rows(offsets)], offsets, length), axis=1, keepdims=True)
+    return steps[rows(xp.minimum(offsets, last))].set("mask", offsets <= last)
+
+
+# Advantages.
+
+
+def advantages(steps: TensorDict) -> Array:
+    """Return the generalised advantage estimates of steps whose last batch dimension is time."""
+    xp = steps.xp
+
+    def backwards(later: Array, step: TensorDict) -> tuple[Array, Array]:
+        future = xp.where(step["done"], 0.0, step["next", "value"] + TRACE * later)
+        advantage = step["reward"] + DISCOUNT * future - step["value"]
+        return advantage, advantage
+
+    after_the_last = xp.zeros_like(steps["reward"][..., 0])
+    return func.scan(backwards, after_the_last, steps, dim=-1, reverse=True)[1]
+
+
+# The agent.
+
+
+def new_params(key: Array) -> TensorDict:
+    """Return the weights of a linear policy, and of a quadratic value function."""
+    policy, value = random.split(key)
+    return TensorDict(
+        policy=0.1 * random.normal(policy, (2, 2)), value=0.1 * random.normal(value, (2,))
+    )
+
+
+def log_prob(params: TensorDict, obs: Array, action: Array) -> Array:
+    """Return the logarithm of an action's density, up to a constant."""
+    return -0.5 * params.xp.sum(((action - obs @ params["policy"]) / NOISE) ** 2, axis=-1)
+
+
+def value(params: TensorDict, obs: Array) -> Array:
+    """Return the expected sum of discounted rewards."""
+    return obs**2 @ params["value"]
+
+
+def act(key: Array, params: TensorDict, obs: Array) -> TensorDict:
+    """Draw an action for one observation."""
+    action = obs @ params["policy"] + NOISE * random.normal(key, (2,))
+    return TensorDict(obs=obs, action=action, log_prob=log_prob(params, obs, action))
+
+
+def loss(params: TensorDict, batch: TensorDict) -> Array:
+    """Return the clipped PPO objective plus the error of the value function."""
+    xp, values = batch.xp, value(params, batch["obs"])
+    following = value(params, batch["next", "obs"])
+    judged = batch.copy().update({"value": values, "next": {"value": following}}).detach()
+    advantage = advantages(judged)
+    error = values - (judged["value"] + advantage)
+    advantage = (advantage - xp.mean(advantage)) / (xp.std(advantage) + 1e-6)
+    ratio = xp.exp(log_prob(params, batch["obs"], batch["action"]) - batch["log_prob"])
+    gain = xp.minimum(ratio * advantage, xp.clip(ratio, 1 - CLIP, 1 + CLIP) * advantage)
+    return xp.mean(xp.where(batch["mask"], 0.5 * error**2 - gain, 0.0))
+
+
+@func.jit
+def improve(key: Array, params: TensorDict, buffer: Buffer) -> TensorDict:
+    """Take one gradient step."""
+    return params - LEARNING_RATE * func.grad(loss)(params, sample(key, buffer, WINDOWS, WINDOW))
+
+
+# The environment.
+
+
+def play(key: Array, params: TensorDict, obs: Array) -> tuple[Array, TensorDict]:
+    """Take one step in one environment. Return what the agent sees next, and the step."""
+    xp, (for_action, for_end, for_start) = params.xp, random.split(key, 3)
+    step = act(for_action, params, obs)
+    step["next", "obs"] = moved = obs + 0.5 * step["action"]
+    step["reward"] = -xp.sum(moved**2)
+    step["done"] = random.bernoulli(for_end, END_CHANCE)
+    return xp.where(step["done"], random.normal(for_start, (2,)), moved), step
+
+
+@func.jit
+def collect(key: Array, params: TensorDict, obs: Array) -> tuple[Array, TensorDict]:
+    """Play in all the environments. The rollout has batch size [envs, time]."""
+    play_all = func.vmap(play, in_dims=(0, None, 0))
+    keys = random.split(key, (len(obs), STEPS))
+    obs, rollout = func.scan(lambda obs, keys: play_all(keys, params, obs), obs, keys, dim=1)
+    STEP.check(rollout)
+    return obs, rollout
+
+
+def train(
+    backend: str, iterations: int, seed: int = 0, updates: int = UPDATES
+) -> tuple[TensorDict, Buffer, list[float]]:
+    """Return the parameters, the buffer, and the mean reward of each iteration."""
+    key, for_params, for_obs = random.split(random.key(seed, backend), 3)
+    params, obs = new_params(for_params), random.normal(for_obs, (ENVS, 2))
+    buffer = new_buffer(STEP, ENVS, CAPACITY, backend=backend, sizes={"features": 2, "actions": 2})
+    add_in_place, rewards = func.jit(add, donate_argnums=0), []
     for iteration in range(iterations):
-        start = TensorDict(position=normal(ENVS, 2), batch_size=[ENVS], backend=backend)
-        buffer["noise"] = normal(STEPS, ENVS, 2)
-        buffer = run_rollout(policy, start, buffer)
-        rewards.append(float(buffer["next"].mean(reduce=True)))
-        for batch in buffer.flatten().batches(MINIBATCH, shuffle=True, seed=iteration):
-            policy = run_improve(policy, batch)
-    return rewards
+        for_rollout, *for_updates = random.split(random.fold_in(key, iteration), 1 + updates)
+        obs, rollout = collect(for_rollout, params, obs)
+        buffer = add_in_place(buffer, rollout)
+        rewards.append(float(rollout.xp.mean(rollout["reward"])))
+        for own in for_updates:
+            params = improve(own, params, buffer)
+    return params, buffer, rewards
 
 
 def main() -> None:
-    """Train on the chosen backends, and print the first and last reward of each."""
-    installed = [name for name in ("numpy", "torch", "jax") if find_spec(name)]
+    """Train on one backend, and print the first and the last reward."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--backend", choices=installed, help="default: each of them")
+    parser.add_argument("--backend", default="numpy")
     parser.add_argument("--iterations", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.iterations < 1:
         parser.error("--iterations must be positive")
-    for backend in [options.backend] if options.backend else installed:
-        rewards = train(backend, options.iterations)
-        print(f"{backend:>5}: mean reward {rewards[0]:.4f} -> {rewards[-1]:.4f}")
+    try:
+        start = TensorDict(x=random.uniform(random.key(0, options.backend)))
+    except BackendError as error:
+        parser.error(str(error))
+    try:
+        func.grad(lambda td: td["x"])(start)
+        updates = UPDATES
+    except BackendError as error:
+        print(f"Collecting without training. {error}")
+        updates = 0
+    *_, rewards = train(options.backend, options.iterations, options.seed, updates)
+    print(f"{options.backend}: mean reward {rewards[0]:.4f} -> {rewards[-1]:.4f}")
 
 
 if __name__ == "__main__":
