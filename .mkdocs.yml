@@ -64,10 +64,13 @@ nav:
           - non-tensor.md
           - variable-size.md
           - batching.md
+          - specs.md
           - records.md
           - routing.md
       - Frameworks:
           - backends.md
+          - func.md
+          - random.md
           - jax.md
           - torch.md
           - probabilistic.md

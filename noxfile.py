@@ -471,6 +471,13 @@ def bench_files(session: nox.Session) -> None:
         run_shared(session, f"tests/benchmarks/{script}")
 
 
+@nox.session(python=False, default=False, requires=["frameworks"], allow_parallel=False)
+def bench_neutral(session: nox.Session) -> None:
+    """Time random numbers and loops beside the frameworks' own, and a buffer beside flashbax."""
+    run_shared(session, "-m", "pip", "install", "-q", "flashbax==0.1.3")
+    run_shared(session, "tests/benchmarks/neutral.py", *session.posargs)
+
+
 @nox.session(python=False, default=False, requires=["frameworks", "peer"])
 def overheads(session: nox.Session) -> None:
     """Measure importing, compiling, growth with size and peak memory, on Linux."""

@@ -62,7 +62,7 @@ def scan(
         (array(6.), array([0., 1., 3.]))
     """
     _check_callable(f, "scan")
-    return scanning.scan(f, carry, xs, dim, reverse, length)
+    return scanning.scan(f, carry, xs, dim, bool(reverse), length)
 
 
 def vmap(f: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0) -> Callable[..., Any]:

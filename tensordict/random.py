@@ -55,9 +55,9 @@ def key(seed: int | Array, backend: str | None = None, device: Any = None) -> Ar
 
     Example:
         >>> from tensordict import random
-        >>> first, second = random.split(random.key(0))
+        >>> first, second = random.split(random.key(0, "numpy"))
         >>> random.uniform(first, (2,))
-        array([0.0, 0.0], dtype=float32)
+        array([0.9379456, 0.944747 ], dtype=float32)
     """
     seed, place = to_integers(seed, "seed"), to_device(device)
     if isinstance(seed, int):
@@ -247,7 +247,7 @@ def sample(
         >>> from tensordict import random
         >>> td = TensorDict(x=np.arange(4), p=np.array([0.0, 1.0, 0.0, 3.0]), batch_size=[4])
         >>> random.sample(random.key(0), td, 5, weights="p")["x"]
-        array([0])
+        array([3, 1, 1, 3, 1])
     """
     if not isinstance(td, TensorDictBase):
         raise TypeError(

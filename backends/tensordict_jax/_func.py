@@ -46,11 +46,13 @@ def _hidden(leaf: Any) -> Any:
     if isinstance(leaf, _TRACED) or is_tensor_collection(leaf):
         _WITHOUT_CONSTANTS.add(type(leaf))
         return leaf
-    if type(leaf).__hash__ is None:
+    try:
+        hash(leaf)
+    except TypeError:
         raise TypeError(
             f"jit cannot pass a {type(leaf).__name__}, which is neither an array nor hashable. "
-            "Hold its arrays in a container, or make it frozen."
-        )
+            "Hold its arrays in a container, or register it as a pytree."
+        ) from None
     return _Constant(leaf)
 
 
@@ -142,6 +144,9 @@ class JaxFunc(JaxArrays):
         self, function: Callable[[Arrays], tuple[Array, Arrays]], arrays: Arrays
     ) -> tuple[Array, Arrays, Arrays]:
         (value, others), grads = jax.value_and_grad(function, has_aux=True)(arrays)
+        for at, device in enumerate(map(self.device_of, arrays)):
+            if device is not None and self.is_concrete(grads[at]):  # A constant is on any device.
+                (grads[at],) = self.to_device([grads[at]], device, None)
         # JAX gives the conjugate of the direction of steepest ascent.
         return value, others, [x.conj() if jnp.iscomplexobj(x) else x for x in grads]
 

@@ -7,10 +7,11 @@ import numpy as np
 from tensordict._entries.lists import is_number
 from tensordict._func.trees import sample_arrays
 from tensordict._typing import Array, Scalar
+from tensordict.backend._builtin import HOST
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._default import fallback_backend
 from tensordict.backend._dtypes import BOOL, INTEGER, fit_scalar, kind_of_scalar
-from tensordict.backend._operands import leading_array
+from tensordict.backend._operands import leading_array, shared_place
 from tensordict.backend._registry import BY_TYPE, backend_of
 from tensordict.backend._transfer import convert
 
@@ -18,6 +19,10 @@ from tensordict.backend._transfer import convert
 def is_python_number(leaf: Any) -> bool:
     """Tell whether a leaf has no dtype of its own."""
     return type(leaf) not in BY_TYPE and is_number(leaf) and not isinstance(leaf, np.generic)
+
+
+class StartAgain(Exception):
+    """The first call of a function has shown that its arguments need another backend or dtype."""
 
 
 class Home:
@@ -31,9 +36,28 @@ class Home:
     def __init__(self, values: list[Any], caller: str) -> None:
         self._caller = caller
         self._arrays = sample_arrays(values, [])
-        leader = leading_array(self._arrays, caller)
-        self.backend = fallback_backend(numbers=True) if leader is None else backend_of(leader)
-        self._device = None if leader is None else self.backend.device_of(leader)
+        if self._arrays:
+            self.backend, self._device = shared_place(self._arrays, caller)
+        else:
+            self.backend, self._device = fallback_backend(numbers=True), None
+        self._may_move = not self._arrays or self.backend.name == HOST
+
+    def follow(self, result: Any) -> None:
+        """Move to where the first result of a call is, if the arguments were only host data.
+
+        The function then has other arrays in its closure, such as tracers.
+
+        Raises:
+            StartAgain: After a move.
+        """
+        arrays = sample_arrays([result], []) if self._may_move else []
+        self._may_move = False
+        if arrays:
+            backend, device = shared_place(arrays, self._caller)
+            is_on_cpu = device is None or backend.device_name(device) == "cpu"
+            if backend.name != HOST and not (backend is self.backend and is_on_cpu):
+                self.backend, self._device, self._arrays = backend, device, arrays
+                raise StartAgain
 
     def arrays(self, leaves: list[Any]) -> list[Array]:
         """Return leaves as arrays of the backend. Numbers and NumPy arrays are converted."""
@@ -53,7 +77,7 @@ class Home:
         array = np.asarray(leaf) if isinstance(leaf, np.generic) else leaf
         if backend_of(array) is self.backend:
             return array
-        leading_array([*self._arrays[:1], array], self._caller)
+        leading_array([*self._arrays, array], self._caller)  # It raises for a mix.
         return convert(array, self.backend, self._device)
 
     def _dtype_for(self, value: Scalar) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensordict._errors import ShapeError
-from tensordict._func.leaves import Home
+from tensordict._func.leaves import Home, StartAgain
 from tensordict._func.rows import FIRST_REMOVED, Axis
 from tensordict._func.scanning import Repeated
 from tensordict._func.trees import Place, RowTree, map_parts, sequence_like, show_place
@@ -67,9 +67,13 @@ def vmap(
         result = f(*given, **kwargs)
         if results:
             return results[0].arrays_of(result)
+        home.follow(result)
         results.append(Repeated(RowTree(result, "result", rows), home))
         return results[0].arrays
 
-    stacked = home.backend.vmap(on_row, home.arrays(rows.leaves), axis.length)
+    try:
+        stacked = home.backend.vmap(on_row, home.arrays(rows.leaves), axis.length)
+    except StartAgain:
+        stacked = home.backend.vmap(on_row, home.arrays(rows.leaves), axis.length)
     result = results[0].tree.build(stacked, axis.added())
     return _by_dims(axis.from_front, result, out_dims, ("result",))

@@ -4,17 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tensordict._errors import ShapeError
-from tensordict._func.leaves import Home, is_python_number
+from tensordict._func.leaves import Home, StartAgain, is_python_number
 from tensordict._func.rows import FIRST_REMOVED, Axis
 from tensordict._func.trees import RowTree, Tree, changed
 from tensordict._plan.dims import to_int
 from tensordict._typing import Array
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import kind_of, kind_of_scalar
-
-
-class _StartAgain(Exception):
-    """The first step has shown that a number in the carry needs another dtype."""
 
 
 def _summary(array: Array) -> str:
@@ -48,19 +44,26 @@ class Repeated:
 
 
 class _Carry(Repeated):
-    """The carry. A Python number in it takes the dtype that the first step gives it."""
+    """The carry. A Python number in it takes the dtype that the first step gives it.
 
-    def __init__(self, tree: Tree, home: Home) -> None:
+    Args:
+        tree: The first carry.
+        home: Where it goes.
+        dtypes: The dtypes that earlier attempts have found, by the position of the number.
+    """
+
+    def __init__(self, tree: Tree, home: Home, dtypes: dict[int, str]) -> None:
         super().__init__(tree, home)
-        self._open = [is_python_number(leaf) for leaf in tree.leaves]
+        self._dtypes = dtypes
+        for at, dtype in dtypes.items():
+            self.arrays[at] = home.number(tree.leaves[at], dtype)
 
     def _fitted(self, at: int, leaf: Any, array: Array) -> Array:
         number, dtype = self.tree.leaves[at], dtype_of(array)
-        is_open = self._open[at] and not array.ndim
+        is_open = is_python_number(number) and at not in self._dtypes and not array.ndim
         if is_open and kind_of_scalar(number) <= kind_of(dtype):
-            self._open[at] = False
-            self.arrays[at] = self._home.number(number, dtype)
-            raise _StartAgain
+            self._dtypes[at] = dtype
+            raise StartAgain
         return super()._fitted(at, leaf, array)
 
 
@@ -84,6 +87,7 @@ class _Loop:
                 f"f must return a pair (carry, y), and returned a {type(result).__name__}{got}. "
                 "Use None for a y that is not needed."
             )
+        self._home.follow(result)
         carry = self._carry.arrays_of(result[0])
         if self.ys is not None:
             return carry, self.ys.arrays_of(result[1])
@@ -101,14 +105,13 @@ def scan(
         raise ShapeError("scan needs a number of steps. Give xs an array, or a length from 0 up.")
     start = Tree(carry, "carry")
     home = Home([*start.leaves, *rows.leaves], "scan")
-    state, arrays = _Carry(start, home), home.arrays(rows.leaves)
+    dtypes: dict[int, str] = {}
     while True:
+        state, arrays = _Carry(start, home, dtypes), home.arrays(rows.leaves)
         loop = _Loop(f, state, rows, home)
         try:
-            last, stacked = home.backend.scan(
-                loop.step, list(state.arrays), arrays, axis.length, bool(reverse)
-            )
-        except _StartAgain:
+            last, stacked = home.backend.scan(loop.step, state.arrays, arrays, axis.length, reverse)
+        except StartAgain:
             continue
         assert loop.ys is not None
         ys = loop.ys.tree.build(stacked, axis.added())

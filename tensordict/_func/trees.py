@@ -82,6 +82,10 @@ def sample_arrays(values: Iterable[Any], found: list[Array]) -> list[Array]:
             sample_arrays(value.values(), found)
         elif find_backend(value) is not None:
             found.append(value)
+        elif hasattr(type(value), "__dataclass_fields__"):  # `jit` passes the frameworks' pytrees.
+            sample_arrays(
+                [getattr(value, name, None) for name in value.__dataclass_fields__], found
+            )
     return found
 
 

@@ -1,6 +1,7 @@
 """Bringing the arrays that a function is given to one backend."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from tensordict._errors import BackendError
 from tensordict._typing import Array
@@ -25,20 +26,31 @@ def leading_array(arrays: Iterable[Array], caller: str) -> Array | None:
     return leader
 
 
-def on_one_device(arrays: list[Array], caller: str) -> tuple[Backend, list[Array]]:
-    """Return the backend that some arrays take together, and the arrays on it.
+def shared_place(arrays: list[Array], caller: str) -> tuple[Backend, Any]:
+    """Return the backend and the device object that some arrays take together.
 
-    Host data follows the other arrays, and all go to the device of one that is not on the CPU.
+    Host data follows the other arrays, and those on the CPU follow one that is not.
     """
-    leader = leading_array(arrays, caller)
-    backend = backend_of(leader)
-    own = [x for x in arrays if backend_of(x) is backend]
-    devices = [backend.device_of(x) for x in own]
-    if len(own) == len(arrays) and devices.count(devices[0]) == len(devices):
-        return backend, arrays
-    named = [device for device in devices if device is not None]
-    device = next((each for each in named if backend.device_name(each) != "cpu"), None)
-    return backend, [convert(x, backend, device) for x in arrays]
+    backend = backend_of(leading_array(arrays, caller))
+    device = None
+    for array in arrays:
+        own = backend.device_of(array) if backend_of(array) is backend else None
+        if own is not None and (device is None or own != device):
+            if device is not None and backend.device_name(device) != "cpu":
+                break
+            device = own
+    return backend, device
+
+
+def on_one_device(arrays: list[Array], caller: str) -> tuple[Backend, list[Array]]:
+    """Return the backend of `shared_place`, and the arrays in that place."""
+    if len(arrays) == 1:
+        return backend_of(arrays[0]), arrays
+    backend, device = shared_place(arrays, caller)
+    are_there = [backend_of(x) is backend and backend.device_of(x) == device for x in arrays]
+    return backend, [
+        x if is_there else convert(x, backend, device) for x, is_there in zip(arrays, are_there)
+    ]
 
 
 def values_at_hand(array: Array) -> Array | None:

@@ -246,6 +246,13 @@ def test_numpy_arrays_follow_the_others(lib):
     lib.check(total, 4, "float32")
 
 
+def test_host_data_follows_the_arrays_in_a_closure(lib):
+    table = lib.array([1.0, 2.0])
+    lib.check(func.vmap(lambda at: table * 2)(np.arange(3)), [[2, 4]] * 3)
+    total, _ = func.scan(lambda c, x: (table[1], None), 0, np.arange(3))
+    lib.check(total, 2, "float32")
+
+
 def test_jit_takes_constants_beside_arrays(lib):
     def head(td, count, *, key, scale):
         return {"rows": td[:count].select(key) * scale, "key": key, "count": count}

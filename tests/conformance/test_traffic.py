@@ -126,6 +126,8 @@ def variables(lib, count):
     functions = ("cat", "lazy_stack", "pad_sequence", "stack", "unpad_sequence")
     return {name: getattr(tensordict, name) for name in functions} | {
         "put": put,
+        "random": tensordict.random,
+        "key": lib.array([0, 7]),
         "nested_tensor": nested_tensor,
         "td": numbers(0),
         "other": numbers(50),
@@ -202,6 +204,24 @@ def test_with_the_checks_off_nothing_is_read(lib, measure, operation):
         pytest.skip("the standard has no indexed write, so positions are planned on the host")
     with set_device_checks(False):
         assert measure(operation, 6).reads == []
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "random.normal(random.fold_in(random.split(key)[1, :], index[0]), 3)",
+        "random.randint(key, 3, -5, index)",
+        "random.bernoulli(key, weights)",
+        "random.categorical(key, weights)",
+        "random.permutation(key, 3)",
+        "random.sample(key, td, 3, replace=False)",
+        "random.sample(key, td, 3, weights=weights)",
+    ],
+)
+def test_a_draw_reads_nothing(lib, measure, draw):
+    if "sample" in draw and not lib.backend.takes_device_indices:
+        pytest.skip("the backend plans its indices on the host")
+    assert measure(draw, 2).reads == []
 
 
 def test_the_counter_sees_each_kind_of_traffic(lib, measure, capfd):
