@@ -4,16 +4,21 @@ The functions take *trees*: arrays, containers, and tuples, lists or dicts of th
 the backend of its arguments. Numbers and NumPy arrays follow the other arrays.
 """
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from tensordict._core.dispatch import sole_backend
 from tensordict._func import gradients, mapping, scanning
+from tensordict._func.flat_calls import compile_flat
+from tensordict._func.leaves import Home
 from tensordict._func.trees import sample_arrays
 from tensordict._plan.dims import to_ints
 from tensordict.backend._base import Backend
-from tensordict.backend._operands import leading_array
-from tensordict.backend._registry import backend_of, compiling_backend
+from tensordict.backend._builtin import ADAPTERS
+from tensordict.backend._registry import available_backends, compiling_backend
 
 __all__ = ["grad", "jit", "scan", "value_and_grad", "vmap"]
 
@@ -43,7 +48,7 @@ def scan(
     """Run `carry, y = f(carry, x)` for each row `x` of `xs`, and return the carry and all the `y`.
 
     On JAX this is `lax.scan`, which compiles `f` once for any number of steps. Elsewhere it is a
-    loop. `f` may write into its carry, which is a copy, and must not write into `x`.
+    loop. `f` may write into its carry and its row: the caller's arrays stay as they are.
 
     Args:
         f: The step. The carry that it returns has the keys, shapes and dtypes of the one it got.
@@ -94,6 +99,21 @@ def vmap(f: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0) -> Callable
     return _named_after(f, mapped)
 
 
+def _check_options(options: dict[str, Any]) -> None:
+    for name, keywords in options.items():
+        if not isinstance(keywords, Mapping):
+            raise TypeError(
+                f"options[{name!r}] must be a dict of keywords for that backend's compiler, as in "
+                f"{{'torch': {{'fullgraph': True}}}}. Got {keywords!r}."
+            )
+        # Any other name may be that of a backend which only some users install.
+        if name not in ADAPTERS and name not in available_backends():
+            from difflib import get_close_matches
+
+            for meant in get_close_matches(name.lower(), ADAPTERS, n=1, cutoff=0.75):
+                raise ValueError(f"options has no backend {name!r}. Did you mean {meant!r}?")
+
+
 def jit(
     f: Callable[_P, _R],
     *,
@@ -123,23 +143,29 @@ def jit(
     if compiling_backend() is not None:
         return f
     donated, settings = to_ints(donate_argnums, "donate_argnums"), dict(options or {})
-    for name, keywords in settings.items():
-        if not isinstance(keywords, Mapping):
-            raise TypeError(
-                f"options[{name!r}] must be a dict of keywords for that backend's compiler, as in "
-                f"{{'torch': {{'fullgraph': True}}}}. Got {keywords!r}."
-            )
+    _check_options(settings)
+    if min(donated, default=0) < 0:
+        raise ValueError(f"donate_argnums counts from 0, got {donate_argnums}.")
+    needed = max(donated, default=-1) + 1
     compiled: dict[Backend, Callable[..., Any]] = {}
 
     def call(*args: Any, **kwargs: Any) -> _R:
         if compiling_backend() is not None:  # It becomes a part of the caller.
             return f(*args, **kwargs)
-        leader = leading_array(sample_arrays((*args, *kwargs.values()), []), "jit")
-        if leader is None:
-            return f(*args, **kwargs)
-        backend = backend_of(leader)
+        if len(args) < needed:
+            raise TypeError(
+                f"donate_argnums={donated} needs {needed} arguments by position, got {len(args)}."
+            )
+        arrays = sample_arrays((*args, *kwargs.values()), [])
+        backend = sole_backend(arrays)
+        if backend is None:
+            if not arrays:
+                return f(*args, **kwargs)
+            home = Home(arrays, "jit")
+            backend, (args, kwargs) = home.backend, home.followed((args, kwargs))
         if backend not in compiled:
-            compiled[backend] = backend.compile(f, donated, settings.get(backend.name, {}))
+            make = partial(compile_flat, backend) if backend.flattens_arguments else backend.compile
+            compiled[backend] = make(f, donated, settings.get(backend.name, {}))
         return compiled[backend](*args, **kwargs)  # type: ignore[no-any-return]
 
     return _named_after(f, call)

@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
+from tensordict._core.node import Node
 from tensordict._errors import ShapeError
 from tensordict._keys import as_path
+from tensordict._ops.by_rows import as_batch, back_from_batch
 from tensordict._ops.order import array_at, picked_rows
 from tensordict._plan.dims import numel, to_dim
 from tensordict._random import arguments, rows, values
@@ -41,7 +42,7 @@ __all__ = [
     "uniform",
 ]
 
-_Container = TypeVar("_Container", bound=TensorDictBase)
+_Rows = TypeVar("_Rows")
 
 
 def key(seed: int | Array, backend: str | None = None, device: Any = None) -> Array:
@@ -139,7 +140,12 @@ def randint(
     if isinstance(low, int) and isinstance(high, int):
         start = wrapped(low, 64 if itemsize(dtype) == 8 else 32)
         return backend.draw(values.randint, (shape, dtype), key, start, wrapped(high - low))
-    return backend.draw(values.randint_between, (shape, dtype), key, low, high)
+    bits, lost = 8 * itemsize(backend.default_integer()), 0
+    if isinstance(low, int):
+        low, lost = wrapped(low, bits), wrapped(low, bits) - low
+    if isinstance(high, int):
+        high, lost = wrapped(high, bits), high - wrapped(high, bits)
+    return backend.draw(values.randint_between, (shape, dtype, lost), key, low, high)
 
 
 def _check_range(low: Any, high: Any, dtype: str) -> None:
@@ -169,7 +175,10 @@ def _check_range(low: Any, high: Any, dtype: str) -> None:
 
 
 def bernoulli(key: Array, p: float | Array = 0.5, shape: int | Shape | None = None) -> Array:
-    """Return booleans that are true with probability `p`. The default shape is that of `p`."""
+    """Return booleans that are true with probability `p`. The default shape is that of `p`.
+
+    `p` counts in steps of `2**-24`, rounded up.
+    """
     p = float(p) if isinstance(p, (int, float)) else to_reals(p, "p")
     own = () if isinstance(p, float) else tuple(p.shape)
     shape = to_draw_shape(own if shape is None else shape)
@@ -227,16 +236,14 @@ def permutation(key: Array, n: int, *, dtype: Any = None) -> Array:
     return backend.draw(rows.permutation, (count, dtype), key)
 
 
-def sample(
-    key: Array, td: _Container, n: int, *, replace: bool = True, weights: Any = None
-) -> _Container:
+def sample(key: Array, td: _Rows, n: int, *, replace: bool = True, weights: Any = None) -> _Rows:
     """Return `n` rows drawn from the first batch dimension of a container.
 
     Without weights, the cost does not grow with the size of the container.
 
     Args:
         key: A key.
-        td: A container.
+        td: A container, or an array.
         n: How many rows to draw.
         replace: Whether a row can be drawn again.
         weights: A vector with a weight for each row, or the key of such an entry. They need not
@@ -249,11 +256,11 @@ def sample(
         >>> random.sample(random.key(0), td, 5, weights="p")["x"]
         array([3, 1, 1, 3, 1])
     """
-    if not isinstance(td, TensorDictBase):
-        raise TypeError(
-            f"sample takes a container after the key, got a {type(td).__name__}. "
-            "Wrap arrays in a TensorDict with a batch size."
-        )
+    node = as_batch(td, "sample")
+    return back_from_batch(picked_rows(node, _positions(key, node, n, replace, weights)), td)
+
+
+def _positions(key: Array, td: Node, n: int, replace: bool, weights: Any) -> Array:
     length, count = td._shape[to_dim(0, td._shape)], arguments.to_count(n)
     if count > length and not (replace and length):
         fix = "Pass replace=True, or draw fewer." if length else "The container is empty."
@@ -261,16 +268,18 @@ def sample(
     if weights is not None:
         weights = _to_weights(td, weights, min(count, 1) if replace else count)
     if weights is not None and count:
+        # Before they go to the key's backend, which may lack float64.
+        weights = backend_of(weights).draw(rows.relative, (), weights)
         backend, (key, weights) = with_key(key, [weights], "sample")
         choose = rows.weighted if replace else rows.weighted_distinct
-        return picked_rows(td, backend.draw(choose, (count,), key, weights))
+        return backend.draw(choose, (count,), key, weights)
     if replace:
-        return picked_rows(td, randint(key, (count,), 0, max(length, 1)))
+        return randint(key, (count,), 0, max(length, 1))
     backend, (key,) = with_key(key, [], "sample")
-    return picked_rows(td, backend.draw(rows.distinct, (count, arguments.to_count(length)), key))
+    return backend.draw(rows.distinct, (count, arguments.to_count(length)), key)
 
 
-def _to_weights(td: TensorDictBase, weights: Any, needed: int) -> Array:
+def _to_weights(td: Node, weights: Any, needed: int) -> Array:
     """Return the weights of the rows, of which `needed` must be positive."""
     weights = to_reals(weights if as_path(weights) is None else array_at(td, weights), "weights")
     if tuple(weights.shape) != td._shape[:1]:

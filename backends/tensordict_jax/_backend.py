@@ -269,5 +269,8 @@ class JaxBackend(JaxPacking, JaxFunc):
     def reduce_segments(
         self, name: str, arrays: list[Array], ids: Array, count: int
     ) -> list[Array]:
-        reduce = jax.ops.segment_sum if name == "sum" else jax.ops.segment_max
-        return [reduce(x, ids, count) for x in arrays]
+        if name == "max":
+            return [jax.ops.segment_max(x, ids, count) for x in arrays]
+        # Added one after another, a million terms would be 1% off. Each bucket has its own sums.
+        bucket = max(4096, 8 * count) if len(ids) else None
+        return [jax.ops.segment_sum(x, ids, count, bucket_size=bucket) for x in arrays]

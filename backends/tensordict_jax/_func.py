@@ -1,7 +1,7 @@
 """JAX's loops, compiler and transforms, as `tensordict.func` and `tensordict.random` use them."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from typing import Any
 
@@ -20,19 +20,34 @@ _TRACED = (jax.Array, jax.core.Tracer, np.ndarray, np.number, float, complex)
 _MOST_COMPILATIONS = 8
 
 
+def _is_same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    return type(first) is type(second) and type(first) in (int, float, str) and first == second
+
+
 @jax.tree_util.register_static
 class _Constant:
-    """An argument or a result that compiled code depends on, such as a string or an integer."""
+    """An argument or a result that compiled code depends on, such as a string or an integer.
 
-    __slots__ = ("value",)
+    An object that compares by identity, such as the `self` of a method, counts as another once one
+    of its attributes is assigned.
+    """
+
+    __slots__ = ("_attributes", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        equals: object = type(value).__eq__
+        attributes = getattr(value, "__dict__", {}) if equals is object.__eq__ else {}
+        self._attributes = list(attributes.values())
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Constant) or type(self.value) is not type(other.value):
             return False  # 1 and True are different constants.
-        return bool(self.value == other.value)
+        ours, theirs = self._attributes, other._attributes
+        is_unchanged = len(ours) == len(theirs) and all(map(_is_same, ours, theirs))
+        return is_unchanged and bool(self.value == other.value)
 
     def __hash__(self) -> int:
         return hash(self.value)
@@ -51,7 +66,7 @@ def _hidden(leaf: Any) -> Any:
     except TypeError:
         raise TypeError(
             f"jit cannot pass a {type(leaf).__name__}, which is neither an array nor hashable. "
-            "Hold its arrays in a container, or register it as a pytree."
+            "Hold arrays in a container, and settings in a dataclass with frozen=True."
         ) from None
     return _Constant(leaf)
 
@@ -60,11 +75,12 @@ def _is_leaf(value: Any) -> bool:
     return type(value) is _Constant or is_tensor_collection(value)
 
 
-def _may_have_constants(values: Iterable[Any]) -> bool:
-    for value in values:
-        is_known = type(value) in _WITHOUT_CONSTANTS
-        if not is_known and (not isinstance(value, (tuple, list)) or _may_have_constants(value)):
-            return True
+def _may_have_constants(arguments: tuple[Any, ...]) -> bool:
+    """Look through lists of leaves, and dicts of those. Any other argument may have constants."""
+    for argument in arguments:
+        for leaves in argument.values() if type(argument) is dict else (argument,):
+            if type(leaves) is not list or not _WITHOUT_CONSTANTS.issuperset(map(type, leaves)):
+                return True
     return False
 
 
@@ -76,16 +92,16 @@ def _show_constants(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.value if type(x) is _Constant else x, tree, is_leaf=_is_leaf)
 
 
-def _warn_of_changing_integers(name: str, seen: set[Any], arguments: Any) -> None:
-    """Warn once if a function is compiled again and again for other integers."""
+def _warn_of_changing_constants(name: str, seen: set[Any], arguments: Any) -> None:
+    """Warn once if a function is compiled again and again for other constants."""
     leaves = jax.tree.leaves(arguments, is_leaf=_is_leaf)
-    integers = tuple([leaf for leaf in leaves if type(leaf) is int])
-    if integers not in seen and len(seen) < _MOST_COMPILATIONS:
-        seen.add(integers)
+    constants = tuple([leaf for leaf in leaves if type(leaf) is _Constant])
+    if constants not in seen and len(seen) < _MOST_COMPILATIONS:
+        seen.add(constants)
         if len(seen) == _MOST_COMPILATIONS:
             warnings.warn(
-                f"jit has compiled {name} {len(seen)} times, once for each value of its Python "
-                "integers. Pass an integer that changes, such as a step count, as an array.",
+                f"jit has compiled {name} {len(seen)} times, for other Python integers or objects. "
+                "Pass what changes, such as a step count, as an array.",
                 stacklevel=1,
             )
 
@@ -97,6 +113,8 @@ def _fused(function: Any, backend: Any, constants: tuple[Any, ...], *operands: A
 
 class JaxFunc(JaxArrays):
     """The part of the JAX backend that loops, maps, compiles, differentiates and draws."""
+
+    flattens_arguments = True
 
     def scan(
         self,
@@ -118,8 +136,8 @@ class JaxFunc(JaxArrays):
 
         @wraps(function, ("__name__",), ())
         def traced(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = arguments = _show_constants((args, kwargs))
-            _warn_of_changing_integers(traced.__name__, seen, arguments)
+            _warn_of_changing_constants(traced.__name__, seen, (args, kwargs))
+            args, kwargs = _show_constants((args, kwargs))
             result = _hide_constants(function(*args, **kwargs))
             has_constants = _Constant in map(type, jax.tree.leaves(result, is_leaf=_is_leaf))
             # The box tells each call whether to search the result.
@@ -151,7 +169,9 @@ class JaxFunc(JaxArrays):
         return value, others, [x.conj() if jnp.iscomplexobj(x) else x for x in grads]
 
     def threefry(self, key: Array, stream: int, counters: Array) -> Array:
-        words = [key[..., :1], key[..., 1:], jnp.int32(stream), counters]
-        unsigned = [word.astype(jnp.uint32) for word in jnp.broadcast_arrays(*words)]
+        # JAX's rule for vmap fails if only some words are mapped, so each depends on all.
+        zeros = (key[..., :1] | counters) & 0
+        words = [key[..., :1], key[..., 1:], stream, counters]
+        unsigned = [(word + zeros).astype(jnp.uint32) for word in words]
         mixed = threefry2x32_p.bind(*unsigned)  # type: ignore[no-untyped-call]
         return jnp.stack(mixed, axis=-1).astype(jnp.int32)

@@ -24,6 +24,8 @@ from tensordict_numpy._in_place import may_fail_on_values, ufunc_for, update_eac
 from tensordict_numpy._like import Array, NumpyLikeBackend
 
 _LARGEST_ITEM = 2**31
+_SEGMENT_BLOCK = 1 << 16
+_DOUBLED = {np.dtype("float32"): "float64", np.dtype("complex64"): "complex128"}
 
 
 def _root(array: Array) -> Any:
@@ -48,6 +50,26 @@ def _full(shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
     array = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
     array.fill(value)
     return array
+
+
+def _for_summing(array: Array) -> Array:
+    """Return an array to add up term by term, which in 32 bits is 1% off at a million."""
+    return array.astype(_DOUBLED.get(array.dtype, array.dtype), copy=False)
+
+
+def _reduced_by_segment(name: str, array: Array, ids: Array, count: int) -> Array:
+    prepare, combine = (_for_summing, np.add) if name == "sum" else (np.asarray, np.maximum)
+    result = np.zeros((count, *array.shape[1:]), prepare(array[:0]).dtype)
+    if name == "max":
+        result[ids] = array  # Any of a segment's rows will do as the start.
+    width = math.prod(array.shape[1:])
+    height = max(_SEGMENT_BLOCK // max(width, 1), 1)
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(ids), height):
+            rows = slice(start, start + height)
+            places = ids[rows, None] * width + np.arange(width)  # `at` is quick only for vectors.
+            combine.at(result.ravel(), places.ravel(), prepare(array[rows]).ravel())
+    return result.astype(array.dtype, copy=False)
 
 
 class NumpyBackend(NumpyLikeBackend):
@@ -237,18 +259,17 @@ class NumpyBackend(NumpyLikeBackend):
     def reduce_segments(
         self, name: str, arrays: list[Array], ids: Array, count: int
     ) -> list[Array]:
-        combine, results = np.add if name == "sum" else np.maximum, []
-        for x in arrays:
-            width = math.prod(x.shape[1:])
-            result = np.zeros((count, *x.shape[1:]), x.dtype)
-            if name == "max":
-                result[ids] = x  # Any of a segment's rows will do as the start.
-            # `at` is quick only for vectors.
-            places = ids.astype(np.intp)[:, None] * width + np.arange(width)
-            with np.errstate(invalid="ignore"):
-                combine.at(result.ravel(), places.ravel(), x.ravel())
-            results.append(result)
-        return results
+        return [_reduced_by_segment(name, x, ids, count) for x in arrays]
+
+    def reduction(self, name: str) -> Callable[..., Array]:
+        function = super().reduction(name)
+        if name != "cumsum":
+            return function
+        return lambda x, *args: (
+            function(_for_summing(x), *args).astype(x.dtype)
+            if x.dtype in _DOUBLED
+            else function(x, *args)
+        )
 
     def threefry(self, key: Array, stream: int, counters: Array) -> Array:
         return _random.threefry(key, stream, counters)

@@ -41,11 +41,16 @@ def _mix_block(keys: Array, stream: int, counters: Array, out: Array) -> None:
     out[:, 0], out[:, 1] = first, second
 
 
+def _side_by_side(words: Array, ones: int) -> int:
+    if len(words) == 1:
+        return int(words.item()) * ones
+    return int.from_bytes(words.astype("<u8").tobytes(), "little")
+
+
 def _mixed_in_an_integer(keys: Array, stream: int, counters: Array) -> Array:
     """Return the words for a few counters. Each word has 64 bits, so no carry reaches the next."""
-    lanes = np.ones((4, len(counters)), "<u8")
-    lanes[:2], lanes[2] = keys.T, counters
-    upper, lower, second, ones = [int.from_bytes(lane.tobytes(), "little") for lane in lanes]
+    ones = int.from_bytes((1).to_bytes(8, "little") * len(counters), "little")
+    upper, lower, second = [_side_by_side(x, ones) for x in (keys[:, 0], keys[:, 1], counters)]
     schedule, mask = (upper, lower, upper ^ lower ^ _PARITY * ones), 0xFFFFFFFF * ones
     first, second = upper + stream * ones, (second + lower) & mask
     for group, rotations in _GROUPS:
@@ -107,13 +112,14 @@ def random_below(key: Array, stream: int, spans: Array, count: int, dtype: np.dt
         wide = (own - _WORDS[1]).astype(np.uint64) + 1
         products = words.view(np.uint32) * wide
         # The lower word adds less than one span to a product, so it seldom reaches the upper half.
-        *rows, columns = close = (products.astype(np.uint32) > -own).nonzero()
+        is_close = products.astype(np.uint32) > -own
+        (columns,) = (is_close.any(tuple(range(len(lead)))) if lead else is_close).nonzero()
         if len(columns):
-            keys = np.broadcast_to(key, (*lead, 2))[tuple(rows)]
-            counters = ((place.start + columns[:, None]) // 2).astype(np.int32)
-            lower = threefry(keys, stream + 1, counters)[np.arange(len(columns)), 0, columns % 2]
-            spread = np.broadcast_to(wide, products.shape)
-            products[close] += lower.view(np.uint32) * spread[close] >> 32
+            pairs = threefry(key, stream + 1, ((place.start + columns) >> 1).astype(np.int32))
+            lower = pairs.view(np.uint32)[..., np.arange(len(columns)), columns & 1]
+            products[..., columns] += (
+                lower * (wide if wide.shape[-1] == 1 else wide[..., columns]) >> 32
+            )
         products >>= 32
         result[..., place] = products
     return result

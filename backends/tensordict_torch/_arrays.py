@@ -22,6 +22,7 @@ from tensordict_torch._private import (
     are_transforms_active,
     is_transform_wrapper,
     is_view,
+    temporarily_pop_interpreter_stack,
 )
 from tensordict_torch._transfers import moved_in_bulk, uploaded, wait_for_pinned
 
@@ -190,6 +191,9 @@ class TorchArrays(Backend):
         return tensor if stays else self.to_device([tensor], device, None)[0]
 
     def to_numpy(self, array: Tensor, copy: bool | None = None) -> Any:
+        if are_transforms_active() and not is_transform_wrapper(array):
+            with temporarily_pop_interpreter_stack():  # `grad` would wrap it on the way.
+                return self.to_numpy(array, copy)
         _check_detached(array)
         if copy is False and (not array.is_cpu or array.is_conj() or array.is_neg()):
             raise BackendError("Reading this tensor on the host needs a copy. Use copy=None.")

@@ -55,6 +55,7 @@ _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
 _SERIAL_SIZE = 3000
 """Torch writes fewer elements than this at an index on one thread."""
 _MOST_COPIES = 16
+_DOUBLED = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
 def _as_signed(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
@@ -427,7 +428,9 @@ class TorchBackend(TorchPacking, TorchFunc, TorchRandom):
         for x in arrays:
             shape = (count, *x.shape[1:])
             if name == "sum":
-                results.append(x.new_zeros(shape).index_add(0, ids, x))
+                # The terms are added one after another, which in 32 bits is 1% off at a million.
+                wide = x if x.is_mps else x.to(_DOUBLED.get(x.dtype, x.dtype))
+                results.append(wide.new_zeros(shape).index_add(0, ids, wide).to(x.dtype))
                 continue
             # With `include_self=False`, a start that equals the maximum takes some of its gradient.
             lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min

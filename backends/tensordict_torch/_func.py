@@ -1,7 +1,10 @@
 """Torch's compiler and function transforms, as `tensordict.func` uses them."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
 from collections.abc import Callable, Mapping
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -9,6 +12,16 @@ import torch
 from tensordict_torch._arrays import Tensor, TorchArrays, is_transformed
 
 Tensors = list[Tensor]
+
+
+def _with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a decorated function as one of its own, whose recompilations torch counts apart."""
+    if not (isinstance(function, FunctionType) and hasattr(function, "__wrapped__")):
+        return function
+    code, scope = function.__code__.replace(), function.__globals__
+    own = FunctionType(code, scope, None, function.__defaults__, function.__closure__)
+    own.__kwdefaults__ = function.__kwdefaults__
+    return own
 
 
 class TorchFunc(TorchArrays):
@@ -34,14 +47,18 @@ class TorchFunc(TorchArrays):
 
         stand_in = torch.empty((length, 0), device="cpu")
         _, *results = torch.vmap(with_stand_in)(stand_in, *xs)
-        # A result that is the same for all rows comes expanded, and could not be written.
-        return [y if y.stride(0) else y.contiguous() for y in results]
+        return self._apart(results, xs)
+
+    def _apart(self, results: Tensors, arguments: Tensors) -> Tensors:
+        """Return results that can be written. A transform may give them expanded, or as views."""
+        is_shared = is_transformed() or self.may_overlap([*results, *arguments])
+        return [y.clone() if is_shared or 0 in y.stride() else y for y in results]
 
     def compile(
         self, function: Callable[..., Any], donated: tuple[int, ...], options: Mapping[str, Any]
     ) -> Callable[..., Any]:
         # Writes into the arguments happen in place, so a donation leaves nothing more to gain.
-        compiled = cache(lambda: torch.compile(function, **options))
+        compiled = cache(lambda: torch.compile(_with_own_code(function), **options))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             # The compiler cannot start inside `torch.func`'s transforms.
@@ -53,4 +70,4 @@ class TorchFunc(TorchArrays):
         self, function: Callable[[Tensors], tuple[Tensor, Tensors]], arrays: Tensors
     ) -> tuple[Tensor, Tensors, Tensors]:
         grads, (value, others) = torch.func.grad_and_value(function, has_aux=True)(arrays)
-        return value, others, list(grads)
+        return value, others, self._apart(list(grads), arrays)

@@ -11,15 +11,29 @@ from typing import Any
 
 import torch
 
-from tensordict.backend import get_backend
+from tensordict.backend import get_backend, when_imported
 from tensordict_torch._arrays import Tensor, TorchArrays, is_transformed
 
 _HOST = get_backend("numpy")
 _LIBRARY = torch.library.Library("tensordict_xp", "DEF")  # type: ignore[no-untyped-call]
 
 
+def _on_host(function: Callable[..., Any], *args: Any) -> Tensor:
+    """Call one of NumPy's kernels on the memory of tensors."""
+    hosts = [x.numpy(force=True) if isinstance(x, Tensor) else x for x in args]
+    return torch.from_numpy(function(*hosts))
+
+
+def _hide_from_compiler(module: str) -> None:
+    """Keep the compiler from tracing NumPy after a graph break. To ask sooner would import it."""
+    globals()["_on_host"] = torch.compiler.disable(_on_host)  # type: ignore[no-untyped-call]
+
+
+when_imported("torch._dynamo", _hide_from_compiler)
+
+
 def _threefry(key: Tensor, stream: int, counters: Tensor) -> Tensor:
-    return torch.from_numpy(_HOST.threefry(key.numpy(), stream, counters.numpy()))
+    return _on_host(_HOST.threefry, key, stream, counters)
 
 
 def _threefry_shape(key: Tensor, stream: int, counters: Tensor) -> Tensor:
@@ -28,8 +42,7 @@ def _threefry_shape(key: Tensor, stream: int, counters: Tensor) -> Tensor:
 
 def _below(key: Tensor, stream: int, spans: Tensor, count: int, dtype: torch.dtype) -> Tensor:
     host_dtype = _HOST.dtype("int32" if dtype == torch.int32 else "int64")
-    found = _HOST.random_below(key.numpy(), stream, spans.numpy(), count, host_dtype)
-    return torch.from_numpy(found)
+    return _on_host(_HOST.random_below, key, stream, spans, count, host_dtype)
 
 
 def _below_shape(key: Tensor, stream: int, spans: Tensor, count: int, dtype: torch.dtype) -> Tensor:
@@ -77,8 +90,7 @@ class TorchRandom(TorchArrays):
         tensors = [x for x in operands if isinstance(x, Tensor)]
         if is_transformed() or not all(x.is_cpu and self.is_concrete(x) for x in tensors):
             return super().draw(function, constants, *operands)
-        hosts = [x.numpy(force=True) if isinstance(x, Tensor) else x for x in operands]
-        return torch.from_numpy(function(_HOST, *constants, *hosts))
+        return _on_host(function, _HOST, *constants, *operands)
 
     def threefry(self, key: Tensor, stream: int, counters: Tensor) -> Any:
         return (_THREEFRY if key.is_cpu else super().threefry)(key, stream, counters)

@@ -1,5 +1,7 @@
 """Differentiating a function of trees."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
 from collections.abc import Callable
 from typing import Any
 
@@ -42,9 +44,10 @@ def value_and_grad(
                 "Cast it to a floating-point dtype, or pass it in another argument."
             )
     auxes: list[Tree] = []
+    rest, keywords = home.followed((args[1:], kwargs))
 
     def on_arrays(arrays: list[Array]) -> tuple[Array, list[Array]]:
-        result = f(params.build(arrays), *args[1:], **kwargs)
+        result = f(params.build(arrays), *rest, **keywords)
         if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError(
                 "With has_aux=True, f must return a pair (value, aux), and returned "

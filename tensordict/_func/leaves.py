@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from tensordict._containers.base import TensorDictBase
 from tensordict._entries.lists import is_number
-from tensordict._func.trees import sample_arrays
+from tensordict._func.trees import Place, map_parts, sample_arrays
 from tensordict._typing import Array, Scalar
 from tensordict.backend._builtin import HOST
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._default import fallback_backend
-from tensordict.backend._dtypes import BOOL, INTEGER, fit_scalar, kind_of_scalar
+from tensordict.backend._dtypes import BOOL, INTEGER, OPAQUE, fit_scalar, kind_of, kind_of_scalar
 from tensordict.backend._operands import leading_array, shared_place
 from tensordict.backend._registry import BY_TYPE, backend_of
 from tensordict.backend._transfer import convert
@@ -63,6 +64,21 @@ class Home:
         """Return leaves as arrays of the backend. Numbers and NumPy arrays are converted."""
         backend = self.backend
         return [x if BY_TYPE.get(type(x)) is backend else self._converted(x) for x in leaves]
+
+    def followed(self, value: Any) -> Any:
+        """Return any argument with its NumPy arrays, and containers of those, on the backend."""
+        if self.backend.name == HOST:
+            return value
+        is_host = [backend_of(x).name == HOST for x in sample_arrays([value], [])]
+        return map_parts(self._followed_part, value, ()) if True in is_host else value
+
+    def _followed_part(self, part: Any, place: Place) -> Any:
+        if isinstance(part, TensorDictBase) and part.backend == HOST:
+            return part.to_backend(self.backend.name, self._device)
+        is_numeric = (
+            isinstance(part, (np.ndarray, np.generic)) and kind_of(dtype_of(part)) != OPAQUE
+        )
+        return self._converted(part) if is_numeric else part
 
     def number(self, value: Scalar, dtype: str) -> Array:
         """Return a number as an array."""

@@ -1,5 +1,7 @@
 """Mapping a function of trees over rows."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
 from collections.abc import Callable
 from typing import Any
 
@@ -52,7 +54,8 @@ def vmap(
         return None
 
     rows = RowTree(_by_dims(mapped_part, args, in_dims, ("args",)), "args")
-    if axis.length is None:
+    length = axis.length
+    if length is None:
         raise ShapeError(
             "vmap has nothing to map. Pass an array or a container by position, with an integer "
             "in in_dims."
@@ -60,11 +63,17 @@ def vmap(
     home = Home([*rows.leaves, *whole.values(), *kwargs.values()], "vmap")
     results: list[Repeated] = []
 
-    def on_row(row: list[Array]) -> list[Array]:
+    def run() -> list[Array]:
+        passed, keywords = home.followed((whole, kwargs))
+        return home.backend.vmap(
+            lambda row: on_row(row, passed, keywords), home.arrays(rows.leaves), length
+        )
+
+    def on_row(row: list[Array], passed: dict[Place, Any], keywords: Any) -> list[Array]:
         given = rows.build(row, FIRST_REMOVED)
-        if whole:
-            given = _by_dims(lambda tree, _, at: whole.get(at, tree), given, in_dims, ("args",))
-        result = f(*given, **kwargs)
+        if passed:
+            given = _by_dims(lambda tree, _, at: passed.get(at, tree), given, in_dims, ("args",))
+        result = f(*given, **keywords)
         if results:
             return results[0].arrays_of(result)
         home.follow(result)
@@ -72,8 +81,8 @@ def vmap(
         return results[0].arrays
 
     try:
-        stacked = home.backend.vmap(on_row, home.arrays(rows.leaves), axis.length)
+        stacked = run()
     except StartAgain:
-        stacked = home.backend.vmap(on_row, home.arrays(rows.leaves), axis.length)
+        stacked = run()
     result = results[0].tree.build(stacked, axis.added())
     return _by_dims(axis.from_front, result, out_dims, ("result",))

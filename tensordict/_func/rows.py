@@ -25,9 +25,10 @@ def _leading_shape(part: Any) -> Shape | None:
 
 def _position(dim: int, shape: Shape, place: Place, what: str) -> int:
     if not -len(shape) <= dim < len(shape):
+        whole = " To pass it whole, give it None in in_dims." if what == "vmap" else ""
         raise DimError(
             f"{show_place(place)} has no dimension {dim} for {what}: its leading dimensions are "
-            f"{list(shape)}. For a container, only the batch dimensions count."
+            f"{list(shape)}. For a container, only the batch dimensions count.{whole}"
         )
     return dim + len(shape) if dim < 0 else dim
 

@@ -16,6 +16,7 @@ from tensordict._entries.lists import is_number
 from tensordict._errors import EntryError
 from tensordict._plan.shape import Plan
 from tensordict._typing import Array, Path
+from tensordict.backend._operands import for_compiler
 from tensordict.backend._registry import BY_TYPE, find_backend
 
 Place = tuple[Any, ...]
@@ -299,7 +300,7 @@ class Tree:
 
     def _form_of(self, value: Any, place: Place) -> Form:
         if is_leaf(value):
-            self.leaves.append(value)
+            self.leaves.append(for_compiler(value))
             self.places.append(place)
             return _Leaf(value, place)
         if isinstance(value, Node) and not value._is_non_tensor:

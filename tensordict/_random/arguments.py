@@ -12,8 +12,8 @@ from tensordict._typing import Array, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import dtype_of, to_dtype
 from tensordict.backend._dtypes import COMPLEX, INTEGER, integer_range, kind_of
-from tensordict.backend._operands import on_one_device
-from tensordict.backend._registry import backend_of, find_backend
+from tensordict.backend._operands import for_compiler, on_one_device
+from tensordict.backend._registry import backend_of, compiling_backend, find_backend
 
 _MOST_VALUES = 2**31 - 1
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
@@ -27,13 +27,15 @@ def wrapped(number: int, bits: int = 32) -> int:
 
 def to_key(key: Any) -> Array:
     """Return a user's key as two words."""
-    key = unwrapped(key)
+    key = for_compiler(unwrapped(key))
     if find_backend(key) is None:
-        raise TypeError(f"Expected a key, got a {type(key).__name__}. Make one with key(seed).")
+        raise TypeError(
+            f"Expected a key, got a {type(key).__name__}. Make one with key(seed, backend)."
+        )
     dtype, shape = dtype_of(key), tuple(key.shape)
     if dtype not in ("int32", "uint32"):
         raise TypeError(
-            f"A key is an int32 array of shape [2], got {dtype}. Make one with key(seed). "
+            f"A key is an int32 array of shape [2], got {dtype}. Make one with key(seed, backend). "
             "For a key of JAX's own, pass its key_data."
         )
     if shape != (2,):
@@ -58,11 +60,16 @@ def with_key(key: Any, operands: list[Any], caller: str) -> tuple[Backend, list[
     return backend, given
 
 
+def _to_array(numbers: Any) -> Array:
+    compiler = compiling_backend()  # It cannot follow NumPy.
+    return np.asarray(numbers) if compiler is None else compiler.from_python(numbers)
+
+
 def to_reals(value: Any, name: str) -> Array:
     """Return an array or a list of real numbers as float32 or float64, without a gradient."""
-    value = unwrapped(value)
+    value = for_compiler(unwrapped(value))
     if isinstance(value, np.generic) or numeric_shape(value) is not None:
-        value = np.asarray(value)
+        value = _to_array(value)
     if find_backend(value) is None or kind_of(dtype_of(value)) >= COMPLEX:
         raise TypeError(f"{name} must be an array of real numbers, got {_described(value)}.")
     backend = backend_of(value)
@@ -75,7 +82,7 @@ def to_integers(value: Any, name: str) -> Array | int:
     """Return a Python integer as it is, and an array or a list of integers as an array."""
     if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
         return value if type(value) is int else int(value)
-    array = np.asarray(value) if isinstance(value, (list, tuple)) else unwrapped(value)
+    array = _to_array(value) if isinstance(value, (list, tuple)) else unwrapped(value)
     if find_backend(array) is None or kind_of(dtype_of(array)) != INTEGER:
         raise TypeError(f"{name} must be an integer or an integer array, got {_described(array)}.")
     return array
@@ -107,7 +114,7 @@ def to_draw_shape(shape: Any, name: str = "shape") -> Shape:
 
 def to_count(n: Any) -> int:
     """Return how many rows or positions a draw has."""
-    if isinstance(n, (tuple, list)) or getattr(n, "ndim", 0) > 0:
+    if isinstance(n, (tuple, list)) or (not isinstance(n, int) and getattr(n, "ndim", 0) > 0):
         raise TypeError(f"n must be one integer, got {_described(n)} with dimensions.")
     return to_draw_shape(n, "n")[0]
 

@@ -43,21 +43,24 @@ def distinct(backend: Backend, count: int, length: int, key: Array) -> Array:
     return xp.where(is_repeat, moved[order[previous]], ordered)[backend.sort_order(order)]
 
 
-def _relative(backend: Backend, weights: Array) -> Array:
-    """Return weights as float32, scaled so that the largest is 1."""
-    xp = backend.xp
-    return xp.astype(weights / xp.max(weights), xp.float32)
+def relative(backend: Backend, weights: Array) -> Array:
+    """Return weights as float32, scaled so that the largest is 1 and no positive one vanishes."""
+    xp, largest = backend.xp, backend.xp.max(weights, keepdims=True)
+    # A compiler may multiply by the reciprocal, and that of a huge number is flushed to zero.
+    shrink = xp.where(largest > 2.0**64, 2.0**-32, xp.ones_like(largest))
+    scaled = xp.astype(weights * shrink / (largest * shrink), xp.float32)
+    return xp.where((scaled < 2.0**-100) & (weights > 0), 2.0**-100, scaled)
 
 
 def weighted(backend: Backend, count: int, key: Array, weights: Array) -> Array:
-    """Return positions that are each as likely as their weight, by descending a tree of sums.
+    """Return positions as likely as their `relative` weight, by descending a tree of sums.
 
     A search in the cumulative sum would need less code. In float32 it loses small weights, and
     each backend rounds it differently, so that they would choose different rows.
     """
     xp, device, depth = backend.xp, backend.device_of(key), (weights.shape[0] - 1).bit_length()
     padding = xp.zeros((1 << depth) - weights.shape[0], dtype=xp.float32, device=device)
-    levels = [xp.concat([_relative(backend, weights), padding])]
+    levels = [xp.concat([weights, padding])]
     for level in range(depth - 1, -1, -1):
         levels.insert(0, levels[0][: 1 << level] + levels[0][1 << level :])
     draws = uniform(backend, (depth, count), "float32", key)
@@ -71,5 +74,5 @@ def weighted(backend: Backend, count: int, key: Array, weights: Array) -> Array:
 
 def weighted_distinct(backend: Backend, count: int, key: Array, weights: Array) -> Array:
     """Return different positions: the first to finish a race whose speeds are the weights."""
-    speeds = _relative(backend, weights) / exponentials(backend, tuple(weights.shape), key)
+    speeds = weights / exponentials(backend, tuple(weights.shape), key)
     return backend.sort_order(-speeds)[:count]

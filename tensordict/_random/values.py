@@ -43,9 +43,9 @@ def fold_in(backend: Backend, key: Array, data: Array | int) -> Array:
 
 
 def _as_array(backend: Backend, value: Any, dtype: Any, key: Array) -> Array:
-    if hasattr(value, "dtype"):
-        return backend.astype([value], dtype)[0]
-    return backend.xp.full((), value, dtype=dtype, device=backend.device_of(key))
+    if isinstance(value, (int, float)):
+        return backend.xp.full((), value, dtype=dtype, device=backend.device_of(key))
+    return backend.astype([value], dtype)[0]
 
 
 def _fractions(backend: Backend, dtype: str, words: Array) -> Array:
@@ -97,7 +97,7 @@ def randint(backend: Backend, shape: Shape, dtype: str, key: Array, low: Any, sp
     spans = _as_array(backend, span, xp.int32, key)
     spans = _shaped(backend, xp.broadcast_to(spans, shape), (count,)) if spans.ndim else spans[None]
     found = backend.random_below(key, DRAW, spans, count, wide)
-    if hasattr(low, "dtype"):
+    if not isinstance(low, int):
         low = xp.astype(low, wide)
         found = found + (
             _shaped(backend, xp.broadcast_to(low, shape), (count,)) if low.ndim else low
@@ -108,19 +108,30 @@ def randint(backend: Backend, shape: Shape, dtype: str, key: Array, low: Any, sp
 
 
 def randint_between(
-    backend: Backend, shape: Shape, dtype: str, key: Array, low: Any, high: Any
+    backend: Backend, shape: Shape, dtype: str, lost: int, key: Array, low: Any, high: Any
 ) -> Array:
-    """Do `randint` for bounds of which one at least is an array. An empty range gives its `low`."""
+    """Do `randint` for bounds of which one at least is an array. An empty range gives its `low`.
+
+    A bound that is a number has wrapped into the backend's default integers, which took `lost` from
+    `high - low`.
+    """
     xp, wide = backend.xp, backend.dtype(backend.default_integer())
-    low, high = [_as_array(backend, bound, wide, key) for bound in (low, high)]
-    return randint(backend, shape, dtype, key, low, xp.where(high > low, high - low, 1))
+    first = _as_array(backend, low, wide, key)
+    span = xp.subtract(_as_array(backend, high, wide, key), first)
+    has_values = span > 0
+    if wide == xp.int32:  # A long span has wrapped, and floats are exact enough to show that.
+        ends = [_as_array(backend, bound, xp.float32, key) for bound in (low, high)]
+        rough = ends[1] - ends[0] + float(lost)
+        has_values = xp.where(xp.abs(rough) > 2.0**16, rough > 0, has_values)
+    return randint(backend, shape, dtype, key, first, xp.where(has_values, span, 1))
 
 
 def bernoulli(backend: Backend, shape: Shape, key: Array, p: Any) -> Array:
     """Return booleans."""
     # With one more dimension, because NumPy would give a scalar for shape ().
     found = uniform(backend, (1, *shape), "float32", key)
-    return (found < _as_array(backend, p, backend.xp.float32, key))[0, ...]
+    limit = p if isinstance(p, float) else backend.astype([p], backend.xp.float32)[0]
+    return (found < limit)[0, ...]
 
 
 def exponentials(backend: Backend, shape: Shape, key: Array) -> Array:

@@ -1,5 +1,6 @@
 """Comparing a record with its annotations, for the classes that have the option `checked`."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ def check_record(record: Any, before: Any = None) -> None:
     """
     if compiling_backend() is not None:  # It could follow neither `typing` nor jaxtyping.
         return
-    problems = _problems(record, record._outline(), ())
+    problems = _problems(record, record._outline(), (), _readings_of(before))
     if problems and before is not None:
         known = {problem.text for problem in _problems(before, before._outline(), ())}
         problems = [problem for problem in problems if problem.text not in known]
@@ -39,6 +40,14 @@ def check_record(record: Any, before: Any = None) -> None:
         raise SpecError(listed(title, lines, "Change these values, or the annotations."))
 
 
+def _readings_of(before: Any) -> tuple[int, ...]:
+    """Return the readings of its jaxtyping shapes that a record fits. A change keeps to them."""
+    if before is None or not before._shape or "jaxtyping" not in sys.modules:
+        return ()
+    outline = before._outline()
+    return tuple([n for n in (0, len(before._shape)) if not _problems(before, outline, (), (n,))])
+
+
 class Problem(NamedTuple):
     """A line of the message. `context` is about other fields, which may change."""
 
@@ -46,7 +55,9 @@ class Problem(NamedTuple):
     context: str = ""
 
 
-def _problems(record: Any, outline: Outline, path: Path) -> list[Problem]:
+def _problems(
+    record: Any, outline: Outline, path: Path, readings: tuple[int, ...] = ()
+) -> list[Problem]:
     schema, outlines, ndim = record._schema, outline.entries or {}, len(record._shape)
     holders = record._own_holders()
     lines: list[str] = []
@@ -75,7 +86,8 @@ def _problems(record: Any, outline: Outline, path: Path) -> list[Problem]:
         if entries and len(entries) == len(allowed):
             match.entry(_best(entries, match, found, ndim), found, ndim, here)
     own = [Problem(line) for line in lines + match.problems()]
-    return own + [Problem(*pair) for pair in jaxtyping_problems(shaped, ndim)] + nested
+    misfits = jaxtyping_problems(shaped, readings or (0, ndim))
+    return own + [Problem(*pair) for pair in misfits] + nested
 
 
 def _by_class(

@@ -25,19 +25,19 @@ class _StandIn(NamedTuple):
     dtype: str
 
 
-def jaxtyping_problems(fields: list[Shaped], ndim: int) -> list[tuple[str, str]]:
+def jaxtyping_problems(fields: list[Shaped], readings: tuple[int, ...]) -> list[tuple[str, str]]:
     """Return, for each field that does not fit, a sentence and one about the fields beside it.
 
-    Annotations without a variadic either all have the `ndim` batch dimensions, or all leave them
-    out. The reading with fewer problems counts.
+    Annotations without a variadic either all have the batch dimensions, or all leave them out. A
+    reading is the number of dimensions left out, and the one with the fewest problems counts.
     """
     if not fields:
         return []
-    misfits, skipped = _misfits(fields, 0), 0
-    if misfits and ndim:
-        as_features = _misfits(fields, ndim)
-        if _badness(as_features, ndim) <= _badness(misfits, 0):
-            misfits, skipped = as_features, ndim
+    misfits, skipped = _misfits(fields, readings[0]), readings[0]
+    if misfits and readings[-1] != skipped:
+        others = _misfits(fields, readings[-1])
+        if _badness(others, readings[-1]) <= _badness(misfits, skipped):
+            misfits, skipped = others, readings[-1]
     return [
         (
             f"{to_key(field.path)!r}: expected {_expected(field)}, got {_got(field, skipped)}.",

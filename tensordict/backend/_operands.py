@@ -3,12 +3,20 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tensordict._errors import BackendError
 from tensordict._typing import Array
 from tensordict.backend._base import Backend
 from tensordict.backend._builtin import HOST
-from tensordict.backend._registry import backend_of
+from tensordict.backend._registry import backend_of, compiling_backend
 from tensordict.backend._transfer import convert, peek
+
+
+def for_compiler(value: Any) -> Any:
+    """Return a NumPy value as an array of the compiler that is running, if there is one."""
+    compiler = compiling_backend() if isinstance(value, (np.ndarray, np.generic)) else None
+    return value if compiler is None else compiler.xp.asarray(value)
 
 
 def leading_array(arrays: Iterable[Array], caller: str) -> Array | None:

@@ -44,7 +44,7 @@ class RandomSupport(TransformSupport):
     def draw(
         self, function: Callable[..., Array], constants: tuple[Any, ...], *operands: Any
     ) -> Array:
-        """Do `fused` for a formula that takes a key first, and through which no gradient flows."""
+        """Do `fused` for a formula of `random`, through which no gradient flows."""
         return self.fused(function, constants, *operands)
 
     def threefry(self, key: Array, stream: int, counters: Array) -> Array:

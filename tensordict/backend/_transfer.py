@@ -14,7 +14,9 @@ from tensordict.backend._registry import backend_of
 def peek(array: Array) -> Array | None:
     """Return an array's values on the host, for reading, or None if it is not concrete."""
     backend = backend_of(array)
-    return backend.to_numpy(backend.detach([array])[0]) if backend.is_concrete(array) else None
+    if not backend.is_concrete(array):
+        return None
+    return backend.to_numpy(backend.detach([array])[0] if backend.requires_grad(array) else array)
 
 
 def on_shared_accelerator(array: Array, source: Backend, target: Backend) -> bool:

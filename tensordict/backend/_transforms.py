@@ -18,12 +18,15 @@ class TransformSupport(Primitives):
     returns has the same shapes and dtypes on every call.
     """
 
+    flattens_arguments = False
+    """Whether the compiler takes its arguments apart as pytrees, so that `compile` gets lists."""
+
     def scan(
         self, step: Step, carry: Arrays, xs: Arrays, length: int, reverse: bool
     ) -> tuple[Arrays, Arrays]:
         """Run `carry, y = step(carry, x)` for each of the `length` rows `x` of `xs`.
 
-        `step` may write into its carry, so it must not get the caller's own arrays.
+        `step` may write into both arguments, so each array that it gets must have its own memory.
 
         Returns:
             The last carry, and each `y` at the row of its `x`.
@@ -36,7 +39,10 @@ class TransformSupport(Primitives):
         readers = [self.row_reader(x) for x in xs]
         columns: list[_Column] = []
         for row in range(length - 1, -1, -1) if reverse else range(length):
-            carry, y = step(carry, [read(row) for read in readers])
+            returned, y = step(carry, self._writable([read(row) for read in readers]))
+            carry = [
+                new if new is old else self._writable([new])[0] for new, old in zip(returned, carry)
+            ]
             columns = columns or [_Column(self, length) for _ in y]
             for column, array in zip(columns, y):
                 column.put(row, array)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from tensordict import TensorDict, assert_close, func, random, segment_sum
+from tensordict import TensorDict, assert_close, cumsum, func, random, segment_sum
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -74,3 +74,25 @@ def test_jit_donates_and_passes_the_users_pytrees():
     assert before.is_deleted()
     with pytest.raises(TypeError, match="neither an array nor hashable"):
         func.jit(lambda x, tags: x)(jnp.zeros(1), {"a"})
+
+
+def test_jit_sees_an_attribute_change_and_loses_no_integer():
+    class Scaler:
+        scale = 1.0
+
+        @func.jit
+        def __call__(self, x, shift):
+            return x * self.scale + shift
+
+    scaler = Scaler()
+    assert scaler(jnp.ones(()), np.int64(0)) == 1
+    for scale in (2.0, jnp.array(3.0)):
+        scaler.scale = scale
+        assert scaler(jnp.ones(()), np.int64(0)) == scale
+    with jax.enable_x64(False), pytest.raises(OverflowError, match="int32 cannot hold"):
+        scaler(jnp.ones(()), np.int64(2**40))
+
+
+def test_numpy_and_jax_add_up_a_long_vector_alike():
+    tenths = np.full(10**6, 0.1, "float32")
+    assert_close(cumsum(tenths), cumsum(jnp.asarray(tenths)), rtol=1e-5, atol=0)

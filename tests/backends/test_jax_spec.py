@@ -1,9 +1,11 @@
 """Specs, strict writes and checked records in JAX's transforms."""
 
 import pytest
-from jaxtyping import Float, Key
 
 from tensordict import Spec, SpecError, TensorClass, TensorDict, lazy_stack
+
+jaxtyping = pytest.importorskip("jaxtyping")
+Float, Key = jaxtyping.Float, jaxtyping.Key
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy

@@ -1,5 +1,6 @@
 """`tensordict.func` and `tensordict.random` with torch's own autograd, compiler and modules."""
 
+import numpy as np
 import pytest
 
 from tensordict import (
@@ -47,6 +48,25 @@ def test_draws_are_the_same_compiled_and_mapped():
     assert counter.frame_count == 1
 
 
+def test_numbers_and_batch_sizes_may_be_symbolic():
+    def draw(key, td, step, p):
+        key = random.fold_in(key, step)
+        return TensorDict(
+            rows=random.sample(key, td, 2)["x"],
+            distinct=random.sample(key, td, 2, replace=False)["x"],
+            weighted=random.sample(key, td, 2, weights="x")["x"],
+            order=random.permutation(key, len(td)),
+            below=random.randint(key, len(td), torch.tensor(-1), step),
+            flags=random.bernoulli(key, p, 3),
+            choice=random.categorical(key, [0.0, 1.0]),
+        )
+
+    compiled, key = torch.compile(draw, backend="eager", fullgraph=True), random.key(0, "torch")
+    for size in (5, 6):
+        arguments = key, TensorDict(x=torch.rand(size), batch_size=[size]), size + 2, 1 / size
+        assert_close(compiled(*arguments), draw(*arguments))
+
+
 def test_the_formula_for_other_devices_gives_the_same_bits(monkeypatch):
     arguments = torch.tensor(1), torch.tensor(2**31), torch.rand(3)
     expected = draws(*arguments)
@@ -84,6 +104,41 @@ def test_jit_compiles_once_and_gives_our_errors():
     )
     with pytest.raises(TypeError, match=r"carry\['y'\] was not there"):
         grow(TensorDict(x=torch.zeros(())))
+
+
+def test_each_mapped_function_has_its_own_limit_of_compilations():
+    counter = CompileCounter()
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for f in (torch.sin, torch.cos):
+            compiled = func.jit(func.vmap(f), options={"torch": {"backend": counter}})
+            assert_close(compiled(torch.ones(2)), f(torch.ones(2)))
+    assert counter.frame_count == 2
+
+
+def test_draws_survive_a_graph_break_and_a_changing_probability():
+    def flips(key, p):
+        return random.bernoulli(key, p, 4)
+
+    def interrupted(key, p):
+        torch._dynamo.graph_break()
+        return flips(key, p)
+
+    keys = random.split(random.key(0, "torch"))
+    for f in (flips, interrupted):
+        mapped = func.vmap(f, (0, None))
+        compiled = func.jit(mapped, options={"torch": {"backend": "aot_eager"}})
+        for p in (0.9, 0.7, 0.5, 0.3):
+            assert_close(compiled(keys, p), mapped(keys, p))
+
+
+def test_compiled_code_takes_numpy_keys_and_carries():
+    key = random.key(0, "numpy")
+
+    def total(xs):
+        return func.scan(lambda c, x: (c + x, None), np.float32(1), xs * random.uniform(key))[0]
+
+    found = torch.compile(total, backend="eager", fullgraph=True)(torch.ones(2))
+    assert float(found) == pytest.approx(1 + 2 * random.uniform(key))
 
 
 def test_grad_takes_the_parameters_of_a_module():

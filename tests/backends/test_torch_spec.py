@@ -1,9 +1,11 @@
 """Specs, strict writes and checked records in compiled torch code."""
 
 import pytest
-from jaxtyping import Float
 
 from tensordict import Spec, SpecError, TensorClass
+
+jaxtyping = pytest.importorskip("jaxtyping")
+Float = jaxtyping.Float
 
 torch = pytest.importorskip("torch")
 

@@ -9,6 +9,7 @@ import argparse
 import runpy
 import time
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import jax
@@ -128,6 +129,10 @@ def measure_scan():
         )
 
 
+def first_leaf(batch):
+    return getattr(batch, "experience", batch)["obs"]
+
+
 def threaded(add, state, rollout):
     """Return a function that adds to a buffer, whose state it holds."""
 
@@ -178,18 +183,21 @@ def compare_buffers(capacity, envs, features, added, count, length):
         threaded(func.jit(KIT["add"], donate_argnums=0), full_ours(), rollout),
         threaded(jax.jit(theirs.add, donate_argnums=0), full_theirs(), as_dict),
     )
-    our_key, their_key = random.key(0, "jax"), jax.random.key(0)
-    ours, other = (
-        partial(func.jit(our_sample), full_ours()),
-        partial(jax.jit(theirs.sample), full_theirs()),
+    our_keys = random.split(random.key(0, "jax"), 100)
+    their_keys = jax.random.split(jax.random.key(0), 100)
+    draws = [
+        (partial(func.jit(our_sample), full_ours()), cycle(list(our_keys))),
+        (partial(jax.jit(theirs.sample), full_theirs()), cycle(list(their_keys))),
+    ]
+    samples = best(
+        *[lambda draw=draw, keys=keys: first_leaf(draw(next(keys))) for draw, keys in draws]
     )
-    samples = best(lambda: ours(our_key)["obs"], lambda: other(their_key).experience["obs"])
     loops = best(
-        threaded(both(KIT["add"], our_sample), full_ours(), (rollout, random.split(our_key, 100))),
+        threaded(both(KIT["add"], our_sample), full_ours(), (rollout, our_keys)),
         threaded(
             both(theirs.add, theirs.sample),
             full_theirs(),
-            (as_dict, jax.random.split(their_key, 100)),
+            (as_dict, their_keys),
         ),
     )
     return [f"{a / b:.2f}x ({a * 1e6:.0f} us)" for a, b in (adds, samples, loops)]

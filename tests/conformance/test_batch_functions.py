@@ -66,6 +66,12 @@ def test_half_precision_is_added_in_32_bits(lib):
     lib.check(segment_mean(ones, ids, 1), [1], "float16")
 
 
+def test_long_sums_stay_accurate(lib):
+    tenths = lib.array(np.full(100_000, 0.1, "float32"))
+    mean = segment_mean(tenths, lib.zeros(100_000, dtype="int32"), 1)
+    np.testing.assert_allclose(host(mean), [0.1], rtol=5e-5)
+
+
 def test_segments(lib):
     source = {
         "ids": [2, 0, 2, 2],

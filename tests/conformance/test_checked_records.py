@@ -10,7 +10,6 @@ import numpy as np
 import numpy.typing as npt
 import pytest
 from helpers import refused
-from jaxtyping import Bool, Float, Int
 
 from tensordict import (
     NestedTensor,
@@ -25,6 +24,9 @@ from tensordict import (
     tensorclass,
 )
 from tensordict.nested import nested_tensor
+
+jaxtyping = pytest.importorskip("jaxtyping")
+Bool, Float, Int = jaxtyping.Bool, jaxtyping.Float, jaxtyping.Int
 
 Vector = Annotated[Any, Spec.Entry(("d",), "floating")]
 
@@ -263,6 +265,14 @@ def test_jaxtyping_shapes_must_share_one_reading(lib):
     assert problems(cls, *[lib.zeros(2, 3)] * 3, batch_size=[2]) == [
         """'c': expected Float["k"], got float32 of shape (2, 3)."""
     ]
+
+
+def test_a_change_keeps_to_the_reading_of_the_record(lib):
+    record = checked(image=Float[Any, "c h w"])(lib.zeros(4, 3, 2, 2), batch_size=[4])
+    with refused(record, SpecError, r"feature shape \(2, 2\)"):
+        record.image = lib.zeros(4, 2, 2)
+    record.image = lib.zeros(4, 1, 2, 2)
+    assert tuple(record.image.shape) == (4, 1, 2, 2)
 
 
 def test_jaxtyping_unions_strings_and_classes(lib):

@@ -6,8 +6,16 @@ import numpy as np
 import pytest
 from helpers import dtype_name, grid, host, snapshot
 
-from tensordict import TensorClass, TensorDict, UnbatchedTensor, func, lazy_stack, random
-from tensordict.backend import Backend, BackendError
+from tensordict import (
+    TensorClass,
+    TensorDict,
+    UnbatchedTensor,
+    func,
+    lazy_stack,
+    random,
+    segment_sum,
+)
+from tensordict.backend import Backend, BackendError, get_backend
 from tensordict.nested import nested_tensor
 
 # torch's default compiler takes many seconds for each function.
@@ -100,6 +108,25 @@ def test_a_step_may_write_into_its_carry(lib):
     lib.check(start["seen"], [0, 0, 0])
 
 
+def test_a_write_in_a_step_reaches_nothing_else(lib):
+    def step(carry, x):
+        carry["a"] += 1
+        carry["b"] += 10
+        x += 100
+        carry["reset"] += x
+        return TensorDict(a=carry["a"], b=carry["a"], reset=fixed), None
+
+    xs, fixed = lib.array([1, 2, 3]), lib.array(0)
+    last, _ = func.scan(step, lib.make({"a": fixed, "b": fixed, "reset": fixed}), xs)
+    lib.check(last["b"], 3)
+    lib.check(xs, [1, 2, 3])
+    lib.check(fixed, 0)
+    mapped = func.vmap(lambda row: TensorDict(a=row, b=row))(xs)
+    mapped.set_at_("a", 9, 0)
+    lib.check(mapped["b"], [1, 2, 3])
+    lib.check(xs, [1, 2, 3])
+
+
 def test_no_rows_give_empty_results(lib):
     carry, ys = func.scan(lambda c, x: (c + 1, x), lib.array(5), numbers(lib, 0, 2))
     lib.check(carry, 5)
@@ -189,6 +216,7 @@ BAD_CALLS = [
     ("func.vmap(keep, (0, 'a'))", TypeError, r"in_dims\[1\] must be an integer or None"),
     ("func.vmap(keep, 0, 1)(x, x)", IndexError, r"result\[0\] has no dimension 1"),
     ("func.jit(keep, options={'fullgraph': True})", TypeError, "dict of keywords"),
+    ("func.jit(keep, options={'troch': {}})", ValueError, "Did you mean 'torch'"),
     ("func.grad(keep)(lib.make({'n': [1]}), x)", TypeError, r"args\[0\]\['n'\] is int32"),
     ("func.grad(keep)(c=x, x=x)", TypeError, "by position"),
 ]
@@ -245,6 +273,17 @@ def test_numpy_arrays_follow_the_others(lib):
     total, _ = func.scan(lambda c, x: (c + x, None), np.float32(1), lib.array([1.0, 2.0]))
     lib.check(total, 4, "float32")
 
+    def backends(x, pair):
+        assert get_backend(pair[0]) is get_backend(pair[1]["x"]) is lib.backend
+        return x
+
+    hosts = np.ones(2, "float32"), TensorDict(x=np.arange(2), backend="numpy")
+    for transform in (
+        func.vmap(backends, (0, None)),
+        func.jit(backends, options={"torch": {"backend": "eager"}}),
+    ):
+        lib.check(transform(lib.zeros(2), hosts), [0, 0])
+
 
 def test_host_data_follows_the_arrays_in_a_closure(lib):
     table = lib.array([1.0, 2.0])
@@ -263,6 +302,20 @@ def test_jit_takes_constants_beside_arrays(lib):
         found = compiled(numbers(lib, 3), count, key="obs", scale=0.5)
         lib.check(found["rows"]["obs"], (grid(count)[:, None] + [0.25, 0.5]) / 2)
         assert (found["key"], type(found["count"])) == ("obs", int)
+
+
+def test_jit_keeps_the_order_of_keys(lib):
+    def look(td, named):
+        values = [*td["n"].values(), *named.values()]
+        return {"z": lib.backend.xp.stack(values), "a": td.set("last", td["w"])}
+
+    compiled, one, two = func.jit(look, options=QUICK), lib.array(1), lib.array(2)
+    for first, second in ("ba", "ab"):
+        td = lib.make({"w": one, "text": "x", "n": {first: one, second: two}})
+        found = compiled(td, named={first: two, second: one})
+        lib.check(found["z"], [1, 2, 2, 1])
+        assert (list(found), list(found["a"]["n"].keys())) == (["z", "a"], [first, second])
+        assert list(found["a"].keys()) == ["w", "text", "n", "last"]
 
 
 def test_jit_runs_scan_and_vmap(lib):
@@ -305,6 +358,29 @@ def test_gradients_pass_through_the_other_transforms(lib):
     lib.check(found.x, [12, 27])
     second = func.grad(lambda x: func.grad(func.jit(power))(Step(x)).x)(lib.array(2.0))
     lib.check(second, 12)
+
+
+@pytest.mark.usefixtures("differentiable")
+def test_gradients_have_their_own_memory(lib):
+    def total(td, weight):
+        return td.xp.sum((td["a"] + td["b"]) * weight) + td.xp.sum(td["c"])
+
+    td = lib.make({key: [1.0, 2.0] for key in "abc"})
+    grads = func.grad(total)(td, np.float32([3, 4]))
+    grads["a"] *= 0
+    grads.mul_(2)
+    assert grads.to_dict(convert_tensors=True) == {"a": [0, 0], "b": [6, 8], "c": [2, 2]}
+
+
+@pytest.mark.usefixtures("differentiable")
+def test_a_gradient_passes_through_an_index_from_outside(lib):
+    ids = lib.array([2, 2, 0], lib.backend.default_integer())
+
+    def total(td):
+        rows = td.copy().set("tag", ["a", "b", "c"])[ids]
+        return segment_sum(rows["x"], ids, 3)[2]
+
+    lib.check(func.grad(total)(lib.make({"x": [1.0, 2.0, 3.0]}, [3]))["x"], [0, 0, 2])
 
 
 @pytest.mark.usefixtures("differentiable")

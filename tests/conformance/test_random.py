@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import dtype_name, host
 
-from tensordict import TensorDict, random
+from tensordict import TensorDict, func, random
 from tensordict.backend import Backend, get_backend
 
 WORD = 2**32 - 1
@@ -102,6 +102,30 @@ def test_bounds_can_be_arrays(lib):
     )
 
 
+def test_array_bounds_reach_as_far_as_numbers(lib):
+    for low, high, dtype in ((2**31 + 1, 3 * 10**9, "uint32"), (0, 2**31, "uint32")):
+        expected = random.randint(numpy_key(), 3, low, high, dtype=dtype).tolist()
+        for bounds in ((lib.array(low, dtype), high), (low, lib.array(high, dtype))):
+            assert host(random.randint(key_on(lib), 3, *bounds, dtype=dtype)).tolist() == expected
+
+
+def test_one_key_folds_in_many_numbers(lib):
+    found = func.vmap(random.fold_in, (None, 0))(key_on(lib), lib.array([4, 5]))
+    assert np.ravel(unsigned(found)).tolist() == words(7, 1, 12)[8:]
+
+
+def test_extreme_weights_never_give_a_row_of_weight_zero(lib):
+    td = lib.make({"id": [0, 1, 2]}, [3])
+    for weights in (
+        np.array([0, 1e-60, 1e-60]),
+        lib.array([0, 1e38, 3e38]),
+        np.array([0, 1e-60, 1]),
+    ):
+        found = random.sample(key_on(lib), td, 2, replace=False, weights=weights)
+        assert sorted(host(found["id"])) == [1, 2]
+        assert 0 not in host(random.sample(key_on(lib), td, 4, weights=weights)["id"])
+
+
 DRAWS = {
     "normal": lambda key, make: random.normal(key, (3, 3)),
     "scalar": lambda key, make: random.normal(key),
@@ -136,6 +160,7 @@ def test_a_numpy_key_follows_the_other_arrays(lib):
     lib.check(random.bernoulli(numpy_key(), lib.array([0.0, 1.0])), [False, True])
     td = lib.make({"w": [0.0, 2.0]}, [2])
     lib.check(random.sample(numpy_key(), td, 3, weights="w")["w"], [2, 2, 2])
+    lib.check(random.sample(numpy_key(), td["w"], 1, weights=[1, 0]), [0])
 
 
 def test_a_key_is_an_ordinary_entry(lib, tmp_path):
@@ -170,7 +195,7 @@ BAD_CALLS = [
     ("random.categorical(key, lib.array(1.0))", ValueError, "dimension of classes"),
     ("random.categorical(key, 'abc')", TypeError, "real numbers"),
     ("random.permutation(key, lib.array([3, 4]))", TypeError, "one integer"),
-    ("random.sample(key, lib.zeros(3), 1)", TypeError, "takes a container"),
+    ("random.sample(key, [1, 2], 1)", TypeError, "container or an array"),
     ("random.sample(key, lib.grid(), 1)", TypeError, "Set batch_size"),
     ("random.sample(key, lib.grid(0), 1)", ValueError, "is empty"),
     ("random.sample(key, lib.grid(3), 4, replace=False)", ValueError, "Cannot draw 4 of 3"),
