@@ -214,7 +214,7 @@ def categorical(
         )
     own = tuple(logits.shape[:-1])
     shape = to_draw_shape(own if shape is None else shape)
-    to_draw_shape((*shape, logits.shape[-1]), "the shape with the classes")
+    arguments.check_count((*shape, logits.shape[-1]), "the shape with the classes")
     arguments.check_fits(own, shape, "logits, without its classes,")
     known = values_at_hand(logits)
     if known is not None and not (np.isfinite(known).all() or np.isfinite(known.max(-1)).all()):

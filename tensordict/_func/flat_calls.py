@@ -23,19 +23,20 @@ Layout = tuple[Any, ...] | None
 
 def _flatten(value: Any, leaves: list[Any]) -> Layout:
     """Append the leaves of a value, and return its layout."""
-    if isinstance(value, Node):
-        if (
-            value._members is None
-            and value._has_batch
-            and not isinstance(value, ExternalTensorDict)
-        ):
+    cls = type(value)
+    if cls not in BY_TYPE:
+        if isinstance(value, Node) and _holds_its_entries(value):
             return _flatten_container(value, leaves)
-    elif type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        return _sequence, type(value), tuple([_flatten(item, leaves) for item in value])
-    elif type(value) is dict:
-        return _dict, tuple(value), tuple([_flatten(item, leaves) for item in value.values()])
+        if cls is dict:
+            return _dict, tuple(value), tuple([_flatten(item, leaves) for item in value.values()])
+        if cls is tuple or cls is list or (isinstance(value, tuple) and hasattr(cls, "_fields")):
+            return _sequence, cls, tuple([_flatten(item, leaves) for item in value])
     leaves.append(value)
     return None
+
+
+def _holds_its_entries(node: Node) -> bool:
+    return node._members is None and node._has_batch and not isinstance(node, ExternalTensorDict)
 
 
 def _flatten_container(node: Node, leaves: list[Any]) -> Layout:

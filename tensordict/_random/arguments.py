@@ -66,16 +66,17 @@ def _to_array(numbers: Any) -> Array:
 
 
 def to_reals(value: Any, name: str) -> Array:
-    """Return an array or a list of real numbers as float32 or float64, without a gradient."""
+    """Return an array or a list of real numbers as float32 or float64."""
     value = for_compiler(unwrapped(value))
     if isinstance(value, np.generic) or numeric_shape(value) is not None:
         value = _to_array(value)
-    if find_backend(value) is None or kind_of(dtype_of(value)) >= COMPLEX:
+    backend = find_backend(value)
+    dtype = "" if backend is None else dtype_of(value)
+    if backend is None or kind_of(dtype) >= COMPLEX:
         raise TypeError(f"{name} must be an array of real numbers, got {_described(value)}.")
-    backend = backend_of(value)
-    arrays = backend.detach([value])
-    is_wide = dtype_of(value) in ("float32", "float64")
-    return (arrays if is_wide else backend.astype(arrays, backend.dtype("float32")))[0]
+    if dtype in ("float32", "float64"):
+        return value
+    return backend.astype([value], backend.dtype("float32"))[0]
 
 
 def to_integers(value: Any, name: str) -> Array | int:
@@ -104,12 +105,17 @@ def to_draw_shape(shape: Any, name: str = "shape") -> Shape:
     sizes = to_ints(shape, name)
     if True in [size < 0 for size in sizes]:
         raise ShapeError(f"{name} cannot be negative, got {shape!r}.")
-    if numel(sizes) > _MOST_VALUES:
+    check_count(sizes, name)
+    return sizes
+
+
+def check_count(shape: Shape, name: str) -> None:
+    """Raise if a draw has more values than one key gives."""
+    if numel(shape) > _MOST_VALUES:
         raise ShapeError(
-            f"One key gives at most {_MOST_VALUES} values, and {name} is {shape!r}. "
+            f"One key gives at most {_MOST_VALUES} values, and {name} is {list(shape)}. "
             "Split the key, and draw in parts."
         )
-    return sizes
 
 
 def to_count(n: Any) -> int:
@@ -121,7 +127,7 @@ def to_count(n: Any) -> int:
 
 def check_fits(own: Shape, shape: Shape, name: str) -> None:
     """Raise unless a parameter's shape broadcasts to that of the draw."""
-    if own and broadcast_shapes(shape, own) != shape:
+    if own and own != shape and broadcast_shapes(shape, own) != shape:
         raise ShapeError(
             f"{name} has shape {list(own)}, which does not broadcast to shape={list(shape)}. "
             "End the shape with those sizes."

@@ -10,6 +10,7 @@ from tensordict import (
     TensorClass,
     TensorDict,
     UnbatchedTensor,
+    assert_close,
     func,
     lazy_stack,
     random,
@@ -217,6 +218,7 @@ BAD_CALLS = [
     ("func.vmap(keep, 0, 1)(x, x)", IndexError, r"result\[0\] has no dimension 1"),
     ("func.jit(keep, options={'fullgraph': True})", TypeError, "dict of keywords"),
     ("func.jit(keep, options={'troch': {}})", ValueError, "Did you mean 'torch'"),
+    ("func.jit(keep, donate_argnums=1)(x, x=x)", TypeError, "2 arguments by position"),
     ("func.grad(keep)(lib.make({'n': [1]}), x)", TypeError, r"args\[0\]\['n'\] is int32"),
     ("func.grad(keep)(c=x, x=x)", TypeError, "by position"),
 ]
@@ -316,6 +318,17 @@ def test_jit_keeps_the_order_of_keys(lib):
         lib.check(found["z"], [1, 2, 2, 1])
         assert (list(found), list(found["a"]["n"].keys())) == (["z", "a"], [first, second])
         assert list(found["a"].keys()) == ["w", "text", "n", "last"]
+
+
+def test_jit_passes_every_kind_of_entry(lib):
+    td = lib.grid(2).refine_names("row")
+    td["parts"] = nested_tensor([lib.array([1.0]), lib.array([2.0, 3.0])])
+    td["table"] = UnbatchedTensor(lib.array([4.0]))
+    td["steps"] = lazy_stack([Step(lib.array(at), batch_size=[]) for at in (5, 6)])
+    found = func.jit(lambda td: td, options={"torch": {"backend": "eager"}})(td)
+    assert_close(found, td)
+    assert (list(found.keys()), found.names) == (list(td.keys()), ["row"])
+    assert isinstance(found["steps"], Step)
 
 
 def test_jit_runs_scan_and_vmap(lib):
