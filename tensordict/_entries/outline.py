@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from tensordict._plan.dims import common_sizes
 from tensordict._typing import Shape
-from tensordict.backend._registry import find_backend, imported_backends
+from tensordict.backend._casts import native_dtype_name
+from tensordict.backend._registry import find_backend
 
 OBJECT = "object"
 """The dtype of non-tensor data."""
@@ -32,15 +33,6 @@ class Outline(NamedTuple):
     def features(self, ndim: int) -> Shape:
         """Return the shape without the first `ndim` batch dimensions."""
         return self.shape[ndim:] if self.has_rows else self.shape
-
-
-def native_dtype_name(dtype: Any) -> str | None:
-    """Return the name of a dtype object of any imported library, or None for any other value."""
-    for backend in imported_backends():
-        name = backend.dtype_name(dtype)
-        if name is not None:
-            return name
-    return None
 
 
 def array_outline(array: Any) -> Outline:

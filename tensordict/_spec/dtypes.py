@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._entries.outline import OBJECT, native_dtype_name
+from tensordict._entries.outline import OBJECT
 from tensordict._errors import SpecError
+from tensordict.backend._casts import native_dtype_name
 from tensordict.backend._dtypes import STANDARD_DTYPES
 from tensordict.backend._registry import backend_by_library
 

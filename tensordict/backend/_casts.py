@@ -42,8 +42,13 @@ def find_dtype(spec: Any) -> str | None:
         return str(spec) if _DTYPE_NAME.fullmatch(spec) else None
     if isinstance(spec, type) and spec in _PYTHON_DTYPES:
         return _PYTHON_DTYPES[spec]
+    return native_dtype_name(spec)
+
+
+def native_dtype_name(dtype: Any) -> str | None:
+    """Return the name of a dtype object of any imported library, or None for any other value."""
     for backend in imported_backends():
-        name = backend.dtype_name(spec)
+        name = backend.dtype_name(dtype)
         if name is not None:
             return name
     return None

@@ -128,6 +128,12 @@ def measure_scan():
             f"  {backend:7}{ours / theirs:.1f}x a loop over bare arrays, {extra:.0f} us more a step"
         )
 
+    short, traced = steps[:, :64].to_backend("torch"), {"torch": {"backend": "eager"}}
+    func.jit(lambda td: td + 1, options=traced)(short.select("reward"))  # This loads the compiler.
+    start = time.perf_counter()
+    func.jit(KIT["advantages"], options=traced)(short)
+    print(f"  torch  {(time.perf_counter() - start) / 64 * 1e3:.0f} ms a step to trace, of 64")
+
 
 def first_leaf(batch):
     return getattr(batch, "experience", batch)["obs"]
