@@ -247,6 +247,26 @@ def test_numpys_kernels_give_the_bits_of_the_default(count):
         assert np.array_equal(fast.from_words(*arguments), plain.from_words(*arguments))
 
 
+# Users rely on these for repeating a run, so no release may change them.
+RELEASED = {
+    "random.uniform(key, 2, dtype='float64')": [0.203674, 0.952732],
+    "random.uniform(key, 2, dtype='float16')": [0.928711, 0.462402],
+    "random.normal(key, 3)": [0.875396, -0.831576, -0.453746],
+    "random.bernoulli(key, 0.5, 6)": [0, 0, 1, 0, 0, 1],
+    "random.categorical(key, [0, 1, 2], 8)": [1, 1, 2, 2, 0, 1, 2, 2],
+    "random.permutation(key, 6)": [0, 2, 5, 1, 4, 3],
+    "random.sample(key, np.arange(9), 4, replace=False)": [0, 2, 5, 1],
+    "random.sample(key, np.arange(5), 6, weights=[1, 2, 3, 4, 5])": [4, 3, 2, 3, 3, 4],
+    "random.sample(key, np.arange(5), 3, replace=False, weights=[1, 2, 3, 4, 5])": [4, 1, 3],
+}
+
+
+@pytest.mark.parametrize("call", RELEASED)
+def test_a_key_gives_the_numbers_that_it_always_has(call):
+    found = eval(call, globals(), {"key": numpy_key()})
+    assert found.astype(float).tolist() == pytest.approx(RELEASED[call], abs=2e-6)
+
+
 def assert_frequencies(values, probabilities):
     counts = Counter(values)
     assert set(counts) == {value for value, p in probabilities.items() if p}
