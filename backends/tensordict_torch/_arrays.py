@@ -45,6 +45,11 @@ def is_transformed() -> bool:
     return torch.compiler.is_compiling() or are_transforms_active()
 
 
+def _is_from_outside(tensor: Tensor) -> bool:
+    """Tell whether a transform runs that has not wrapped a tensor, but would wrap its results."""
+    return are_transforms_active() and not is_transform_wrapper(tensor)
+
+
 class TorchArrays(Backend):
     """The half of the torch backend that describes tensors."""
 
@@ -124,6 +129,9 @@ class TorchArrays(Backend):
         return super().any_outside(self.detach(arrays), bounds)
 
     def extremes(self, array: Tensor) -> Tensor:
+        if _is_from_outside(array):
+            with temporarily_pop_interpreter_stack():
+                return self.extremes(array)
         if self._lacks_order(array):
             return array
         return super().extremes(array.detach())  # type: ignore[no-any-return]
@@ -191,8 +199,8 @@ class TorchArrays(Backend):
         return tensor if stays else self.to_device([tensor], device, None)[0]
 
     def to_numpy(self, array: Tensor, copy: bool | None = None) -> Any:
-        if are_transforms_active() and not is_transform_wrapper(array):
-            with temporarily_pop_interpreter_stack():  # `grad` would wrap it on the way.
+        if _is_from_outside(array):
+            with temporarily_pop_interpreter_stack():
                 return self.to_numpy(array, copy)
         _check_detached(array)
         if copy is False and (not array.is_cpu or array.is_conj() or array.is_neg()):

@@ -63,7 +63,12 @@ class Home:
     def arrays(self, leaves: list[Any]) -> list[Array]:
         """Return leaves as arrays of the backend. Numbers and NumPy arrays are converted."""
         backend = self.backend
-        return [x if BY_TYPE.get(type(x)) is backend else self._converted(x) for x in leaves]
+        return [
+            x
+            if BY_TYPE.get(type(x)) is backend and not isinstance(x, np.generic)
+            else self._converted(x)
+            for x in leaves
+        ]
 
     def followed(self, value: Any) -> Any:
         """Return any argument with its NumPy arrays, and containers of those, on the backend."""

@@ -91,6 +91,7 @@ def test_a_result_with_few_dimensions_gets_the_scanned_one_last(lib):
 def test_a_number_in_the_carry_takes_the_dtype_of_the_steps(lib):
     total, before = func.scan(lambda c, x: (x if c is None else x * 2, c), 0, lib.array([1.5, 2.0]))
     lib.check(total, 4, "float32")
+    assert type(total) is type(before)  # Not one of NumPy's scalars, which cannot be written.
     lib.check(before, [0, 3], "float32")
     last, ones = func.scan(lambda c, x: (2, 1.0), lib.array(0.5), length=2)
     lib.check(last, 2, "float32")
