@@ -222,7 +222,7 @@ def test_bad_arguments_are_refused(lib, call, error, match):
 
 @pytest.mark.parametrize(("call", "match"), BAD_VALUES)
 def test_bad_values_are_refused(lib, call, match):
-    if lib.is_lazy or lib.is_on_accelerator:
+    if lib.is_lazy or lib.backend.is_on_accelerator(lib.zeros(1)):
         pytest.skip("values that are not computed, or are on an accelerator, cannot be read")
     with pytest.raises(ValueError, match=match):
         eval(call, globals(), {"lib": lib, "key": key_on(lib)})
