@@ -56,16 +56,17 @@ class UnreadPositions(Positions):
         return [self.array]
 
 
-class _PositionsInRange(UnreadPositions):
-    def positions(self, sizes: Shape, dim: int) -> list[Array]:
-        return [self.array]
+class _PositionsInRange(Positions):
+    """An integer array that stays on its accelerator, and needs no check."""
+
+    is_unread = True
 
 
 def rows_in_range(shape: Shape, rows: Array) -> Index:
     """Plan an index by a vector that the library has made, so that an accelerator can keep it."""
     backend = backend_of(rows)
     if backend.takes_device_indices and backend.is_on_accelerator(rows) and rows.shape[0]:
-        return plan_index(shape, [_PositionsInRange(rows)])
+        return plan_index(shape, [_PositionsInRange(rows, None)])
     return to_index(shape, rows)
 
 

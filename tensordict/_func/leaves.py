@@ -12,7 +12,7 @@ from tensordict.backend._builtin import HOST
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._default import fallback_backend
 from tensordict.backend._dtypes import BOOL, INTEGER, OPAQUE, fit_scalar, kind_of, kind_of_scalar
-from tensordict.backend._operands import leading_array, shared_place
+from tensordict.backend._operands import shared_backend, shared_place
 from tensordict.backend._registry import BY_TYPE, backend_of
 from tensordict.backend._transfer import convert
 
@@ -98,7 +98,7 @@ class Home:
         array = np.asarray(leaf) if isinstance(leaf, np.generic) else leaf
         if backend_of(array) is self.backend:
             return array
-        leading_array([*self._arrays, array], self._caller)  # It raises for a mix.
+        shared_backend([*self._arrays, array], self._caller)  # It raises for a mix.
         return convert(array, self.backend, self._device)
 
     def _dtype_for(self, value: Scalar) -> str:

@@ -43,11 +43,10 @@ def to_key(key: Any) -> Array:
             f"A key is an int32 array of shape [2], got shape {list(shape)}. "
             "Pass one key, or map over several with func.vmap."
         )
-    return (
-        key
-        if dtype == "int32"
-        else backend_of(key).astype([key], backend_of(key).dtype("int32"))[0]
-    )
+    if dtype == "int32":
+        return key
+    backend = backend_of(key)
+    return backend.astype([key], backend.dtype("int32"))[0]
 
 
 def with_key(key: Any, operands: list[Any], caller: str) -> tuple[Backend, list[Any]]:

@@ -1,6 +1,5 @@
 """Bringing the arrays that a function is given to one backend."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,19 +18,19 @@ def for_compiler(value: Any) -> Any:
     return value if compiler is None else compiler.xp.asarray(value)
 
 
-def leading_array(arrays: Iterable[Array], caller: str) -> Array | None:
-    """Return the first array that is not host data, or else the first. Raise if backends mix."""
-    leader = backend = None
+def shared_backend(arrays: list[Array], caller: str) -> Backend:
+    """Return the backend of the arrays that are not host data, or else NumPy. Raise for a mix."""
+    backend = backend_of(arrays[0])
     for array in arrays:
         own = backend_of(array)
-        if backend is None or (backend.name == HOST and own is not backend):
-            leader, backend = array, own
+        if backend.name == HOST:
+            backend = own
         elif own is not backend and own.name != HOST:
             raise BackendError(
                 f"{caller} got arrays of both {backend.name} and {own.name}. "
                 "Make them on one backend, or convert them with to_backend."
             )
-    return leader
+    return backend
 
 
 def shared_place(arrays: list[Array], caller: str) -> tuple[Backend, Any]:
@@ -39,7 +38,7 @@ def shared_place(arrays: list[Array], caller: str) -> tuple[Backend, Any]:
 
     Host data follows the other arrays, and those on the CPU follow one that is not.
     """
-    backend = backend_of(leading_array(arrays, caller))
+    backend = shared_backend(arrays, caller)
     device = None
     for array in arrays:
         own = backend.device_of(array) if backend_of(array) is backend else None
