@@ -77,7 +77,7 @@ class NonTensorDataBase(TensorDictBase):
     @property
     def data(self) -> Any:
         """The value that all the elements share."""
-        entry = self._stored()
+        entry = self._stored().snapshot()
         if not entry.is_uniform():
             raise AttributeError("The elements hold different values. Read them with tolist().")
         return entry.first()
@@ -153,7 +153,7 @@ class NonTensorDataBase(TensorDictBase):
         return self._compare(other, operator.or_)
 
     def __repr__(self) -> str:
-        entry = self._stored()
+        entry = self._stored().snapshot()
         content = f"data={entry.first()}" if entry.is_single else repr(entry.tolist())
         name = type(self).__name__
         return f"{name}({content}, batch_size={self.batch_size}, device={self.device})"

@@ -113,6 +113,7 @@ def freeze(entry: Any, batch: Shape) -> tuple[Any, ...]:
         entries = tuple([(k, freeze(entry._data[k], entry._shape)) for k in sorted(entry._data)])
         names = resized(entry._names, len(entry._shape))[len(batch) :]
         return ("container", beyond, names, type(entry._derive({}, (), None)), entries)
+    entry = entry.snapshot()
     if entry.is_uniform():
         return ("constant", beyond, entry.role, _snapshot(entry.first()))
     return ("column", beyond, batch, _snapshot(entry.flat()))

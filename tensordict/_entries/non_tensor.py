@@ -55,6 +55,14 @@ class Store:
         self.value = value
         self.items = items
 
+    def snapshot(self) -> "Store":
+        """Return a store whose `items` and `value` are of one moment.
+
+        Another thread or process may turn one value into a column at any time. Code that finds
+        no `items` and then reads `value` must do both on the result of this method.
+        """
+        return self  # `value` stays as it was when `items` is set.
+
 
 class NonTensor(Rows):
     """A Python object for each element of the batch.
@@ -111,11 +119,22 @@ class NonTensor(Rows):
     def _is_constant(self) -> bool:
         return self.is_single
 
+    def snapshot(self) -> Self:
+        """Return the entry for reading in several steps, such as `is_single` and then `first`.
+
+        If it has one value, the result keeps that value while others write rows of the entry.
+        """
+        store = self._store.snapshot()
+        if store.items is not None:
+            return self
+        return type(self)(Store(store.size, store.value, None), self._layout, self.role)
+
     def flat(self) -> list[Any]:
         """Return the objects in row-major order, in a new list."""
-        items, layout = self._store.items, self._layout
+        store, layout = self._store.snapshot(), self._layout
+        items = store.items
         if items is None:
-            return [self._store.value] * numel(self._shape)
+            return [store.value] * numel(self._shape)
         if layout.is_packed():
             return items[layout.offset : layout.offset + numel(self._shape)]
         return taken(items, positions(layout.offset, layout.steps()))
@@ -131,7 +150,7 @@ class NonTensor(Rows):
 
     def first(self) -> Any:
         """Return the first object."""
-        store = self._store
+        store = self._store.snapshot()
         items = store.items
         if items is None or 0 in self._shape:
             return store.value
@@ -143,7 +162,8 @@ class NonTensor(Rows):
 
     def _content(self) -> Any:
         """Return the single value, or else nested lists."""
-        return self.first() if self.is_single else self.tolist()
+        entry = self.snapshot()
+        return entry.first() if entry.is_single else entry.tolist()
 
     def is_uniform(self) -> bool:
         """Tell whether one value stands for all the elements."""
@@ -153,9 +173,12 @@ class NonTensor(Rows):
         return all(same(item, items[0]) for item in items)
 
     def copy(self) -> Self:
-        if self._store.items is not None and self._shape:
-            return self.column(self.flat(), self._shape)
-        return self.constant(self.first(), self._shape, self.role)
+        store = self._store.snapshot()
+        if store.items is None:
+            return self.constant(store.value, self._shape, self.role)
+        if not self._shape:
+            return self.constant(self.first(), (), self.role)
+        return self.column(self.flat(), self._shape)
 
     def _apart(self) -> Self:
         if isinstance(self._store.items, JsonColumn) and numel(self._shape) > FEW_ROWS:
@@ -173,8 +196,11 @@ class NonTensor(Rows):
 
     def _holds(self, value: "NonTensor") -> bool:
         """Tell, without a look at single elements, that writing `value` would change nothing."""
-        mine, other = self._store, value._store
-        return mine.items is None and other.items is None and same(mine.value, other.value)
+        other = value._store.snapshot()
+        if other.items is not None:
+            return False
+        mine = self._store.snapshot()
+        return mine.items is None and same(mine.value, other.value)
 
     def _receive(
         self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
@@ -267,10 +293,11 @@ class NonTensor(Rows):
                 walk.same("the value", first, second, path)
 
     def _chosen(self, other: Self, mask_for: Callable[[Shape], Array], path: Path) -> Self:
-        if self.is_single and other.is_single and self._holds(other):
-            return self.copy()
+        first, second = self.snapshot(), other.snapshot()
+        if first.is_single and second.is_single and first._holds(second):
+            return first.copy()
         ndim = min(len(self._shape), len(other._shape))
-        first, second = self.folded(ndim), other.folded(ndim)
+        first, second = first.folded(ndim), second.folded(ndim)
         picks = mask_for(first._shape).flat
         items = [a if pick else b for pick, a, b in zip(picks, first.flat(), second.flat())]
         chosen = self.column(items, first._shape)
@@ -297,15 +324,15 @@ class NonTensor(Rows):
         return brief(self._content())
 
     def _described(self, walk: DescribeWalk, path: Path) -> Objects:
-        size = numel(self._shape)
-        if self._store.items is None or not self._shape:
-            return Objects(self._shape, Store(size, self.first(), None), self.role, self)
+        entry, size = self.snapshot(), numel(self._shape)
+        if entry._store.items is None or not self._shape:
+            return Objects(self._shape, Store(size, entry.first(), None), self.role, self)
         return Objects(self._shape, Store(size, None, self.unread()), STACK, self)
 
     def _filled(self, walk: FillWalk, path: Path) -> "NonTensor":
         shape = walk.shape_for(self._shape)
-        if walk.keep and self.is_single:
-            return NonTensor.constant(self.first(), shape, self.role)
+        if walk.keep and (entry := self.snapshot()).is_single:
+            return NonTensor.constant(entry.first(), shape, self.role)
         return NonTensor.constant(None, shape, STACK)
 
     def _longest_batch(self) -> Shape | None:
@@ -314,7 +341,7 @@ class NonTensor(Rows):
         return self._shape if self.is_single else self._shape + list_shape(self.flat())
 
     def _planned(self, plan: Plan) -> Self:
-        shape, items, role = plan._shape_for(self._shape), self._store.items, self.role
+        shape, role = plan._shape_for(self._shape), self.role
         if (
             role == DATA
             and isinstance(plan, (Unsqueeze, Broadcast))
@@ -324,6 +351,8 @@ class NonTensor(Rows):
         layout = self._layout.planned(plan)
         if layout is not None:
             return self._view(layout, role)
+        store = self._store.snapshot()
+        items = store.items
         if isinstance(plan, Index):
             if items is not None:
                 return self.column(taken(items, self._picked(plan)), shape)
@@ -337,12 +366,12 @@ class NonTensor(Rows):
             return self._view(layout, role).copy()
         elif shape == self._shape:
             return self.copy()
-        elif not self.is_uniform():
+        elif items is not None and not self.is_uniform():
             raise EntryError(
                 "Non-tensor values that differ from row to row cannot be reduced. "
                 "Drop them first with exclude or filter_non_tensor_data."
             )
-        return self.constant(self.first(), shape, role)
+        return self.constant(store.value if items is None else self.first(), shape, role)
 
     def _view(self, layout: Layout, role: str) -> Self:
         # One element of a stack is a single value from here on.
@@ -351,8 +380,9 @@ class NonTensor(Rows):
     def _fitted(self, shape: Shape) -> Self | None:
         if self._shape == shape:
             return self
-        if self.is_single:
-            return self.constant(self.first(), shape, self.role)
+        entry = self.snapshot()
+        if entry.is_single:
+            return self.constant(entry.first(), shape, self.role)
         ndim = len(self._shape)
         if self._shape[: len(shape)] != shape[:ndim]:
             return None
@@ -372,9 +402,11 @@ class NonTensor(Rows):
         own = self._shape
         size = len(members) if stack else sum(member._shape[dim] for member in members)
         shape = own[:dim] + (size,) + own[dim if stack else dim + 1 :]
-        if all(m._store.items is None and same(m._store.value, self._store.value) for m in members):
+        value = self._store.snapshot().value
+        stores = (member._store.snapshot() for member in members)
+        if all(store.items is None and same(store.value, value) for store in stores):
             kept = all(m.role == self.role for m in members) and (self.role == META or not stack)
-            return self.constant(self._store.value, shape, self.role if kept else STACK)
+            return self.constant(value, shape, self.role if kept else STACK)
         if not own:
             return self.column([member.first() for member in members], shape)
         parts = [(member.flat(), numel(member._shape[dim:])) for member in members]

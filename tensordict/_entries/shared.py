@@ -22,6 +22,9 @@ class SharedStore(Store):
         """Return the objects as they are now, in a plain store that nobody may change."""
         raise NotImplementedError
 
+    def snapshot(self) -> Store:
+        return self.current()
+
     def check(self, new: Store, value: NonTensor) -> None:
         """Raise if `new`, which has just had `value` written into it, cannot be published."""
         raise NotImplementedError

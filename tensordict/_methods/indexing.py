@@ -90,6 +90,7 @@ class IndexMethods(DictMethods):
             entry = entry._stored()
         if type(entry) is not NonTensor:
             return self._exposed(entry)
+        entry = entry.snapshot()
         if entry.is_single:
             return entry.first()
         return linked_values(entry, self, path)

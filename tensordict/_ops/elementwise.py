@@ -111,7 +111,7 @@ def compare_objects(holder: Node, batch_dims: int, function: Any, first: Any, se
     ndim = min(len(first._shape), len(second._shape))
     if first._shape != second._shape:
         ndim = batch_dims
-    first, second = first.folded(ndim), second.folded(ndim)
+    first, second = first.snapshot().folded(ndim), second.snapshot().folded(ndim)
     backend = holder._home()
     device = home_device(holder, backend)
     if first._store.items is None and second._store.items is None:
@@ -219,6 +219,7 @@ def _combined_flags(
 
 
 def _combined_objects(function: Any, ndim: int, first: NonTensor, second: NonTensor) -> NonTensor:
+    first, second = first.snapshot(), second.snapshot()
     if first.is_single and second.is_single:
         return NonTensor.constant(function(first.first(), second.first()), first._shape, first.role)
     if first._shape != second._shape:

@@ -24,6 +24,7 @@ def _describe(entry: Any) -> dict[str, Any]:
     if isinstance(entry, Node):
         record["device"] = entry._device and entry._device.name
     else:
+        entry = entry.snapshot()
         record["_type"] = _ROLE_NAMES[entry.role if entry.is_single else STACK]
         record["_non_tensor"] = {"data": entry._content()}
     return record

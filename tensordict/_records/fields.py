@@ -103,16 +103,19 @@ class Fields(TensorDictBase):
     def _drop_nones(self) -> None:
         """Leave no entry for a field that is None, so that all such records stack."""
         for name, entry in list(self._data.items()) if self._is_closed else ():
-            if type(entry) is NonTensor and entry.is_single and entry.first() is None:
-                self._unbind(name)
+            if type(entry) is NonTensor:
+                entry = entry.snapshot()
+                if entry.is_single and entry.first() is None:
+                    self._unbind(name)
 
     def _settle_in_batch(self) -> None:
         if self._members is not None or not self._is_closed:
             return
         for name in self._schema.fields:
             entry = self._data.get(name)
-            if type(entry) is NonTensor and entry.is_single and self._schema.holds_dicts(name):
-                field = as_dict_field(self, name, entry.first())
+            if type(entry) is NonTensor and self._schema.holds_dicts(name):
+                entry = entry.snapshot()
+                field = as_dict_field(self, name, entry.first()) if entry.is_single else None
                 if field is not None:
                     self._data[name] = field
 

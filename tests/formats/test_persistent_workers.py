@@ -102,14 +102,6 @@ def test_any_index_writes_a_sharded_array(tmp_path, index):
     )
 
 
-def test_a_constant_that_becomes_a_column_during_a_read_keeps_its_value(tmp_path):
-    disk = batch([0] * 2).to_zarr(tmp_path / "z")
-    store = disk._data["constant"]._store
-    assert store.items is None
-    tensordict.from_zarr(tmp_path / "z", mode="r+")[0] = {"constant": "new"}
-    assert (store.value, disk["constant"]) == ("0", ["new", "0"])
-
-
 def unchanged(chunk):
     return chunk
 

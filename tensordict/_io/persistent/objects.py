@@ -4,7 +4,6 @@ import json
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,7 +94,6 @@ class ValueStore(SharedStore):
     """
 
     __slots__ = (
-        "_constant",
         "_encoding",
         "_group",
         "_is_text",
@@ -109,7 +107,6 @@ class ValueStore(SharedStore):
     def __init__(self, handle: Handle, group: Any, shape: Shape, is_column: bool = False) -> None:
         self.handle, self._group, self.shape, self.is_column = handle, group, shape, is_column
         self.replace: Callable[[ValueStore, Store], Any] | None = None
-        self._constant: Callable[[], Any] | None = None
         self._read_attributes()
 
     def _read_attributes(self) -> None:
@@ -129,8 +126,6 @@ class ValueStore(SharedStore):
     def _attach(self, array: Any) -> None:
         self.handle.attach(array)
         self._read_attributes()
-        if not self.is_column:
-            self._constant = None
 
     @property
     def _has_cells(self) -> bool:
@@ -152,24 +147,21 @@ class ValueStore(SharedStore):
                         self._attach(array)
             yield
 
-    def _decoded(self, array: Array, encoding: str | None, tuples: Any) -> Any:
-        """Return the one value that all of an array stands for."""
-        handle = self.handle
+    def _read_whole(self) -> Any:
+        """Return the one value that all of the array stands for."""
+        handle, encoding = self.handle, self._encoding
         if encoding == "pickle" and not handle.file.allow_pickle:
             raise StoreError(
                 f"{handle.name} in {handle.file} is a pickle, and loading one can run any code. "
                 "If you trust the file, pass allow_pickle=True."
             )
+        array = handle.read(())
         with handle.file.reading(handle.name):
             if encoding is None:
                 return values_of(array[None], self._is_text)[0]
             if encoding == "pickle":
                 return pickle.loads(array.tobytes())
-            return with_tuples(json.loads(array.tobytes()), tuples)
-
-    def _read_whole(self) -> Callable[[], Any]:
-        """Read the array, and return a function that decodes it."""
-        return partial(self._decoded, self.handle.read(()), self._encoding, self._tuples)
+            return with_tuples(json.loads(array.tobytes()), self._tuples)
 
     def _flat(self) -> Window:
         return Window(self.handle, packed((self.size,)), len(self.shape))
@@ -182,7 +174,7 @@ class ValueStore(SharedStore):
                 index = narrow(shape, 0, rows) if type(rows) is slice else pick_rows(shape, rows)
                 return values_of(self._flat().read(index), self._is_text)
             with self.handle.file.reading(self.handle.name):
-                items = unnest([self._read_whole()()], self.shape)
+                items = unnest([self._read_whole()], self.shape)
                 if items is None:
                     raise ValueError(f"it lacks a value for each row of {list(self.shape)}")
         return items[rows] if type(rows) is slice else taken(items, rows)
@@ -193,28 +185,28 @@ class ValueStore(SharedStore):
 
     @property
     def value(self) -> Any:
-        with self._up_to_date():
-            if not self.is_column:
-                return self._read_whole()()
-            # A caller that has just found no `items` gets the value from before the other write.
-            return None if self._constant is None else self._constant()
+        return self.snapshot().value
 
     @property
     def items(self) -> Any:  # type: ignore[override]
         if not self.is_column:  # Another writer may have made it one.
             with self._up_to_date():
                 if not self.is_column:
-                    is_one_value = self._encoding is not None or not self.handle.shape
-                    if self._constant is None and is_one_value:
-                        self._constant = self._read_whole()
                     return None
         return _Items(self._read, self.size)
+
+    def snapshot(self) -> Store:
+        if not self.is_column:
+            with self._up_to_date():
+                if not self.is_column:
+                    return Store(self.size, self._read_whole(), None)
+        return Store(self.size, None, _Items(self._read, self.size))
 
     def current(self) -> Store:
         with self._up_to_date():
             if self.is_column:
                 return Store(self.size, None, self._read(slice(None)))
-            return Store(self.size, self.value, None)
+            return Store(self.size, self._read_whole(), None)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
