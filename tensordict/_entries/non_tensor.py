@@ -120,7 +120,7 @@ class NonTensor(Rows):
         return self.is_single
 
     def snapshot(self) -> Self:
-        """Return the entry for reading in several steps, such as `is_single` and then `first`.
+        """Return the entry for reading in several steps, such as `is_uniform` and then `first`.
 
         If it has one value, the result keeps that value while others write rows of the entry.
         """
@@ -156,14 +156,23 @@ class NonTensor(Rows):
             return store.value
         return items[self._layout.offset]
 
+    def single(self, default: Any) -> Any:
+        """Return the one value that users see, or `default` if they see a list."""
+        if len(self._shape) == 0:
+            return self.first()
+        if self.role == STACK:
+            return default
+        store = self._store.snapshot()
+        return store.value if store.items is None else default
+
     def tolist(self) -> Any:
         """Return the objects as nested lists, or the one object of an empty shape."""
         return nest(self.flat(), self._shape) if self._shape else self.first()
 
     def _content(self) -> Any:
         """Return the single value, or else nested lists."""
-        entry = self.snapshot()
-        return entry.first() if entry.is_single else entry.tolist()
+        value = self.single(default=self)
+        return self.tolist() if value is self else value
 
     def is_uniform(self) -> bool:
         """Tell whether one value stands for all the elements."""
@@ -331,8 +340,8 @@ class NonTensor(Rows):
 
     def _filled(self, walk: FillWalk, path: Path) -> "NonTensor":
         shape = walk.shape_for(self._shape)
-        if walk.keep and (entry := self.snapshot()).is_single:
-            return NonTensor.constant(entry.first(), shape, self.role)
+        if walk.keep and (value := self.single(default=self)) is not self:
+            return NonTensor.constant(value, shape, self.role)
         return NonTensor.constant(None, shape, STACK)
 
     def _longest_batch(self) -> Shape | None:
@@ -380,9 +389,9 @@ class NonTensor(Rows):
     def _fitted(self, shape: Shape) -> Self | None:
         if self._shape == shape:
             return self
-        entry = self.snapshot()
-        if entry.is_single:
-            return self.constant(entry.first(), shape, self.role)
+        value = self.single(default=self)
+        if value is not self:
+            return self.constant(value, shape, self.role)
         ndim = len(self._shape)
         if self._shape[: len(shape)] != shape[:ndim]:
             return None

@@ -90,10 +90,8 @@ class IndexMethods(DictMethods):
             entry = entry._stored()
         if type(entry) is not NonTensor:
             return self._exposed(entry)
-        entry = entry.snapshot()
-        if entry.is_single:
-            return entry.first()
-        return linked_values(entry, self, path)
+        value = entry.single(default=entry)
+        return linked_values(entry, self, path) if value is entry else value
 
     def __getitems__(self, indices: Any) -> Any:
         """Return several rows at once. Torch's `DataLoader` calls it."""

@@ -103,10 +103,8 @@ class Fields(TensorDictBase):
     def _drop_nones(self) -> None:
         """Leave no entry for a field that is None, so that all such records stack."""
         for name, entry in list(self._data.items()) if self._is_closed else ():
-            if type(entry) is NonTensor:
-                entry = entry.snapshot()
-                if entry.is_single and entry.first() is None:
-                    self._unbind(name)
+            if type(entry) is NonTensor and entry.single(default=entry) is None:
+                self._unbind(name)
 
     def _settle_in_batch(self) -> None:
         if self._members is not None or not self._is_closed:
@@ -255,7 +253,7 @@ class Fields(TensorDictBase):
         entry = self._data.get(key)
         if type(entry) is DictField and not isinstance(value, Node):
             return False
-        if type(entry) is NonTensor and entry.is_single and isinstance(entry.first(), Mapping):
+        if type(entry) is NonTensor and isinstance(entry.single(default=None), Mapping):
             return False
         is_declared = self._schema.holds_dicts(key) or self._schema.container_for(key) is not None
         return isinstance(entry, Node) or not is_declared
