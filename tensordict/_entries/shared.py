@@ -55,7 +55,7 @@ class SharedStore(Store):
 
     @property
     def value(self) -> Any:
-        return self.current().value
+        return self.snapshot().value
 
     @property
     def items(self) -> list[Any] | LazyItems | None:  # type: ignore[override]

@@ -46,10 +46,10 @@ def as_table(source: Any, any_batch: bool = False) -> tuple[Any, Shape, Names | 
         )
     table = host if len(host._shape) == 1 else host.reshape(numel(host._shape))
     for path, entry in _io.tables.leaves(dense):  # A reshape may make a stack of a single value.
-        if type(entry) is NonTensor and (single := entry.snapshot()).is_single:
+        if type(entry) is NonTensor and (value := entry.single(default=entry)) is not entry:
             holder = table._holder(path)
             shape = holder._data[path[-1]]._shape
-            holder._data[path[-1]] = NonTensor.constant(single.first(), shape, entry.role)
+            holder._data[path[-1]] = NonTensor.constant(value, shape, entry.role)
     return table, host._shape, host._names
 
 

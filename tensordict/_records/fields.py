@@ -112,8 +112,7 @@ class Fields(TensorDictBase):
         for name in self._schema.fields:
             entry = self._data.get(name)
             if type(entry) is NonTensor and self._schema.holds_dicts(name):
-                entry = entry.snapshot()
-                field = as_dict_field(self, name, entry.first()) if entry.is_single else None
+                field = as_dict_field(self, name, entry.single(default=None))
                 if field is not None:
                     self._data[name] = field
 

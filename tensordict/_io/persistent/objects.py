@@ -184,10 +184,6 @@ class ValueStore(SharedStore):
         return numel(self.shape)
 
     @property
-    def value(self) -> Any:
-        return self.snapshot().value
-
-    @property
     def items(self) -> Any:  # type: ignore[override]
         if not self.is_column:  # Another writer may have made it one.
             with self._up_to_date():
