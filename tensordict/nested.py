@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensordict._containers.dense import TensorDict
-from tensordict._containers.nested import NestedTensor
+from tensordict._containers.from_lengths import between_offsets, without_padding
+from tensordict._containers.nested import NestedTensor, to_nested_operand
 from tensordict._core.edit import read_nested
 from tensordict._core.join import join
 from tensordict._entries.lists import numeric_shape
@@ -12,11 +13,24 @@ from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import is_native
 from tensordict._errors import BackendError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key
+from tensordict._ops.padding import is_left
+from tensordict._ops.part_joins import cat_inside
+from tensordict._ops.part_operands import where_in_parts
+from tensordict._plan.dims import to_dim
 from tensordict._typing import Array
 from tensordict.backend._casts import cast_like, check_integers_kept, dtype_of, promoted
 from tensordict.backend._registry import backend_of, find_backend
 
-__all__ = ["NestedTensor", "as_nested_tensor", "cat", "nested_tensor", "to_padded_tensor"]
+__all__ = [
+    "NestedTensor",
+    "as_nested_tensor",
+    "cat",
+    "from_offsets",
+    "from_padded",
+    "nested_tensor",
+    "to_padded_tensor",
+    "where",
+]
 
 
 def _check_layout(layout: Any) -> None:
@@ -121,13 +135,57 @@ def nested_tensor(
     return result  # type: ignore[no-any-return]
 
 
-def to_padded_tensor(input: Any, padding: float, output_size: Iterable[int] | None = None) -> Array:
+def from_offsets(values: Array, offsets: Any) -> NestedTensor:
+    """Make a nested tensor whose part `i` is `values[offsets[i]:offsets[i + 1]]`, without a copy.
+
+    Its lengths are data. Under `jax.jit` and `torch.compile` the offsets may be traced, and a
+    function compiles once for each shape of the two arrays. See `NestedTensor.with_capacity`.
+
+    Args:
+        values: The parts back to back. Rows outside the offsets are spare, and may hold anything.
+        offsets: A vector or a list of integers that never fall, one more than there are parts.
+
+    Example:
+        >>> nested.from_offsets(np.arange(6), [0, 2, 2, 5]).tolist()
+        [[0, 1], [], [2, 3, 4]]
+    """
+    return between_offsets(values, offsets)
+
+
+def from_padded(array: Array, lengths: Any, *, padding_side: str = "right") -> NestedTensor:
+    """Reverse `to_padded_tensor`: copy the positions that hold data into a nested tensor.
+
+    Args:
+        array: The padded rows.
+        lengths: The length of each row, as an array or a list. Its shape is that of the first
+            dimensions of `array`, and the next one is the padded one. It may be traced.
+        padding_side: "right" or "left".
+
+    Example:
+        >>> nested.from_padded(np.array([[1, 2, 0], [3, 0, 0]]), [2, 1]).tolist()
+        [[1, 2], [3]]
+    """
+    return without_padding(array, lengths, is_left(padding_side))
+
+
+def to_padded_tensor(
+    input: Any,
+    padding: float,
+    output_size: Iterable[int] | None = None,
+    *,
+    padding_side: str = "right",
+    length: int | None = None,
+    pad_to_multiple_of: int | None = None,
+) -> Array:
     """Return a new dense array in which each part is followed by `padding`.
 
     Args:
         input: A nested tensor.
         padding: The value of the padding, which the dtype must be able to hold.
         output_size: The shape of the result. By default, the smallest that holds every part.
+        padding_side: "right", or "left" to put the padding first.
+        length: Pad each ragged dimension to this size. A longer part is an error.
+        pad_to_multiple_of: Round those sizes up, so that compiled code sees few shapes.
 
     Example:
         >>> nested.to_padded_tensor(nested.nested_tensor([np.ones(1), np.ones(2)]), -1).tolist()
@@ -135,13 +193,54 @@ def to_padded_tensor(input: Any, padding: float, output_size: Iterable[int] | No
     """
     if not isinstance(input, NestedTensor) and not is_native(input):
         raise TypeError(f"Expected a nested tensor, got {type(input).__name__}.")
-    return as_nested_tensor(input).to_padded_tensor(padding, output_size)
+    return as_nested_tensor(input).to_padded_tensor(
+        padding,
+        output_size,
+        padding_side=padding_side,
+        length=length,
+        pad_to_multiple_of=pad_to_multiple_of,
+    )
 
 
-def cat(tensors: Iterable[Any]) -> NestedTensor:
-    """Return the rows of several nested tensors, one after the other, in a new buffer."""
-    boxes = [as_nested_tensor(tensor)._boxed() for tensor in tensors]
-    if not boxes:
+def cat(tensors: Iterable[Any], dim: int = 0) -> NestedTensor:
+    """Concatenate nested tensors into a new buffer.
+
+    Args:
+        tensors: Nested tensors. A dense array counts as one whose parts have the same shape.
+        dim: 0 puts their rows one after the other. A dimension of the parts joins each part to
+            those in the same row of the others.
+
+    Example:
+        >>> prompts, answers = nested.nested_tensor([[1, 2], [3]]), nested.nested_tensor([[4], []])
+        >>> nested.cat([prompts, answers, np.zeros((2, 1), int)], dim=1).tolist()
+        [[1, 2, 4, 0], [3, 0]]
+    """
+    given = list(tensors)
+    if not given:
         raise ShapeError("cat needs at least one nested tensor, and got none.")
-    (result,) = join(boxes, 0, stack=False)._data.values()
+    entries = [as_nested_tensor(tensor) for tensor in given]
+    place, ndim = to_dim(dim, entries[0].shape), len(entries[0]._shape)
+    if place >= ndim:
+        return cat_inside(list(entries), place - ndim)  # type: ignore[no-any-return]
+    (result,) = join([entry._boxed() for entry in entries], place, stack=False)._data.values()
     return result  # type: ignore[no-any-return]
+
+
+def where(condition: Any, input: Any, other: Any) -> NestedTensor:
+    """Take the elements of `input` where a condition is true, and elsewhere those of `other`.
+
+    Each argument is a nested tensor, or an operand that its operators take.
+
+    Example:
+        >>> ids = nested.nested_tensor([[5, 6, 7], [8, 9]])
+        >>> nested.where(ids.positions() < np.array([2, 1]), -100, ids).tolist()
+        [[-100, -100, 7], [-100, 9]]
+    """
+    operands = []
+    for name, value in {"condition": condition, "input": input, "other": other}.items():
+        operands.append(to_nested_operand(value))
+        if operands[-1] is None:
+            raise TypeError(
+                f"{name} must be a nested tensor, an array or a number, got {type(value).__name__}."
+            )
+    return where_in_parts(*operands)  # type: ignore[no-any-return]

@@ -25,12 +25,14 @@ from tensordict._core.lazy.node import LazyNode, stacked_shape
 from tensordict._core.node import Node
 from tensordict._core.static import carried_names, freeze, restore_device, short_names, thaw
 from tensordict._entries.base import Entry, loaded
+from tensordict._entries.part_stores import OffsetStore
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError
 from tensordict._keys import show
-from tensordict._plan.dims import common_prefix, resized
+from tensordict._plan.dims import common_prefix, numel, resized
+from tensordict._plan.strides import packed
 from tensordict._typing import Names, Shape
 from tensordict.backend._devices import Device
 from tensordict.backend._registry import BY_TYPE, get_backend
@@ -189,7 +191,7 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
     if cls is LinkedDict:
         return dict(zip(keys, children))
     if issubclass(cls, Ragged):
-        return _unflatten_nested(cls, static, children[0])
+        return _unflatten_nested(cls, static, *children)
     if stack is not None:
         return _unflatten_lazy(cls, structure, children)
     batch = _batch_of(children, ranks) if fixed is None else fixed
@@ -258,6 +260,10 @@ def _flatten_dict(entries: LinkedDict) -> tuple[list[Any], Structure]:
 
 
 def _flatten_nested(entry: Ragged) -> tuple[list[Any], Structure]:
+    leaves = entry._leaves()
+    if leaves is not None:
+        how = (None, None, entry._shape, entry._native)
+        return leaves, Structure(("values", "offsets"), (), how, (), None, None, ())
     parts = entry._parts()
     table = (
         parts.sizes[:, : parts.head].tobytes(),
@@ -268,9 +274,13 @@ def _flatten_nested(entry: Ragged) -> tuple[list[Any], Structure]:
     return [parts.values], Structure(("values",), (), table, (), None, None, ())
 
 
-def _unflatten_nested(cls: Any, table: tuple[Any, ...], values: Any) -> Any:
-    packed, dims, shape, native = table
-    parts = Parts(values, np.frombuffer(packed, np.int64).reshape(-1, len(dims)), dims)
+def _unflatten_nested(cls: Any, table: tuple[Any, ...], values: Any, offsets: Any = None) -> Any:
+    sizes, dims, shape, native = table
+    if sizes is None:
+        if _shape_of(offsets) not in (None, (numel(shape) + 1,)):
+            raise _cannot_follow("A nested tensor")
+        return cls._over(OffsetStore(values, offsets), packed(shape), native)
+    parts = Parts(values, np.frombuffer(sizes, np.int64).reshape(-1, len(dims)), dims)
     own = _shape_of(values)
     if own is not None:
         if own[:1] != (int(parts.offsets[-1]),):

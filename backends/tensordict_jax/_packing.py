@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tensordict.backend import get_backend
@@ -20,14 +19,10 @@ from tensordict_jax._mesh import mesh_of
 Shape = tuple[int, ...]
 
 
-@partial(jax.jit, static_argnums=(2, 3), keep_unused=True)
-def _reduced_rows(array: Array, rows: Array, name: str, count: int) -> Array:
-    if name == "max":
-        return jax.ops.segment_max(array, rows, count, indices_are_sorted=True)
-    dtype = jax.eval_shape(jnp.sum, array).dtype
-    wide = jnp.promote_types(dtype, jnp.float32) if jnp.issubdtype(dtype, jnp.floating) else dtype
-    sums = jax.ops.segment_sum(array.astype(wide), rows, count, indices_are_sorted=True)
-    return sums.astype(dtype)
+def _raise_unless(message: str, holds: Array, integers: Array) -> Array:
+    if not holds:  # Under `vmap`, both branches of a condition run.
+        raise ValueError(message)
+    return integers
 
 
 class JaxPacking(JaxArrays):
@@ -79,6 +74,11 @@ class JaxPacking(JaxArrays):
             return self._through_numpy("take_rows", array, rows)
         return super().take_rows(array, rows)
 
+    def repeat_rows(self, array: Array, counts: Array) -> Array:
+        if self._are_plain([array]) and self._are_on_host([array]):
+            return self._through_numpy("repeat_rows", array, counts)
+        return super().repeat_rows(array, counts)
+
     def pad_rows(self, rows: Array, valid: Array, value: Any) -> Array:
         if not self._are_plain([rows]):
             return super().pad_rows(rows, valid, value)
@@ -95,6 +95,18 @@ class JaxPacking(JaxArrays):
             return self._through_numpy("pad_stack", arrays, dim, lengths, length, value, left)
         return _buckets.pad_stack(self._on_one_device(arrays), dim, lengths, length, value, left)
 
-    def reduce_rows(self, name: str, array: Array, counts: Array) -> Array:
-        rows = np.repeat(np.arange(len(counts)), counts)
-        return _reduced_rows(array, rows, name, len(counts))
+    def along_rows(self, array: Array, name: str, counts: Array) -> Array:
+        if self._are_plain([array]) and self._are_on_host([array]):
+            return self._through_numpy("along_rows", array, name, counts)
+        return self.along_offsets(array, name, np.concatenate([[0], np.cumsum(counts)]))
+
+    def guarded(self, integers: Array, holds: Array, message: str) -> Array:
+        if self.is_concrete(holds):
+            return super().guarded(integers, holds, message)
+
+        def failed() -> Array:
+            result = jax.ShapeDtypeStruct(integers.shape, integers.dtype)  # type: ignore[no-untyped-call]
+            check = partial(_raise_unless, message)
+            return jax.pure_callback(check, result, holds, integers, vmap_method="sequential")
+
+        return jax.lax.cond(holds, lambda: integers, failed)

@@ -238,12 +238,18 @@ class NumpyBackend(NumpyLikeBackend):
             # In 16 bits, a sum stops growing after a few thousand terms.
             return self.reduce_rows(name, array.astype(np.float32), counts).astype(array.dtype)
         dtype = array[:0].sum(0).dtype if name == "sum" else array.dtype
-        result = np.zeros((len(counts), *array.shape[1:]), dtype)
-        starts = (np.cumsum(counts) - counts)[counts > 0]  # reduceat has no empty runs.
-        result[counts > 0] = (np.add if name == "sum" else np.maximum).reduceat(
-            array, starts, 0, dtype
-        )
-        return result
+        combine, starts = np.add if name == "sum" else np.maximum, np.cumsum(counts) - counts
+        if counts.all():
+            return combine.reduceat(array, starts, 0, dtype)
+        found = combine.reduceat(array, starts[counts > 0], 0, dtype)  # It has no empty runs.
+        return self.pad_rows(found, counts > 0, 0)
+
+    def repeat_rows(self, array: Array, counts: Array) -> Array:
+        return np.repeat(array, counts, 0)
+
+    def along_rows(self, array: Array, name: str, counts: Array) -> Array:
+        with np.errstate(all="ignore"):  # Infinities in the data overflow in the steps between.
+            return super().along_rows(np.asarray(array), name, counts)
 
     def sort_order(self, vector: Array) -> Array:
         if vector.dtype != np.int32 or len(vector) > 2**32:

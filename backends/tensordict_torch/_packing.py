@@ -8,6 +8,7 @@ import torch
 
 from tensordict_torch import _nested
 from tensordict_torch._arrays import SIGNED, Tensor, TorchArrays
+from tensordict_torch._private import assert_async
 from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
@@ -81,6 +82,12 @@ class TorchPacking(TorchArrays):
         dtype = array[:0].sum(0).dtype
         wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
         return array.new_zeros(shape, dtype=wide).index_add(0, rows, array.to(wide)).to(dtype)
+
+    def guarded(self, integers: Tensor, holds: Tensor, message: str) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return super().guarded(integers, holds, message)  # type: ignore[no-any-return]
+        assert_async(holds, message)
+        return integers
 
     def from_nested(self, value: Any) -> tuple[Tensor, Any, Shape, str]:
         return _nested.from_nested(value)

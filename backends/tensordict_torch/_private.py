@@ -38,6 +38,7 @@ __all__ = [
     "add_batch_dim",
     "any_requires_grad",
     "are_transforms_active",
+    "assert_async",
     "at_compile_time",
     "attribute_table",
     "base_of",
@@ -88,6 +89,10 @@ VMAP_OUTPUTS = ("torch._functorch.vmap", "_unwrap_batched")
 VMAP_CHUNKS = ("torch._functorch.vmap", "_flatten_chunks_output")
 JACREV = ("torch._functorch.eager_transforms", "jacrev.<locals>.wrapper_fn")
 JACFWD = ("torch._functorch.eager_transforms", "jacfwd.<locals>.wrapper_fn")
+
+# A check of a 0-d flag that compiled code makes when it runs.
+
+assert_async = torch._assert_async
 
 # The compiler's record of the attributes that the traced code has assigned.
 

@@ -13,27 +13,45 @@ from tensordict._core.fill import to_scalar
 from tensordict._core.pairing import beside
 from tensordict._core.pickling import _rebuild, state_of
 from tensordict._core.turns import in_turn
+from tensordict._entries.part_stores import OffsetStore, capacity_for
+from tensordict._entries.parts import Parts, offsets_of
 from tensordict._entries.ragged import Ragged, as_native, is_native
-from tensordict._errors import BackendError, DimError, EntryError, ShapeError
+from tensordict._entries.traced_parts import TracedParts
+from tensordict._errors import BackendError, EntryError, ShapeError
 from tensordict._ops.elementwise import binary
 from tensordict._ops.inside import read_inside, split_index
-from tensordict._ops.padding import is_left
-from tensordict._ops.regroup import layout_name, padded
+from tensordict._ops.padding import PadOptions
+from tensordict._ops.part_maths import along_parts, coordinates
+from tensordict._ops.part_operands import with_array
+from tensordict._ops.regroup import layout_name, padded, padding_mask
 from tensordict._plan.dims import to_dim, to_ints
-from tensordict._typing import Array, Shape
+from tensordict._plan.strides import packed
+from tensordict._typing import SCALAR_TYPES, Array, Shape
 from tensordict.backend._casts import dtype_of
-from tensordict.backend._dtypes import FLOAT, kind_of
-from tensordict.backend._registry import backend_of, find_backend, host_backend
-from tensordict.backend._transfer import with_rank
+from tensordict.backend._registry import backend_of, find_backend
 
 _KEY = "nested tensor"
 
 
+def to_nested_operand(value: Any) -> Any:
+    """Return a nested tensor, an array or a number for `value`, or None if it is none of them."""
+    if is_native(value):
+        return read_nested(value)
+    if isinstance(value, (np.number, np.bool_)):
+        return value.item()
+    is_known = isinstance(value, (NestedTensor, *SCALAR_TYPES)) or find_backend(value) is not None
+    return value if is_known and not isinstance(value, np.generic) else None
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[["NestedTensor", Any], Any]:
     def method(self: "NestedTensor", other: Any) -> Any:
-        operand = self._operand(other)
+        operand = to_nested_operand(other)
         if operand is None:
             return NotImplemented
+        if isinstance(operand, NestedTensor):
+            operand = operand._boxed()
+        elif find_backend(operand) is not None:
+            return with_array(self, name, operand, reflected)
         return binary(self._boxed(), name, operand, reflected)._data[_KEY]
 
     return method
@@ -54,9 +72,10 @@ class NestedTensor(Ragged):
 
     Make one with `tensordict.nested.nested_tensor` or `as_nested_tensor`. In a container it
     follows every batch operation. Indexing takes rows, in any form that a container accepts; one
-    row is a plain array. Integers and slices also reach inside the rows, as in `nt[:, 1:]`, which
-    gives a copy. An operand is a number, a nested tensor of the same lengths, or an array
-    that broadcasts from the right, with size 1 in the ragged dimensions.
+    row is a plain array. Integers, slices and nested masks reach inside the rows, as in
+    `nt[:, 1:]`, which gives a copy. An operand is a number, a nested tensor of the same lengths, or
+    an array. An array broadcasts from the right, with size 1 in the ragged dimensions, unless it
+    has the shape of a reduction along them: then each part gets its own row of the array.
 
     Example:
         >>> nt = nested.nested_tensor([np.array([1, 2]), np.array([3])])
@@ -123,57 +142,119 @@ class NestedTensor(Ragged):
     def values(self) -> Array:
         """Return the parts back to back, with their dimensions up to the last ragged one merged.
 
-        It is the buffer or a view of it, unless the rows are stepped, reversed or transposed.
+        It is the buffer or a view of it, unless the rows are stepped, reversed or transposed. It
+        includes the spare rows of `with_capacity` and `from_offsets`, which are zeros under a
+        compiler.
         """
-        return self._parts().values
-
-    def _table(self, table: Array, lead: Shape = ()) -> Array:
-        """Return a NumPy table, whose first dimension becomes `lead`, beside the buffer."""
-        values = self._store.parts.values
-        backend = backend_of(values)
-        table = table.reshape(lead + table.shape[1:]) if lead else table
-        return backend.from_numpy(np.array(table), backend.device_of(values))
+        parts, leaves = self._parts(), self._leaves()
+        return parts.summable() if leaves is None or parts.is_traced else leaves[0]
 
     def offsets(self) -> Array:
         """Return the row of `values()` at which each part starts, and then the end."""
-        parts = self._store.parts
-        counts = parts.sizes_of(self._ids().ravel())[:, : parts.head].prod(1)
-        return self._table(np.concatenate([[0], np.cumsum(counts)]))
+        parts, leaves = self._store.parts, self._leaves()
+        if leaves is not None:
+            return backend_of(leaves[1]).copy(leaves[1:])[0]
+        return parts.beside(offsets_of(parts.sizes_of(self._ids().ravel()), parts.head))
 
     def sizes(self) -> Array:
         """Return the shape of each part."""
-        return self._table(self._store.parts.sizes_of(self._ids()))
+        parts = self._store.parts
+        if not parts.is_traced:
+            return parts.beside(parts.sizes_of(self._ids()))
+        lengths = self.lengths()
+        columns = [lengths, *[lengths * 0 + size for size in parts.dims[1:]]]
+        return backend_of(lengths).stack([columns], lengths.ndim)[0]
 
     def lengths(self) -> Array:
         """Return the size of each part in the first ragged dimension."""
         parts = self._store.parts
-        return self._table(parts.sizes_of(self._ids())[..., parts.dims.index(-1)])
+        if parts.is_traced:
+            return self._by_row(TracedParts.of(self._parts()).lengths_array())
+        return parts.beside(parts.sizes_of(self._ids())[..., parts.dims.index(-1)].copy())
 
-    def mask(self, padding_side: str = "right") -> Array:
-        """Return where `to_padded_tensor` has data, up to the last ragged dimension."""
+    def row_ids(self) -> "NestedTensor":
+        """Return the number of its row, for each position of the first ragged dimension.
+
+        Example:
+            >>> nt = nested.nested_tensor([np.ones((2, 4)), np.ones((0, 4)), np.ones((1, 4))])
+            >>> nt.row_ids().values().tolist(), nt.positions().tolist()
+            ([0, 0, 2], [[0, 1], [], [0]])
+        """
+        return coordinates(self, of_rows=True)  # type: ignore[no-any-return]
+
+    def positions(self) -> "NestedTensor":
+        """Return 0, 1, 2 and so on along the first ragged dimension of each part."""
+        return coordinates(self, of_rows=False)  # type: ignore[no-any-return]
+
+    def with_capacity(self, capacity: int | None = None, *, multiple_of: int | None = None) -> Self:
+        """Return it with its lengths as data, in a buffer that has spare rows.
+
+        A function under `jax.jit` or `torch.compile` then compiles once for each capacity and
+        number of rows. Only the first dimension of the parts may be ragged.
+
+        Args:
+            capacity: The number of rows of the buffer. By default, the next power of two.
+            multiple_of: Round the rows in use up to a multiple of this instead.
+
+        Example:
+            >>> nt = nested.nested_tensor([[1, 2], [3]]).with_capacity()
+            >>> nt.values().tolist(), nt.offsets().tolist(), nt.tolist()
+            ([1, 2, 3, 0], [0, 2, 3], [[1, 2], [3]])
+        """
         parts = self._parts()
-        return self._table(
-            parts.mask(parts.largest()[: parts.head], is_left(padding_side)), self._shape
-        )
+        if parts.head != 1:
+            raise ShapeError(
+                f"A nested tensor of shape {list(self.shape)} cannot have its lengths as data. "
+                "Only the first dimension of its parts may be ragged. Pad it instead."
+            )
+        size = capacity_for(int(parts.offsets[-1]), capacity, multiple_of)
+        return self._over(OffsetStore.holding(parts, size), packed(self._shape), None)
+
+    def with_static_lengths(self) -> Self:
+        """Reverse `with_capacity`: compiled code then knows the lengths, and depends on them."""
+        parts = self._parts()
+        return self._like(Parts(parts.values, parts.sizes, parts.dims, parts.offsets))
+
+    def mask(
+        self,
+        padding_side: str = "right",
+        *,
+        length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+    ) -> Array:
+        """Return where `to_padded_tensor` has data, up to the last ragged dimension."""
+        return padding_mask(self, PadOptions(padding_side, length, pad_to_multiple_of), ())
 
     def to_padded_tensor(
-        self, padding: float = 0.0, output_size: Any = None, *, padding_side: str = "right"
+        self,
+        padding: float = 0.0,
+        output_size: Any = None,
+        *,
+        padding_side: str = "right",
+        length: int | None = None,
+        pad_to_multiple_of: int | None = None,
     ) -> Array:
         """Return a new dense array with each part padded. See `nested.to_padded_tensor`."""
-        size, ndim = None, len(self._shape)
-        if output_size is not None:
-            size, least = to_ints(output_size, "output_size"), self._shape + self._parts().largest()
-            if len(size) != len(least) or any(a < b for a, b in zip(size, least)):
-                raise ShapeError(
-                    f"output_size {list(size)} cannot hold data of size {list(least)}. "
-                    "Make it at least that, or leave it out."
-                )
-        value, left = to_scalar(padding, "padding"), is_left(padding_side)
+        value, ndim = to_scalar(padding, "padding"), len(self._shape)
+        options = PadOptions(padding_side, length, pad_to_multiple_of)
+        if output_size is None:
+            return padded(self, value, options, (_KEY,))
+        if options.sets_length:
+            raise ValueError(
+                "output_size sets the length. Leave out length and pad_to_multiple_of."
+            )
+        parts, size = self._parts(), to_ints(output_size, "output_size")
+        least = self._shape + (parts.dims if parts.is_traced else parts.largest())
+        if len(size) != len(least) or any(a < b for a, b in zip(size, least)):
+            raise ShapeError(
+                f"output_size {list(size)} cannot hold data of size {list(least)}. "
+                "Make it at least that, or leave it out."
+            )
         entry = self
-        if size is not None and size[:ndim] != self._shape:
+        if size[:ndim] != self._shape:
             amounts = [n for a, b in zip(size, self._shape) for n in (0, a - b)]
             entry = self._boxed().pad(amounts)._data[_KEY]
-        return padded(entry, value, left, (_KEY,), None if size is None else size[ndim:])
+        return padded(entry, value, options, (_KEY,), size[ndim:])
 
     def unbind(self, dim: int = 0) -> tuple[Any, ...]:
         """Return the rows, as views of the buffer where the backend has views."""
@@ -203,12 +284,16 @@ class NestedTensor(Ragged):
         self._store, self._layout = written._store, written._layout
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        """Return the nested tensor of `function(values())`, which must keep the first dimension."""
-        old = self.values()
+        """Call a function once, on the packed buffer of all the parts, and keep the lengths.
+
+        The function must treat each row of the buffer separately, as `exp` or a linear layer
+        does. One that works along the first dimension, as a softmax may, would mix the parts.
+        """
+        old = self._parts().operand()
         new = function(old)
         if find_backend(new) is None or tuple(new.shape[:1]) != tuple(old.shape[:1]):
             raise ShapeError(f"The function must return an array with {old.shape[0]} rows.")
-        return self._mapped(iter([new]), False)
+        return self._with_values(new)
 
     def to(self, *args: Any, **kwargs: Any) -> "NestedTensor":
         """Return it on another device or in another dtype. See `TensorDict.to`."""
@@ -243,71 +328,50 @@ class NestedTensor(Ragged):
             )
         return native
 
-    def sum(self, dim: int | None = None) -> Any:
+    def sum(self, dim: int | None = None, keepdim: bool = False) -> Any:
         """Return the sum of each part, or that along one of its dimensions.
 
-        `dim` counts the dimensions of `shape`. Along a ragged one, the result is dense.
+        Args:
+            dim: A dimension of `shape` that the parts have. The result is an array if no ragged
+                dimension is left, and otherwise a nested tensor.
+            keepdim: Keep the reduced dimensions, with size 1.
         """
-        return self._reduced("sum", dim)
+        return along_parts(self, "sum", dim, keepdim)
 
-    def mean(self, dim: int | None = None) -> Any:
+    def mean(self, dim: int | None = None, keepdim: bool = False) -> Any:
         """Return the mean of each part, which is NaN for an empty one. See `sum`."""
-        dtype = dtype_of(self._store.parts.values)
-        if kind_of(dtype) < FLOAT:
-            raise EntryError("A mean needs floating-point values. Cast it with to('float32').")
-        if dtype.endswith("float16"):  # The sum may not fit where the mean does.
-            wide = self.to("float32").mean(dim)
-            return TensorDict(mean=wide, backend=self.backend).to(dtype)["mean"]
-        return self._reduced("mean", dim)
+        return along_parts(self, "mean", dim, keepdim)
 
-    def max(self, dim: int | None = None) -> Any:
+    def max(self, dim: int | None = None, keepdim: bool = False) -> Any:
         """Return the largest value of each part, none of which may be empty. See `sum`."""
-        return self._reduced("max", dim)
+        return along_parts(self, "max", dim, keepdim)
 
-    def _reduced(self, name: str, dim: int | None) -> Any:
-        parts, ndim = self._parts(), len(self._shape)
-        backend, values, counts = backend_of(parts.values), parts.values, parts.counts()
-        axis = None if dim is None else to_dim(dim, self.shape) - ndim
-        if axis is not None and axis >= parts.head:
-            (values,) = backend.reduce(name, [values], ((axis - parts.head + 1,),), False)
-            return self._like(parts.with_values(values))
-        if axis is not None and (axis, parts.head) != (0, 1):
-            raise DimError(
-                f"Cannot reduce dim {dim} of a nested tensor of shape {self.shape} on its own. "
-                "Reduce whole parts with dim=None, or pad it first."
-            )
-        if name == "max" and not (counts.all() and 0 not in values.shape[1:]):
-            raise ShapeError(f"Part {counts.argmin()} is empty, so it has no max. Leave it out.")
-        if axis is None and values.ndim > 1:
-            (values,) = backend.reduce(name, [values], (tuple(range(1, values.ndim)),), False)
-        result = backend.reduce_rows("max" if name == "max" else "sum", values, counts)
-        if name == "mean":
-            divisors = self._table(np.where(counts, counts, np.nan).astype(np.float32))
-            wide = backend.promote([result, divisors])
-            (result,) = backend.astype([wide[0] / with_rank(wide[1], 1, result.ndim)], result.dtype)
-        return result if ndim == 1 else backend.reshape([result], 1, self._shape)[0]
+    def min(self, dim: int | None = None, keepdim: bool = False) -> Any:
+        """Return the smallest value of each part, none of which may be empty. See `sum`."""
+        return along_parts(self, "min", dim, keepdim)
 
-    def _operand(self, other: Any) -> Any:
-        """Return `other` as an operand for `_boxed()`, or None if it cannot be one."""
-        other = read_nested(other) if is_native(other) else other
-        if isinstance(other, NestedTensor):
-            return other._boxed()
-        if find_backend(other) is None or isinstance(other, np.generic):
-            return other if isinstance(other, (int, float, complex, np.number, np.bool_)) else None
-        ndim, head, backend = len(self._shape), self._store.parts.head, backend_of(other)
-        shape = (1,) * (self.ndim - other.ndim) + tuple(other.shape)
-        if len(shape) > self.ndim or any(size != 1 for size in shape[ndim : ndim + head]):
-            raise ShapeError(
-                f"An array of shape {list(other.shape)} does not broadcast with a nested tensor of "
-                f"shape {list(self.shape)}. Give it size 1 up to the last ragged dimension."
-            )
-        if backend is host_backend():
-            values = self._store.parts.values
-            backend = backend_of(values)
-            (other,) = beside(backend, [values], other)
-        each = backend.reshape([other], other.ndim, shape[:ndim] + shape[ndim + head :])
-        box = self._boxed()
-        return box.set(_KEY, backend.broadcast(each, ndim, self._shape)[0])
+    def argmax(self, dim: int | None = None, keepdim: bool = False) -> Any:
+        """Return where `max` first occurs: along `dim`, or in each flattened part."""
+        return along_parts(self, "argmax", dim, keepdim)
+
+    def argmin(self, dim: int | None = None, keepdim: bool = False) -> Any:
+        """Return where `min` first occurs: along `dim`, or in each flattened part."""
+        return along_parts(self, "argmin", dim, keepdim)
+
+    def logsumexp(self, dim: int | None = None, keepdim: bool = False) -> Any:
+        """Return `log(sum(exp(part)))` without overflow, or -inf if empty. See `sum`."""
+        return along_parts(self, "logsumexp", dim, keepdim)
+
+    def cumsum(self, dim: int | None = None) -> "NestedTensor":
+        """Return the running sum of each part along `dim`, by default the first ragged one."""
+        return self._along("cumsum", dim)
+
+    def softmax(self, dim: int | None = None) -> "NestedTensor":
+        """Return the softmax of each part along `dim`, by default the first ragged one."""
+        return self._along("softmax", dim)
+
+    def _along(self, name: str, dim: int | None) -> "NestedTensor":
+        return along_parts(self, name, self.shape.index(-1) if dim is None else dim)  # type: ignore[no-any-return]
 
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Ragged) or find_backend(other) is None:

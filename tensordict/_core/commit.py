@@ -162,7 +162,9 @@ class Staged:
         uses = Counter([id(array) for array in self.root._models([]) + self._values])
         for holder, key in self._slots:
             target = holder._data[key]
-            if uses[id(target)] > 1 and not backend_of(target).mutable:
+            if isinstance(target, Rows):
+                holder._data[key] = target._for_donation(uses)
+            elif uses[id(target)] > 1 and not backend_of(target).mutable:
                 (holder._data[key],) = backend_of(target).copy([target])
 
     def _isolate(self) -> None:

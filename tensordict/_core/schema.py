@@ -11,8 +11,9 @@ from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, PartsOnDisk, UnbatchedOnDisk
+from tensordict._entries.part_stores import Store
 from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Ragged, Store
+from tensordict._entries.ragged import Ragged
 from tensordict._entries.schema import (
     Dense,
     Item,

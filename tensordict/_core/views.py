@@ -200,7 +200,7 @@ def write(
 
     def write_rows(entry: Rows, value: Any) -> Rows:
         entry = entry if in_place or entry._is_shared else entry.copy()
-        entry._write(index, value)
+        (entry._overwrite if options.get("donate") else entry._write)(index, value)
         return entry
 
     return _on_arrays(

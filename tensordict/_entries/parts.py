@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tensordict._errors import ShapeError
 from tensordict._plan.dims import common_sizes, numel
+from tensordict._plan.spans import spans
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._casts import check_joinable
 from tensordict.backend._registry import backend_of
-
-
-def spans(starts: Array, counts: Array) -> Array:
-    """Return the positions of runs of `counts` elements from `starts`, one run after another."""
-    ends = np.cumsum(counts)
-    return np.repeat(starts - (ends - counts), counts) + np.arange(ends[-1] if len(ends) else 0)
 
 
 class Parts:
@@ -31,9 +26,12 @@ class Parts:
         dims: The size of each dimension of the parts, or -1 for a ragged one.
         head: The number of dimensions up to and including the last ragged one.
         offsets: The row of the buffer at which each part starts, and then the end.
+        is_traced: Whether the lengths are unknown, so that there are no tables.
     """
 
     __slots__ = ("dims", "head", "offsets", "sizes", "values")
+
+    is_traced: ClassVar[bool] = False
 
     def __init__(self, values: Array, sizes: Array, dims: Shape, offsets: Array = None) -> None:
         self.values = values
@@ -97,6 +95,48 @@ class Parts:
             backend_of(self.values).reshape([self.values], merged, rows)[0], self.sizes, dims
         )
 
+    @property
+    def count(self) -> int:
+        """The number of parts."""
+        return len(self.sizes)
+
+    def operand(self) -> Array:
+        """Return the buffer for element-wise work, with harmless values in any spare rows."""
+        return self.values
+
+    def summable(self) -> Array:
+        """Return the buffer, with zeros in any spare rows."""
+        return self.values
+
+    def beside(self, table: Array) -> Array:
+        """Return a NumPy array, which it takes over, on the backend and device of the buffer."""
+        backend = backend_of(self.values)
+        return backend.from_numpy(table, backend.device_of(self.values))
+
+    def offsets_array(self) -> Array:
+        """Return `offsets` beside the buffer."""
+        return self.beside(self.offsets.copy())
+
+    def owners(self) -> Array:
+        """Return the number of the part that each row of the buffer is in, beside the buffer."""
+        return self.beside(np.repeat(np.arange(self.count), self.counts()))
+
+    def positions(self) -> Array:
+        """Return the position in its part of each row of the buffer, beside the buffer."""
+        return self.beside(spans(np.zeros(self.count, np.int64), self.counts()))
+
+    def flattened(self) -> "Parts":
+        """Return each part as a vector."""
+        return self.with_dims((-1,) * len(self.dims))
+
+    def repeated(self, array: Array) -> Array:
+        """Return an array that has a row for each part, with one for each row of the buffer."""
+        return backend_of(array).repeat_rows(array, self.counts())
+
+    def along(self, name: str, values: Array) -> Array:
+        """Do `Backend.along_rows` over each part, for an array with the rows of the buffer."""
+        return backend_of(values).along_rows(values, name, self.counts())
+
     def counts(self) -> Array:
         """Return how many rows of the buffer each part has."""
         return self.offsets[1:] - self.offsets[:-1]
@@ -107,7 +147,7 @@ class Parts:
 
     def run(self, start: int, stop: int) -> "Parts":
         """Return consecutive parts, as a view of the buffer."""
-        if stop - start == len(self.sizes):
+        if stop - start == self.count:
             return self
         offsets = self.offsets[start : stop + 1]
         key = (slice(int(offsets[0]), int(offsets[-1])),)
@@ -138,12 +178,20 @@ class Parts:
 
     def mask(self, shape: Shape, left: bool = False) -> Array:
         """Return, for each part, which positions of a block of `shape` it fills."""
-        valid = np.ones((len(self.sizes), *shape), bool)
+        valid = None
         for dim, size in enumerate(shape):
-            steps = np.arange(size)[::-1] if left else np.arange(size)
-            inside = steps < self.sizes[:, dim, None]
-            valid &= inside.reshape(len(inside), *(1,) * dim, size, *(1,) * (len(shape) - dim - 1))
+            narrow = np.min_scalar_type(size)  # Fewer bytes compare faster.
+            steps = np.arange(size, dtype=narrow)
+            inside = (steps[::-1].copy() if left else steps) < self.sizes[:, dim, None].astype(
+                narrow
+            )
+            inside = inside.reshape(self.count, *(1,) * dim, size, *(1,) * (len(shape) - dim - 1))
+            valid = inside if valid is None else valid & inside
         return valid
+
+    def mask_array(self, shape: Shape, left: bool) -> Array:
+        """Return `mask` beside the buffer."""
+        return self.beside(self.mask(shape, left))
 
     def padded(self, shape: Shape, value: Scalar, left: bool = False) -> Array:
         """Return a new dense array with each part in a block of `shape`."""

@@ -1,6 +1,6 @@
 """An array of any shape for each element of the batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -14,9 +14,11 @@ from tensordict._entries.base import (
 )
 from tensordict._entries.facts import Facts
 from tensordict._entries.lists import is_number, numeric_shape
-from tensordict._entries.parts import Parts
+from tensordict._entries.part_stores import GivenStore, Store, store_of
+from tensordict._entries.parts import Parts, head_of
 from tensordict._entries.rows import Rows, check_concrete
 from tensordict._entries.schema import DescribeWalk, Nested
+from tensordict._entries.traced_parts import TracedParts
 from tensordict._entries.walks import CompareWalk, ExportWalk, FillWalk, MapWalk, WriteWalk, ZipWalk
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
@@ -35,69 +37,6 @@ if TYPE_CHECKING:
     from tensordict._core.node import Node
 
 _WHAT = "A nested tensor"
-
-
-class Store:
-    """The parts that an entry and its views share.
-
-    A write may replace them, unless `is_shared` says that they lie in a file or shared memory.
-    `is_fetched` marks the copy that users get of an entry on disk, where a write would be lost.
-    """
-
-    __slots__ = ("is_fetched", "is_shared", "parts")
-
-    def __init__(self, parts: Parts, is_shared: bool = False) -> None:
-        self.parts = parts
-        self.is_shared = is_shared
-        self.is_fetched = False
-
-    def given(self) -> Any:
-        """Return the framework's own nested tensor that has these parts, if there is one."""
-        return None
-
-
-class GivenStore(Store):
-    """The parts of a framework's own nested tensor, which users get back while the two agree.
-
-    The parts may be a copy. They are read again after a write into the nested tensor, and the
-    nested tensor is forgotten after a write into them.
-    """
-
-    __slots__ = ("_compare", "_given", "_parts", "layout")
-
-    def __init__(self, value: Any) -> None:
-        self.is_shared = self.is_fetched = False
-        self._read(value)
-
-    def _read(self, value: Any) -> None:
-        backend = backend_of(value)
-        values, sizes, dims, self.layout = backend.from_nested(value)
-        self._parts = Parts(values, sizes, dims)
-        self._compare = backend.watch_nested(value, values)
-        self._given = None if self._compare is None else value
-
-    def _catch_up(self, may_read: bool) -> None:
-        if self._given is not None and self._compare is not None:
-            written = self._compare(may_read)
-            if written == "values":
-                self._given = None
-            elif written == "nested":
-                self._read(self._given)
-
-    def given(self) -> Any:
-        self._catch_up(may_read=True)
-        return self._given
-
-    @property
-    def parts(self) -> Parts:
-        self._catch_up(may_read=False)
-        return self._parts
-
-    @parts.setter
-    def parts(self, parts: Parts) -> None:
-        if parts.values is not self._parts.values:
-            self._given = None
-        self._parts = parts
 
 
 class Ragged(Rows):
@@ -133,7 +72,7 @@ class Ragged(Rows):
     @classmethod
     def _of(cls, parts: Parts, shape: Shape, native: str | None = None) -> Self:
         """Make an entry that takes over `parts`, in row-major order."""
-        return cls._over(Store(parts), packed(shape), native)
+        return cls._over(store_of(parts), packed(shape), native)
 
     @classmethod
     def _of_native(cls, value: Any) -> Self:
@@ -154,6 +93,54 @@ class Ragged(Rows):
 
     def _like(self, parts: Parts, shape: Shape | None = None) -> Self:
         return self._of(parts, self._shape if shape is None else shape, self._native)
+
+    def _is_whole(self, parts: Parts) -> bool:
+        """Tell whether the entry has all the `parts` of its store, in their order."""
+        return numel(self._shape) == parts.count and self._layout.is_packed()
+
+    def _leaves(self) -> list[Array] | None:
+        """Return the buffer and the offsets, if the entry has its lengths as data."""
+        leaves = self._store.leaves()
+        if leaves is None or not self._layout.is_packed():
+            return None
+        # A transform may have put placeholders there.
+        count = getattr(leaves[1], "shape", None)
+        return leaves if count in (None, (numel(self._shape) + 1,)) else None
+
+    def _with_values(self, values: Array) -> Self:
+        """Return parts of the same lengths, in a buffer that has the rows of that of `_parts`."""
+        parts = self._store.parts
+        if self._is_whole(parts):
+            store = self._store.alike(parts.with_values(values))
+            return self._over(store, packed(self._shape), self._native)
+        own = Parts(values, parts.sizes_of(self._ids().ravel()), parts.dims)
+        return self._like(own.with_values(values))
+
+    def _of_rows(self, rows: Array, sizes: Array, dims: Shape) -> Any:
+        """Return parts of new shapes as a nested tensor, or as an array if no dim is ragged.
+
+        Args:
+            rows: The parts back to back, with their leading dimensions merged.
+            sizes: A NumPy table of the sizes of those dimensions in each part.
+            dims: The same for all parts, with -1 for a ragged dimension.
+        """
+        if -1 not in dims:
+            return self._by_row(rows, dims)
+        head = head_of(dims)
+        parts = Parts(rows, sizes[:, :head], dims[:head])
+        if head < len(dims):
+            (rows,) = backend_of(rows).reshape([rows], 1, (int(parts.offsets[-1]), *dims[head:]))
+        return self._like(parts.with_values(rows))
+
+    def _by_row(self, array: Array, block: Shape = ()) -> Array:
+        """Split the first dimension of an array into the entry's rows, each of shape `block`."""
+        shape = self._shape + block
+        return array if len(shape) == 1 else backend_of(array).reshape([array], 1, shape)[0]
+
+    def _row_name(self, place: int) -> str:
+        """Return what a message calls the row at a position of the row-major order."""
+        index = [int(each) for each in np.unravel_index(place, self._shape)]
+        return str(index[0] if len(index) == 1 else tuple(index))
 
     def _ids(self) -> Array:
         """Return the position in the store of each element."""
@@ -176,7 +163,7 @@ class Ragged(Rows):
 
     @property
     def _data(self) -> dict[str, Any]:  # type: ignore[override]
-        return {"values": self._parts().values}
+        return {"values": self._parts().operand()}
 
     def _has_arrays(self) -> bool:
         return True
@@ -186,12 +173,8 @@ class Ragged(Rows):
         return found
 
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
-        values, parts = next(arrays), self._store.parts
-        if values is parts.values and share:
-            return self
-        if numel(self._shape) != len(parts.sizes) or not self._layout.is_packed():
-            parts = Parts(values, parts.sizes_of(self._ids().ravel()), parts.dims)
-        return self._like(parts.with_values(values))
+        values = next(arrays)
+        return self if share and values is self._store.parts.values else self._with_values(values)
 
     def _may_leave(self, view: Any) -> bool:
         return not isinstance(view, Entry) and not self._is_shared
@@ -253,13 +236,13 @@ class Ragged(Rows):
 
     def _pair(self, other: Any, walk: ZipWalk, holder: "Node", ndim: int, path: Path) -> None:
         if not isinstance(other, Entry) and not walk.batched:
-            walk.arrays(self._parts().values, self._repeated(other, path), 1, path)
+            walk.arrays(self._parts().operand(), self._repeated(other, path), 1, path)
         elif not isinstance(other, Ragged):
             raise different_kinds(path, self, other)
         elif walk.batched:
             walk.objects(holder, self, other, path)
         else:
-            ours, theirs = _matching_values(self._parts(), other._parts(), path)
+            ours, theirs = matching_values(self._parts(), other._parts(), path)
             walk.arrays(ours, theirs, 1, path)
 
     def _check_same(self, other: Any, walk: CompareWalk, path: Path) -> None:
@@ -305,8 +288,8 @@ class Ragged(Rows):
                 f"{show(path)}. Make it a nested tensor of the same lengths."
             )
         each = backend.broadcast([with_rank(operand, operand.ndim, ndim)], ndim, self._shape)
-        (flat,) = backend.reshape(each, ndim, (len(parts.sizes),))
-        return backend.take_rows(flat, np.repeat(np.arange(len(parts.sizes)), parts.counts()))
+        (flat,) = backend.reshape(each, ndim, (parts.count,))
+        return parts.repeated(flat)
 
     def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         if operand.ndim:
@@ -322,7 +305,9 @@ class Ragged(Rows):
         backend = backend_of(parts.values)
         if backend.mutable:
             parts = parts.with_values(backend.copy([parts.values])[0])
-        return self._like(parts)
+        if not self._is_whole(self._store.parts):
+            return self._like(parts)
+        return self._over(self._store.alike(parts), packed(self._shape), self._native)
 
     def _collect_targets(self, targets: Targets) -> None:
         values = self._parts().values
@@ -385,7 +370,18 @@ class Ragged(Rows):
                     "Write parts of the same shapes, or write into a clone() and save that."
                 )
 
-    def _write(self, index: Index, value: Any) -> None:
+    def _for_donation(self, uses: Mapping[int, int]) -> Self:
+        parts = self._store.parts
+        backend = backend_of(parts.values)
+        if uses[id(parts.values)] < 2 or backend.mutable:
+            return self
+        own = parts.with_values(backend.copy([parts.values])[0])
+        return self._over(self._store.alike(own), self._layout, self._native)
+
+    def _overwrite(self, index: Index, value: Any) -> None:
+        self._write(index, value, donate=True)
+
+    def _write(self, index: Index, value: Any, donate: bool = False) -> None:
         """Write parts of our dtype: into the buffer if their shapes stay, else into a new one.
 
         A number fills the parts at the shapes that they have now, which a view may have seen late.
@@ -399,21 +395,19 @@ class Ragged(Rows):
             new = value._parts() if isinstance(value, Ragged) else Parts.of_dense(value, 0)
         ids = self._selected_ids(index)
         count = len(old.sizes)
-        distinct, last = np.unique(ids[::-1], return_index=True)
-        if len(distinct) < len(ids):  # The last value of a repeated row wins.
+        if (ids[1:] <= ids[:-1]).any():  # The last value of a repeated row wins.
+            distinct, last = np.unique(ids[::-1], return_index=True)
             ids, new = distinct, new.take(len(ids) - 1 - last)
         if not np.array_equal(old.sizes_of(ids), new.sizes):
             order = np.arange(count)
             order[ids] = np.arange(len(ids)) + count
             self._store.parts = Parts.joined([old.run(0, count), new]).take(order)
             return
-        backend, rows = backend_of(old.values), old.rows_of(ids)
-        (values,) = backend.reshape(
-            [new.values], new.values.ndim, (len(rows), *old.values.shape[1:])
-        )
-        everything = len(ids) == count and bool((ids[1:] > ids[:-1]).all())
-        plan = whole(()) if everything else pick_rows((old.values.shape[0],), rows)
-        (written,) = backend.write([old.values], plan, [values])
+        backend, shape = backend_of(old.values), tuple(old.values.shape)
+        plan = whole(shape[:1]) if len(ids) == count else pick_rows(shape[:1], old.rows_of(ids))
+        (values,) = backend.reshape([new.values], new.values.ndim, plan.shape + shape[1:])
+        donate = donate and values is not old.values
+        (written,) = backend.write([old.values], plan, [values], donate=donate)
         self._store.parts = old if written is old.values else old.with_values(written)
 
 
@@ -440,10 +434,14 @@ def _read_parts(value: Any, region: Shape) -> tuple[Parts, Shape]:
     return Parts.of_dense(value, len(region)), tuple(value.shape[: len(region)])
 
 
-def _matching_values(first: Parts, second: Parts, path: Path) -> tuple[Array, Array]:
+def matching_values(first: Parts, second: Parts, path: Path) -> tuple[Array, Array]:
     """Return the buffers of two nested tensors, whose parts must have the same lengths."""
+    if first.is_traced or second.is_traced:
+        return first.operand(), TracedParts.of(first).rows_from(TracedParts.of(second))
     head = max(first.head, second.head)
-    if not np.array_equal(first.sizes[:, :head], second.sizes[:, :head]):
+    if first.sizes is not second.sizes and not np.array_equal(
+        first.sizes[:, :head], second.sizes[:, :head]
+    ):
         raise ShapeError(
             f"The parts of {show(path)} have different shapes in the two operands. "
             "Give them the same, or pad both."
@@ -467,10 +465,11 @@ def as_native(entry: Ragged) -> Any:
         return entry
     store: Any = entry._store
     given = store.given()
-    is_whole = entry._shape == (len(store.parts.sizes),) and entry._layout.is_packed()
-    if given is not None and is_whole and entry._native == store.layout:
+    if given is not None and entry._is_whole(store.parts) and entry._native == store.layout:
         return given
     parts = entry._parts()
+    if parts.is_traced:
+        return entry
     native = backend_of(parts.values).to_nested(
         parts.values, parts.sizes, parts.dims, entry._native
     )

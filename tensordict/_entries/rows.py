@@ -1,6 +1,6 @@
 """What the entries have in common that keep one item for each element of the batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -72,6 +72,14 @@ class Rows(Entry):
     def _write(self, index: Index, value: Any) -> None:
         """Write, into the store, an entry that has the shape of the selection."""
         raise NotImplementedError
+
+    def _overwrite(self, index: Index, value: Any) -> None:
+        """Like `_write`, and the memory of immutable arrays may be reused."""
+        self._write(index, value)
+
+    def _for_donation(self, uses: Mapping[int, int]) -> Self:
+        """Return the entry with arrays that nothing else uses. `uses` counts by `id`."""
+        return self
 
 
 def read_positions(index: Index) -> bool:

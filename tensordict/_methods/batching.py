@@ -24,7 +24,7 @@ from tensordict._ops.creation import finished, holding, lazy_again, without_stac
 from tensordict._ops.densify import densified, shared_mask, with_padded_entries
 from tensordict._ops.order import entry_at, length_batches, rows_at, sort_by
 from tensordict._ops.pack import PackLayout, check_alike, check_layout, gather_arrays, layout_of
-from tensordict._ops.padding import pad, pad_sequence, padding_values
+from tensordict._ops.padding import PadOptions, pad, pad_sequence, padding_values
 from tensordict._ops.regroup import layout_name
 from tensordict._plan.dims import numel, resized, spread, to_dim, to_shape
 from tensordict._typing import MISSING, Array, NestedKey, Path, Shape
@@ -273,7 +273,13 @@ class BatchingMethods(DictMethods):
         return densified(self, native, ())
 
     def to_padded_tensor(
-        self, padding: float | Mapping[NestedKey, float] = 0.0, mask_key: NestedKey | None = None
+        self,
+        padding: float | Mapping[NestedKey, float] = 0.0,
+        mask_key: NestedKey | None = None,
+        *,
+        padding_side: str = "right",
+        length: int | None = None,
+        pad_to_multiple_of: int | None = None,
     ) -> Any:
         """Return a dense container with each nested tensor, or uneven lazy entry, padded.
 
@@ -281,21 +287,38 @@ class BatchingMethods(DictMethods):
             padding: One number, or one by key, with 0 for the keys left out.
             mask_key: Where to store the mask of the positions that hold data. All the padded
                 entries must then have the same lengths.
+            padding_side: "right" or "left".
+            length: Pad to this length instead of the longest. A longer row is an error.
+            pad_to_multiple_of: Round the length up, so that compiled code sees few shapes.
         """
+        options = PadOptions(padding_side, length, pad_to_multiple_of)
         found: list[tuple[Path, Ragged]] = []
         if self._shape.count(-1) == 1 and self._stack_dim == 0 and self._members:
             # The padded dimension is a batch dimension, which non-tensor entries have too.
             dim = self._shape.index(-1) - 1
-            result: Any = pad_sequence(self._members, dim, padding)
+            result: Any = pad_sequence(
+                self._members,
+                dim,
+                padding,
+                padding_side=padding_side,
+                length=length,
+                pad_to_multiple_of=pad_to_multiple_of,
+            )
             lengths = [member._shape[dim] for member in self._members]
             like = result._arrays([])[:1] or [result._home().from_python(0)]
-            mask = backend_of(like[0]).length_mask(like[0], lengths, dim + 1, result._shape, False)
+            mask = backend_of(like[0]).length_mask(
+                like[0], lengths, dim + 1, result._shape, options.left
+            )
         else:
             dense = self.densify()
-            result = with_padded_entries(
-                dense, padding_values(padding, dense, "padding"), found, ()
-            )
-            mask = None if mask_key is None else shared_mask(found)
+            value_of = padding_values(padding, dense, "padding")
+            result = with_padded_entries(dense, value_of, options, found, ())
+            if options.sets_length and not found:
+                raise EntryError(
+                    "No entry has rows of different lengths, so it is not clear which to pad to "
+                    "that length. Name them in collate(pad_keys=...), or use pad_sequence."
+                )
+            mask = None if mask_key is None else shared_mask(found, options)
         if mask_key is not None:
             path = to_path(mask_key)
             if result._find(path) is not None:

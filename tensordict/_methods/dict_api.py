@@ -73,6 +73,8 @@ class DictMethods(Node):
             as_nested_tensor: Give a `NestedTensor`.
             padding_value: With `as_padded_tensor`. The default is 0.
             padding_side: With `as_padded_tensor`: "right", the default, or "left".
+            length: With `as_padded_tensor`: pad to this length. A longer array is an error.
+            pad_to_multiple_of: With `as_padded_tensor`: round the length up to a multiple.
             layout: With `as_nested_tensor`: a torch layout, to get torch's own nested tensor.
 
         Example:

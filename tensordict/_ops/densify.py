@@ -13,9 +13,11 @@ from tensordict._entries.on_disk import PartsOnDisk
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._entries.stacked import Stacked
+from tensordict._entries.traced_parts import TracedParts
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
-from tensordict._ops.regroup import as_nested, padded
+from tensordict._ops.padding import PadOptions
+from tensordict._ops.regroup import as_nested, padded, padding_mask
 from tensordict._plan.dims import compact, even_prefix, resized
 from tensordict._typing import Path, Scalar, Shape
 from tensordict.backend._registry import backend_of
@@ -83,29 +85,35 @@ def densified(node: Node, native: str | None, path: Path) -> Any:
 
 
 def with_padded_entries(
-    node: Node, value_of: Callable[[Path], Scalar], masks: list[tuple[Path, Ragged]], path: Path
+    node: Node,
+    value_of: Callable[[Path], Scalar],
+    options: PadOptions,
+    masks: list[tuple[Path, Ragged]],
+    path: Path,
 ) -> Any:
     data = {}
     for key, entry in node._data.items():
         if isinstance(entry, Node):
-            entry = with_padded_entries(entry, value_of, masks, (*path, key))
+            entry = with_padded_entries(entry, value_of, options, masks, (*path, key))
         elif isinstance(entry, (Ragged, PartsOnDisk)):
             entry = loaded(entry)
             masks.append(((*path, key), entry))
-            entry = padded(entry, value_of((*path, key)), False, (*path, key))
+            entry = padded(entry, value_of((*path, key)), options, (*path, key))
         else:
             refuse_number_lists([entry], (*path, key))
         data[key] = entry
     return node._derive(data, node._shape, node._names)
 
 
-def shared_mask(found: list[tuple[Path, Any]]) -> Any:
+def shared_mask(found: list[tuple[Path, Any]], options: PadOptions) -> Any:
     if not found:
         raise EntryError("Nothing is padded, so there is no mask. Leave mask_key out.")
     first = found[0][1]._parts()
     for path, entry in found:
         parts = entry._parts()
-        if (
+        if parts.is_traced or first.is_traced:
+            first = TracedParts.of(first).agreeing_with(TracedParts.of(parts))
+        elif (
             parts.head != first.head
             or (parts.sizes[:, : parts.head] != first.sizes[:, : first.head]).any()
         ):
@@ -113,4 +121,4 @@ def shared_mask(found: list[tuple[Path, Any]]) -> Any:
                 f"One mask cannot serve {show(found[0][0])} and {show(path)}, whose lengths "
                 "differ. Use pad_sequence with return_mask=True, which gives one for each."
             )
-    return found[0][1].mask()
+    return padding_mask(found[0][1]._like(first), options, found[0][0])

@@ -1,9 +1,10 @@
-"""Indexing a nested tensor inside its parts, as in `nt[:, 1:]` and `nt[..., 0]`.
+"""Indexing a nested tensor inside its parts, as in `nt[:, 1:]`, `nt[..., 0]` and `nt[nt > 0]`.
 
 The index is split in two. The first half chooses rows, as it would in a container. The second is
 the same for every part, and becomes rows of the buffer and an index into their dimensions.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +13,32 @@ from tensordict._core.indices import index_ranks, to_index
 from tensordict._core.node import Node
 from tensordict._core.transform import transformed_array
 from tensordict._entries.base import Entry, full_shape, loaded
-from tensordict._entries.parts import Parts, head_of, spans
+from tensordict._entries.on_disk import ragged_in
+from tensordict._entries.parts import Parts, head_of
 from tensordict._entries.ragged import Ragged, is_native
-from tensordict._errors import BadIndexError, ShapeError
+from tensordict._entries.traced_parts import TracedParts, guarded
+from tensordict._errors import BadIndexError, EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS
+from tensordict._ops.part_operands import lined_up
 from tensordict._plan.dims import broadcast_shapes, to_int
 from tensordict._plan.index import ALL
+from tensordict._plan.spans import spans, strided_spans
+from tensordict._plan.strides import packed
 from tensordict._typing import Array, Shape
+from tensordict.backend._casts import dtype_of
 from tensordict.backend._registry import backend_of, find_backend, host_backend
+from tensordict.backend._runs import take_or_zeros
+from tensordict.backend._transfer import peek
 
 Items = tuple[Any, ...]
+_BEYOND_ANY_SIZE = 1 << 60
 
 
 def split_index(entry: Entry, index: Any) -> tuple[Items, Items] | None:
     """Return the items for the rows and those for the parts, or None if all are for the rows."""
     if not isinstance(index, tuple):
-        return None
+        is_nested = isinstance(index, Ragged) or is_native(index)
+        return ((), (_checked_mask(entry, index),)) if is_nested else None
     ndim, shape = len(entry._shape), entry._full_shape()
     gaps = [place for place, item in enumerate(index) if item is Ellipsis]
     used = [0 if item is Ellipsis else index_ranks(item)[0] for item in index]
@@ -58,106 +69,224 @@ def split_index(entry: Entry, index: Any) -> tuple[Items, Items] | None:
     return rows, tuple(inside)
 
 
+def _checked_mask(entry: Entry, index: Any) -> Ragged:
+    mask = index if isinstance(index, Ragged) else Ragged._of_native(index)
+    dtype = dtype_of(mask._store.parts.values)
+    if dtype != "bool":
+        raise BadIndexError(
+            f"A nested tensor that is an index must hold booleans, got {dtype}. Compare it with "
+            "something first."
+        )
+    if mask._shape != entry._shape or len(mask._full_shape()) > len(entry._full_shape()):
+        raise BadIndexError(
+            f"A mask of shape {list(mask._full_shape())} does not fit a nested tensor of shape "
+            f"{list(entry._full_shape())}. Give it the same rows, and no more dimensions."
+        )
+    return mask
+
+
 def _is_whole(item: Any) -> bool:
     return isinstance(item, slice) and item.start is item.stop is item.step is None
 
 
-def _positions(item: int | slice, sizes: Array, dim: int) -> tuple[Array, Array, int]:
-    """Return where an item starts in each part, how many positions it takes, and its step."""
-    if not isinstance(item, slice):
-        lacks = (sizes <= item) | (sizes < -item)
-        if lacks.any():
-            row = int(lacks.argmax())
-            raise BadIndexError(
-                f"Index {item} is out of range for row {row}, which has size {sizes[row]} in "
-                f"dimension {dim} of its part. Use a slice, or leave that row out."
-            )
-        return item + sizes * (item < 0), np.ones_like(sizes), 1
-    distinct, inverse = np.unique(sizes, return_inverse=True)
-    taken = [range(size)[item] for size in distinct.tolist()]
-    starts = np.array([each.start for each in taken], np.int64)
-    counts = np.array([len(each) for each in taken], np.int64)
-    return starts[inverse], counts[inverse], range(0)[item].step
+def _slice_of(item: slice, sizes: Array, xp: Any, limit: int) -> tuple[Array, Array, int]:
+    """Return where a slice starts in each part, how many positions it takes, and its step.
+
+    `sizes` is a vector of the namespace `xp`, and none of them reaches `limit`.
+    """
+    given = [item.start, item.stop, item.step]
+    start, stop, step = [
+        x if x is None else max(min(to_int(x, "An index"), limit), -limit) for x in given
+    ]
+    if step == 0:
+        raise ValueError("The step of a slice cannot be zero.")
+    step = step or 1
+    low, high = (sizes * 0, sizes) if step > 0 else (sizes * 0 - 1, sizes - 1)
+
+    def clipped(bound: int) -> Array:
+        return xp.maximum(sizes + bound, low) if bound < 0 else xp.where(high < bound, high, bound)
+
+    starts = (low if step > 0 else high) if start is None else clipped(start)
+    stops = (high if step > 0 else low) if stop is None else clipped(stop)
+    gaps = stops - starts if step > 0 else starts - stops
+    counts = gaps if abs(step) == 1 else (gaps + (abs(step) - 1)) // abs(step)
+    return starts, xp.where(counts > 0, counts, 0), step
 
 
 class _Selection(NamedTuple):
     """What an index takes from the parts.
 
     Attributes:
-        items: The same selection, as an index into the buffer.
+        parts: The parts, with the dimensions that `items` starts with merged into their rows.
+        items: The same selection, as an index into their buffer.
         sizes: The shape of what it takes from each part, up to the last ragged dimension.
         dims: The same for all parts, with -1 for a ragged dimension.
     """
 
+    parts: Parts
     items: Items
     sizes: Array
     dims: Shape
 
 
-def _select(parts: Parts, items: Items) -> _Selection:
+def _split_head(parts: Parts, items: Items) -> tuple[Items, Items]:
+    """Return the items for the dimensions up to the last ragged one, and those for the rest."""
     head = (*items, *[ALL] * parts.head)[: parts.head]
     if any(item is None for item in head):
         raise BadIndexError("None can follow only the last ragged dimension. Put it there.")
-    owners = np.arange(len(parts.sizes))  # The part of each position that is taken so far.
-    places = np.zeros_like(owners)
+    return head, items[parts.head :]
+
+
+def _select(parts: Parts, items: Items, row_name: Callable[[int], str]) -> _Selection:
+    if isinstance(items[0], Ragged):
+        return _select_flagged(parts, items[0]._parts(), row_name)
+    head, tail = _split_head(parts, items)
+    rows = parts.offsets[:-1]  # Where each position that is taken so far starts.
+    owners: Any = ALL  # The part of each of those.
     sizes, dims = [], []
     for dim, item in enumerate(head):
-        starts, counts, step = _positions(item, parts.sizes[:, dim], dim)
-        each = counts[owners]
-        firsts = places * parts.sizes[owners, dim] + starts[owners]
-        places = np.repeat(firsts, each) + spans(np.zeros_like(each), each) * step
-        owners = np.repeat(owners, each)
-        if isinstance(item, slice):
-            sizes.append(counts)
-            dims.append(-1 if parts.dims[dim] < 0 else len(range(parts.dims[dim])[item]))
-    table = np.array(sizes, np.int64).reshape(len(sizes), len(parts.sizes)).T
-    return _Selection((parts.offsets[owners] + places, *items[parts.head :]), table, tuple(dims))
+        own, is_last = parts.sizes[:, dim], dim == parts.head - 1
+        strides = 1 if is_last else parts.sizes[:, dim + 1 : parts.head].prod(1)[owners]
+        if not isinstance(item, slice):
+            _check_position(item, own, dim, row_name)
+            rows = rows + (own[owners] + item if item < 0 else item) * strides
+            continue
+        starts, counts, step = _slice_of(item, own, np, _BEYOND_ANY_SIZE)
+        rows = strided_spans(rows + starts[owners] * strides, counts[owners], step * strides)
+        if not is_last:
+            owners = np.repeat(np.arange(parts.count)[owners], counts[owners])
+        sizes.append(counts)
+        dims.append(-1 if parts.dims[dim] < 0 else len(range(parts.dims[dim])[item]))
+    table = np.array(sizes, np.int64).reshape(len(sizes), parts.count).T
+    return _Selection(parts, (rows, *tail), table, tuple(dims))
 
 
-def _read(entry: Ragged, parts: Parts, selection: _Selection) -> Any:
-    rows, *tail = selection.items
-    backend, dims = backend_of(parts.values), selection.dims
-    values = transformed_array(parts.values, to_index(tuple(parts.values.shape), (ALL, *tail)))
-    values = backend.take_rows(values, rows)
-    if -1 not in dims:
-        return backend.reshape([values], 1, entry._shape + dims)[0]
-    head = head_of(dims)
-    count = int(selection.sizes[:, :head].prod(1).sum())
-    (values,) = backend.reshape([values], 1, (count, *dims[head:]))
-    return entry._like(Parts(values, selection.sizes[:, :head], dims[:head]).with_values(values))
+def _check_position(position: int, sizes: Array, dim: int, row_name: Callable[[int], str]) -> None:
+    lacks = sizes <= position if position >= 0 else sizes < -position
+    if lacks.any():
+        row = int(lacks.argmax())
+        raise BadIndexError(
+            f"Index {position} is out of range for row {row_name(row)}, which has size "
+            f"{sizes[row]} in dimension {dim} of its part. Use a slice, or leave that row out."
+        )
+
+
+def _select_flagged(parts: Parts, mask: Parts, row_name: Callable[[int], str]) -> _Selection:
+    """Select by a mask of the first dimensions of each part, which become one."""
+    ndim = len(mask.dims)
+    differs = parts.sizes[:, :ndim] != mask.sizes
+    if differs.any():
+        row = int(differs.any(1).argmax())
+        raise BadIndexError(
+            f"Row {row_name(row)} has shape {parts.sizes[row].tolist()}, and its mask has "
+            f"{mask.sizes[row].tolist()}. Give the mask the lengths of the nested tensor."
+        )
+    flags = peek(mask.values)
+    if flags is None:
+        raise BadIndexError(
+            "A traced mask would make the lengths traced too. Index the result of "
+            "with_capacity(), or use nested.where."
+        )
+    parts = parts.with_dims((-1,) * ndim + parts.dims[ndim:])
+    rows, bounds = np.flatnonzero(flags), mask.flattened().offsets if ndim > 1 else mask.offsets
+    counts, rest = np.diff(np.searchsorted(rows, bounds)), parts.sizes[:, ndim : parts.head]
+    if ndim < parts.head:  # Each flag stands for several rows of the buffer.
+        widths = np.repeat(rest.prod(1), counts)
+        positions = rows - np.repeat(bounds[:-1], counts)
+        rows = spans(np.repeat(parts.offsets[:-1], counts) + positions * widths, widths)
+    sizes = np.concatenate([counts[:, None], rest], 1)
+    return _Selection(parts, (rows,), sizes, (-1, *parts.dims[ndim : parts.head]))
+
+
+def _in_rows(values: Array, items: Items) -> Array:
+    """Index the dimensions of a buffer that follow its rows."""
+    if not items:
+        return values
+    return transformed_array(values, to_index(tuple(values.shape), (ALL, *items)))
+
+
+def _read(entry: Ragged, selection: _Selection) -> Any:
+    values, (rows, *tail) = selection.parts.values, selection.items
+    backend = backend_of(values)
+    if len(rows) < values.shape[0] // 2:  # Either order copies all that the first step keeps.
+        found = _in_rows(backend.take_rows(values, rows), tuple(tail))
+    else:
+        found = backend.take_rows(_in_rows(values, tuple(tail)), rows)
+    return entry._of_rows(found, selection.sizes, selection.dims)
+
+
+def _read_traced(entry: Ragged, parts: TracedParts, items: Items) -> Any:
+    """Index parts whose lengths are traced. A ragged result keeps their capacity."""
+    backend = backend_of(parts.values)
+    if isinstance(items[0], Ragged):
+        mask = TracedParts.of(items[0]._parts())
+        if len(mask.dims) > 1:
+            raise BadIndexError("With traced lengths, a mask can cover only the ragged dimension.")
+        return entry._like(parts.filtered(parts.rows_from(mask)))
+    (item,), tail = _split_head(parts, items)
+    parts, lengths = parts.with_values(_in_rows(parts.values, tail)), parts.lengths_array()
+    if isinstance(item, slice):
+        limit = parts.values.shape[0] + 1
+        return entry._like(parts.strided(*_slice_of(item, lengths, backend.xp, limit)))
+    message = f"Index {item} is out of range for a row. Use a slice, or leave that row out."
+    starts = parts.bounds[1:] if item < 0 else parts.bounds[:-1]
+    rows = guarded(starts + item, lengths >= (-item if item < 0 else item + 1), message)
+    return entry._by_row(take_or_zeros(backend, parts.values, rows))
+
+
+def _chosen_rows(entry: Entry, rows: Items) -> tuple[Any, Callable[[int], str]]:
+    """Return the entry at `rows`, and a function that names a row of that as the entry has it."""
+    plan = to_index(entry._shape, rows)
+
+    def row_name(place: int) -> str:
+        source: Any = ragged_in(entry)
+        return source._row_name(packed(entry._shape).places(plan).flat[place])  # type: ignore[no-any-return]
+
+    return loaded(entry._planned(plan)), row_name
 
 
 def read_inside(entry: Entry, rows: Items, inside: Items) -> Any:
     """Return a nested tensor at the result of `split_index`. Inside several parts, it copies."""
-    chosen = loaded(entry._planned(to_index(entry._shape, rows)))
+    chosen, row_name = _chosen_rows(entry, rows)
     if not inside:
         return chosen
     if not isinstance(chosen, Ragged):
         return transformed_array(chosen, to_index(tuple(chosen.shape), inside))
     parts = chosen._parts()
-    return _read(chosen, parts, _select(parts, inside))
+    if len(inside) > parts.head and all(map(_is_whole, inside[: parts.head])):
+        values = _in_rows(parts.values, inside[parts.head :])
+        backend = backend_of(values)
+        return chosen._with_values(backend.copy([values])[0] if backend.mutable else values)
+    if isinstance(parts, TracedParts):
+        return _read_traced(chosen, parts, inside)
+    return _read(chosen, _select(parts, inside, row_name))
 
 
 def written_inside(entry: Entry, rows: Items, inside: Items, value: Any) -> Any:
     """Return a copy of the parts at `rows`, with `value` at `inside`."""
-    chosen = loaded(entry._planned(to_index(entry._shape, rows)))
+    chosen, row_name = _chosen_rows(entry, rows)
     if not isinstance(chosen, Ragged):
         return _written(chosen, inside, value)
     parts = chosen._parts()
-    selection = _select(parts, inside)
+    if parts.is_traced:
+        raise EntryError("It cannot be written while its lengths are traced. Use nested.where.")
+    selection, backend = _select(parts, inside, row_name), backend_of(parts.values)
     if isinstance(value, (list, tuple)):
         value = host_backend().from_python(list(value))
     if is_native(value):
         value = Ragged._of_native(value)
     if isinstance(value, Ragged) or (find_backend(value) is not None and value.ndim):
-        old, count = _read(chosen, parts, selection), len(selection.items[0])
+        old, count = _read(chosen, selection), len(selection.items[0])
         values = _spread_over(old, value)
         # The dimensions that lie in the buffer's rows, which `_read` has given their own.
         ndim = len(chosen._shape) + len(selection.dims)
         if isinstance(old, Ragged):
             ndim = 1 + len(selection.dims) - head_of(selection.dims)
         (value,) = backend_of(values).reshape([values], ndim, (count,))
-    return chosen._like(parts.with_values(_written(parts.values, selection.items, value)))
+    written = _written(selection.parts.values, selection.items, value)
+    if written.ndim != parts.values.ndim:
+        (written,) = backend.reshape([written], written.ndim, tuple(parts.values.shape))
+    return chosen._like(parts.with_values(written))
 
 
 def _written(array: Array, index: Items, value: Any) -> Array:
@@ -191,10 +320,6 @@ def _spread_over(old: Any, value: Any) -> Array:
         raise misfit
     if not isinstance(old, Ragged):
         return backend.broadcast([value], value.ndim, shape)[0]
-    parts, ndim = old._parts(), len(old._shape)
-    given = (1,) * (len(shape) - len(given)) + given
-    if any(size != 1 for size in given[ndim : ndim + parts.head]):
-        raise misfit
-    (each,) = backend.reshape([value], value.ndim, given[:ndim] + given[ndim + parts.head :])
-    rows = old._repeated(each, ())
+    parts = old._parts()
+    rows = lined_up(old, parts, value)
     return backend.broadcast([rows], rows.ndim, tuple(parts.values.shape))[0]

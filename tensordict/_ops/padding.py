@@ -10,13 +10,14 @@ from tensordict._core.node import Node
 from tensordict._core.padding import Padder
 from tensordict._core.transform import transform
 from tensordict._entries.non_tensor import NonTensor
+from tensordict._entries.parts import Parts
 from tensordict._errors import BadKeyError, EntryError, ShapeError
 from tensordict._keys import show, to_path
 from tensordict._ops.combine import to_members
 from tensordict._ops.output import deliver, write_out
 from tensordict._plan.dims import to_int, to_ints
 from tensordict._plan.index import narrow
-from tensordict._typing import NestedKey, Path, Scalar
+from tensordict._typing import NestedKey, Path, Scalar, Shape
 
 N = TypeVar("N", bound=Node)
 
@@ -46,24 +47,44 @@ def is_left(padding_side: str) -> bool:
     return padding_side == "left"
 
 
-def _lengths(length: int | None, multiple: int | None) -> Callable[[int, Path], int]:
-    step = 1 if multiple is None else to_int(multiple, "pad_to_multiple_of")
-    if step < 1:
-        raise ValueError(f"pad_to_multiple_of must be positive, got {multiple}.")
-    if length is not None and (to_int(length, "length") < 0 or length % step):
-        raise ValueError(f"length must be a multiple of {step} and not negative, got {length}.")
+class PadOptions:
+    """The arguments `padding_side`, `length` and `pad_to_multiple_of`, checked.
 
-    def length_for(longest: int, path: Path) -> int:
+    Attributes:
+        left: Whether the padding comes before the data.
+        length: The length to pad to, or None for the longest.
+        sets_length: Whether the padded length may be more than the longest.
+    """
+
+    def __init__(self, side: str, length: int | None = None, multiple: int | None = None) -> None:
+        self.left = is_left(side)
+        self.length = None if length is None else to_int(length, "length")
+        self.sets_length = length is not None or multiple is not None
+        self._step = step = 1 if multiple is None else to_int(multiple, "pad_to_multiple_of")
+        if step < 1:
+            raise ValueError(f"pad_to_multiple_of must be positive, got {multiple}.")
+        if self.length is not None and (self.length < 0 or self.length % step):
+            raise ValueError(f"length must be a multiple of {step} and not negative, got {length}.")
+
+    def length_for(self, longest: int, path: Path) -> int:
+        """Return the padded length of the entry at `path`, or raise if a sample is too long."""
+        length, step = self.length, self._step
         if length is None:
             return longest if step == 1 else (longest + step - 1) // step * step
         if longest > length:
+            where = f" in {show(path)}" if path else ""
             raise ShapeError(
-                f"A sample has length {longest} in {show(path)}, more than length={length}. "
+                f"A sample has length {longest}{where}, more than length={length}. "
                 "Cut the sample, or raise length."
             )
-        return int(length)
+        return length
 
-    return length_for
+    def shape_for(self, parts: Parts, path: Path) -> Shape:
+        """Return the shape that each part is padded to. The options apply to every ragged dim."""
+        if parts.is_traced and self.length is not None:
+            return (self.length, *parts.dims[1:])
+        sizes = zip(parts.largest(), parts.dims)
+        return tuple([self.length_for(top, path) if size < 0 else top for top, size in sizes])
 
 
 def pad_sequence(
@@ -100,7 +121,7 @@ def pad_sequence(
         >>> batch["ids"].tolist(), batch["masks", "ids"].sum(1).tolist()
         ([[1, -1, -1], [1, 2, 3]], [1, 3])
     """
-    left, length_for = is_left(padding_side), _lengths(length, pad_to_multiple_of)
+    options = PadOptions(padding_side, length, pad_to_multiple_of)
     samples = to_members(list_of_tensordicts, "pad_sequence")
     mask_path = None
     if return_mask is not False and return_mask is not None:
@@ -111,7 +132,8 @@ def pad_sequence(
                 "Pass another key as return_mask."
             )
     value_of = padding_values(padding_value, samples[0], "padding_value")
-    padder = Padder(to_int(pad_dim, "pad_dim"), value_of, left, bool(mask_path), length_for)
+    dim = to_int(pad_dim, "pad_dim")
+    padder = Padder(dim, value_of, options.left, bool(mask_path), options.length_for)
     result, masks = padder.pad(samples)
     if mask_path is not None:
         with Edit(result, None) as edit:

@@ -144,22 +144,36 @@ class Reduction:
     def _of_parts(self, entry: Any, dim: Any) -> Array:
         """Reduce a nested tensor: all of it, or each part."""
         if dim is None:
-            (values,) = entry._arrays([])
+            values = self._elements_of(entry)
             flat = Reduction(self.name, *self.args, dtype=self.dtype)
             (result,) = dispatch(flat.on_arrays, [values], [tuple(range(values.ndim))])
             return with_rank(result, 0, entry.ndim) if self.keep else result
-        if isinstance(dim, str) and self.name in ("max", "mean", "sum"):
+        if isinstance(dim, str) and self.name in ("max", "mean", "min", "sum"):
             return getattr(entry, self.name)()
         where = "for each of" if isinstance(dim, str) else "across"
         raise EntryError(
             f"A nested tensor has no {self.name} {where} its rows. Pad it, or exclude it."
         )
 
+    def _elements_of(self, entry: Ragged) -> Array:
+        """Return the buffer of a nested tensor, for a reduction of all its elements."""
+        parts = entry._parts()
+        if parts.is_traced and self.name not in ("nansum", "sum"):
+            raise EntryError(
+                f"A container has no {self.name} of a nested tensor whose lengths are traced. "
+                "Reduce each part with the nested tensor's own methods."
+            )
+        return parts.summable()
+
     def _together(self, node: Node, dim: Any) -> Array:
         """Reduce all the arrays to one."""
         if dim is None:
             places = node._locate((), batched=False)
-            arrays = [h._data[k] for _, h, k in places if h._has_rows]
+            arrays = [
+                self._elements_of(holder) if isinstance(holder, Ragged) else holder._data[key]
+                for _, holder, key in places
+                if holder._has_rows
+            ]
         else:
             node = node._dense()
             for path, holder, _ in node._locate((), batched=False):

@@ -11,9 +11,8 @@ from tensordict._entries.ragged import Ragged, as_native, pack_parts
 from tensordict._entries.stacked import Stacked
 from tensordict._errors import BackendError, EntryError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, show
-from tensordict._ops.padding import is_left
+from tensordict._ops.padding import PadOptions
 from tensordict._typing import Array, Path, Scalar, Shape
-from tensordict.backend._registry import backend_of
 
 
 def layout_name(layout: Any) -> str | None:
@@ -52,15 +51,20 @@ def as_nested(entry: Any, native: str | None = None) -> Any:
 
 
 def padded(
-    entry: Ragged, value: Scalar, left: bool, path: Path, size: Shape | None = None
+    entry: Ragged, value: Scalar, options: PadOptions, path: Path, size: Shape | None = None
 ) -> Array:
     """Return a nested tensor as a dense array, with each part in a block of `size`."""
     parts = entry._parts()
     number = scalar_for(value, parts.values, path, "Pad with another value.")
-    dense = parts.padded(parts.largest() if size is None else size, number, left)
-    return (
-        dense if len(entry._shape) == 1 else backend_of(dense).reshape([dense], 1, entry._shape)[0]
-    )
+    size = options.shape_for(parts, path) if size is None else size
+    return entry._by_row(parts.padded(size, number, options.left))
+
+
+def padding_mask(entry: Ragged, options: PadOptions, path: Path) -> Array:
+    """Return where `padded` has data, up to the last ragged dimension."""
+    parts = entry._parts()
+    shape = options.shape_for(parts, path)[: parts.head]
+    return entry._by_row(parts.mask_array(shape, options.left))
 
 
 def _as_list(holder: Node, entry: Any) -> list[Any]:
@@ -87,16 +91,22 @@ def regrouped(
     as_nested_tensor: bool = False,
     padding_value: Any = None,
     padding_side: str | None = None,
+    length: int | None = None,
+    pad_to_multiple_of: int | None = None,
     layout: Any = None,
 ) -> Any:
     """Return an entry in the form that the keywords of `get` ask for."""
     if bool(as_list) + bool(as_padded_tensor) + bool(as_nested_tensor) > 1:
         raise TypeError(f"Read {show(path)} in one form: as a list, padded or nested.")
-    if not as_padded_tensor and (padding_value is not None or padding_side is not None):
-        raise TypeError("padding_value and padding_side go with as_padded_tensor=True.")
+    for_padding = (padding_value, padding_side, length, pad_to_multiple_of)
+    if not as_padded_tensor and any(option is not None for option in for_padding):
+        raise TypeError(
+            "length, pad_to_multiple_of, padding_value and padding_side go with "
+            "as_padded_tensor=True."
+        )
     if not as_nested_tensor and layout is not None:
         raise TypeError("layout goes with as_nested_tensor=True.")
-    entry, left = loaded(entry), is_left(padding_side or "right")
+    entry, options = loaded(entry), PadOptions(padding_side or "right", length, pad_to_multiple_of)
     value = to_scalar(0 if padding_value is None else padding_value, "padding_value")
     try:
         if as_list:
@@ -107,10 +117,11 @@ def regrouped(
             if layout is not None and native is nested:
                 raise BackendError("Its backend has no such nested tensor. Leave layout out.")
             return native
-        if as_padded_tensor and isinstance(entry, Entry):
-            if type(entry) is Stacked and _arrays_of(entry)[0][0].ndim == 0:
+        if as_padded_tensor and (isinstance(entry, Entry) or options.sets_length):
+            is_of_numbers = type(entry) is Stacked and _arrays_of(entry)[0][0].ndim == 0
+            if is_of_numbers and not options.sets_length:
                 return entry._stored()
-            return padded(as_nested(entry), value, left, ())
+            return padded(as_nested(entry), value, options, ())
     except ENTRY_FAULTS as error:
         raise at_key(error, path) from error
     return holder._exposed(entry)

@@ -95,7 +95,10 @@ def _check_chosen_integers(mask: Array, first: Array, second: Array, result: Arr
                 check_casts(backend.elementwise("where", [mask], *operands), [dtype])
 
 
-def _choose(backend: Backend, arrays: list[Array], masks: list[Array], other: Any) -> list[Array]:
+def choose_arrays(
+    backend: Backend, arrays: list[Array], masks: list[Array], other: Any
+) -> list[Array]:
+    """Take each array where its mask is true, and elsewhere a number or its match in a list."""
     if isinstance(other, Filling):
         other = _as_arrays(backend, arrays, [other.number] * len(arrays))
     _check_fits(other, arrays)
@@ -184,7 +187,7 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         backend = backend_of(values)
         rest = rest if isinstance(rest, _NUMBERS) else beside(backend, [values], rest)
         return entry._mapped(
-            iter(_choose(backend, [values], beside(backend, [values], rows[0]), rest)), False
+            iter(choose_arrays(backend, [values], beside(backend, [values], rows[0]), rest)), False
         )
 
     def for_ragged(entry: Ragged) -> Ragged:
@@ -198,7 +201,7 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         return _chosen_rows(first, second, mask, path)
 
     plan.for_ragged = for_ragged
-    result = recomputed(node, plan, run(_choose, paths_of(node, True), arrays, masks, column))
+    result = recomputed(node, plan, run(choose_arrays, paths_of(node, True), arrays, masks, column))
     replace_objects(node, result, objects, choose)
     return result
 

@@ -18,8 +18,9 @@ from tensordict._entries.base import Entry
 from tensordict._entries.json_column import JsonColumn
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.on_disk import OnDisk, PartsOnDisk, UnbatchedOnDisk
+from tensordict._entries.part_stores import Store
 from tensordict._entries.parts import Parts
-from tensordict._entries.ragged import Ragged, Store
+from tensordict._entries.ragged import Ragged
 from tensordict._entries.stored_parts import StoredParts
 from tensordict._errors import StoreError
 from tensordict._plan.strides import Layout, packed

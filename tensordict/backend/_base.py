@@ -1,10 +1,10 @@
 """The base class of adapters."""
 
 from tensordict.backend._gradients import GradientSupport
-from tensordict.backend._grouping import GroupingSupport
 from tensordict.backend._in_place import InPlaceSupport
 from tensordict.backend._loops import LoopSupport
 from tensordict.backend._memory import MemorySupport
+from tensordict.backend._ragged import RaggedSupport
 from tensordict.backend._random import RandomSupport
 from tensordict.backend._workers import WorkerSupport
 
@@ -12,7 +12,7 @@ from tensordict.backend._workers import WorkerSupport
 class Backend(
     InPlaceSupport,
     LoopSupport,
-    GroupingSupport,
+    RaggedSupport,
     RandomSupport,
     MemorySupport,
     GradientSupport,

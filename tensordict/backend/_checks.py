@@ -24,7 +24,8 @@ class set_device_checks(ContextDecorator):
     With the checks off, an index on a GPU is not tested for being in range, and a value on a GPU
     is not tested for fitting the dtype that it is cast to. The framework's own behaviour then
     applies. Data on the host is always checked. The checks are always off during the capture of
-    a CUDA graph.
+    a CUDA graph. A function that is compiled with the checks off does not test the traced lengths
+    of nested tensors either.
 
     A `with` block or a decorator changes the mode for its own thread. `set()` changes it for
     the rest of the program.
@@ -57,10 +58,14 @@ class set_device_checks(ContextDecorator):
         _SETTING.blocks = _SETTING.blocks[:-1]
 
 
+def wants_checks() -> bool:
+    """Return the mode that `set_device_checks` has set."""
+    return _SETTING.blocks[-1] if _SETTING.blocks else _SETTING.default
+
+
 def skips_checks(array: Array) -> bool:
     """Tell whether the values of an array go unchecked, so that nothing waits for its device."""
     backend = backend_of(array)
     if not backend.is_on_accelerator(array):
         return False
-    is_wanted = _SETTING.blocks[-1] if _SETTING.blocks else _SETTING.default
-    return not is_wanted or backend.is_capturing()
+    return not wants_checks() or backend.is_capturing()

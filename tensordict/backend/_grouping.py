@@ -6,7 +6,7 @@ from tensordict._typing import Array
 from tensordict.backend._packing import PackingSupport
 
 _LONGEST_RUN = 16
-"""`reduce_rows` may pad every run to the longest, so longer ones are reduced in stages."""
+"""Longer runs are reduced in stages, so that the rounding errors of a sum do not pile up."""
 
 
 class GroupingSupport(PackingSupport):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensordict._plan.dims import numel
 from tensordict._plan.index import ALL, plan_index
+from tensordict._plan.spans import length_groups
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._primitives import Primitives
 
@@ -46,6 +47,10 @@ class PackingSupport(Primitives):
     def take_rows(self, array: Array, rows: Array) -> Array:
         """Index the first dimension with a NumPy vector, whose length depends on the data."""
         return self.take([array], 0, (rows,))[0]
+
+    def repeat_rows(self, array: Array, counts: Array) -> Array:
+        """Repeat each row as often as the NumPy vector `counts` says."""
+        return self.take_rows(array, np.repeat(np.arange(len(counts)), counts))
 
     def pad_rows(self, rows: Array, valid: Array, value: Scalar) -> Array:
         """Return an array that has `rows`, in order, where the NumPy mask `valid` is true."""
@@ -98,13 +103,17 @@ class PackingSupport(Primitives):
 
         No run is empty for "max".
         """
-        valid = np.arange(counts.max(initial=1)) < counts[:, None]
-        if name == "sum":
-            padded = self.pad_rows(array, valid, 0)
-        else:  # A run's last row stands in for its padding.
-            rows = np.cumsum(counts)[:, None] - 1 - np.arange(valid.shape[1]) * valid
-            (padded,) = self.take([array], 0, (rows,))
-        return self.reduce(name, [padded], ((1,),), False)[0]
+        starts, groups, results = np.cumsum(counts) - counts, length_groups(counts), []
+        (zeros,) = self.full([array], [(1, *array.shape[1:])], [0])
+        rows = self.concat([[array, zeros]], 0)
+        for runs, width in groups:
+            steps, firsts = np.arange(width), starts[runs, None]
+            # A short run is filled up with zeros for a sum, and with its first row for a maximum.
+            fillers = array.shape[0] if name == "sum" else firsts
+            places = np.where(steps < counts[runs, None], firsts + steps, fillers)
+            results += self.reduce(name, self.take(rows, 0, (places,)), ((1,),), False)
+        order = np.argsort(np.concatenate([runs for runs, _ in groups]))
+        return self.take_rows(self.concat([results], 0)[0], order)
 
     def from_nested(self, value: Any) -> tuple[Array, Array, Shape, str]:
         """Take apart the framework's own nested tensor, a value whose `is_nested` is True.

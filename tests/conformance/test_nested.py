@@ -271,7 +271,7 @@ def test_an_array_broadcasts_from_the_right(lib):
 
 def test_operands_of_other_lengths_are_refused(lib):
     nt = ragged(lib, [[1], [2, 3]])
-    for other in (nt[::-1], nt[[0, 1, 1]], lib.array([1, 2, 3]), lib.array([1, 2])):
+    for other in (nt[::-1], nt[[0, 1, 1]], lib.array([1, 2, 3]), lib.array([[1, 2]])):
         with pytest.raises(RuntimeError):
             nt + other
     with pytest.raises(TypeError):

@@ -9,8 +9,9 @@ from tensordict._core.indices import to_index
 from tensordict._core.node import Node
 from tensordict._entries.facts import Facts
 from tensordict._entries.on_disk import OnDisk, PartsOnDisk
+from tensordict._entries.part_stores import Store
 from tensordict._entries.parts import Parts, head_of
-from tensordict._entries.ragged import Ragged, Store
+from tensordict._entries.ragged import Ragged
 from tensordict._entries.schema import DescribeWalk, Item, Nested
 from tensordict._entries.stored_parts import check_rows
 from tensordict._entries.walks import FillWalk, ShardWalk, WriteWalk

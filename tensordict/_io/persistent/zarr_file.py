@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._entries.parts import spans
 from tensordict._errors import StoreError
 from tensordict._io.optional import require
 from tensordict._io.persistent.files import File, Options, is_path
@@ -26,6 +25,7 @@ from tensordict._io.persistent.zarr_locks import locked_once, metadata_file
 from tensordict._io.replace import replacing_directory
 from tensordict._io.store.names import folded
 from tensordict._plan.dims import numel
+from tensordict._plan.spans import spans
 from tensordict._system import system
 from tensordict._typing import Array, Path, Shape
 

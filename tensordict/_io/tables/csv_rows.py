@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensordict._entries.parts import spans
 from tensordict._io.tables.csv_column import END, decode, encode, ends_of, unpack
+from tensordict._plan.spans import spans
 from tensordict._typing import Array
 
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '

@@ -1,0 +1,117 @@
+"""Element-wise work between a nested tensor and arrays, numbers or other nested tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from tensordict._core.pairing import beside
+from tensordict._entries.parts import Parts
+from tensordict._entries.ragged import Ragged, matching_values
+from tensordict._errors import EntryError, ShapeError
+from tensordict._ops.where import choose_arrays
+from tensordict._plan.dims import broadcast_shapes, numel
+from tensordict._plan.spans import spans
+from tensordict._typing import Array, Shape
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._registry import backend_of, find_backend
+from tensordict.backend._transfer import with_rank
+
+
+def _aligned_shape(entry: Ragged, parts: Parts, given: Shape) -> Shape:
+    """Return the shape of an operand with the rank of the entry, or raise if it does not fit.
+
+    It broadcasts from the right, unless it has the shape that is left when the dimensions up to
+    the last ragged one are reduced. The two never compete: from the right, such an operand would
+    have its rows in a ragged dimension.
+    """
+    ndim, full = len(entry._shape), entry._full_shape()
+    end = ndim + parts.head
+    if given[:ndim] == entry._shape and len(given) == len(full) - parts.head:
+        shape = given[:ndim] + (1,) * parts.head + given[ndim:]
+    else:
+        shape = (1,) * (len(full) - len(given)) + given
+    fits = len(shape) == len(full) and broadcast_shapes(shape[end:], full[end:]) is not None
+    if not fits or any(size not in (1, own) for size, own in zip(shape[:end], full)):
+        each = [*entry._shape, *[1] * len(parts.dims)]
+        raise ShapeError(
+            f"An array of shape {list(given)} does not broadcast with a nested tensor of shape "
+            f"{list(full)}. Give it size 1 in each ragged dimension, as in {each} for one value "
+            "for each row."
+        )
+    return shape
+
+
+def lined_up(entry: Ragged, parts: Parts, array: Array) -> Array:
+    """Return an array, on its own backend, in the rank and the rows of the buffer of `parts`."""
+    backend, ndim = backend_of(array), len(entry._shape)
+    shape = _aligned_shape(entry, parts, tuple(array.shape))
+    inside, tail = shape[ndim : ndim + parts.head], shape[ndim + parts.head :]
+    if numel(shape[: ndim + parts.head]) == 1:
+        return backend.reshape([array], array.ndim, (1, *tail))[0]
+    each = backend.reshape([array], array.ndim, shape)
+    if shape[:ndim] != entry._shape:
+        each = backend.broadcast(each, ndim, entry._shape)
+    (rows,) = backend.reshape(each, ndim + parts.head, (numel(entry._shape + inside),))
+    if numel(inside) == 1:
+        return parts.repeated(rows)
+    return backend.take_rows(rows, _places_in(parts, inside))
+
+
+def _places_in(parts: Parts, shape: Shape) -> Array:
+    """Return where each row of the buffer is in an array that has a block of `shape` a part."""
+    counts = parts.counts()
+    rest, owners = spans(np.zeros_like(counts), counts), np.repeat(np.arange(len(counts)), counts)
+    places = owners * numel(shape)
+    for dim in reversed(range(len(shape))):
+        rest, position = np.divmod(rest, parts.sizes[owners, dim])
+        if shape[dim] != 1:
+            places += position * numel(shape[dim + 1 :])
+    return places
+
+
+def with_array(entry: Ragged, name: str, array: Array, reflected: bool) -> Any:
+    """Apply the array API function `name` to a nested tensor and a dense array."""
+    parts = entry._parts()
+    backend = backend_of(parts.values)
+    (array,) = beside(backend, [parts.values], array)
+    operands = [[parts.operand()], [lined_up(entry, parts, array)]]
+    first, second = operands[::-1] if reflected else operands
+    return entry._with_values(backend.elementwise(name, first, second)[0])
+
+
+def where_in_parts(condition: Any, first: Any, second: Any) -> Any:
+    """Do `nested.where`, for operands that are nested tensors, arrays or Python numbers."""
+    nested = [x for x in (first, second, condition) if isinstance(x, Ragged)]
+    if not nested:
+        raise TypeError("nested.where needs a nested tensor. For arrays, use the backend's where.")
+    model = max(nested, key=lambda x: len(x._full_shape()))
+    parts = model._parts()
+    backend, values = backend_of(parts.values), parts.operand()
+
+    def in_buffer(operand: Any, name: str) -> Any:
+        if operand is model:
+            return values
+        if not isinstance(operand, Ragged):
+            if find_backend(operand) is None:
+                return operand
+            return lined_up(model, parts, beside(backend, [values], operand)[0])
+        if operand._shape != model._shape:
+            raise ShapeError(
+                f"The nested tensors have {list(operand._shape)} and {list(model._shape)} rows. "
+                "Give them the same."
+            )
+        theirs = matching_values(parts, operand._parts(), (name,))[1]
+        return with_rank(beside(backend, [values], theirs)[0], 1, values.ndim)
+
+    flags = in_buffer(condition, "condition")
+    if find_backend(flags) is None or dtype_of(flags) != "bool":
+        raise EntryError("The condition must hold booleans. Compare it with something first.")
+    first, second = in_buffer(first, "input"), in_buffer(second, "other")
+    if find_backend(first) is None and find_backend(second) is not None:
+        flags, first, second = ~flags, second, first
+    if find_backend(first) is None:
+        both = backend.from_python([first, second], backend.device_of(values))  # One dtype.
+        first, second = both[:1], both[1:]
+    other = second if find_backend(second) is None else [second]
+    (result,) = choose_arrays(backend, [with_rank(first, 0, values.ndim)], [flags], other)
+    return model._with_values(result)

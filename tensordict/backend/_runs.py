@@ -1,0 +1,236 @@
+"""Runs of consecutive rows in a buffer, and the formulas that work along each of them.
+
+The formulas are written once, over `Runs`. Its two kinds differ in what they know: `CountedRuns`
+has the lengths on the host, and `OffsetRuns` has only an array of offsets, which may be traced.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensordict._plan.spans import length_groups, spans
+from tensordict._typing import Array, Scalar
+from tensordict.backend._dtypes import FLOAT, integer_range, itemsize, kind_of
+
+if TYPE_CHECKING:
+    from tensordict.backend._base import Backend
+
+KEEP_ROWS = ("cumsum", "softmax")
+"""The formulas that give a row for each row. The others give one for each run."""
+
+
+def as_column(vector: Array, like: Array) -> Array:
+    """Return a vector in the shape that broadcasts along the first dimension of an array."""
+    return vector[(..., *[None] * (like.ndim - 1))]
+
+
+class Runs:
+    """What the formulas need to know of the runs.
+
+    Attributes:
+        counts: The number of rows in each run, on the backend.
+    """
+
+    backend: "Backend"
+    counts: Array
+
+    def reduce(self, name: str, array: Array) -> Array:
+        """Return the "sum" or the "max" of each run, in the dtype of the array."""
+        raise NotImplementedError
+
+    def repeat(self, array: Array) -> Array:
+        """Return an array that has a row for each run, with one for each row of the buffer."""
+        raise NotImplementedError
+
+    def positions(self) -> Array:
+        """Return the position of each row of the buffer in its run."""
+        raise NotImplementedError
+
+    def cumsum(self, array: Array) -> Array:
+        """Return the running sum of each run.
+
+        One running sum over the buffer, less its value at each start, would not do. It loses
+        digits, and carries an infinity into every later run.
+        """
+        raise NotImplementedError
+
+
+class CountedRuns(Runs):
+    """Runs that fill a buffer, with a NumPy vector of lengths, none of which is 0."""
+
+    def __init__(self, backend: "Backend", like: Array, counts: Array) -> None:
+        self.backend, self._device, self._counts = backend, backend.device_of(like), counts
+
+    @property
+    def counts(self) -> Array:
+        return self.backend.from_numpy(self._counts, self._device)
+
+    def reduce(self, name: str, array: Array) -> Array:
+        return self.backend.reduce_rows(name, array, self._counts)
+
+    def repeat(self, array: Array) -> Array:
+        return self.backend.repeat_rows(array, self._counts)
+
+    def positions(self) -> Array:
+        host = spans(np.zeros_like(self._counts), self._counts)
+        return self.backend.from_numpy(host, self._device)
+
+    def cumsum(self, array: Array) -> Array:
+        backend, counts = self.backend, self._counts
+        starts, new_starts = np.cumsum(counts) - counts, np.empty_like(counts)
+        blocks, end = [], 0
+        for runs, width in length_groups(counts):
+            # The rows that follow a short run fill its line, and change none of its sums.
+            places = starts[runs, None] + np.arange(width)
+            np.minimum(places, array.shape[0] - 1, out=places)
+            (block,) = backend.reduce("cumsum", backend.take([array], 0, (places,)), ((1,),), False)
+            blocks += backend.reshape([block], 2, (places.size,))
+            new_starts[runs] = end + width * np.arange(len(runs))
+            end += places.size
+        return backend.take_rows(backend.concat([blocks], 0)[0], spans(new_starts, counts))
+
+
+class OffsetRuns(Runs):
+    """Runs between offsets, in a buffer of `capacity` rows. It reads no values.
+
+    The rows outside all runs are spare. Reductions leave them out, and everything else treats
+    them as the last row that is in use. So a function that is finite on the data is finite on the
+    spare rows too, and they put no NaN into a gradient.
+
+    Attributes:
+        is_used: Whether each row of the buffer lies in a run.
+        rows: The number of each row of the buffer, or for a spare one that of the last in use.
+    """
+
+    def __init__(self, backend: "Backend", offsets: Array, capacity: int) -> None:
+        xp = backend.xp
+        self.backend, self._offsets, self._capacity = backend, offsets, capacity
+        self.counts = offsets[1:] - offsets[:-1]
+        steps = xp.arange(capacity, dtype=offsets.dtype, device=backend.device_of(offsets))
+        self.is_used = (steps >= offsets[0]) & (steps < offsets[-1])
+        self.rows = xp.where(self.is_used, steps, xp.maximum(offsets[-1] - 1, offsets[-1] * 0))
+
+    def owners(self) -> Array:
+        """Return the run of each of `rows`."""
+        backend, xp, ends = self.backend, self.backend.xp, self._offsets[1:-1]
+        (marks,) = backend.reduce_segments("sum", [xp.ones_like(ends)], ends, self._capacity + 1)
+        return xp.take(xp.cumulative_sum(marks), self.rows, axis=0)
+
+    def reduce(self, name: str, array: Array) -> Array:
+        count = self.counts.shape[0]
+        ids = self.backend.xp.where(self.is_used, self.owners(), count)  # One more takes the rest.
+        return self.backend.reduce_segments(name, [array], ids, count + 1)[0][:count, ...]
+
+    def repeat(self, array: Array) -> Array:
+        return take_or_zeros(self.backend, array, self.owners())
+
+    def positions(self) -> Array:
+        return self.rows - self.repeat(self._offsets[:-1])
+
+    def cumsum(self, array: Array) -> Array:
+        xp, positions, step = self.backend.xp, as_column(self.positions(), array), 1
+        while step < self._capacity:  # Each round doubles the number of rows that a sum covers.
+            array = xp.where(positions >= step, array + xp.roll(array, step, axis=0), array)
+            step *= 2
+        return array
+
+
+def take_or_zeros(backend: "Backend", array: Array, rows: Array) -> Array:
+    """Index with a vector on the backend, in which any position stands for a valid one."""
+    if not array.shape[0]:
+        return backend.full([array], [(rows.shape[0], *array.shape[1:])], [0])[0]
+    return backend.take([array], 0, (backend.xp.clip(rows, 0, array.shape[0] - 1),))[0]
+
+
+def _sum(runs: Runs, x: Array) -> Array:
+    return runs.reduce("sum", x)
+
+
+def _mean(runs: Runs, x: Array) -> Array:
+    xp, counts = runs.backend.xp, runs.counts
+    return _sum(runs, x) / as_column(xp.astype(xp.where(counts == 0, 1, counts), x.dtype), x)
+
+
+def _max(runs: Runs, x: Array) -> Array:
+    return runs.reduce("max", x)
+
+
+def _reversed(runs: Runs, x: Array) -> Array:
+    """Return values in the opposite order. The lowest integer has no negative, but an inverse."""
+    return -x if kind_of(runs.backend.dtype_name(x.dtype) or "") == FLOAT else ~x
+
+
+def _min(runs: Runs, x: Array) -> Array:
+    return _reversed(runs, _max(runs, _reversed(runs, x)))
+
+
+def _argmax(runs: Runs, x: Array) -> Array:
+    (x,) = runs.backend.detach([x])
+    is_top = (x == runs.repeat(_max(runs, x))) | (x != x)  # NaN is the largest, as in `max`.
+    return _min(runs, runs.backend.xp.where(is_top, as_column(runs.positions(), x), x.shape[0]))
+
+
+def _argmin(runs: Runs, x: Array) -> Array:
+    return _argmax(runs, _reversed(runs, x))
+
+
+def _softmax(runs: Runs, x: Array) -> Array:
+    (top,) = runs.backend.detach([_max(runs, x)])
+    weights = runs.backend.xp.exp(x - runs.repeat(top))
+    return weights / runs.repeat(_sum(runs, weights))
+
+
+def _logsumexp(runs: Runs, x: Array) -> Array:
+    xp, (top,) = runs.backend.xp, runs.backend.detach([_max(runs, x)])
+    shift = xp.where(xp.isfinite(top), top, 0.0)
+    total = _sum(runs, xp.exp(x - runs.repeat(shift)))
+    is_zero = total == 0
+    return xp.where(is_zero, -math.inf, xp.log(xp.where(is_zero, 1.0, total)) + shift)
+
+
+_FORMULAS: dict[str, Callable[[Runs, Array], Array]] = {
+    "argmax": _argmax,
+    "argmin": _argmin,
+    "cumsum": lambda runs, x: runs.cumsum(x),
+    "logsumexp": _logsumexp,
+    "max": _max,
+    "mean": _mean,
+    "min": _min,
+    "softmax": _softmax,
+    "sum": _sum,
+}
+
+
+def _working_dtype(backend: "Backend", name: str, array: Array) -> str:
+    """Return a dtype in which every library has the formula, and sums keep growing."""
+    dtype = backend.dtype_name(array.dtype) or ""
+    if kind_of(dtype) >= FLOAT:
+        return dtype if itemsize(dtype) > 2 else "float32"
+    if name in ("sum", "cumsum"):
+        (total,) = backend.reduce("sum", backend.full([array], [(1,)], [0]), ((0,),), False)
+        return backend.dtype_name(total.dtype) or ""
+    wide = backend.default_integer()
+    return wide if itemsize(dtype) < itemsize(wide) and not dtype.startswith("int") else dtype
+
+
+def evaluate(name: str, runs: Runs, array: Array) -> Array:
+    """Return a formula's result, in the dtype that the library gives for a dense array."""
+    backend, dtype = runs.backend, runs.backend.dtype_name(array.dtype) or ""
+    (wide,) = backend.astype([array], backend.dtype(_working_dtype(backend, name, array)))
+    result = _FORMULAS[name](runs, wide)
+    is_counted = name in ("sum", "cumsum") and kind_of(dtype) < FLOAT
+    if is_counted or name.startswith("arg"):
+        return result
+    return backend.astype([result], array.dtype)[0]
+
+
+def result_for_no_rows(name: str, dtype: str) -> Scalar:
+    """Return what a reduction whose result has `dtype` gives for an empty run."""
+    if name in ("max", "min"):
+        if dtype == "bool":
+            return name == "min"
+        low, high = (-math.inf, math.inf) if kind_of(dtype) >= FLOAT else integer_range(dtype)
+        return low if name == "max" else high
+    return {"argmax": -1, "argmin": -1, "logsumexp": -math.inf, "mean": math.nan, "sum": 0}[name]
