@@ -63,6 +63,7 @@ nav:
           - maths.md
           - non-tensor.md
           - variable-size.md
+          - ragged.md
           - batching.md
           - specs.md
           - records.md

@@ -19,11 +19,12 @@ from tensordict.backend import (
     overlaps_any,
     overlaps_itself,
 )
-from tensordict_numpy import _random
+from tensordict_numpy import _random, _runs
 from tensordict_numpy._in_place import may_fail_on_values, ufunc_for, update_each
 from tensordict_numpy._like import Array, NumpyLikeBackend
 
 _LARGEST_ITEM = 2**31
+_EXTREMES = {"argmax": np.maximum, "argmin": np.minimum, "max": np.maximum, "min": np.minimum}
 _SEGMENT_BLOCK = 1 << 16
 _DOUBLED = {np.dtype("float32"): "float64", np.dtype("complex64"): "complex128"}
 
@@ -238,18 +239,22 @@ class NumpyBackend(NumpyLikeBackend):
             # In 16 bits, a sum stops growing after a few thousand terms.
             return self.reduce_rows(name, array.astype(np.float32), counts).astype(array.dtype)
         dtype = array[:0].sum(0).dtype if name == "sum" else array.dtype
-        combine, starts = np.add if name == "sum" else np.maximum, np.cumsum(counts) - counts
+        combine = np.add if name == "sum" else np.maximum
         if counts.all():
-            return combine.reduceat(array, starts, 0, dtype)
-        found = combine.reduceat(array, starts[counts > 0], 0, dtype)  # It has no empty runs.
-        return self.pad_rows(found, counts > 0, 0)
+            return _runs.reduced(combine, array, counts, dtype)
+        return self.pad_rows(
+            _runs.reduced(combine, array, counts[counts > 0], dtype), counts > 0, 0
+        )
 
     def repeat_rows(self, array: Array, counts: Array) -> Array:
         return np.repeat(array, counts, 0)
 
     def along_rows(self, array: Array, name: str, counts: Array) -> Array:
         with np.errstate(all="ignore"):  # Infinities in the data overflow in the steps between.
-            return super().along_rows(np.asarray(array), name, counts)
+            if name not in _EXTREMES or not counts.all():
+                return super().along_rows(np.asarray(array), name, counts)
+            tops = _runs.reduced(_EXTREMES[name], np.asarray(array), counts, array.dtype)
+            return _runs.first_places(array, tops, counts) if name.startswith("arg") else tops
 
     def sort_order(self, vector: Array) -> Array:
         if vector.dtype != np.int32 or len(vector) > 2**32:

@@ -1,17 +1,29 @@
 """Torch's primitives for tensors of many different shapes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from tensordict.backend import get_backend
 from tensordict_torch import _nested
-from tensordict_torch._arrays import SIGNED, Tensor, TorchArrays
-from tensordict_torch._private import assert_async
+from tensordict_torch._arrays import SIGNED, Tensor, TorchArrays, is_transformed
+from tensordict_torch._private import assert_async, is_forward_ad_active
 from tensordict_torch._transfers import uploaded
 
 Shape = tuple[int, ...]
+
+_MOST_TERMS = 1 << 12
+"""`index_add` adds terms one after another, which in 32 bits is 1% off at a million."""
+# The dtypes that NumPy computes in, and sums into, as torch does.
+_NUMPY_DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.bool)
+
+
+def _is_narrow(array: Tensor) -> bool:
+    """Tell whether the rows of a tensor are too small for torch to scatter them whole."""
+    return math.prod(array.shape[1:]) < 16
 
 
 class TorchPacking(TorchArrays):
@@ -80,8 +92,29 @@ class TorchPacking(TorchArrays):
             return start.scatter_reduce(0, places, array, "amax", include_self=False)
         # As in torch's own sum, narrow dtypes add up in wider ones.
         dtype = array[:0].sum(0).dtype
-        wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
-        return array.new_zeros(shape, dtype=wide).index_add(0, rows, array.to(wide)).to(dtype)
+        wide = dtype
+        if dtype.is_floating_point or dtype.is_complex:
+            is_long = counts.max(initial=0) > _MOST_TERMS and not array.is_mps
+            wide = torch.promote_types(dtype, torch.float64 if is_long else torch.float32)
+        return array.new_zeros(shape, dtype=wide).index_add_(0, rows, array.to(wide)).to(dtype)
+
+    def _suits_numpy(self, array: Tensor) -> bool:
+        """Tell whether NumPy's kernels can stand in for torch's, which scatter one by one."""
+        if is_transformed() or is_forward_ad_active():
+            return False
+        return array.dtype in _NUMPY_DTYPES and self.is_plain_memory(array)
+
+    def repeat_rows(self, array: Tensor, counts: Any) -> Tensor:
+        if _is_narrow(array) and self._suits_numpy(array):
+            return torch.from_numpy(np.repeat(array.numpy(), counts, 0))
+        return super().repeat_rows(array, counts)  # type: ignore[no-any-return]
+
+    def along_rows(self, array: Tensor, name: str, counts: Any) -> Tensor:
+        gives_positions = name.startswith("arg")
+        array = array.detach() if gives_positions else array
+        if (gives_positions or _is_narrow(array)) and self._suits_numpy(array):
+            return torch.from_numpy(get_backend("numpy").along_rows(array.numpy(), name, counts))
+        return super().along_rows(array, name, counts)  # type: ignore[no-any-return]
 
     def guarded(self, integers: Tensor, holds: Tensor, message: str) -> Tensor:
         if not torch.compiler.is_compiling():

@@ -20,17 +20,23 @@ from tensordict._entries.traced_parts import TracedParts
 from tensordict._errors import BackendError, EntryError, ShapeError
 from tensordict._ops.elementwise import binary
 from tensordict._ops.inside import read_inside, split_index
+from tensordict._ops.namespace import ELEMENTWISE
 from tensordict._ops.padding import PadOptions
 from tensordict._ops.part_maths import along_parts, coordinates
 from tensordict._ops.part_operands import with_array
+from tensordict._ops.protocols import TORCH_OPERATORS
 from tensordict._ops.regroup import layout_name, padded, padding_mask
 from tensordict._plan.dims import to_dim, to_ints
 from tensordict._plan.strides import packed
 from tensordict._typing import SCALAR_TYPES, Array, Shape
 from tensordict.backend._casts import dtype_of
-from tensordict.backend._registry import backend_of, find_backend
+from tensordict.backend._registry import backend_of, compiling_backend, find_backend
 
 _KEY = "nested tensor"
+# The functions of torch that treat each element separately.
+_POINTWISE = frozenset([*ELEMENTWISE, "clamp", "erf", "gelu", "neg", "relu", "sigmoid", "silu"]) - {
+    "equal"
+}
 
 
 def to_nested_operand(value: Any) -> Any:
@@ -65,6 +71,17 @@ def _reaches_ragged_dims(signature: str, inputs: tuple[Any, ...]) -> bool:
         for core, value in zip(cores, inputs)
         if isinstance(value, Ragged)
     )
+
+
+def _is_swapped_product(func: Any, first: Any, second: Any) -> bool:
+    """Tell whether a call of torch's `matmul` stands for `second @ first`.
+
+    The compiler turns both `nt @ matrix` and `matrix @ nt` into the method of the matrix. Only the
+    first exists, but the second would make sense if it met a dimension that is not ragged.
+    """
+    if compiling_backend() is None or isinstance(first, Ragged) or func is not type(first).matmul:
+        return False
+    return bool(first.shape[-1] != second._full_shape()[-2] or second.ndim < 4)
 
 
 class NestedTensor(Ragged):
@@ -399,6 +416,26 @@ class NestedTensor(Ragged):
         name = {"power": "pow"}.get(ufunc.__name__, ufunc.__name__)
         reflected = inputs[0] is not self
         return _operator(name, reflected)(self, inputs[0] if reflected else inputs[1])
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        # `torch.compile` also sends every operator between a tensor and a nested tensor here.
+        name, options = str(func.__name__), kwargs or {}
+        if name in TORCH_OPERATORS and len(args) == 2 and not options:
+            standard, is_swapped = TORCH_OPERATORS[name]
+            left, right = args[::-1] if is_swapped else args
+            if isinstance(left, cls):
+                return _operator(standard)(left, right)
+            return _operator(standard, True)(right, left)
+        if name == "matmul" and not options:
+            left, right = args[::-1] if _is_swapped_product(func, *args) else args
+            return left.__matmul__(right) if isinstance(left, cls) else NotImplemented
+        operands = [x for x in (*args, *options.values()) if hasattr(x, "shape")]
+        if name in _POINTWISE and len(operands) == 1 and len(args) and operands[0] is args[0]:
+            return args[0].map(lambda values: func(values, *args[1:], **options))
+        return NotImplemented
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise TypeError("A nested tensor is not one array. Use to_padded_tensor() or values().")

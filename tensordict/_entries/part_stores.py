@@ -10,7 +10,7 @@ from tensordict._errors import ShapeError
 from tensordict._plan.dims import to_int
 from tensordict._typing import Array
 from tensordict.backend._registry import backend_of, find_backend
-from tensordict.backend._transfer import peek
+from tensordict.backend._transfer import lie_with, peek
 
 
 class Store:
@@ -112,12 +112,15 @@ class OffsetStore(Store):
         return store
 
     @classmethod
-    def holding(cls, parts: Parts, capacity: int) -> "OffsetStore":
-        """Make a store for parts, whose buffer grows by zeros if it has fewer rows."""
+    def holding(cls, parts: Parts, capacity: int, bounds: Array = None) -> "OffsetStore":
+        """Make a store for parts, whose buffer grows by zeros if it has fewer rows.
+
+        `bounds` are their offsets beside the buffer, if the caller has those.
+        """
         buffer, used = parts.values, parts.values.shape[0]
         if used < capacity:
             buffer = backend_of(buffer).pad_rows(buffer, np.arange(capacity) < used, 0)
-        store = cls(buffer, parts.offsets_array())
+        store = cls(buffer, parts.offsets_array() if bounds is None else bounds)
         store._read = 0, parts.with_values(_used_rows(buffer, 0, used))
         return store
 
@@ -140,15 +143,23 @@ class OffsetStore(Store):
 
     @parts.setter
     def parts(self, parts: Parts) -> None:
-        is_in_place = self._read is not None and parts.offsets is self._read[1].offsets
-        if not (is_in_place and backend_of(self.buffer).mutable):
-            new = self.holding(parts, self.buffer.shape[0])
+        if not (self._has_offsets_of(parts) and backend_of(self.buffer).mutable):
+            new = self._refilled(parts)
             self.buffer, self.bounds, self._read = new.buffer, new.bounds, new._read
 
     def alike(self, parts: Parts) -> Store:
         if parts.is_traced or parts.head != 1:
             return store_of(parts)
-        return self.holding(parts, self.buffer.shape[0])
+        return self._refilled(parts)
+
+    def _has_offsets_of(self, parts: Parts) -> bool:
+        return self._read is not None and parts.offsets is self._read[1].offsets
+
+    def _refilled(self, parts: Parts) -> "OffsetStore":
+        """Return a store of at least the same capacity, for other parts."""
+        starts_first = self._read is not None and not self._read[0]
+        fit = starts_first and self._has_offsets_of(parts) and lie_with([parts.values], self.bounds)
+        return self.holding(parts, self.buffer.shape[0], self.bounds if fit else None)
 
     def leaves(self) -> list[Array]:
         return [self.buffer, self.bounds]
@@ -188,9 +199,10 @@ def _used_rows(buffer: Array, start: int, stop: int) -> Array:
 
 def _read_offsets(buffer: Array, offsets: Array) -> tuple[int, Parts]:
     """Return the first of a NumPy vector of offsets and the parts between them, or raise."""
-    falls = offsets[1:] < offsets[:-1]
-    if falls.any():
-        row = int(falls.argmax())
+    own = offsets.astype(np.int64)
+    lengths = own[1:] - own[:-1]
+    if lengths.min(initial=0) < 0:
+        row = int((lengths < 0).argmax())
         raise ShapeError(
             f"Row {row} would go from offset {offsets[row]} back to {offsets[row + 1]}. "
             "Offsets are the running sum of the lengths, after a first 0."
@@ -201,6 +213,5 @@ def _read_offsets(buffer: Array, offsets: Array) -> tuple[int, Parts]:
             f"The offsets go from {start} to {stop}, and the values have {buffer.shape[0]} rows. "
             "Keep the offsets between 0 and that number."
         )
-    own = offsets.astype(np.int64) - start
-    parts = Parts(buffer, np.diff(own)[:, None], (-1,), own)
+    parts = Parts(buffer, lengths[:, None], (-1,), own - start if start else own)
     return start, parts.with_values(_used_rows(buffer, start, stop))

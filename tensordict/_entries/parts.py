@@ -111,6 +111,8 @@ class Parts:
     def beside(self, table: Array) -> Array:
         """Return a NumPy array, which it takes over, on the backend and device of the buffer."""
         backend = backend_of(self.values)
+        if backend.is_compiling():
+            return backend.xp.asarray(table, device=backend.device_of(self.values))
         return backend.from_numpy(table, backend.device_of(self.values))
 
     def offsets_array(self) -> Array:

@@ -9,7 +9,7 @@ from tensordict._plan.dims import numel
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._checks import wants_checks
 from tensordict.backend._registry import backend_of
-from tensordict.backend._runs import OffsetRuns, as_column, take_or_zeros
+from tensordict.backend._runs import OffsetRuns, as_column, running_sum, take_or_zeros
 from tensordict.backend._transfer import convert
 
 
@@ -21,8 +21,10 @@ def guarded(integers: Array, flags: Array, message: str) -> Array:
 
 def offsets_from(lengths: Array) -> Array:
     """Return the offsets for a vector of lengths, on its backend."""
-    xp = backend_of(lengths).xp
-    return xp.cumulative_sum(lengths, dtype=lengths.dtype, include_initial=True)
+    backend = backend_of(lengths)
+    return running_sum(
+        backend, backend.concat([[*backend.full([lengths], [(1,)], [0]), lengths]], 0)[0]
+    )
 
 
 class TracedParts(Parts):

@@ -307,6 +307,8 @@ class Tree:
             node = value._dense_if_lazy()
             entries = {k: self._entry_form(v, (*place, k), node) for k, v in node._data.items()}
             return _Container(node, place, entries)
+        if isinstance(value, Entry) and value._acts_as_array and value._has_rows:
+            return self._packed_form(value, place)
         if isinstance(value, (tuple, list)):
             items = [self._form_of(item, (*place, at)) for at, item in enumerate(value)]
             return _Sequence(value, place, items)

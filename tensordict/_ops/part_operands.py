@@ -84,7 +84,8 @@ def where_in_parts(condition: Any, first: Any, second: Any) -> Any:
     nested = [x for x in (first, second, condition) if isinstance(x, Ragged)]
     if not nested:
         raise TypeError("nested.where needs a nested tensor. For arrays, use the backend's where.")
-    model = max(nested, key=lambda x: len(x._full_shape()))
+    ranks = [len(x._full_shape()) for x in nested]
+    model = nested[ranks.index(max(ranks))]
     parts = model._parts()
     backend, values = backend_of(parts.values), parts.operand()
 

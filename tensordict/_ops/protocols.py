@@ -82,6 +82,17 @@ _OPERATORS = {
     "greater": ("gt",),
     "greater_equal": ("ge",),
 }
+_ALIASES = {alias: name for name, aliases in _OPERATORS.items() for alias in (name, *aliases)}
+TORCH_OPERATORS = {
+    **{
+        spelling: (name, False)
+        for alias, name in _ALIASES.items()
+        for spelling in (alias, f"__{alias}__")
+    },
+    **{f"__r{alias}__": (name, True) for alias, name in _ALIASES.items()},
+    **dict.fromkeys(("eq", "__eq__"), ("equal", False)),
+}
+"""For each name of an operator in torch, its array API function, and whether it swaps operands."""
 _NUMPY_NAMES = {
     **{f"arc{name[1:]}": name for name in ("acos", "asin", "atan", "acosh", "asinh", "atanh")},
     "absolute": "abs",
@@ -132,11 +143,7 @@ TORCH_FUNCTIONS = {
     "add": _scaled("add"),
     **dict.fromkeys(("sub", "subtract"), _scaled("subtract")),
     **{f"__{name}__": call for name, call in UFUNCS.items()},
-    **{
-        f"__r{alias}__": _reflected(name)
-        for name, aliases in _OPERATORS.items()
-        for alias in (name, *aliases)
-    },
+    **{f"__r{alias}__": _reflected(name) for alias, name in _ALIASES.items()},
     **dict.fromkeys(("cat", "concat", "concatenate"), _joiner(cat)),
     **dict.fromkeys(("eq", "__eq__"), UFUNCS["equal"]),
     "stack": _joiner(stack),

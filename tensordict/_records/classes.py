@@ -77,6 +77,7 @@ def _allows_entry(rule: Rule, entry: Any, outline: Outline, holder: Node) -> boo
 
 def _for_objects(rules: list[Rule], entry: Any, holder: Node) -> tuple[list[Rule], str]:
     """Do `rules_that_allow` for non-tensor data, where each row may fit another rule."""
+    entry = entry.snapshot()
     # The field reads as one value, or as a list of them. `NonTensorData` stands for either.
     for rule in rules:
         is_list = rule.cls in (list, Sequence) and not entry.is_single

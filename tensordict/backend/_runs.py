@@ -116,7 +116,7 @@ class OffsetRuns(Runs):
         """Return the run of each of `rows`."""
         backend, xp, ends = self.backend, self.backend.xp, self._offsets[1:-1]
         (marks,) = backend.reduce_segments("sum", [xp.ones_like(ends)], ends, self._capacity + 1)
-        return xp.take(xp.cumulative_sum(marks), self.rows, axis=0)
+        return backend.take([running_sum(backend, marks)], 0, (self.rows,))[0]
 
     def reduce(self, name: str, array: Array) -> Array:
         count = self.counts.shape[0]
@@ -138,10 +138,16 @@ class OffsetRuns(Runs):
 
 
 def take_or_zeros(backend: "Backend", array: Array, rows: Array) -> Array:
-    """Index with a vector on the backend, in which any position stands for a valid one."""
+    """Index with a vector on the backend, whose positions that are out of range give any row."""
     if not array.shape[0]:
         return backend.full([array], [(rows.shape[0], *array.shape[1:])], [0])[0]
-    return backend.take([array], 0, (backend.xp.clip(rows, 0, array.shape[0] - 1),))[0]
+    is_valid = (rows >= 0) & (rows < array.shape[0])
+    return backend.take([array], 0, (backend.xp.where(is_valid, rows, 0),))[0]
+
+
+def running_sum(backend: "Backend", vector: Array) -> Array:
+    """Return the running sum of a vector of default integers."""
+    return backend.reduce("cumsum", [vector], ((0,),), False)[0]
 
 
 def _sum(runs: Runs, x: Array) -> Array:

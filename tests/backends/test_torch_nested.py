@@ -149,12 +149,23 @@ def packed(parts):
     return layout.unpack(flat**2)["n", "b"] * flat[0]
 
 
+def edited(nt):
+    nt = nested.cat([nt[:, ::-1], nested.where(nt > 2.01, nt, nt.mean(1))], 1)
+    nt[:, 0] = nt[:, -1] ** 2
+    return nt[nt.positions() != 1]
+
+
 DIFFERENTIABLE = {
     "index": lambda parts: nested.as_nested_tensor(parts)[[2, 2, 0]].values(),
     "padding": lambda parts: nested.as_nested_tensor(parts).to_padded_tensor(0, (4, 5, 3)),
     "sum": lambda parts: nested.as_nested_tensor(parts).sum(1),
     "mean": lambda parts: nested.as_nested_tensor(parts).mean(),
     "max": lambda parts: nested.as_nested_tensor(parts).max(1),
+    "min": lambda parts: nested.as_nested_tensor(parts).min(1),
+    "logsumexp": lambda parts: nested.as_nested_tensor(parts).logsumexp(),
+    "scans": lambda parts: nested.as_nested_tensor(parts).softmax().cumsum().values(),
+    "inside": lambda parts: edited(nested.as_nested_tensor(parts)).values(),
+    "unpadded": lambda parts: nested.from_padded(parts[1], [1, 0, 2]).values(),
     "arithmetic": lambda parts: (boxed(parts) ** 2 * parts[1][:, 0])["x"].values(),
     "write": lambda parts: pad(boxed(parts).at[0].set({"x": parts[1] ** 2}), [1, 0])["x"].values(),
     "native": lambda parts: nested.as_nested_tensor(parts).to_native().sin().values(),

@@ -138,6 +138,12 @@ def test_nested_view_from_buffer_and_nested_tensor_size():
     assert _private.nested_sizes(nested).tolist() == [[2], [3]]
 
 
+def test_assert_async():
+    _private.assert_async(torch.tensor(True), "Unseen.")
+    with pytest.raises(RuntimeError, match="Seen"):
+        _private.assert_async(torch.tensor(False), "Seen.")
+
+
 def test_module_parameters_buffers_and_modules():
     module, weight, count, child = nn.Module(), nn.Parameter(), torch.ones(1), nn.ReLU()
     _private.parameters_of(module)["weight"] = weight
