@@ -65,6 +65,7 @@ nav:
           - variable-size.md
           - ragged.md
           - batching.md
+          - packing.md
           - specs.md
           - records.md
           - routing.md

@@ -68,6 +68,9 @@ from tensordict._options import (
 from tensordict._records.converting import from_dataclass
 from tensordict._records.public import TensorAttrs, TensorClass, TypedTensorDict, is_tensorclass
 from tensordict._records.rerun import set_rerun_post_init
+from tensordict._sequences.pack import pack_sequences
+from tensordict._sequences.segments import cu_seqlens
+from tensordict._sequences.unpack import unpack_sequences
 from tensordict._spec.spec import Spec
 from tensordict._typing import NestedKey
 from tensordict.backend import get_default_backend, set_default_backend
@@ -125,6 +128,7 @@ __all__ = [
     "capture_non_tensor_stack",
     "cat",
     "collate",
+    "cu_seqlens",
     "cumsum",
     "default_is_leaf",
     "dense_stack_tds",
@@ -172,6 +176,7 @@ __all__ = [
     "merge_tensordicts",
     "nested",
     "pack_memmap",
+    "pack_sequences",
     "pad",
     "pad_sequence",
     "parse_tensor_dict_string",
@@ -193,6 +198,7 @@ __all__ = [
     "to_arrow",
     "to_safetensors",
     "unpack_memmap",
+    "unpack_sequences",
     "unpad_sequence",
     "unravel_key",
     "unravel_key_list",
