@@ -2,9 +2,9 @@
 
 Each line becomes a sample of byte tokens, labels and the line itself as a string. The samples
 wait unpadded in a lazy stack. Minibatches take lines of similar length up to a budget of tokens,
-and a table shows how much padding that saves. One function then trains on them in NumPy, torch,
-JAX or CuPy. With --store, the minibatches are saved from NumPy and each backend loads them from
-there. Only NumPy is required.
+and a table shows how much padding that saves, and how much packing several lines into each row
+would. One function then trains on the minibatches in NumPy, torch, JAX or CuPy. With --store, they
+are saved from NumPy and each backend loads them from there. Only NumPy is required.
 """
 
 import argparse
@@ -21,7 +21,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordict import LazyStackedTensorDict, TensorDict, lazy_stack, load, pad_sequence
+from tensordict import (
+    LazyStackedTensorDict,
+    TensorDict,
+    lazy_stack,
+    load,
+    pack_sequences,
+    pad_sequence,
+)
 from tensordict.backend import available_backends
 
 VOCABULARY = 256  # A token is one byte of UTF-8.
@@ -61,6 +68,13 @@ def fixed_size_batches(
         yield pad_sequence(rows, return_mask=True, length=length)
 
 
+def packed_batches(data: LazyStackedTensorDict, seed: int) -> Iterator[TensorDict]:
+    """Yield one shuffled epoch of minibatches whose rows hold several lines, end to end."""
+    packed = pack_sequences(data.exclude("text"), MAX_TOKENS)
+    packed["masks", "tokens"] = packed["segment_ids"] > 0
+    yield from packed.batches(TOKEN_BUDGET // MAX_TOKENS, shuffle=True, seed=seed)
+
+
 class Cost(NamedTuple):
     """What an epoch of padded minibatches asks of a model.
 
@@ -86,7 +100,7 @@ def cost_of(batches: Iterable[TensorDict]) -> Cost:
 
 
 def compare_padding(data: LazyStackedTensorDict) -> None:
-    """Print what an epoch costs with each of three ways to batch."""
+    """Print what an epoch costs with each of four ways to batch."""
     longest = max(len(tokens) for tokens in data.get("tokens", as_list=True))
     bucketed = cost_of(bucketed_batches(data, seed=0))
     costs = {
@@ -97,6 +111,7 @@ def compare_padding(data: LazyStackedTensorDict) -> None:
             fixed_size_batches(data, seed=0)
         ),
         f"By length, up to {TOKEN_BUDGET:,} tokens": bucketed,
+        f"Packed into rows of {MAX_TOKENS} tokens": cost_of(packed_batches(data, seed=0)),
     }
     title = f"An epoch of {bucketed.tokens:,} tokens"
     print(f"{title:<40}{'batches':>8}{'shapes':>8}{'padding':>12}{'wasted':>8}")

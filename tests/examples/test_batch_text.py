@@ -79,7 +79,8 @@ def test_the_seed_fixes_the_order(example):
 
 
 def test_the_padding_of_each_way_to_batch(example, monkeypatch, capsys):
-    for name, value in {"BATCH_SIZE": 2, "TOKEN_BUDGET": 16, "MULTIPLE": 4}.items():
+    sizes = {"BATCH_SIZE": 2, "TOKEN_BUDGET": 16, "MULTIPLE": 4, "MAX_TOKENS": 16}
+    for name, value in sizes.items():
         monkeypatch.setattr(example, name, value)
     # Five lines of 3 tokens and one of 15, so the figures are the same in any order.
     example.compare_padding(example.make_dataset(["ab"] * 5 + ["a" * 14]))
@@ -88,6 +89,7 @@ def test_the_padding_of_each_way_to_batch(example, monkeypatch, capsys):
         "2 lines, padded to the file's longest 3 1 60 67%",  # Three of 2 x 15.
         "2 lines, padded to their own longest 3 2 12 29%",  # 2 x 3, 2 x 3 and 2 x 15.
         "By length, up to 16 tokens 3 3 6 17%",  # 4 x 4, 1 x 4 and 1 x 16.
+        "Packed into rows of 16 tokens 2 1 2 6%",  # The long line, and the five short ones.
     ]
 
 
