@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordict._entries.parts import spans
+from tensordict._plan.spans import spans
 from tensordict._typing import Array
 
 

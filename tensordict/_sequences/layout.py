@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordict._entries.base import Entry
-from tensordict._entries.parts import spans
+from tensordict._plan.spans import spans
 from tensordict._sequences.best_fit import best_fit_decreasing
 from tensordict._typing import Array, Path
 

@@ -12,12 +12,13 @@ from tensordict._core.fill import scalar_for
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry, holds_objects, kind_name
 from tensordict._entries.non_tensor import META, NonTensor
-from tensordict._entries.parts import Parts, spans
+from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import show, to_key, to_path
 from tensordict._ops.padding import padding_values
 from tensordict._plan.dims import compact, numel, resized, to_int
+from tensordict._plan.spans import spans
 from tensordict._sequences.layout import (
     EMPTY_IDS,
     INFO,

@@ -11,10 +11,10 @@ from tensordict._containers.ragged_batch import ragged_batch
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry, full_shape, holds_objects, kind_name
 from tensordict._entries.non_tensor import NonTensor
-from tensordict._entries.parts import spans
 from tensordict._errors import EntryError, ShapeError
 from tensordict._keys import show
 from tensordict._plan.dims import compact, numel, resized
+from tensordict._plan.spans import spans
 from tensordict._sequences.layout import (
     INFO,
     PER_SAMPLE,

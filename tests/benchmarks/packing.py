@@ -17,9 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensordict import TensorDict, pack_sequences, set_default_backend, unpack_sequences
+from tensordict import TensorDict, nested, pack_sequences, set_default_backend, unpack_sequences
 from tensordict._sequences.best_fit import best_fit_decreasing
-from tensordict._sequences.samples import nested_of
 
 MAX_LENGTH = 2048
 COUNTS = (10_000, 100_000, 1_000_000)
@@ -51,7 +50,8 @@ def token_counts(texts, tokenizer):
 
 def container(lengths):
     tokens = RNG.integers(50_000, size=lengths.sum(), dtype=np.int32)
-    return TensorDict(ids=nested_of(tokens, lengths), batch_size=[len(lengths)])
+    ids = nested.from_offsets(tokens, np.concatenate([[0], np.cumsum(lengths)]))
+    return TensorDict(ids=ids, batch_size=[len(lengths)])
 
 
 def best_time(function, repeats):

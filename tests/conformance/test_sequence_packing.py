@@ -1,6 +1,7 @@
 """`pack_sequences`, `unpack_sequences` and `cu_seqlens`, against lists of NumPy arrays."""
 
 import pickle
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from tensordict.backend import Backend
 # Most tests share these lengths, because JAX compiles for each new shape.
 LENGTHS = [2, 4, 1, 3, 1]
 IDS = [[10, 11], [20, 21, 22, 23], [30], [40, 41, 42], [50]]
+OFFSETS = [1, 3, 7, 8, 11, 12]
 ROWS = [[20, 21, 22, 23, 30], [40, 41, 42, 10, 11], [50, 0, 0, 0, 0]]
 SEGMENTS = [[2, 2, 2, 2, 3], [4, 4, 4, 1, 1], [5, 0, 0, 0, 0]]
 POSITIONS = [[0, 1, 2, 3, 0], [0, 1, 2, 0, 1], [0, 0, 0, 0, 0]]
@@ -131,6 +133,11 @@ FORMS = {
     ],
     "records": lambda lib: [Tokens(ids=lib.array(ids)) for ids in IDS],
     "record": lambda lib: Tokens(ids=ragged(lib, IDS), batch_size=[5]),
+    "spare capacity": lambda lib: lib.make({"ids": ragged(lib, IDS).with_capacity(16)}, [5]),
+    "offsets": lambda lib: lib.make(
+        {"ids": nested.from_offsets(lib.array([9, *chain(*IDS)]), OFFSETS)},
+        [5],
+    ),
     "reversed view": lambda lib: container(lib, IDS[::-1])[::-1],
 }
 
