@@ -1,5 +1,6 @@
 """Every form in which samples may come, as one container with a row for each."""
 
+from array import array as typed_array
 from collections.abc import Mapping
 from itertools import chain, compress
 from typing import Any
@@ -22,7 +23,8 @@ from tensordict._entries.base import (
 from tensordict._entries.lists import is_number
 from tensordict._entries.non_tensor import META, NonTensor
 from tensordict._entries.parts import Parts
-from tensordict._errors import BadKeyError, DataLossError, EntryError, KeyMismatchError, ShapeError
+from tensordict._entries.ragged import is_native
+from tensordict._errors import BadKeyError, EntryError, KeyMismatchError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, MAX_DEPTH, at_key, show, too_deep
 from tensordict._plan.dims import common_sizes
 from tensordict._typing import Array, Path
@@ -162,28 +164,44 @@ def _of_values(column: list[Any], path: Path, backend: str | None) -> Any:
         return _of_lists(column, path, backend)
     if all(type(value) is np.ndarray and is_numeric(value) for value in examples):
         return _stored(_of_arrays(column, path), path, backend)
+    if all(map(_is_framework_array, examples)):
+        return _of_arrays(column, path)
     if all(value is None or isinstance(value, (str, bytes)) for value in examples):
         return _of_objects(column)
     return _of_entries([_stored(value, path, backend) for value in column], path)
 
 
+def _is_framework_array(value: Any) -> bool:
+    """Tell whether a value is an array that a container would store as it is."""
+    return find_backend(value) not in (None, host_backend()) and not is_native(value)
+
+
 def _of_lists(lists: list[Any], path: Path, backend: str | None) -> Any:
     """Convert all the lists at once, which also gives an empty one the dtype of the others."""
-    lengths = list(map(len, lists))
-    items: Any = chain.from_iterable(lists)
-    if set(map(type, chain.from_iterable(lists))) == {int}:
-        # A library that has to find the dtype of token ids itself takes several times as long.
-        backend = backend or fallback_backend(numbers=True).name
-        try:
-            items = np.fromiter(items, np.int64, sum(lengths))
-        except OverflowError:
-            raise DataLossError(
-                f"int64 cannot hold the integers of {show(path)}. Give them as arrays."
-            ) from None
+    integers = _as_int64(lists)
+    if integers is None:
+        tokens = _stored(list(chain.from_iterable(lists)), path, backend)
     else:
-        items = list(items)
-    tokens = _stored(items, path, backend)
-    return _of_objects(lists) if isinstance(tokens, Entry) else nested_of(tokens, lengths)
+        tokens = _stored(integers, path, backend or fallback_backend(numbers=True).name)
+    if isinstance(tokens, Entry):
+        return _of_objects(lists)
+    return nested_of(tokens, list(map(len, lists)))
+
+
+def _as_int64(lists: list[Any]) -> Array | None:
+    """Return the items of some lists as a NumPy vector, or None unless int64 holds them all.
+
+    A library that has to find the dtype of token ids itself takes several times as long.
+    """
+    if type(next(chain.from_iterable(lists), None)) is not int:
+        return None
+    integers = typed_array("q")
+    try:
+        for items in lists:
+            integers.fromlist(items if type(items) is list else list(items))
+    except (TypeError, OverflowError):
+        return None
+    return np.frombuffer(integers, np.int64)
 
 
 def _stored(value: Any, path: Path, backend: str | None) -> Any:

@@ -169,6 +169,11 @@ def test_dicts_of_lists_as_a_tokenizer_gives(lib):
     assert back["words"] == [sample["words"] for sample in samples]
 
 
+def test_lists_keep_their_kind_of_number(lib):
+    packed = pack_sequences([{"x": [1], "on": [True]}, {"x": (2.5,), "on": [False]}], 2)
+    assert (host(packed["x"]).tolist(), dtype_name(packed["on"])) == ([[1, 2.5]], "bool")
+
+
 def test_dense_rows_are_sequences_of_one_length(lib):
     packed = pack_sequences(lib.make({"ids": [[1, 2], [3, 4], [5, 6]]}, [3]), 5)
     lib.check(packed["ids"], [[1, 2, 3, 4, 0], [5, 6, 0, 0, 0]])
@@ -347,7 +352,7 @@ def test_what_cannot_be_unpacked(lib, packed):
         ([{"a": [1]}, {"a": [1, 2]}], {"per_sample": "a"}, "'a', whose shape differs"),
         ([{"a": [1]}], {"too_long": "drop"}, "too_long must be"),
         ([{"a": [1]}], {"max_length": 0}, "max_length must be positive"),
-        ([{"a": [1]}, {"a": [2**64]}], {}, "int64 cannot hold the integers of entry 'a'"),
+        ([{"a": [1]}, {"a": [2**64]}], {}, "entry 'a'.* hold these values"),
         ([[1, 2]], {}, "Sample 0 is a list"),
         ({"a": [[1], [2, 3]]}, {}, "got a dict"),
     ],
