@@ -17,8 +17,8 @@ Shape = tuple[int, ...]
 
 _MOST_TERMS = 1 << 12
 """`index_add` adds terms one after another, which in 32 bits is 1% off at a million."""
-# The dtypes that NumPy computes in, and sums into, as torch does.
-_NUMPY_DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.bool)
+# The dtypes that NumPy computes in as torch does.
+_NUMPY_DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint64, torch.bool)
 
 
 def _is_narrow(array: Tensor) -> bool:
@@ -110,9 +110,13 @@ class TorchPacking(TorchArrays):
         return super().repeat_rows(array, counts)  # type: ignore[no-any-return]
 
     def along_rows(self, array: Tensor, name: str, counts: Any) -> Tensor:
+        if torch.compiler.is_compiling():  # It cannot branch on the counts.
+            ends = torch.as_tensor(counts, device=array.device).cumsum(0)
+            return self.along_offsets(array, name, torch.cat([ends.new_zeros(1), ends]))  # type: ignore[no-any-return]
         gives_positions = name.startswith("arg")
         array = array.detach() if gives_positions else array
-        if (gives_positions or _is_narrow(array)) and self._suits_numpy(array):
+        lacks_kernel = array.dtype == torch.uint64
+        if (gives_positions or lacks_kernel or _is_narrow(array)) and self._suits_numpy(array):
             return torch.from_numpy(get_backend("numpy").along_rows(array.numpy(), name, counts))
         return super().along_rows(array, name, counts)  # type: ignore[no-any-return]
 

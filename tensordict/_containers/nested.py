@@ -13,7 +13,7 @@ from tensordict._core.fill import to_scalar
 from tensordict._core.pairing import beside
 from tensordict._core.pickling import _rebuild, state_of
 from tensordict._core.turns import in_turn
-from tensordict._entries.part_stores import OffsetStore, capacity_for
+from tensordict._entries.part_stores import OffsetStore, capacity_for, with_spare_rows
 from tensordict._entries.parts import Parts, offsets_of
 from tensordict._entries.ragged import Ragged, as_native, is_native
 from tensordict._entries.traced_parts import TracedParts
@@ -126,18 +126,18 @@ class NestedTensor(Ragged):
     @property
     def dtype(self) -> Any:
         """The dtype of the buffer."""
-        return self._store.parts.values.dtype
+        return self._store.buffer.dtype
 
     @property
     def device(self) -> Any:
         """The device of the buffer."""
-        values = self._store.parts.values
+        values = self._store.buffer
         return backend_of(values).current_device(values)
 
     @property
     def backend(self) -> str:
         """The name of the backend of the buffer."""
-        return backend_of(self._store.parts.values).name
+        return backend_of(self._store.buffer).name
 
     @property
     def requires_grad(self) -> bool:
@@ -154,23 +154,24 @@ class NestedTensor(Ragged):
         return self._shape[0]
 
     def __bool__(self) -> bool:
-        raise RuntimeError("A nested tensor has no truth value. Use all() or any() on values().")
+        raise RuntimeError(
+            "A nested tensor has no truth value. Count the true elements with sum()."
+        )
 
     def values(self) -> Array:
         """Return the parts back to back, with their dimensions up to the last ragged one merged.
 
-        It is the buffer or a view of it, unless the rows are stepped, reversed or transposed. It
-        includes the spare rows of `with_capacity` and `from_offsets`, which are zeros under a
-        compiler.
+        It is the buffer or a view of it, unless the rows are stepped, reversed or transposed, or
+        the buffer has spare rows. Those are included, as zeros. See `with_capacity`.
         """
-        parts, leaves = self._parts(), self._leaves()
-        return parts.summable() if leaves is None or parts.is_traced else leaves[0]
+        values, leaves = self._parts().summable(), self._leaves()
+        return values if leaves is None else with_spare_rows(values, leaves[0].shape[0])
 
     def offsets(self) -> Array:
         """Return the row of `values()` at which each part starts, and then the end."""
-        parts, leaves = self._store.parts, self._leaves()
-        if leaves is not None:
-            return backend_of(leaves[1]).copy(leaves[1:])[0]
+        parts = self._store.parts
+        if parts.is_traced:
+            return self._parts().offsets_array() + 0
         return parts.beside(offsets_of(parts.sizes_of(self._ids().ravel()), parts.head))
 
     def sizes(self) -> Array:
@@ -433,7 +434,8 @@ class NestedTensor(Ragged):
             left, right = args[::-1] if _is_swapped_product(func, *args) else args
             return left.__matmul__(right) if isinstance(left, cls) else NotImplemented
         operands = [x for x in (*args, *options.values()) if hasattr(x, "shape")]
-        if name in _POINTWISE and len(operands) == 1 and len(args) and operands[0] is args[0]:
+        is_alone = len(operands) == 1 and len(args) and operands[0] is args[0]
+        if name in _POINTWISE and is_alone and not options.get("inplace"):
             return args[0].map(lambda values: func(values, *args[1:], **options))
         return NotImplemented
 
@@ -444,7 +446,7 @@ class NestedTensor(Ragged):
         return _rebuild, ({**state_of(self._boxed()), "only": _KEY},)
 
     def __repr__(self) -> str:
-        values = self._store.parts.values
+        values = self._store.buffer
         parts = f"shape={list(self.shape)}, dtype={dtype_of(values)}, backend={self.backend!r}"
         return f"NestedTensor({parts})"
 

@@ -83,7 +83,7 @@ def paths_of(entry: Entry, batched: bool = False) -> Callable[[], Iterable[Path]
 
 def map_arrays(entry: E, call: Call, share: bool = False) -> E:
     """Return `entry` with `call(backend, arrays)` applied to all of its arrays."""
-    return entry._mapped(iter(run(call, paths_of(entry), entry._arrays([]))), share)
+    return entry._mapped(iter(run(call, paths_of(entry), entry._arrays([], spare=share))), share)
 
 
 def copied(entry: E) -> E:

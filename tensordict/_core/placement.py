@@ -135,7 +135,7 @@ def move(
 
 def placed(entry: E, arrays: list[Array], backend: Backend | None, device: Device | None) -> E:
     """Rebuild `entry` around new arrays, and pin its containers to what is not None."""
-    unchanged = all(map(is_, arrays, entry._arrays([])))
+    unchanged = all(map(is_, arrays, entry._arrays([], spare=True)))
     result = entry._shallow() if unchanged else entry._mapped(iter(arrays), False)
     return _pinned(result, backend, device)
 
@@ -293,6 +293,6 @@ class Placer:
         new = moved(old)
         if all(a is b for a, b in zip(old, new)):
             return entry if pinned_alike else _pinned(entry._shallow(), backend, device)
-        arrays = entry._arrays([])
+        arrays = entry._arrays([], spare=True)
         is_done = all(a is b for a, b in zip(old, arrays))
         return placed(entry, new if is_done else moved(arrays), backend, device)

@@ -59,13 +59,16 @@ class Entry:
 
     # Element-wise work: `_arrays` flattens the entry, and `_mapped` rebuilds it.
 
-    def _arrays(self, found: list[Array]) -> list[Array]:
-        """Append every array, for element-wise work."""
+    def _arrays(self, found: list[Array], spare: bool = False) -> list[Array]:
+        """Append every array, for element-wise work.
+
+        With `spare`, they include memory that holds no data. It is for moving or sharing them.
+        """
         for value in self._data.values():
             if type(value) in BY_TYPE or not isinstance(value, Entry):  # The first test is quicker.
                 found.append(value)
             else:
-                value._arrays(found)
+                value._arrays(found, spare)
         return found
 
     def _models(self, found: list[Array]) -> list[Array]:

@@ -1,16 +1,16 @@
 """What holds the parts of a nested tensor, for it and for its views."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensordict._entries.parts import Parts
 from tensordict._entries.traced_parts import TracedParts
-from tensordict._errors import ShapeError
+from tensordict._errors import EntryError, ShapeError
 from tensordict._plan.dims import to_int
 from tensordict._typing import Array
 from tensordict.backend._registry import backend_of, find_backend
-from tensordict.backend._transfer import lie_with, peek
+from tensordict.backend._transfer import convert, peek
 
 
 class Store:
@@ -31,9 +31,14 @@ class Store:
         """Return the framework's own nested tensor that has these parts, if there is one."""
         return None
 
-    def alike(self, parts: Parts) -> "Store":
-        """Return a store for the result of an operation that keeps the rows of this one."""
-        return store_of(parts)
+    @property
+    def buffer(self) -> Array:
+        """The array that holds the parts, with any spare rows."""
+        return self.parts.values
+
+    def with_values(self, values: Array) -> "Store":
+        """Return a store of the same kind and the same lengths, around another buffer."""
+        return Store(self.parts.with_values(values))
 
     def leaves(self) -> list[Array] | None:
         """Return the buffer and the offsets, if a compiler is to take the lengths as data."""
@@ -95,71 +100,72 @@ class OffsetStore(Store):
         bounds: The offsets, as default integers beside the buffer.
     """
 
-    __slots__ = ("_read", "bounds", "buffer")
+    __slots__ = ("_lengths", "_used", "bounds", "buffer")
 
-    def __init__(self, buffer: Array, bounds: Array) -> None:
+    buffer: Array
+
+    def __init__(self, buffer: Array, bounds: Array, lengths: "_Lengths | None" = None) -> None:
         self.is_shared = self.is_fetched = False
         self.buffer, self.bounds = buffer, bounds
-        # Once the offsets have been read: the first of them, and the parts.
-        self._read: tuple[int, Parts] | None = None
+        self._lengths = lengths
+        self._used: Parts | None = None
 
     @classmethod
     def between(cls, buffer: Array, offsets: Array) -> "OffsetStore":
         """Make a store for a NumPy vector of offsets, or raise if they do not fit the buffer."""
-        read = _read_offsets(buffer, offsets)
-        store = cls(buffer, read[1].beside(offsets.astype(np.int64)))
-        store._read = read
-        return store
+        lengths = _Lengths.read(offsets, buffer.shape[0])
+        return cls(buffer, lengths.beside(buffer), lengths)
 
     @classmethod
-    def holding(cls, parts: Parts, capacity: int, bounds: Array = None) -> "OffsetStore":
-        """Make a store for parts, whose buffer grows by zeros if it has fewer rows.
-
-        `bounds` are their offsets beside the buffer, if the caller has those.
-        """
-        buffer, used = parts.values, parts.values.shape[0]
-        if used < capacity:
-            buffer = backend_of(buffer).pad_rows(buffer, np.arange(capacity) < used, 0)
-        store = cls(buffer, parts.offsets_array() if bounds is None else bounds)
-        store._read = 0, parts.with_values(_used_rows(buffer, 0, used))
-        return store
+    def holding(cls, parts: Parts, capacity: int) -> "OffsetStore":
+        """Make a store for parts, whose buffer grows by zeros if it has fewer rows."""
+        lengths = _Lengths(0, parts.sizes[:, :1], parts.offsets)
+        buffer = with_spare_rows(parts.values, capacity)
+        return cls(buffer, lengths.beside(buffer), lengths)
 
     @property
     def parts(self) -> Parts:
         buffer, backend = self.buffer, find_backend(self.bounds)
         if backend is None or backend.is_compiling():
             return TracedParts(buffer, self.bounds)
-        if self._read is None:
+        if self._lengths is None:
             if not backend.is_concrete(self.bounds):
                 return TracedParts(buffer, self.bounds)
-            self._read = _read_offsets(buffer, peek(self.bounds))
-        start, parts = self._read
-        # A view is stale once its transform has ended, or if it was made with gradients off.
-        if parts.values is not buffer and (
-            backend.requires_grad(buffer) or not backend.is_concrete(parts.values)
-        ):
-            return parts.with_values(_used_rows(buffer, start, start + parts.values.shape[0]))
-        return parts
+            self._lengths = _Lengths.read(peek(self.bounds), buffer.shape[0])
+        # A view would be stale after its transform, or once gradients are turned on or off.
+        if self._used is not None and not backend.requires_grad(buffer):
+            return self._used
+        used = self._lengths.parts_in(buffer)
+        if backend.is_concrete(used.values) and not backend.requires_grad(buffer):
+            self._used = used
+        return used
 
     @parts.setter
     def parts(self, parts: Parts) -> None:
-        if not (self._has_offsets_of(parts) and backend_of(self.buffer).mutable):
-            new = self._refilled(parts)
-            self.buffer, self.bounds, self._read = new.buffer, new.bounds, new._read
+        if self._lengths is None or parts.offsets is not self._lengths.offsets:
+            new = self.holding(parts, self.buffer.shape[0])
+        elif backend_of(self.buffer).mutable:
+            return  # The write went into the buffer.
+        elif parts.values.shape[0] == self.buffer.shape[0]:
+            new = OffsetStore(parts.values, self.bounds, self._lengths)
+        else:
+            new = self.holding(parts, self.buffer.shape[0])
+        self.buffer, self.bounds, self._lengths = new.buffer, new.bounds, new._lengths
+        self._used = None
 
-    def alike(self, parts: Parts) -> Store:
-        if parts.is_traced or parts.head != 1:
-            return store_of(parts)
-        return self._refilled(parts)
-
-    def _has_offsets_of(self, parts: Parts) -> bool:
-        return self._read is not None and parts.offsets is self._read[1].offsets
-
-    def _refilled(self, parts: Parts) -> "OffsetStore":
-        """Return a store of at least the same capacity, for other parts."""
-        starts_first = self._read is not None and not self._read[0]
-        fit = starts_first and self._has_offsets_of(parts) and lie_with([parts.values], self.bounds)
-        return self.holding(parts, self.buffer.shape[0], self.bounds if fit else None)
+    def with_values(self, values: Array) -> Store:
+        """Return a store of the same capacity. `values` may include the spare rows."""
+        backend = backend_of(values)
+        if values.shape[0] != self.buffer.shape[0]:
+            return self.holding(self.parts.with_values(values), self.buffer.shape[0])
+        lengths = None if backend.is_compiling() else self._lengths
+        if values is self.buffer:
+            return OffsetStore(values, self.bounds, lengths)
+        # New values get offsets of their own, because JAX may be given the memory of either pair.
+        if lengths is not None:
+            return OffsetStore(values, lengths.beside(values), lengths)
+        copy = backend_of(self.bounds).is_concrete(self.bounds) or None
+        return OffsetStore(values, convert(self.bounds, backend, backend.device_of(values), copy))
 
     def leaves(self) -> list[Array]:
         return [self.buffer, self.bounds]
@@ -191,27 +197,53 @@ def store_of(parts: Parts) -> Store:
     return Store(parts)
 
 
-def _used_rows(buffer: Array, start: int, stop: int) -> Array:
-    if stop - start == buffer.shape[0]:
-        return buffer
-    return backend_of(buffer).cut(buffer, [(slice(start, stop),)])[0]
+def with_spare_rows(values: Array, capacity: int) -> Array:
+    """Return a buffer as it is, or with rows of zeros after it if it has fewer than `capacity`."""
+    used = values.shape[0]
+    if used >= capacity:
+        return values
+    return backend_of(values).pad_rows(values, np.arange(capacity) < used, 0)
 
 
-def _read_offsets(buffer: Array, offsets: Array) -> tuple[int, Parts]:
-    """Return the first of a NumPy vector of offsets and the parts between them, or raise."""
-    own = offsets.astype(np.int64)
-    lengths = own[1:] - own[:-1]
-    if lengths.min(initial=0) < 0:
-        row = int((lengths < 0).argmax())
-        raise ShapeError(
-            f"Row {row} would go from offset {offsets[row]} back to {offsets[row + 1]}. "
-            "Offsets are the running sum of the lengths, after a first 0."
-        )
-    start, stop = int(offsets[0]), int(offsets[-1])
-    if start < 0 or stop > buffer.shape[0]:
-        raise ShapeError(
-            f"The offsets go from {start} to {stop}, and the values have {buffer.shape[0]} rows. "
-            "Keep the offsets between 0 and that number."
-        )
-    parts = Parts(buffer, lengths[:, None], (-1,), own - start if start else own)
-    return start, parts.with_values(_used_rows(buffer, start, stop))
+class _Lengths(NamedTuple):
+    """Offsets that have been read: the first, and the tables of `Parts`, which count from there."""
+
+    start: int
+    sizes: Array
+    offsets: Array
+
+    @classmethod
+    def read(cls, offsets: Array, capacity: int) -> "_Lengths":
+        """Take a NumPy vector of offsets, or raise if they do not fit a buffer."""
+        if offsets.dtype.kind not in "iu":
+            raise EntryError(
+                "The offsets of the nested tensor are no longer integers, as after jax.tree.map "
+                "or jax.grad. Use its map method, or tensordict.func.grad."
+            )
+        own = offsets.astype(np.int64)
+        lengths = own[1:] - own[:-1]
+        if lengths.min(initial=0) < 0:
+            row = int((lengths < 0).argmax())
+            raise ShapeError(
+                f"Row {row} would go from offset {offsets[row]} back to {offsets[row + 1]}. "
+                "Offsets are the running sum of the lengths, after a first 0."
+            )
+        start, stop = int(offsets[0]), int(offsets[-1])
+        if start < 0 or stop > capacity:
+            raise ShapeError(
+                f"The offsets go from {start} to {stop}, and the values have {capacity} rows. "
+                "Keep the offsets between 0 and that number."
+            )
+        return cls(start, lengths[:, None], own - start if start else own)
+
+    def beside(self, buffer: Array) -> Array:
+        """Return the offsets as a new array on the backend and device of a buffer."""
+        backend = backend_of(buffer)
+        return backend.from_numpy(self.offsets + self.start, backend.device_of(buffer))
+
+    def parts_in(self, buffer: Array) -> Parts:
+        """Return the parts in a buffer, as a view of the rows that they use."""
+        used = int(self.offsets[-1])
+        if used != buffer.shape[0]:
+            (buffer,) = backend_of(buffer).cut(buffer, [(slice(self.start, self.start + used),)])
+        return Parts(buffer, self.sizes, (-1,), self.offsets).with_values(buffer)

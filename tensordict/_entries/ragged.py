@@ -108,11 +108,10 @@ class Ragged(Rows):
         return leaves if count in (None, (numel(self._shape) + 1,)) else None
 
     def _with_values(self, values: Array) -> Self:
-        """Return parts of the same lengths, in a buffer that has the rows of that of `_parts`."""
+        """Return parts of the same lengths, in a buffer with the rows of one of `_arrays`."""
+        if self._leaves() is not None or self._is_whole(self._store.parts):
+            return self._over(self._store.with_values(values), packed(self._shape), self._native)
         parts = self._store.parts
-        if self._is_whole(parts):
-            store = self._store.alike(parts.with_values(values))
-            return self._over(store, packed(self._shape), self._native)
         own = Parts(values, parts.sizes_of(self._ids().ravel()), parts.dims)
         return self._like(own.with_values(values))
 
@@ -169,12 +168,17 @@ class Ragged(Rows):
         return True
 
     def _models(self, found: list[Array]) -> list[Array]:
-        found.append(self._store.parts.values)
+        found.append(self._store.buffer)
+        return found
+
+    def _arrays(self, found: list[Array], spare: bool = False) -> list[Array]:
+        is_all = spare and self._leaves() is not None
+        found.append(self._store.buffer if is_all else self._parts().operand())
         return found
 
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
         values = next(arrays)
-        return self if share and values is self._store.parts.values else self._with_values(values)
+        return self if share and values is self._store.buffer else self._with_values(values)
 
     def _may_leave(self, view: Any) -> bool:
         return not isinstance(view, Entry) and not self._is_shared
@@ -301,13 +305,9 @@ class Ragged(Rows):
             yield path, self, "values"
 
     def copy(self) -> Self:
-        parts = self._parts()
-        backend = backend_of(parts.values)
-        if backend.mutable:
-            parts = parts.with_values(backend.copy([parts.values])[0])
-        if not self._is_whole(self._store.parts):
-            return self._like(parts)
-        return self._over(self._store.alike(parts), packed(self._shape), self._native)
+        arrays = self._arrays([], spare=True)
+        backend = backend_of(arrays[0])
+        return self._with_values((backend.copy(arrays) if backend.mutable else arrays)[0])
 
     def _collect_targets(self, targets: Targets) -> None:
         values = self._parts().values
@@ -371,12 +371,11 @@ class Ragged(Rows):
                 )
 
     def _for_donation(self, uses: Mapping[int, int]) -> Self:
-        parts = self._store.parts
-        backend = backend_of(parts.values)
-        if uses[id(parts.values)] < 2 or backend.mutable:
+        buffer, backend = self._store.buffer, backend_of(self._store.buffer)
+        if uses[id(buffer)] < 2 or backend.mutable:
             return self
-        own = parts.with_values(backend.copy([parts.values])[0])
-        return self._over(self._store.alike(own), self._layout, self._native)
+        own = self._store.with_values(backend.copy([buffer])[0])
+        return self._over(own, self._layout, self._native)
 
     def _overwrite(self, index: Index, value: Any) -> None:
         self._write(index, value, donate=True)

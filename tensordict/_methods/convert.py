@@ -470,7 +470,7 @@ class ConversionMethods(Node):
         place = to_device(device)
         if place is not None:
             place.on(target)
-        arrays = run(move, paths_of(self), self._arrays([]), target, place, None, copy)
+        arrays = run(move, paths_of(self), self._arrays([], spare=True), target, place, None, copy)
         return placed(self, arrays, target, place)._locked_like(self)
 
     # Section: Dtypes.

@@ -54,7 +54,7 @@ class TrainingMethods(DictMethods):
                 backend.check_requires_grad(array, requires_grad)
             return arrays
 
-        for array in run(check, paths_of(self), self._arrays([])):
+        for array in run(check, paths_of(self), self._arrays([], spare=True)):
             backend_of(array).set_requires_grad(array, requires_grad)
         return self
 
@@ -92,7 +92,7 @@ class TrainingMethods(DictMethods):
 
     def zero_grad(self, set_to_none: bool = True) -> Self:
         """Drop the accumulated gradients, or else fill them with zeros, and return `self`."""
-        for array in self._arrays([]):
+        for array in self._arrays([], spare=True):
             backend = backend_of(array)
             grad = backend.grad(array)
             if grad is not None and set_to_none:
@@ -144,7 +144,7 @@ class TrainingMethods(DictMethods):
             None if gradient is None else gradients,
             retain_graph=retain_graph,
             create_graph=create_graph,
-            inputs=inputs._arrays([]) if isinstance(inputs, Node) else inputs,
+            inputs=inputs._arrays([], spare=True) if isinstance(inputs, Node) else inputs,
         )
 
     def state_dict(

@@ -28,7 +28,7 @@ def gradients_of(node: Node) -> Any:
         if isinstance(entry, Node):
             found = gradients_of(entry)
         else:
-            arrays = entry._arrays([]) if isinstance(entry, Entry) else [entry]
+            arrays = entry._arrays([], spare=True) if isinstance(entry, Entry) else [entry]
             found = backend_of(arrays[0]).grad(arrays[0]) if arrays else None
             if found is not None and isinstance(entry, Entry):
                 found = entry._mapped(iter([found]), False)

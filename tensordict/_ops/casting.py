@@ -30,7 +30,7 @@ def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
 
 def cast(node: N, dtype: str, cast_filter: CastFilter | None = None) -> N:
     """Return the container with its arrays, or those that pass the filter, in a named dtype."""
-    arrays, paths = node._arrays([]), paths_of(node)
+    arrays, paths = node._arrays([], spare=True), paths_of(node)
     if cast_filter is None:
         return placed(node, run(_cast, paths, arrays, dtype), None, None)
     chosen = {
@@ -49,7 +49,7 @@ def moved(node: N, device: Device, non_blocking: bool | None) -> N:
         is_host_data = source is host_backend() and node._backend is None
         return move(source, arrays, device.backend if is_host_data else None, device, non_blocking)
 
-    result = placed(node, run(call, paths_of(node), node._arrays([])), None, device)
+    result = placed(node, run(call, paths_of(node), node._arrays([], spare=True)), None, device)
     device.on(result._home())  # Refuse an unknown device even if there is nothing to move.
     return result
 

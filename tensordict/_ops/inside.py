@@ -257,8 +257,8 @@ def read_inside(entry: Entry, rows: Items, inside: Items) -> Any:
         values = _in_rows(parts.values, inside[parts.head :])
         backend = backend_of(values)
         return chosen._with_values(backend.copy([values])[0] if backend.mutable else values)
-    if isinstance(parts, TracedParts):
-        return _read_traced(chosen, parts, inside)
+    if parts.is_traced or (isinstance(inside[0], Ragged) and inside[0]._parts().is_traced):
+        return _read_traced(chosen, TracedParts.of(parts), inside)
     return _read(chosen, _select(parts, inside, row_name))
 
 

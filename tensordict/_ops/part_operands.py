@@ -8,6 +8,7 @@ from tensordict._core.pairing import beside
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged, matching_values
 from tensordict._errors import EntryError, ShapeError
+from tensordict._ops.namespace import ELEMENTWISE
 from tensordict._ops.where import choose_arrays
 from tensordict._plan.dims import broadcast_shapes, numel
 from tensordict._plan.spans import spans
@@ -17,7 +18,7 @@ from tensordict.backend._registry import backend_of, find_backend
 from tensordict.backend._transfer import with_rank
 
 
-def _aligned_shape(entry: Ragged, parts: Parts, given: Shape) -> Shape:
+def _aligned_shape(entry: Ragged, parts: Parts, given: Shape, is_elementwise: bool) -> Shape:
     """Return the shape of an operand with the rank of the entry, or raise if it does not fit.
 
     It broadcasts from the right, unless it has the shape that is left when the dimensions up to
@@ -30,7 +31,9 @@ def _aligned_shape(entry: Ragged, parts: Parts, given: Shape) -> Shape:
         shape = given[:ndim] + (1,) * parts.head + given[ndim:]
     else:
         shape = (1,) * (len(full) - len(given)) + given
-    fits = len(shape) == len(full) and broadcast_shapes(shape[end:], full[end:]) is not None
+    fits = len(shape) == len(full)
+    if fits and is_elementwise:
+        fits = broadcast_shapes(shape[end:], full[end:]) is not None
     if not fits or any(size not in (1, own) for size, own in zip(shape[:end], full)):
         each = [*entry._shape, *[1] * len(parts.dims)]
         raise ShapeError(
@@ -41,10 +44,10 @@ def _aligned_shape(entry: Ragged, parts: Parts, given: Shape) -> Shape:
     return shape
 
 
-def lined_up(entry: Ragged, parts: Parts, array: Array) -> Array:
+def lined_up(entry: Ragged, parts: Parts, array: Array, is_elementwise: bool = True) -> Array:
     """Return an array, on its own backend, in the rank and the rows of the buffer of `parts`."""
     backend, ndim = backend_of(array), len(entry._shape)
-    shape = _aligned_shape(entry, parts, tuple(array.shape))
+    shape = _aligned_shape(entry, parts, tuple(array.shape), is_elementwise)
     inside, tail = shape[ndim : ndim + parts.head], shape[ndim + parts.head :]
     if numel(shape[: ndim + parts.head]) == 1:
         return backend.reshape([array], array.ndim, (1, *tail))[0]
@@ -74,7 +77,7 @@ def with_array(entry: Ragged, name: str, array: Array, reflected: bool) -> Any:
     parts = entry._parts()
     backend = backend_of(parts.values)
     (array,) = beside(backend, [parts.values], array)
-    operands = [[parts.operand()], [lined_up(entry, parts, array)]]
+    operands = [[parts.operand()], [lined_up(entry, parts, array, name in ELEMENTWISE)]]
     first, second = operands[::-1] if reflected else operands
     return entry._with_values(backend.elementwise(name, first, second)[0])
 

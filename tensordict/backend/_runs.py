@@ -215,7 +215,7 @@ def _working_dtype(backend: "Backend", name: str, array: Array) -> str:
     if kind_of(dtype) >= FLOAT:
         return dtype if itemsize(dtype) > 2 else "float32"
     if name in ("sum", "cumsum"):
-        (total,) = backend.reduce("sum", backend.full([array], [(1,)], [0]), ((0,),), False)
+        (total,) = backend.reduce("sum", [array[:0, ...]], ((0,),), False)
         return backend.dtype_name(total.dtype) or ""
     wide = backend.default_integer()
     return wide if itemsize(dtype) < itemsize(wide) and not dtype.startswith("int") else dtype

@@ -123,6 +123,13 @@ def test_what_needs_the_lengths_says_so(function, message):
         jax.jit(function)(nested.from_offsets(jnp.arange(4.0), [0, 1, 4]))
 
 
+def test_a_result_can_be_donated_without_its_source():
+    nt = nested.from_offsets(jnp.ones(3), [0, 1, 3])
+    double = jax.jit(lambda tree: [x * 2 for x in tree], donate_argnums=0)
+    assert double([nt + 1, nt * 3])[1].tolist() == [[6], [6, 6]]
+    assert jax.jit(lambda other: nt[other > 0].sum())(nt).tolist() == [1, 2]
+
+
 def test_a_donated_write_reuses_the_buffer_unless_another_key_has_it():
     nt = nested.nested_tensor([jnp.zeros(2), jnp.zeros(3)])
     td = TensorDict(x=nt, same=nt, batch_size=[2])

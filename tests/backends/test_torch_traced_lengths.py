@@ -91,6 +91,23 @@ def test_a_part_that_is_too_long_fails_when_the_function_runs():
         run(nested.from_offsets(torch.ones(4), [0, 1, 4]))
 
 
+def test_the_buffer_is_the_leaf_that_gets_gradients():
+    nt = nested.from_offsets(torch.ones(4), [1, 2, 3])
+    td = TensorDict(x=nt, batch_size=[2]).requires_grad_()
+    for run in (lambda nt: nt.sum(), compiled(lambda nt: nt.sum())[0]):
+        assert td.zero_grad().grad is None
+        (run(td["x"]).sum() + td["x"].values().sum()).backward()
+        td.data.sub_(td.grad)
+    assert td["x"].tolist() == [[-3], [-3]]
+    with pytest.raises(TypeError, match="relu"):
+        torch.nn.functional.relu(nt, inplace=True)
+
+
+def test_static_lengths_compile_too():
+    run, _ = compiled(lambda nt: nt.sum())
+    assert run(nested.nested_tensor([torch.ones(2), torch.ones(0)])).tolist() == [2, 0]
+
+
 def test_a_read_without_gradients_does_not_cut_later_ones_off():
     values = torch.ones(4, requires_grad=True)
     with torch.no_grad():

@@ -103,3 +103,5 @@ def test_a_ufunc_may_work_along_the_dimensions_that_are_not_ragged():
     parts = [np.arange(6).reshape(2, 3), np.ones((1, 3), int)]
     product = np.vecdot(nested.nested_tensor(parts).to_backend("numpy"), np.array([1, 2, 3]))
     assert product.tolist() == [[8, 26], [6]]
+    stacks = nested.nested_tensor([part[:, :2, None] for part in parts]).to_backend("numpy")
+    assert np.matmul(np.ones((1, 2), int), stacks + np.zeros(3, int)).shape == (2, -1, 1, 3)

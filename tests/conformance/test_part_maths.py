@@ -145,6 +145,13 @@ def test_a_capacity_outlasts_writes_and_conversions(lib):
     assert nt.tolist() == [[1] * 7, [0, 7]]
 
 
+def test_a_write_through_an_alias_reaches_a_buffer_with_spare_rows(lib):
+    td = lib.make({"x": nested.from_offsets(lib.array([9.0, 1, 2, 3, 9]), [1, 3, 4])}, [2])
+    td.load_state_dict((td * 2).state_dict())
+    td.data.add_(1)
+    assert td["x"].tolist() == [[3, 5], [7]]
+
+
 def test_spare_rows_count_for_nothing_in_a_container(lib):
     td = lib.make({"x": nested.from_offsets(lib.array([9.0, 1, 2, 3, 9]), [1, 3, 4])}, [2])
     lib.check(td.mean(reduce=True), 2)

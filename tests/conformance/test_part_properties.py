@@ -3,6 +3,8 @@
 Sizes are small and drawn from the same few numbers as the row count, so many are 0 or collide.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 from helpers import dtype_name, host
@@ -12,9 +14,12 @@ from tensordict import NestedTensor, nested
 DIMS = [(-1,), (-1, 3), (3, -1), (-1, -1), (-1, 2, -1), (2, -1, 3)]
 
 
-def samples(lib, dims, dtype="float32", least=0):
-    """Yield a generator, random parts, and a nested tensor of them that may be a view."""
-    for seed in range(2 if lib.is_slow else 10):
+def samples(lib, kinds=DIMS, dtype="float32", least=0):
+    """Yield dims, a generator, random parts, and a nested tensor of them that may be a view."""
+    cases = list(itertools.product(kinds, range(10)))
+    if lib.is_slow:  # Each new shape compiles, and most of all on a device.
+        cases = cases[10 :: 31 if lib.is_on_accelerator or lib.is_lazy else 11]
+    for dims, seed in cases:
         rng = np.random.default_rng([seed, *[size + 1 for size in dims]])
         count = 3 if seed < 2 else rng.integers(1, 6)
         shapes = [[rng.integers(least, 5) if n < 0 else n for n in dims] for _ in range(count)]
@@ -22,7 +27,12 @@ def samples(lib, dims, dtype="float32", least=0):
         shapes += [[size if n < 0 else n for n in dims] for size in (1, 2)]
         parts = [rng.integers(-4, 5, shape).astype(dtype) for shape in shapes]
         rows = np.s_[:count] if seed % 2 else np.s_[count - 1 :: -1]
-        yield rng, parts[rows], nested.nested_tensor([lib.array(part) for part in parts])[rows]
+        yield (
+            dims,
+            rng,
+            parts[rows],
+            nested.nested_tensor([lib.array(part) for part in parts])[rows],
+        )
 
 
 def like(lib, parts):
@@ -49,9 +59,8 @@ def random_item(rng):
     return slice(start, stop, [None, 1, 2, -1, -3][rng.integers(5)])
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_integers_and_slices(lib, dims):
-    for rng, parts, nt in samples(lib, dims, "int32"):
+def test_integers_and_slices(lib):
+    for dims, rng, parts, nt in samples(lib, dtype="int32"):
         for _ in range(2 if lib.is_slow else 6):
             index = tuple([random_item(rng) for _ in dims])
             try:
@@ -67,9 +76,8 @@ def test_integers_and_slices(lib, dims):
             check(lib, nt, parts)
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_masks(lib, dims):
-    for rng, parts, nt in samples(lib, dims, "int32"):
+def test_masks(lib):
+    for dims, rng, parts, nt in samples(lib, dtype="int32"):
         ndim = rng.integers(len(dims)) + 1
         flags = [rng.random(part.shape[:ndim]) < 0.6 for part in parts]
         mask = like(lib, flags)
@@ -82,9 +90,8 @@ def test_masks(lib, dims):
         check(lib, nt, [np.where(part > 1, 7, part) for part in parts])
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_cat(lib, dims):
-    for rng, parts, nt in samples(lib, dims):
+def test_cat(lib):
+    for dims, rng, parts, nt in samples(lib):
         axis = int(rng.integers(len(dims)))
         others = [np.repeat(part, rng.integers(3), axis) + 10 for part in parts]
         expected = [np.concatenate([a, b, a], axis) for a, b in zip(parts, others)]
@@ -93,9 +100,8 @@ def test_cat(lib, dims):
         check(lib, nested.cat([nt, nt], dim=axis - len(dims)), doubled)
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_operands_and_where(lib, dims):
-    for rng, parts, nt in samples(lib, dims):
+def test_operands_and_where(lib):
+    for dims, rng, parts, nt in samples(lib):
         shape = [size if size > 0 and rng.random() < 0.7 else 1 for size in dims]
         each = rng.random((len(parts), *shape), "float32")
         check(lib, nt - lib.array(each), [part - own for part, own in zip(parts, each)])
@@ -119,20 +125,18 @@ REDUCTIONS = {
 } | {"logsumexp": logsumexp}
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_reductions(lib, dims):
+def test_reductions(lib):
     for place, (name, reference) in enumerate(REDUCTIONS.items()):
         least = 0 if name in ("sum", "logsumexp") else 1
-        for rng, parts, nt in samples(lib, dims, least=least):
+        for dims, rng, parts, nt in samples(lib, least=least):
             axis = [None, *range(len(dims))][(rng.integers(9) + place) % (len(dims) + 1)]
             keep = bool(rng.integers(2))
             found = getattr(nt, name)(None if axis is None else axis + 1, keep)
             check(lib, found, [reference(part, axis, keepdims=keep) for part in parts])
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_cumsum_and_softmax(lib, dims):
-    for rng, parts, nt in samples(lib, dims):
+def test_cumsum_and_softmax(lib):
+    for dims, rng, parts, nt in samples(lib):
         for axis in (None, int(rng.integers(len(dims)))):
             dim, axis = (None, dims.index(-1)) if axis is None else (axis + 1, axis)
             check(lib, nt.cumsum(dim), [part.cumsum(axis) for part in parts])
@@ -140,17 +144,15 @@ def test_cumsum_and_softmax(lib, dims):
             check(lib, nt.softmax(dim), weights)
 
 
-@pytest.mark.parametrize("dims", DIMS, ids=str)
-def test_row_ids_and_positions(lib, dims):
-    for _, parts, nt in samples(lib, dims):
+def test_row_ids_and_positions(lib):
+    for dims, _, parts, nt in samples(lib):
         shapes = [part.shape[: dims.index(-1) + 1] for part in parts]
         check(lib, nt.row_ids(), [np.full(shape, row) for row, shape in enumerate(shapes)])
         check(lib, nt.positions(), [np.indices(shape)[-1] for shape in shapes])
 
 
-@pytest.mark.parametrize("dims", DIMS[:2], ids=str)
-def test_offsets_padding_and_capacity(lib, dims):
-    for rng, parts, nt in samples(lib, dims):
+def test_offsets_padding_and_capacity(lib):
+    for dims, rng, parts, nt in samples(lib, DIMS[:2]):
         lengths = [len(part) for part in parts]
         junk = np.full((rng.integers(3), *dims[1:]), np.nan, "float32")
         values = lib.array(np.concatenate([junk, *parts, junk]))
@@ -173,9 +175,8 @@ def test_offsets_padding_and_capacity(lib, dims):
             check(lib, nested.from_padded(padded, lengths, padding_side=side), parts)
 
 
-@pytest.mark.parametrize("dims", [(-1, 3), (2, -1, 3)], ids=str)
-def test_products(lib, dims):
-    for rng, parts, nt in samples(lib, dims):
+def test_products(lib):
+    for _, rng, parts, nt in samples(lib, [(-1, 3), (2, -1, 3)]):
         matrix = rng.random((3, 3), "float32")
         check(lib, nt @ lib.array(matrix), [part @ matrix for part in parts])
 

@@ -279,9 +279,9 @@ class LazyNode(Node):
     def _children(self) -> list[tuple[Path, Node]]:
         return [((), member) for member in self._members]
 
-    def _arrays(self, found: list[Array]) -> list[Array]:
+    def _arrays(self, found: list[Array], spare: bool = False) -> list[Array]:
         for member in self._members:
-            member._arrays(found)
+            member._arrays(found, spare)
         return found
 
     def _models(self, found: list[Array]) -> list[Array]:
