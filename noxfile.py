@@ -246,7 +246,7 @@ def frameworks(session: nox.Session) -> None:
     extras = "jax,cupy-cuda13" if has_gpu() else "jax"
     toolkit = [CUPY_ON_GPU] if has_gpu() else []
     libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
-    libraries += ["accelerate", "cloudpickle", "flax", "lightning"]
+    libraries += ["accelerate", "cloudpickle", "datasets", "flax", "lightning", "transformers"]
     session.install(
         "-e", f".[{extras},tables,safetensors,hdf5,zarr,urls,progress,dask]", *libraries
     )

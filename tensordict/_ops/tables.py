@@ -38,13 +38,15 @@ def from_arrow(
     nulls: str = "raise",
     **options: Any,
 ) -> Any:
-    """Convert an Arrow table, or anything that `pyarrow.table` takes.
+    """Convert an Arrow table, a `datasets.Dataset`, or anything with the Arrow protocols.
 
     Numbers become arrays, lists of numbers nested tensors, structs nested containers, and all
     else non-tensor entries.
 
     Args:
-        table: The table.
+        table: Anything that `pyarrow.table` takes, a column of structs, or a Hugging Face
+            `Dataset`, which gives the rows and columns that indexing it gives. A stream is read
+            to its end.
         copy: True copies every column. None shares the memory that Arrow lets be written, and
             False also shares read-only memory. A backend that cannot share safely copies.
         dense: Read lists of numbers as arrays with feature dimensions. True does so for every

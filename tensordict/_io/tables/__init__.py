@@ -5,7 +5,8 @@ is the rows. Backends, batch sizes and dtypes are dealt with once, outside the f
 """
 
 from tensordict._io.tables.arrow_dense import Dense
-from tensordict._io.tables.arrow_read import as_arrow, batch_of, from_arrow, read_parquet
+from tensordict._io.tables.arrow_read import batch_of, from_arrow, read_parquet
+from tensordict._io.tables.arrow_sources import as_arrow
 from tensordict._io.tables.arrow_write import to_arrow, write_parquet
 from tensordict._io.tables.csv_read import read_csv
 from tensordict._io.tables.csv_write import write_csv

@@ -37,14 +37,6 @@ def read_parquet(path: Any, columns: list[str] | None, options: dict[str, Any]) 
         raise ValueError(f"Cannot read {path} as Parquet: {error}") from error
 
 
-def as_arrow(source: Any) -> Any:
-    """Return anything that `pyarrow.table` takes as a `pyarrow.Table`."""
-    pa = arrow()
-    if isinstance(source, pa.RecordBatch):
-        return pa.Table.from_batches([source])
-    return source if isinstance(source, pa.Table) else pa.table(source)
-
-
 def batch_of(table: Any) -> tuple[Shape, Names | None]:
     """Return the batch size and names that the rows of a `pyarrow.Table` stand for."""
     note = _note(table.schema, "the table")
