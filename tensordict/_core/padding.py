@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from tensordict._core.fill import filled, scalar_for
 from tensordict._core.join import groups_by_key, join_entries, shared_names
 from tensordict._core.node import Node
-from tensordict._entries.base import Entry, holds_objects
+from tensordict._entries.base import Entry, array_shape, holds_objects, kind_name
 from tensordict._entries.lists import numeric_shape
 from tensordict._entries.rows import Rows
 from tensordict._errors import DimError, EntryError, ShapeError
@@ -19,21 +19,31 @@ from tensordict.backend._registry import backend_of
 N = TypeVar("N", bound=Node)
 
 
-def _padded_shape(shapes: Sequence[Shape], dim: int | None, path: Path) -> Shape:
-    """Return the largest of shapes that may differ only along `dim`."""
-    first = shapes[0]
-    cut = len(first) if dim is None else dim
-    before, after = first[:cut], first[cut + 1 :]
-    for shape in shapes:
-        if shape != first and (
-            len(shape) != len(first) or shape[:cut] != before or shape[cut + 1 :] != after
-        ):
-            raise ShapeError(
-                f"Cannot pad {show(path)}: it has shape {list(first)} in sample 0 and "
-                f"{list(shape)} in sample {shapes.index(shape)}. Shapes may differ only along "
-                "pad_dim; choose another pad_dim, or make the other dimensions match."
-            )
-    return first if dim is None else (*before, max([shape[dim] for shape in shapes]), *after)
+def _array_shapes(node: Node, path: Path = ()) -> dict[Path, Shape]:
+    shapes: dict[Path, Shape] = {}
+    for key, entry in node._dense_if_lazy()._data.items():
+        if isinstance(entry, Node):
+            shapes |= _array_shapes(entry, (*path, key))
+        elif kind_name(entry) == "an array":
+            shapes[(*path, key)] = array_shape(entry) or ()
+    return shapes
+
+
+def _keys_for_collate(samples: Sequence[Node]) -> tuple[list[Path], list[Path]]:
+    """Return the `pad_keys` and `nested_keys` with which `collate` can batch the samples."""
+    if any(sample._shape for sample in samples):
+        return [], []
+    found = [_array_shapes(sample) for sample in samples]
+    shapes = {path: {own.get(path, ()) for own in found} for path in found[0]}
+    sequences = [
+        path for path, group in shapes.items() if () not in group and len(set(map(len, group))) == 1
+    ]
+    uneven = [path for path in sequences if len(shapes[path]) > 1]
+    nested = [path for path in uneven if len({shape[1:] for shape in shapes[path]}) > 1]
+    pads = [path for path in uneven or sequences if path not in nested]
+    # Ranks that differ need a lazy stack, which holds no nested tensor.
+    needs_stack = any(len(group) > 1 and path not in uneven for path, group in shapes.items())
+    return pads, [] if needs_stack else nested
 
 
 def refuse_number_lists(entries: Sequence[Any], path: Path) -> None:
@@ -75,14 +85,56 @@ class Padder:
         self.left = left
         self.with_masks = with_masks
         self.length_for = length_for
+        self.samples: Sequence[Node] = ()
+
+    def _use_collate(self) -> str:
+        """Spell out the call of `collate` that batches the samples, for an error message."""
+        pads, nested = _keys_for_collate(self.samples)
+        if not pads and not nested:
+            return "collate(samples) batches them without padding."
+        arguments = ["samples"]
+        if pads:
+            values = {to_key(path): self.value_of(path) for path in pads}
+            arguments.append(f"pad_keys={values if any(values.values()) else list(values)}")
+        if nested:
+            arguments.append(f"nested_keys={[to_key(path) for path in nested]}")
+        if pads and self.with_masks:
+            arguments.append("mask_key='masks'")
+        if pads and self.left:
+            arguments.append("padding_side='left'")
+        return (
+            f"collate({', '.join(arguments)}) stacks the other entries as they are, and also takes "
+            "length and pad_to_multiple_of."
+        )
+
+    def _padded_shape(self, shapes: Sequence[Shape], dim: int | None, path: Path) -> Shape:
+        """Return the largest of shapes that may differ only along `dim`."""
+        first = shapes[0]
+        cut = len(first) if dim is None else dim
+        before, after = first[:cut], first[cut + 1 :]
+        for shape in shapes:
+            if shape != first and (
+                len(shape) != len(first) or shape[:cut] != before or shape[cut + 1 :] != after
+            ):
+                raise ShapeError(
+                    f"Cannot pad {show(path)}: it has shape {list(first)} in sample 0 and "
+                    f"{list(shape)} in sample {shapes.index(shape)}. Shapes may differ only along "
+                    "pad_dim; choose another pad_dim, or make the other dimensions match. "
+                    f"Otherwise, {self._use_collate()}"
+                )
+        return first if dim is None else (*before, max([shape[dim] for shape in shapes]), *after)
 
     def dim_of(self, ndim: int, path: Path) -> int:
         """Return the padded dimension of an array, counted from the front."""
         if not -ndim <= self.pad_dim < ndim:
-            fix = "Choose another pad_dim." if ndim else "Give it a dimension, or stack it apart."
+            fix = (
+                "Choose another pad_dim. Otherwise,"
+                if ndim
+                else "pad_sequence pads every entry, but"
+            )
             raise DimError(
                 f"pad_dim {self.pad_dim} is out of range for {show(path)}, which has {ndim} "
-                f"dimensions. {fix}"
+                f"dimensions. {fix} {self._use_collate()}"
             )
         return self.pad_dim % ndim
 
@@ -99,11 +151,15 @@ class Padder:
                     return dim
         return None
 
-    def pad(self, nodes: Sequence[N], path: Path = (), ndim: int | None = None) -> tuple[N, Node]:
+    def pad(self, samples: Sequence[N]) -> tuple[N, Node]:
         """Return the padded stack of containers, and the masks of its arrays."""
+        self.samples = samples
+        return self._nodes(samples, (), None)
+
+    def _nodes(self, nodes: Sequence[N], path: Path, ndim: int | None) -> tuple[N, Node]:
         nodes = [node._dense_if_lazy() for node in nodes]
         dim = self._batch_dim(nodes)
-        batch = _padded_shape([node._shape for node in nodes], dim, path)
+        batch = self._padded_shape([node._shape for node in nodes], dim, path)
         if dim is not None:
             batch = (*batch[:dim], self.length_for(batch[dim], path), *batch[dim + 1 :])
         shape = (len(nodes), *batch)
@@ -113,7 +169,7 @@ class Padder:
         for key, group in list(data.items()):
             here = (*path, key)
             if isinstance(group[0], Node):
-                data[key], inner = self.pad(group, here, ndim)
+                data[key], inner = self._nodes(group, here, ndim)
                 if inner._data:
                     masks[key] = inner
             elif isinstance(group[0], Entry):
@@ -146,11 +202,12 @@ class Padder:
         backend = backend_of(group[0])
         shapes = [tuple(array.shape) for array in group]
         dim = self.dim_of(len(shapes[0]), path)
-        length = self.length_for(_padded_shape(shapes, dim, path)[dim], path)
+        length = self.length_for(self._padded_shape(shapes, dim, path)[dim], path)
         if dim + 1 < len(batch) and length != batch[dim + 1]:
             raise ShapeError(
                 f"pad_dim {self.pad_dim} is a batch dimension of {show(path)} and not of other "
-                "entries, so its length cannot change. Use a pad_dim that is not negative."
+                "entries, so its length cannot change. Use a pad_dim that is not negative. "
+                f"Otherwise, {self._use_collate()}"
             )
         lengths = [shape[dim] for shape in shapes]
         fix = f"Give it its own value: padding_value={{{to_key(path)!r}: 0, ...}}."

@@ -22,7 +22,8 @@ def to_members(containers: Iterable[N], what: str) -> list[N]:
         if not isinstance(member, Node) or member._is_non_tensor != members[0]._is_non_tensor:
             raise TypeError(
                 f"{what} needs containers of one kind, and item {place} is a "
-                f"{type(member).__name__}. Wrap a dict in TensorDict first."
+                f"{type(member).__name__}. Wrap a dict in TensorDict first, or batch dicts with "
+                "collate(samples, pad_keys=[...]), naming the keys whose lengths differ."
             )
     return members
 

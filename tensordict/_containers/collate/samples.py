@@ -1,54 +1,25 @@
-"""From a list of samples to a batch."""
+"""`collate`, and the forms that its input takes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
-from functools import partial
+from collections.abc import Iterable, Mapping, Sized
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 from tensordict._containers.base import TensorDictBase
+from tensordict._containers.collate import build, columns, tokens
+from tensordict._containers.collate.columns import is_plain_mapping, read_numbers
+from tensordict._containers.collate.options import Options, read_keys
 from tensordict._containers.dense import TensorDict
-from tensordict._containers.lazy import LazyStackedTensorDict, maybe_dense_stack
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
-from tensordict._entries.lists import is_number
-from tensordict._errors import BadKeyError, ShapeError
-from tensordict._keys import MAX_DEPTH, to_key, to_path, too_deep
+from tensordict._entries.lists import is_number, numeric_shape
+from tensordict._errors import BadKeyError, ShapeError, warn_user
+from tensordict._keys import MAX_DEPTH, to_key, too_deep
 from tensordict._ops.combine import stack, to_members
-from tensordict._ops.padding import pad_sequence
-from tensordict._typing import NestedKey, Path
-from tensordict.backend._registry import find_backend
+from tensordict._typing import Array, NestedKey, Shape
+from tensordict.backend._registry import backend_of, find_backend
 
-
-def _collate_containers(
-    samples: list[Any],
-    pads: dict[Path, Any],
-    nested: list[Path],
-    mask_key: NestedKey | None,
-    options: dict[str, Any],
-) -> Any:
-    paths = [*pads, *nested]
-    keys = [to_key(path) for path in paths]
-    for sample in samples:
-        for path in paths:
-            sample._holder(path, "Give every sample the keys of pad_keys and nested_keys.")
-        if mask_key is not None and mask_key in sample:
-            raise ValueError(f"A sample has the key {mask_key!r}. Choose another mask_key.")
-        if pads and sample._shape:
-            raise ValueError("pad_keys needs samples without batch dimensions. Use pad_sequence.")
-    rest = [sample.exclude(*keys) for sample in samples] if keys else samples
-    batch = maybe_dense_stack(rest)
-    if nested and batch._has_stacks():
-        raise ValueError(
-            "The samples differ in an entry that is in neither pad_keys nor nested_keys. "
-            "Add it to one of them."
-        )
-    if pads:
-        chosen = [sample.select(*keys[: len(pads)]) for sample in samples]
-        padded = pad_sequence(chosen, 0, pads, return_mask=mask_key or False, **options)  # type: ignore[arg-type]
-        batch.update(padded)
-    for path in nested:
-        batch.set(path, LazyStackedTensorDict._of(samples, 0).get(path, as_nested_tensor=True))
-    return batch
+_NO_OPTIONS = Options({}, [], None, "right", None, None)
 
 
 def collate(
@@ -64,14 +35,18 @@ def collate(
     """Batch a list of samples. It can be a `DataLoader`'s `collate_fn`, and needs no torch.
 
     Containers go through `maybe_dense_stack`, and arrays and numbers are stacked. Dicts, tuples
-    and lists are collated item by item, and other values give a list. Anything but a non-empty
-    list is taken to be a batch already. The options apply to the containers, or to the dicts if
-    there are none, which then become a container. They also apply to a batch that holds their
-    keys in a lazy stack or as nested tensors.
+    and lists are collated item by item, and other values give a list. The options apply to the
+    containers, or to the dicts if there are none, which then become a container.
+
+    Anything but a list is taken to be a batch already. The options apply to its rows if it is a
+    container or a dict of columns. A Hugging Face tokenizer's output may be for one text or for
+    many, of lists or of arrays.
 
     Args:
         batch: The samples.
         pad_keys: The entries to pad along their first dimension, each with its padding value.
+            Samples that are bare sequences need no key, and are padded with 0 if one of the last
+            three options is given.
         nested_keys: The entries to make nested tensors of.
         mask_key: Where to store the masks of `pad_keys`.
         padding_side: "right" or "left".
@@ -83,49 +58,90 @@ def collate(
         >>> td, labels = collate(samples, pad_keys={"ids": -1})
         >>> td["ids"].tolist(), labels
         ([[1, -1], [1, 1]], ['label', 'label'])
+        >>> collate({"input_ids": [[5], [6, 7]]}, pad_keys=["input_ids"])["input_ids"].tolist()
+        [[5, 0], [6, 7]]
     """
-    pad_keys = [pad_keys] if isinstance(pad_keys, str) else pad_keys or {}
-    values = pad_keys if isinstance(pad_keys, Mapping) else dict.fromkeys(pad_keys, 0)
-    pads = {to_path(key): value for key, value in values.items()}
-    nested = [
-        to_path(key)
-        for key in ([nested_keys] if isinstance(nested_keys, str) else nested_keys or ())
-    ]
+    pads, nested = read_keys(pad_keys, nested_keys)
+    options = Options(pads, nested, mask_key, padding_side, length, pad_to_multiple_of)
     if mask_key is not None and not pads:
         raise ValueError("mask_key stores the masks of pad_keys. Give those too.")
-    options = {
-        "padding_side": padding_side,
-        "length": length,
-        "pad_to_multiple_of": pad_to_multiple_of,
-    }
-    is_shaped = (padding_side, length, pad_to_multiple_of) != ("right", None, None)
-    if is_shaped and not pads:
-        raise ValueError("padding_side, length and pad_to_multiple_of need pad_keys. Give those.")
-    for path in nested:
-        if path in pads:
-            raise ValueError(f"{to_key(path)!r} is in pad_keys and in nested_keys. Choose one.")
-    if isinstance(batch, TensorDictBase) and batch._shape[:1] > (0,):
-        for path in [*pads, *nested]:
-            batch._holder(path, "Use one of them in pad_keys and nested_keys.")
-        # A container that is the data set gives its rows as one, which may still be uneven.
-        is_uneven = any(isinstance(batch._find(path), Entry) for path in [*pads, *nested])
-        batch = list(batch.unbind(0)) if is_uneven or is_shaped or mask_key is not None else batch
-    if not isinstance(batch, list) or not batch:
-        return batch
-    as_containers = bool(pads or nested) and not _holds(batch[0], Node)
-    if as_containers and not _holds(batch[0], Mapping):
+    if options.sets_shape and not pads:
+        if nested or not isinstance(batch, list) or not all(map(_is_sequence, batch)):
+            raise ValueError(
+                "padding_side, length and pad_to_multiple_of need pad_keys. Give those, and make "
+                "each sample a dict if it has no keys."
+            )
+        column: columns.Columns = {("sample",): batch}
+        options = replace(options, pads=dict.fromkeys(column, 0))
+        return build.of_columns(column, len(batch), options)["sample"] if batch else batch
+    if isinstance(batch, list):
+        return _of_list(batch, options) if batch else batch
+    if options.paths:
+        return _of_batch(batch, options)
+    if tokens.has_tokens(batch) and tokens.has_unstacked_rows(batch):
+        return _stacked_tokens(batch, ())
+    return batch
+
+
+def _is_sequence(sample: Any) -> bool:
+    if find_backend(sample) is not None:
+        return bool(sample.ndim)
+    return type(sample) is list and numeric_shape(sample) is not None
+
+
+def _of_list(samples: list[Any], options: Options) -> Any:
+    dicts_too = bool(options.paths) and not _holds(samples[0], Node)
+    if dicts_too and not _holds(samples[0], Mapping):
         raise BadKeyError("The samples have no keys for pad_keys or nested_keys. Make them dicts.")
-    containers = partial(
-        _collate_containers, pads=pads, nested=nested, mask_key=mask_key, options=options
+    return _collate(samples, options, dicts_too, ())
+
+
+def _of_batch(batch: Any, options: Options) -> Any:
+    """Apply `pad_keys` and `nested_keys` to what has all the samples already."""
+    if isinstance(batch, TensorDictBase):
+        return _of_container(batch, options)
+    if is_plain_mapping(batch):
+        is_wrapper = not any(path[0] in batch or path in batch for path in options.paths)
+        if is_wrapper and any(map(_has_rows, batch.values())):
+            return {k: _of_container(v, options) if _has_rows(v) else v for k, v in batch.items()}
+        if tokens.has_tokens(batch) and tokens.is_one_text(batch):
+            return _of_list([batch], options)
+        found, count = columns.of_batch(batch)
+        return build.of_columns(found, count, options) if count else batch
+    if isinstance(batch, tuple):
+        # Dicts and nothing else are more likely samples than the parts of one batch.
+        is_keyed = [_has_rows(item) or is_plain_mapping(item) for item in batch]
+        if any(is_keyed) and not all(map(is_plain_mapping, batch)):
+            items = [_of_batch(x, options) if keyed else x for x, keyed in zip(batch, is_keyed)]
+            return _like(batch, items)
+    raise TypeError(
+        "pad_keys and nested_keys need a list of samples, a container or a dict of columns, got "
+        f"{type(batch).__name__}. If it holds samples, pass list(samples)."
     )
-    return _collate(batch, containers, as_containers, ())
 
 
-def _is_plain_mapping(sample: Any) -> bool:
-    return isinstance(sample, Mapping) and not isinstance(sample, Node)
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, TensorDictBase) and bool(value._shape)
 
 
-def _holds(sample: Any, kind: type, depth: int = 0) -> bool:
+def _of_container(batch: TensorDictBase, options: Options) -> Any:
+    changes_even_rows = options.sets_shape or options.mask_key is not None
+    if not batch._shape and changes_even_rows:
+        raise ValueError(
+            "The container has no batch dimension, and so no rows to pad. Give it a batch size, "
+            "or pass one sample as [sample]."
+        )
+    if batch._shape[:1] <= (0,):
+        return batch
+    for path in options.paths:
+        batch._holder(path, "Use one of them in pad_keys and nested_keys.")
+    # A container that is the data set gives its rows as one, which may still be uneven.
+    if changes_even_rows or any(isinstance(batch._find(path), Entry) for path in options.paths):
+        return build.of_containers(list(batch.unbind(0)), options)
+    return batch
+
+
+def _holds(sample: Any, kind: type | tuple[type, ...], depth: int = 0) -> bool:
     if depth > MAX_DEPTH:
         raise too_deep(())
     if isinstance(sample, kind):
@@ -151,24 +167,75 @@ def _uneven(place: int, what: str, first: Any, other: Any, path: tuple[Any, ...]
     return ShapeError(f"{problem} Pass pad_keys=[{to_key(keys)!r}] to pad it.")
 
 
-def _collate(
-    samples: list[Any],
-    containers: Callable[[list[Any]], Any],
-    dicts_too: bool,
-    path: tuple[Any, ...],
-) -> Any:
+def _stacked_tokens(batch: Mapping[Any, Any], path: tuple[Any, ...]) -> dict[Any, Any]:
+    """Return a tokenizer's columns, with an array for each list of numbers or of arrays."""
+    lists = {
+        key: list(column)
+        for key, column in batch.items()
+        if isinstance(column, list) or tokens.is_object_array(column)
+    }
+    _check_even(lists, path)
+    stacked = dict(batch)
+    for key, column in lists.items():
+        shape = numeric_shape(column)
+        if shape is not None:
+            # Without any number, the dtype would be a float.
+            stacked[key] = TensorDict({key: column})[key] if all(shape) else _no_ids(shape)
+        elif isinstance(column[0], list) and _holds(column, (str, Mapping, type(None))):
+            stacked[key] = column  # The words of a text stay together.
+        else:
+            stacked[key] = _collate(column, _NO_OPTIONS, False, (*path, key))
+    return stacked
+
+
+def _no_ids(shape: Shape) -> Array:
+    model = TensorDict(ids=0)["ids"]
+    return backend_of(model).full([model], [shape], [0])[0]
+
+
+def _check_even(lists: Mapping[Any, list[Any]], path: tuple[Any, ...]) -> None:
+    """Raise for sequences of different lengths, and name all the keys that need padding."""
+    lengths = {key: list(map(_length_of, column)) for key, column in lists.items()}
+    uneven = [key for key, found in lengths.items() if None not in found and len(set(found)) > 1]
+    if uneven:
+        found = lengths[uneven[0]]
+        place = next(place for place, own in enumerate(found) if own != found[0])
+        prefix = tuple(key for key in path if isinstance(key, str))
+        keys = [to_key((*prefix, key)) for key in uneven]
+        raise ShapeError(
+            f"{keys[0]!r} has length {found[0]} in sample 0 and {found[place]} in sample {place}. "
+            f"Pass pad_keys={keys} to pad with 0, or a dict with a padding value for each key."
+        )
+
+
+def _length_of(value: Any) -> int | None:
+    """Return the length of an array or of a list of numbers, and None for anything else."""
+    shape = numeric_shape(value) if find_backend(value) is None else value.shape
+    return shape[0] if shape else None
+
+
+def _like(model: Any, items: list[Any]) -> Any:
+    return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
+
+
+def _collate(samples: list[Any], options: Options, dicts_too: bool, path: tuple[Any, ...]) -> Any:
     first = samples[0]
     if len(path) > MAX_DEPTH:
         raise too_deep(tuple(map(str, path)))
+    if dicts_too and all(map(is_plain_mapping, samples)):
+        rows = tokens.as_rows(samples, may_add_rows=not path)
+        return build.of_columns(columns.of_samples(rows), len(rows), options)
     if isinstance(first, Node) or (dicts_too and isinstance(first, Mapping)):
-        members = [TensorDict(dict(s)) if _is_plain_mapping(s) else s for s in samples]
-        return containers(to_members(members, "collate"))
+        members = [TensorDict(dict(s)) if is_plain_mapping(s) else s for s in samples]
+        return build.of_containers(to_members(members, "collate"), options)
     if find_backend(first) is not None or is_number(first):
         shape = getattr(first, "shape", ())
         for place, sample in enumerate(samples):
             if getattr(sample, "shape", shape) != shape:
                 raise _uneven(place, "shape", list(shape), list(sample.shape), path)
         key = str(path[-1]) if path else "sample"
+        if is_number(first) and read_numbers(samples) is not None:
+            return TensorDict({key: samples})[key]
         return stack([TensorDict({key: sample}) for sample in samples])[key]
     if not isinstance(first, (Mapping, list, tuple)):
         return samples
@@ -182,10 +249,17 @@ def _collate(
             raise _uneven(place, "keys", list(keys), list(sample), path)
         if len(sample) != len(first):
             raise _uneven(place, "length", len(first), len(sample), path)
-    items = [
-        _collate([sample[key] for sample in samples], containers, dicts_too, (*path, key))
-        for key in keys
-    ]
-    if isinstance(first, Mapping):
-        return dict(zip(keys, items))
-    return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
+    by_key = {key: [sample[key] for sample in samples] for key in keys}
+    if tokens.has_tokens(first) and not options.paths:
+        rows = tokens.as_rows(samples, may_add_rows=not path)
+        _check_even({key: [row[key] for row in rows] for key in keys}, path)
+        if not isinstance(first, dict):
+            return _stacked_tokens(by_key, path)
+        if isinstance(first[tokens.IDS], list):
+            warn_user(
+                f"Lists in plain dicts are collated item by item, so {tokens.IDS!r} becomes a list "
+                f"with an array for each position. Pass pad_keys=[{tokens.IDS!r}] to get one array "
+                "with a row for each sample."
+            )
+    items = [_collate(column, options, dicts_too, (*path, key)) for key, column in by_key.items()]
+    return dict(zip(keys, items)) if isinstance(first, Mapping) else _like(first, items)
