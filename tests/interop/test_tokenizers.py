@@ -82,3 +82,9 @@ def test_a_dataset_is_batched_by_a_loader_by_a_slice_or_whole(tokenize, kind):
     for batch in (loaded, padded(data[:]), padded(from_arrow(data))):
         check(batch, expected, dtypes=("int8", "int32", "int64"))  # Arrow holds narrow ones.
         assert (batch["label"].tolist(), batch["text"]) == ([0, 1, 2], TEXTS)
+
+
+def test_columns_may_be_jagged_tensors(tokenize):
+    jagged = from_arrow(dict(tokenize(TEXTS)), backend="torch")
+    batch = collate({key: jagged[key] for key in PADS}, pad_keys=PADS, padding_side="left")
+    check(batch, tokenize(TEXTS, padding=True, padding_side="left", return_tensors="np"))

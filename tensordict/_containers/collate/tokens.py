@@ -93,7 +93,8 @@ def refuse_right_padding(columns: Mapping[Path, Any], padded: Container[Path]) -
     for path, column in columns.items():
         if path[-1] != _MASK or (*path[:-1], IDS) not in padded:
             continue
-        rows = column if isinstance(column, list) else _on_host(column)
+        is_rows = isinstance(column, list) or getattr(column, "is_nested", False)
+        rows = column if is_rows else _on_host(column)
         if any(map(_ends_in_padding, rows)):
             raise ValueError(
                 f"{_MASK!r} shows that the tokenizer has padded on the right, so "
