@@ -113,6 +113,20 @@ def conformance(
     session.run("pytest", "-q", *arguments, env=env)
 
 
+def quick_xla(session: nox.Session) -> dict[str, str]:
+    """Return the variables that have XLA compile quickly for the CPU, at the cost of slower code.
+
+    The tests compile thousands of tiny programs and run each once. JAX still traces and compiles
+    every one, so tests that count compilations are unaffected. `newest` keeps XLA's defaults.
+    """
+    flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+    program = "from importlib.metadata import version; print(version('jaxlib'))"
+    jaxlib = session.run("python", "-c", program, silent=True, log=False) or ""
+    if jaxlib.startswith("0.10."):  # Later ones may lack this flag, and XLA then aborts.
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    return {} if has_gpu() else {"XLA_FLAGS": " ".join(flags)}
+
+
 # One framework at a time, so that none can lean on another. The slowest sessions start first.
 
 
@@ -122,24 +136,24 @@ def jax_devices(session: nox.Session, arrays: str) -> None:
     """Test with JAX on a CPU device that stands in for a GPU."""
     skip_on_intel_macs(session)
     session.install("-e", ".[jax]", *TEST_TOOLS)
-    conformance(session, "jax", "--simulated-gpu", "-k", f"jax:{arrays}")
+    conformance(session, "jax", "--simulated-gpu", "-k", f"jax:{arrays}", env=quick_xla(session))
 
 
 @nox.session
 @nox.parametrize("x64", [1, 0])
 def jax(session: nox.Session, x64: int) -> None:
-    """Test with JAX as it comes, or with 64-bit types and compiling at every first call."""
+    """Test with JAX's default types, or with 64-bit types and compiling at every first call."""
     skip_on_intel_macs(session)
     on_gpu = [JAX_ON_GPU] if has_gpu() and sys.platform == "linux" else []
     session.install("-e", ".[jax]", *on_gpu, "optax", *TEST_TOOLS)
-    env = {"JAX_ENABLE_X64": str(x64), **SHARE_GPU}
+    env = {"JAX_ENABLE_X64": str(x64), **SHARE_GPU, **quick_xla(session)}
     env |= {"TENSORDICT_JAX_COMPILE_AFTER": "0"} if x64 else {}
     conformance(session, "jax", *files("tests/backends/test_jax*.py"), env=env)
 
 
 @nox.session(python=newest_python())
 def newest(session: nox.Session) -> None:
-    """Test with the newest JAX and NumPy, which need a newer Python than the other sessions do."""
+    """Test with the newest JAX and NumPy as they come. They need a newer Python than the rest."""
     skip_on_intel_macs(session)
     session.install("--upgrade", "-e", ".[jax]", "jax", "numpy", "optax", *TEST_TOOLS)
     conformance(session, "jax", *files("tests/backends/test_jax*.py"))

@@ -1,5 +1,6 @@
 """Runs each test that takes the `lib` fixture once for every backend and device."""
 
+import gc
 import os
 import tempfile
 from collections.abc import Iterator
@@ -75,9 +76,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     record_calls()
+    gc.set_threshold(20_000)  # The default of 700 new objects starts a collection too often.
     Library.on_disk = config.getoption("--on-disk")
     config.addinivalue_line("markers", "in_memory: needs the stored arrays themselves, not copies")
     config.addinivalue_line("markers", "needs(name): needs one of the system's CAPABILITIES")
+
+
+def pytest_collection_finish() -> None:
+    # The frameworks' modules and the collected tests live to the end. Without this, every full
+    # collection walks their millions of objects, and so does each `gc.collect()` in a test.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
