@@ -15,8 +15,8 @@ from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import Parts
 from tensordict._errors import BadKeyError, DimError, ShapeError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show, through_leaf, to_key, to_path
-from tensordict._ops.padding import _lengths, is_left, pad_sequence
-from tensordict._ops.regroup import as_nested, padded
+from tensordict._ops.padding import PadOptions, pad_sequence
+from tensordict._ops.regroup import as_nested, padded, padding_mask
 from tensordict._typing import MISSING, Path
 from tensordict.backend._registry import backend_of
 
@@ -212,21 +212,16 @@ def _reshape_entry(batch: Any, path: Path, options: Options) -> None:
     if path in options.nested:
         batch.set(path, entry)
         return
-    parts, left = entry._parts(), is_left(options.padding_side)
-    if parts.head > 1:
+    if entry._parts().head > 1:
         raise ShapeError(
             f"Cannot pad {show(path)}: its rows differ in more than their first dimension. "
             "Name it in nested_keys instead."
         )
-    longest, *tail = parts.largest()
-    length = _lengths(options.length, options.pad_to_multiple_of)(longest, path)
+    how = PadOptions(options.padding_side, options.length, options.pad_to_multiple_of)
     value = to_scalar(options.pads[path], f"pad_keys[{to_key(path)!r}]")
-    array = padded(entry, value, left, path, (length, *tail))
-    batch.set(path, array)
+    batch.set(path, padded(entry, value, how, path))
     if options.mask_key is not None:
-        lengths, shape = parts.counts().tolist(), (len(entry), length)
-        mask = backend_of(array).length_mask(array, lengths, 1, shape, left)
-        batch.set(to_path(options.mask_key) + path, mask)
+        batch.set(to_path(options.mask_key) + path, padding_mask(entry, how, path))
 
 
 def _order_keys(batch: Any, columns: Columns, options: Options) -> None:
