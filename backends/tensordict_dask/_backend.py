@@ -37,6 +37,9 @@ class DaskBackend(DaskArrays):
     def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:
         return [_layout.take(x, at, positions) for x in arrays]
 
+    def repeat_rows(self, array: Array, counts: Array) -> Array:
+        return _layout.repeat_rows(array, counts)
+
     def check_writable(self, arrays: list[Array]) -> None:
         for x in arrays:
             shape_of(x)

@@ -77,6 +77,18 @@ def take(x: Array, at: int, positions: tuple[Array, ...]) -> Array:
     return reshape(flat[(ALL,) * at + (rows,)], shape)
 
 
+def repeat_rows(x: Array, counts: Array) -> Array:
+    """Repeat rows. Indexing would cut the result into blocks as short as `x`."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    shape = (len(rows), *shape_of(x)[1:])
+    if 0 in shape:
+        return constant(shape, 0, x.dtype)
+    heights = da.empty(shape, dtype=x.dtype, chunks=("auto", *x.chunks[1:])).chunks[:1]
+    rest = tuple(range(2, x.ndim + 1))
+    operands = (x, (1, *rest), da.from_array(rows, heights), (0,))
+    return da.blockwise(np.take, (0, *rest), *operands, axis=0, concatenate=True, dtype=x.dtype)
+
+
 def _assigned(x: Array, key: tuple[Any, ...], value: Array) -> Array:
     """Return `x` with `value`, which has the shape of the selection, at `key`."""
     result = x.copy()

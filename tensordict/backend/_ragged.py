@@ -26,7 +26,7 @@ class RaggedSupport(GroupingSupport):
         dtype as its maximum, the highest as its minimum, and -1 as the position of either.
         """
         has_rows = counts > 0
-        is_full = has_rows.all()
+        is_full = name == "sum" or has_rows.all()
         with self.on_device(self.device_of(array)):
             runs = CountedRuns(self, array, counts if is_full else counts[has_rows])
             result = evaluate(name, runs, array)

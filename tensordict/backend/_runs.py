@@ -58,7 +58,7 @@ class Runs:
 
 
 class CountedRuns(Runs):
-    """Runs that fill a buffer, with a NumPy vector of lengths, none of which is 0."""
+    """Runs that fill a buffer, with a NumPy vector of lengths. Only a sum takes lengths of 0."""
 
     def __init__(self, backend: "Backend", like: Array, counts: Array) -> None:
         self.backend, self._device, self._counts = backend, backend.device_of(like), counts
