@@ -492,6 +492,13 @@ def bench_neutral(session: nox.Session) -> None:
     run_shared(session, "tests/benchmarks/neutral.py", *session.posargs)
 
 
+@nox.session(python=False, default=False, requires=["frameworks"], allow_parallel=False)
+def bench_ragged(session: nox.Session) -> None:
+    """Time nested tensors beside torch.nested and awkward, and measure sequence packing."""
+    run_shared(session, "tests/benchmarks/ragged.py")
+    run_shared(session, "tests/benchmarks/packing.py", "--tokenizer=distilbert/distilgpt2")
+
+
 @nox.session(python=False, default=False, requires=["frameworks", "peer"])
 def overheads(session: nox.Session) -> None:
     """Measure importing, compiling, growth with size and peak memory, on Linux."""

@@ -255,8 +255,9 @@ def pack_sequences(
     Best-fit decreasing chooses the rows, so the same lengths always give the same rows.
 
     Args:
-        data: A container with a row for each sample, or a list of containers or dicts. Each array
-            of a sample has the tokens along its first dimension, and all have the same length.
+        data: A container with a row for each sample, a list of containers or dicts, or the output
+            of a Hugging Face tokenizer. Each array of a sample has the tokens along its first
+            dimension, and all have the same length.
         max_length: The length of the rows.
         padding_value: One number, or one by key, with 0 for the keys left out. A number that an
             entry's dtype cannot hold is an error.

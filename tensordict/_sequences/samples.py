@@ -7,6 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tensordict._containers.collate.tokens import (
+    IDS,
+    as_rows,
+    has_tokens,
+    is_object_array,
+    is_one_text,
+    row_count,
+)
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.nested import NestedTensor
 from tensordict._core.join import join_entries, shared_names
@@ -47,6 +55,8 @@ def as_one_container(data: Any) -> Node:
                 "put a single sample in a list."
             )
         return _in_memory(data, ())
+    if has_tokens(data):
+        return as_one_container([data]) if is_one_text(data) else _of_columns(data)
     if isinstance(data, (Mapping, str, Entry)) or find_backend(data) is not None:
         raise TypeError(
             f"pack_sequences takes a container or a list of samples, got a {type(data).__name__}. "
@@ -60,7 +70,16 @@ def as_one_container(data: Any) -> Node:
             raise TypeError(
                 f"Sample {place} is a {type(sample).__name__}. Make each a dict or a container."
             )
-    return _gathered(samples, (), None)
+    return _gathered(as_rows(samples, may_add_rows=True), (), None)
+
+
+def _of_columns(columns: Mapping[str, Any]) -> Node:
+    """Read a tokenizer's output for several texts, in which each key has an item for each."""
+    result = TensorDict(batch_size=[row_count(columns[IDS])])
+    for key, column in columns.items():
+        is_listed = isinstance(column, list) or is_object_array(column)
+        result.set(key, _of_values(list(column), (key,), None) if is_listed else column)
+    return result
 
 
 def _in_memory(node: Node, path: Path) -> Node:

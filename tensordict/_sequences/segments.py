@@ -120,7 +120,10 @@ def cu_seqlens(packed: Any, *, skip_padding: bool = False) -> Array:
         >>> cu_seqlens(ids).tolist(), cu_seqlens(ids, skip_padding=True).tolist()
         ([0, 3, 4, 6, 8], [0, 3, 4, 6])
     """
-    array = entry_at(packed, (SEGMENT_IDS,)) if isinstance(packed, Node) else packed
+    if isinstance(packed, Node):
+        array = entry_at(packed, (SEGMENT_IDS,))
+    else:
+        array = packed[SEGMENT_IDS] if isinstance(packed, dict) else packed
     ids = _on_host(array, (SEGMENT_IDS,))
     places, lengths = _runs(ids)
     if skip_padding:

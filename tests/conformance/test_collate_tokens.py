@@ -47,8 +47,12 @@ FORMS = {
     "dicts": lambda lib: rows(),
     "encodings": lambda lib: list(map(UserDict, rows())),
     "arrays": lambda lib: [with_arrays(lib, row, list) for row in rows()],
-    "arrays of one row": lambda lib: [with_arrays(lib, row, lambda x: [x]) for row in rows()],
-    "lists of one row": lambda lib: [row | {key: [row[key]] for key in PADS} for row in rows()],
+    "arrays of one row": lambda lib: [
+        UserDict(with_arrays(lib, row, lambda x: [x])) for row in rows()
+    ],
+    "lists of one row": lambda lib: [
+        UserDict(row | {key: [row[key]] for key in PADS}) for row in rows()
+    ],
     "dict of columns": lambda lib: columns(),
     "encoding of columns": lambda lib: UserDict(columns()),
     "object arrays": lambda lib: columns() | {key: objects(columns()[key]) for key in PADS},
@@ -63,6 +67,13 @@ def texts(request, lib):
 
 def values(array):
     return host(array).tolist()
+
+
+def test_a_plain_dict_keeps_a_dimension_that_has_size_1(lib):
+    documents = [{"input_ids": lib.array([ids])} for ids in ([1, 2], [3, 4], [5])]
+    lib.check(collate(documents[:2], pad_keys=["input_ids"])["input_ids"], [[[1, 2]], [[3, 4]]])
+    with pytest.raises(ValueError, match="store row 0 of each array"):
+        collate(documents, pad_keys=["input_ids"])
 
 
 def test_every_form_gives_one_batch(lib, texts):

@@ -1,6 +1,7 @@
 """`pack_sequences`, `unpack_sequences` and `cu_seqlens`, against lists of NumPy arrays."""
 
 import pickle
+from collections import UserDict
 from itertools import chain
 from typing import Any
 
@@ -412,3 +413,16 @@ def test_gradients_flow_through_packing_and_unpacking(lib, packed):
     gradients = func.grad(loss)(inputs)
     lib.check(gradients["x"], np.repeat(weights, LENGTHS))
     lib.check(gradients["weight"], LENGTHS)
+
+
+def test_a_tokenizers_output_in_each_form(lib):
+    texts = [[5, 6], [7, 8], [9]]
+    forms = [
+        UserDict(input_ids=texts, label=[1, 0, 1]),
+        [UserDict(input_ids=lib.array([ids]), label=int(ids[0] != 7)) for ids in texts],
+    ]
+    for encoded in forms:
+        packed = pack_sequences(encoded, 3, per_sample=["label"])
+        assert host(packed["input_ids"]).tolist() == [[5, 6, 9], [7, 8, 0]]
+        assert host(unpack_sequences(packed)["label"]).tolist() == [1, 0, 1]
+        assert host(cu_seqlens(packed.to_dict())).tolist() == [0, 2, 3, 5, 6]

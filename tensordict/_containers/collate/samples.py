@@ -224,6 +224,8 @@ def _collate(samples: list[Any], options: Options, dicts_too: bool, path: tuple[
         raise too_deep(tuple(map(str, path)))
     if dicts_too and all(map(is_plain_mapping, samples)):
         rows = tokens.as_rows(samples, may_add_rows=not path)
+        if (tokens.IDS,) in options.pads:
+            tokens.refuse_single_rows(rows)
         return build.of_columns(columns.of_samples(rows), len(rows), options)
     if isinstance(first, Node) or (dicts_too and isinstance(first, Mapping)):
         members = [TensorDict(dict(s)) if is_plain_mapping(s) else s for s in samples]

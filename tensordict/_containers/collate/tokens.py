@@ -7,6 +7,7 @@ import numpy as np
 
 from tensordict._core.node import Node
 from tensordict._entries.lists import is_number
+from tensordict._errors import ShapeError
 from tensordict._typing import Path
 from tensordict.backend._registry import find_backend
 from tensordict.backend._transfer import peek
@@ -71,6 +72,8 @@ def as_rows(samples: list[Any], may_add_rows: bool) -> list[Any]:
         return samples  # More rows would not line up with what lies beside these samples.
     if not has_windows and set(counts) != {1}:
         return samples  # Each has several texts, such as the choices of one question.
+    if not has_windows and isinstance(samples[0], dict):
+        return samples  # A dict is the user's own, and its sizes of 1 may be so by chance.
 
     def has_rows(key: str) -> bool:
         rank = 1 if key in _NUMBER_PER_ROW else 2
@@ -86,6 +89,17 @@ def as_rows(samples: list[Any], may_add_rows: bool) -> list[Any]:
                 row[_TEXT_OF_WINDOW] = text
             rows.append(row)
     return rows
+
+
+def refuse_single_rows(samples: list[Any]) -> None:
+    """Raise for dicts whose ids cannot be padded, because each has them in one row of its own."""
+    if not all(has_tokens(s) and _rank(s[IDS]) == 2 and row_count(s[IDS]) == 1 for s in samples):
+        return
+    if len({row_count(_row(sample[IDS], 0)) for sample in samples}) > 1:
+        raise ShapeError(
+            f"{IDS!r} has the shape (1, length) in each dict, and the lengths differ. Pass the "
+            "tokenizer's output itself, to which you can add keys, or store row 0 of each array."
+        )
 
 
 def refuse_right_padding(columns: Mapping[Path, Any], padded: Container[Path]) -> None:
