@@ -5,7 +5,8 @@ from typing import Any
 
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.from_lengths import between_offsets, without_padding
-from tensordict._containers.nested import NestedTensor, to_nested_operand
+from tensordict._containers.nested import NestedTensor
+from tensordict._containers.nested_operators import to_nested_operand
 from tensordict._core.edit import read_nested
 from tensordict._core.join import join
 from tensordict._entries.lists import numeric_shape

@@ -1,87 +1,34 @@
 """The public face of ragged entries."""
 
 import operator
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-import numpy as np
-
 from tensordict._containers.dense import TensorDict
-from tensordict._core.edit import read_nested
+from tensordict._containers.nested_operators import (
+    KEY,
+    call_torch_function,
+    call_ufunc,
+    operator_method,
+)
 from tensordict._core.fill import to_scalar
 from tensordict._core.pairing import beside
 from tensordict._core.pickling import _rebuild, state_of
 from tensordict._core.turns import in_turn
 from tensordict._entries.part_stores import OffsetStore, capacity_for, with_spare_rows
 from tensordict._entries.parts import Parts, offsets_of
-from tensordict._entries.ragged import Ragged, as_native, is_native
+from tensordict._entries.ragged import Ragged, as_native
 from tensordict._entries.traced_parts import TracedParts
-from tensordict._errors import BackendError, EntryError, ShapeError
-from tensordict._ops.elementwise import binary
+from tensordict._errors import BackendError, ShapeError
 from tensordict._ops.inside import read_inside, split_index
-from tensordict._ops.namespace import ELEMENTWISE
 from tensordict._ops.padding import PadOptions
 from tensordict._ops.part_maths import along_parts, coordinates
-from tensordict._ops.part_operands import with_array
-from tensordict._ops.protocols import TORCH_OPERATORS
 from tensordict._ops.regroup import layout_name, padded, padding_mask
 from tensordict._plan.dims import to_dim, to_ints
 from tensordict._plan.strides import packed
-from tensordict._typing import SCALAR_TYPES, Array, Shape
+from tensordict._typing import Array, Shape
 from tensordict.backend._casts import dtype_of
-from tensordict.backend._registry import backend_of, compiling_backend, find_backend
-
-_KEY = "nested tensor"
-# The functions of torch that treat each element separately.
-_POINTWISE = frozenset([*ELEMENTWISE, "clamp", "erf", "gelu", "neg", "relu", "sigmoid", "silu"]) - {
-    "equal"
-}
-
-
-def to_nested_operand(value: Any) -> Any:
-    """Return a nested tensor, an array or a number for `value`, or None if it is none of them."""
-    if is_native(value):
-        return read_nested(value)
-    if isinstance(value, (np.number, np.bool_)):
-        return value.item()
-    is_known = isinstance(value, (NestedTensor, *SCALAR_TYPES)) or find_backend(value) is not None
-    return value if is_known and not isinstance(value, np.generic) else None
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[["NestedTensor", Any], Any]:
-    def method(self: "NestedTensor", other: Any) -> Any:
-        operand = to_nested_operand(other)
-        if operand is None:
-            return NotImplemented
-        if isinstance(operand, NestedTensor):
-            operand = operand._boxed()
-        elif find_backend(operand) is not None:
-            return with_array(self, name, operand, reflected)
-        return binary(self._boxed(), name, operand, reflected)._data[_KEY]
-
-    return method
-
-
-def _reaches_ragged_dims(signature: str, inputs: tuple[Any, ...]) -> bool:
-    """Tell whether a ufunc with a signature such as "(n),(n)->()" goes along a buffer's rows."""
-    cores = re.findall(r"\((.*?)\)", signature.partition("->")[0])
-    return any(
-        len(re.findall(r"\w+", core)) >= value._store.parts.values.ndim
-        for core, value in zip(cores, inputs)
-        if isinstance(value, Ragged)
-    )
-
-
-def _is_swapped_product(func: Any, first: Any, second: Any) -> bool:
-    """Tell whether a call of torch's `matmul` stands for `second @ first`.
-
-    The compiler turns both `nt @ matrix` and `matrix @ nt` into the method of the matrix. Only the
-    first exists, but the second would make sense if it met a dimension that is not ragged.
-    """
-    if compiling_backend() is None or isinstance(first, Ragged) or func is not type(first).matmul:
-        return False
-    return bool(first.shape[-1] != second._full_shape()[-2] or second.ndim < 4)
+from tensordict.backend._registry import backend_of, find_backend
 
 
 class NestedTensor(Ragged):
@@ -110,7 +57,7 @@ class NestedTensor(Ragged):
     def _boxed(self) -> Any:
         """Return a container of this entry alone, whose operations then serve it too."""
         box = object.__new__(TensorDict)
-        box._data, box._shape = {_KEY: self}, self._shape
+        box._data, box._shape = {KEY: self}, self._shape
         return box
 
     @property
@@ -148,7 +95,7 @@ class NestedTensor(Ragged):
     def grad(self) -> "NestedTensor | None":
         """The gradient accumulated for the buffer."""
         grads = self._boxed().grad
-        return None if grads is None else grads._data[_KEY]
+        return None if grads is None else grads._data[KEY]
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -256,7 +203,7 @@ class NestedTensor(Ragged):
         value, ndim = to_scalar(padding, "padding"), len(self._shape)
         options = PadOptions(padding_side, length, pad_to_multiple_of)
         if output_size is None:
-            return padded(self, value, options, (_KEY,))
+            return padded(self, value, options, (KEY,))
         if options.sets_length:
             raise ValueError(
                 "output_size sets the length. Leave out length and pad_to_multiple_of."
@@ -271,14 +218,14 @@ class NestedTensor(Ragged):
         entry = self
         if size[:ndim] != self._shape:
             amounts = [n for a, b in zip(size, self._shape) for n in (0, a - b)]
-            entry = self._boxed().pad(amounts)._data[_KEY]
-        return padded(entry, value, options, (_KEY,), size[ndim:])
+            entry = self._boxed().pad(amounts)._data[KEY]
+        return padded(entry, value, options, (KEY,), size[ndim:])
 
     def unbind(self, dim: int = 0) -> tuple[Any, ...]:
         """Return the rows, as views of the buffer where the backend has views."""
         if len(self._shape) == 1 and to_dim(dim, self.shape) == 0:
             return tuple(self._parts().arrays())
-        return tuple([row._data[_KEY] for row in self._boxed().unbind(dim)])
+        return tuple([row._data[KEY] for row in self._boxed().unbind(dim)])
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.unbind())
@@ -291,14 +238,14 @@ class NestedTensor(Ragged):
         halves = split_index(self, index)
         if halves is not None:
             return read_inside(self, *halves)
-        return self._boxed()[(index,) if isinstance(index, str) else index]._data[_KEY]
+        return self._boxed()[(index,) if isinstance(index, str) else index]._data[KEY]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         in_turn(self._set_at, index, value)
 
     def _set_at(self, index: Any, value: Any) -> None:
-        box = self._boxed().set_at_(_KEY, value, index)
-        written = box._data[_KEY]  # Another entry, if the buffer is immutable.
+        box = self._boxed().set_at_(KEY, value, index)
+        written = box._data[KEY]  # Another entry, if the buffer is immutable.
         self._store, self._layout = written._store, written._layout
 
     def map(self, function: Callable[[Array], Array]) -> Self:
@@ -315,7 +262,7 @@ class NestedTensor(Ragged):
 
     def to(self, *args: Any, **kwargs: Any) -> "NestedTensor":
         """Return it on another device or in another dtype. See `TensorDict.to`."""
-        return self._boxed().to(*args, **kwargs)._data[_KEY]  # type: ignore[no-any-return]
+        return self._boxed().to(*args, **kwargs)._data[KEY]  # type: ignore[no-any-return]
 
     def astype(self, dtype: Any) -> "NestedTensor":
         """The same as `to(dtype=dtype)`."""
@@ -325,15 +272,15 @@ class NestedTensor(Ragged):
         self, backend: str, device: Any = None, copy: bool | None = None
     ) -> "NestedTensor":
         """Return it on another backend. See `TensorDict.to_backend`."""
-        return self._boxed().to_backend(backend, device, copy)._data[_KEY]  # type: ignore[no-any-return]
+        return self._boxed().to_backend(backend, device, copy)._data[KEY]  # type: ignore[no-any-return]
 
     def clone(self) -> "NestedTensor":
         """Return a copy with its own buffer."""
-        return self._boxed().clone()._data[_KEY]  # type: ignore[no-any-return]
+        return self._boxed().clone()._data[KEY]  # type: ignore[no-any-return]
 
     def detach(self) -> "NestedTensor":
         """Return it with the same buffer, through which no gradient flows."""
-        return self._boxed().detach()._data[_KEY]  # type: ignore[no-any-return]
+        return self._boxed().detach()._data[KEY]  # type: ignore[no-any-return]
 
     def to_native(self, layout: Any = "jagged") -> Any:
         """Return it as the framework's own nested tensor, without a copy if the layout allows."""
@@ -403,47 +350,19 @@ class NestedTensor(Ragged):
         return self.map(lambda values: values @ beside(backend_of(values), [values], other)[0])
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__" or kwargs or ufunc.nout != 1:
-            return NotImplemented
-        if ufunc is np.matmul and inputs[0] is self and not isinstance(inputs[1], Ragged):
-            return self @ inputs[1]
-        if ufunc.signature is not None and _reaches_ragged_dims(ufunc.signature, inputs):
-            raise EntryError(
-                f"{ufunc.__name__} works along a ragged dimension here, so it would mix the parts "
-                "of a nested tensor. Apply it to each of unbind(), or pad first."
-            )
-        if len(inputs) == 1:
-            return self.map(ufunc)
-        name = {"power": "pow"}.get(ufunc.__name__, ufunc.__name__)
-        reflected = inputs[0] is not self
-        return _operator(name, reflected)(self, inputs[0] if reflected else inputs[1])
+        return call_ufunc(self, ufunc, method, inputs, kwargs)
 
     @classmethod
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        # `torch.compile` also sends every operator between a tensor and a nested tensor here.
-        name, options = str(func.__name__), kwargs or {}
-        if name in TORCH_OPERATORS and len(args) == 2 and not options:
-            standard, is_swapped = TORCH_OPERATORS[name]
-            left, right = args[::-1] if is_swapped else args
-            if isinstance(left, cls):
-                return _operator(standard)(left, right)
-            return _operator(standard, True)(right, left)
-        if name == "matmul" and not options:
-            left, right = args[::-1] if _is_swapped_product(func, *args) else args
-            return left.__matmul__(right) if isinstance(left, cls) else NotImplemented
-        operands = [x for x in (*args, *options.values()) if hasattr(x, "shape")]
-        is_alone = len(operands) == 1 and len(args) and operands[0] is args[0]
-        if name in _POINTWISE and is_alone and not options.get("inplace"):
-            return args[0].map(lambda values: func(values, *args[1:], **options))
-        return NotImplemented
+        return call_torch_function(func, args, kwargs or {})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise TypeError("A nested tensor is not one array. Use to_padded_tensor() or values().")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, ({**state_of(self._boxed()), "only": _KEY},)
+        return _rebuild, ({**state_of(self._boxed()), "only": KEY},)
 
     def __repr__(self) -> str:
         values = self._store.buffer
@@ -459,19 +378,22 @@ class NestedTensor(Ragged):
     def __invert__(self) -> Self:
         return self.map(operator.invert)
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
-    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __add__, __radd__ = operator_method("add"), operator_method("add", True)
+    __sub__, __rsub__ = operator_method("subtract"), operator_method("subtract", True)
+    __mul__, __rmul__ = operator_method("multiply"), operator_method("multiply", True)
+    __truediv__, __rtruediv__ = operator_method("divide"), operator_method("divide", True)
+    __floordiv__, __rfloordiv__ = (
+        operator_method("floor_divide"),
+        operator_method("floor_divide", True),
+    )
+    __mod__, __rmod__ = operator_method("remainder"), operator_method("remainder", True)
+    __pow__, __rpow__ = operator_method("pow"), operator_method("pow", True)
+    __and__, __rand__ = operator_method("bitwise_and"), operator_method("bitwise_and", True)
+    __or__, __ror__ = operator_method("bitwise_or"), operator_method("bitwise_or", True)
+    __xor__, __rxor__ = operator_method("bitwise_xor"), operator_method("bitwise_xor", True)
+    __eq__, __ne__ = operator_method("equal"), operator_method("not_equal")
+    __lt__, __le__ = operator_method("less"), operator_method("less_equal")
+    __gt__, __ge__ = operator_method("greater"), operator_method("greater_equal")
 
 
 Ragged._public_class = NestedTensor

@@ -361,6 +361,11 @@ class Ragged(Rows):
                 f"Its parts have {len(parts.dims)} dimensions, and the value's have "
                 f"{len(new.dims)}. Reshape the value, or replace the entry with set()."
             )
+        if self._store.leaves() is not None and new.dims != parts.dims:
+            raise ShapeError(
+                f"Its lengths are data, so its parts keep the shape {list(parts.dims)}, and the "
+                f"value's have {list(new.dims)}. Write into with_static_lengths()."
+            )
         backend_of(parts.values).check_writable([parts.values])
         if self._is_shared and value is not self:
             sizes = parts.sizes_of(self._selected_ids(index))

@@ -145,6 +145,13 @@ def test_a_capacity_outlasts_writes_and_conversions(lib):
     assert nt.tolist() == [[1] * 7, [0, 7]]
 
 
+def test_only_the_first_dimension_changes_while_lengths_are_data(lib):
+    points = nested.from_offsets(lib.zeros(3, 2), [0, 1, 3])
+    with pytest.raises(RuntimeError, match="with_static_lengths"):
+        points[0] = lib.zeros(2, 3)
+    lib.check(points.sizes(), [[1, 2], [2, 2]])
+
+
 def test_a_write_through_an_alias_reaches_a_buffer_with_spare_rows(lib):
     td = lib.make({"x": nested.from_offsets(lib.array([9.0, 1, 2, 3, 9]), [1, 3, 4])}, [2])
     td.load_state_dict((td * 2).state_dict())
