@@ -5,6 +5,8 @@ import numpy as np
 from tensordict._typing import Array
 
 _STEPS = np.arange(1 << 15)
+_LITTLE_PADDING = 1 << 12
+"""Up to this many rows, one padded block costs less than a call for each of several."""
 
 
 def spans(starts: Array, counts: Array) -> Array:
@@ -21,14 +23,17 @@ def spans(starts: Array, counts: Array) -> Array:
 
 
 def length_groups(counts: Array) -> list[tuple[Array, int]]:
-    """Group runs so that padding each to the longest of its group less than doubles it.
+    """Group runs so that padding each to the longest of its group at most doubles the rows.
 
     Returns:
         The numbers of the runs in each group, and its width. There is at least one group.
     """
+    longest = int(counts.max(initial=1))
+    if len(counts) * longest <= max(2 * int(counts.sum()), _LITTLE_PADDING):
+        return [(np.arange(len(counts)), longest)]
     levels = np.frexp(np.maximum(counts - 1, 0))[1]
     groups = [np.flatnonzero(levels == level) for level in np.flatnonzero(np.bincount(levels))]
-    return [(runs, int(counts[runs].max(initial=1))) for runs in groups or [np.arange(0)]]
+    return [(runs, int(counts[runs].max(initial=1))) for runs in groups]
 
 
 def strided_spans(starts: Array, counts: Array, steps: Array | int) -> Array:

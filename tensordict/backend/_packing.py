@@ -112,6 +112,8 @@ class PackingSupport(Primitives):
             fillers = array.shape[0] if name == "sum" else firsts
             places = np.where(steps < counts[runs, None], firsts + steps, fillers)
             results += self.reduce(name, self.take(rows, 0, (places,)), ((1,),), False)
+        if len(groups) == 1:
+            return results[0]
         order = np.argsort(np.concatenate([runs for runs, _ in groups]))
         return self.take_rows(self.concat([results], 0)[0], order)
 

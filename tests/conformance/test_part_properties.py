@@ -192,10 +192,11 @@ def test_integers_and_booleans_keep_their_values(lib, dtype):
     assert nt.cumsum().tolist() == [part.cumsum().tolist() for part in parts]
 
 
-@pytest.mark.parametrize("lengths", [(3, 1, 3, 2), (1, 5000, 2)], ids=str)
+@pytest.mark.parametrize("lengths", [(3, 1, 3, 2), (5000, 1, 2)], ids=str)
 def test_wide_rows(lib, lengths):
     rng = np.random.default_rng(0)
     parts = [rng.integers(-40, 40, (length, 2, 32)).astype("float32") for length in lengths]
     nt = like(lib, parts)
     for name in ("sum", "max", "min", "argmax", "argmin"):
         check(lib, getattr(nt, name)(1), [getattr(part, name)(0) for part in parts])
+    check(lib, nt.cumsum(), [part.cumsum(0) for part in parts])
