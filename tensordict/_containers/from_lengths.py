@@ -93,4 +93,4 @@ def without_padding(array: Any, lengths: Any, left: bool) -> NestedTensor:
     counts = lengths.astype(np.int64).ravel()
     starts = np.arange(count) * width + (width - counts if left else 0)
     values = backend.take_rows(rows, spans(starts, counts))
-    return NestedTensor._of(Parts(values, counts[:, None], (-1,)).with_values(values), shape)
+    return NestedTensor._of(Parts.of_lengths(values, counts), shape)

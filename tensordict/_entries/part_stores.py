@@ -119,7 +119,7 @@ class OffsetStore(Store):
     @classmethod
     def holding(cls, parts: Parts, capacity: int) -> "OffsetStore":
         """Make a store for parts, whose buffer grows by zeros if it has fewer rows."""
-        lengths = _Lengths(0, parts.sizes[:, :1], parts.offsets)
+        lengths = _Lengths(0, parts.sizes[:, 0], parts.offsets)
         buffer = with_spare_rows(parts.values, capacity)
         return cls(buffer, lengths.beside(buffer), lengths)
 
@@ -206,10 +206,10 @@ def with_spare_rows(values: Array, capacity: int) -> Array:
 
 
 class _Lengths(NamedTuple):
-    """Offsets that have been read: the first, and the tables of `Parts`, which count from there."""
+    """Offsets that have been read: the first, the lengths, and the offsets from that first one."""
 
     start: int
-    sizes: Array
+    counts: Array
     offsets: Array
 
     @classmethod
@@ -234,7 +234,7 @@ class _Lengths(NamedTuple):
                 f"The offsets go from {start} to {stop}, and the values have {capacity} rows. "
                 "Keep the offsets between 0 and that number."
             )
-        return cls(start, lengths[:, None], own - start if start else own)
+        return cls(start, lengths, own - start if start else own)
 
     def beside(self, buffer: Array) -> Array:
         """Return the offsets as a new array on the backend and device of a buffer."""
@@ -246,4 +246,4 @@ class _Lengths(NamedTuple):
         used = int(self.offsets[-1])
         if used != buffer.shape[0]:
             (buffer,) = backend_of(buffer).cut(buffer, [(slice(self.start, self.start + used),)])
-        return Parts(buffer, self.sizes, (-1,), self.offsets).with_values(buffer)
+        return Parts.of_lengths(buffer, self.counts, self.offsets)

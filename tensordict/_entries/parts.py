@@ -8,7 +8,7 @@ import numpy as np
 
 from tensordict._errors import ShapeError
 from tensordict._plan.dims import common_sizes, numel
-from tensordict._plan.spans import spans
+from tensordict._plan.spans import positions_in_runs, spans
 from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._casts import check_joinable
 from tensordict.backend._registry import backend_of
@@ -63,6 +63,14 @@ class Parts:
         sizes = np.tile(np.array(shape[ndim:], np.int64), (numel(shape[:ndim]), 1))
         (values,) = backend_of(array).reshape([array], ndim + 1, (numel(shape[: ndim + 1]),))
         return cls(values, sizes, (-1, *shape[ndim + 1 :]))
+
+    @classmethod
+    def of_lengths(
+        cls, values: Array, lengths: Array | list[int], offsets: Array = None
+    ) -> "Parts":
+        """Take runs of the rows of a buffer as parts, given their lengths on the host."""
+        sizes = np.asarray(lengths, np.int64)[:, None]
+        return cls(values, sizes, (-1,), offsets).with_values(values)
 
     @classmethod
     def joined(cls, members: Sequence["Parts"]) -> "Parts":
@@ -125,7 +133,7 @@ class Parts:
 
     def positions(self) -> Array:
         """Return the position in its part of each row of the buffer, beside the buffer."""
-        return self.beside(spans(np.zeros(self.count, np.int64), self.counts()))
+        return self.beside(positions_in_runs(self.counts()))
 
     def flattened(self) -> "Parts":
         """Return each part as a vector."""
@@ -184,9 +192,8 @@ class Parts:
         for dim, size in enumerate(shape):
             narrow = np.min_scalar_type(size)  # Fewer bytes compare faster.
             steps = np.arange(size, dtype=narrow)
-            inside = (steps[::-1].copy() if left else steps) < self.sizes[:, dim, None].astype(
-                narrow
-            )
+            own = self.sizes[:, dim, None].astype(narrow)
+            inside = (steps[::-1].copy() if left else steps) < own
             inside = inside.reshape(self.count, *(1,) * dim, size, *(1,) * (len(shape) - dim - 1))
             valid = inside if valid is None else valid & inside
         return valid

@@ -399,16 +399,19 @@ class Ragged(Rows):
             new = value._parts() if isinstance(value, Ragged) else Parts.of_dense(value, 0)
         ids = self._selected_ids(index)
         count = len(old.sizes)
-        if (ids[1:] <= ids[:-1]).any():  # The last value of a repeated row wins.
+        is_in_order = bool((ids[1:] > ids[:-1]).all())
+        if not is_in_order:
             distinct, last = np.unique(ids[::-1], return_index=True)
-            ids, new = distinct, new.take(len(ids) - 1 - last)
+            if len(distinct) < len(ids):  # The last value of a repeated row wins.
+                ids, new = distinct, new.take(len(ids) - 1 - last)
         if not np.array_equal(old.sizes_of(ids), new.sizes):
             order = np.arange(count)
             order[ids] = np.arange(len(ids)) + count
             self._store.parts = Parts.joined([old.run(0, count), new]).take(order)
             return
         backend, shape = backend_of(old.values), tuple(old.values.shape)
-        plan = whole(shape[:1]) if len(ids) == count else pick_rows(shape[:1], old.rows_of(ids))
+        is_everything = is_in_order and len(ids) == count
+        plan = whole(shape[:1]) if is_everything else pick_rows(shape[:1], old.rows_of(ids))
         (values,) = backend.reshape([new.values], new.values.ndim, plan.shape + shape[1:])
         donate = donate and values is not old.values
         (written,) = backend.write([old.values], plan, [values], donate=donate)

@@ -9,7 +9,7 @@ from tensordict._entries.ragged import Ragged
 from tensordict._errors import DimError, EntryError, ShapeError
 from tensordict._ops.reductions import Reduction
 from tensordict._plan.dims import numel, to_dim
-from tensordict._plan.spans import spans, strided_spans
+from tensordict._plan.spans import positions_in_runs, strided_spans
 from tensordict._typing import Array
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._dtypes import COMPLEX, FLOAT, kind_of
@@ -95,7 +95,7 @@ def _along_merged(
     counts, order = np.repeat(sizes[:, axis], lines), None
     if axis < parts.head - 1:
         steps = np.repeat(strides, lines)
-        outer, inner = np.divmod(spans(np.zeros_like(lines), lines), steps)
+        outer, inner = np.divmod(positions_in_runs(lines), steps)
         starts = np.repeat(parts.offsets[:-1], lines) + outer * counts * steps + inner
         order = strided_spans(starts, counts, steps)
         values = backend.take_rows(values, order)
@@ -133,6 +133,6 @@ def coordinates(entry: Ragged, of_rows: bool) -> Any:
         if of_rows:
             found = np.repeat(np.arange(numel(entry._shape)), sizes.prod(1))
         else:
-            found = spans(np.zeros_like(lengths), lengths)
+            found = positions_in_runs(lengths)
         return entry._of_rows(parts.beside(found), sizes, dims)
     return entry._with_values(parts.owners() if of_rows else parts.positions())

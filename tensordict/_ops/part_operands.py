@@ -11,7 +11,7 @@ from tensordict._errors import EntryError, ShapeError
 from tensordict._ops.namespace import ELEMENTWISE
 from tensordict._ops.where import choose_arrays
 from tensordict._plan.dims import broadcast_shapes, numel
-from tensordict._plan.spans import spans
+from tensordict._plan.spans import positions_in_runs
 from tensordict._typing import Array, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._registry import backend_of, find_backend
@@ -63,7 +63,7 @@ def lined_up(entry: Ragged, parts: Parts, array: Array, is_elementwise: bool = T
 def _places_in(parts: Parts, shape: Shape) -> Array:
     """Return where each row of the buffer is in an array that has a block of `shape` a part."""
     counts = parts.counts()
-    rest, owners = spans(np.zeros_like(counts), counts), np.repeat(np.arange(len(counts)), counts)
+    rest, owners = positions_in_runs(counts), np.repeat(np.arange(len(counts)), counts)
     places = owners * numel(shape)
     for dim in reversed(range(len(shape))):
         rest, position = np.divmod(rest, parts.sizes[owners, dim])

@@ -22,6 +22,11 @@ def spans(starts: Array, counts: Array) -> Array:
     return places
 
 
+def positions_in_runs(counts: Array) -> Array:
+    """Return 0, 1, 2 and so on for each run, one run after another."""
+    return spans(np.zeros_like(counts), counts)
+
+
 def length_groups(counts: Array) -> list[tuple[Array, int]]:
     """Group runs so that padding each to the longest of its group at most doubles the rows.
 
@@ -43,4 +48,4 @@ def strided_spans(starts: Array, counts: Array, steps: Array | int) -> Array:
             return spans(starts, counts)
     else:
         steps = np.repeat(steps, counts)
-    return np.repeat(starts, counts) + spans(np.zeros_like(counts), counts) * steps
+    return np.repeat(starts, counts) + positions_in_runs(counts) * steps

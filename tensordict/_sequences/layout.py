@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordict._entries.base import Entry
-from tensordict._plan.spans import spans
+from tensordict._plan.spans import positions_in_runs
 from tensordict._sequences.best_fit import best_fit_decreasing
 from tensordict._typing import Array, Path
 
@@ -65,7 +65,7 @@ class Layout:
     def __init__(self, sample_lengths: Array, max_length: int) -> None:
         pieces = np.maximum(-(-sample_lengths // max_length), 1)
         samples = np.repeat(np.arange(len(pieces)), pieces)
-        starts = spans(np.zeros_like(pieces), pieces) * max_length
+        starts = positions_in_runs(pieces) * max_length
         lengths = np.minimum(sample_lengths[samples] - starts, max_length)
 
         # An empty sample reserves a position, so that it has a row to travel with. It comes last.

@@ -265,10 +265,7 @@ def _of_arrays(arrays: list[Array], path: Path) -> Any:
 
 def nested_of(tokens: Array, lengths: Array | list[int]) -> NestedTensor:
     """Return the nested tensor whose parts, of these lengths, lie back to back in `tokens`."""
-    features = tuple(tokens.shape[1:])
-    sizes = np.empty((len(lengths), tokens.ndim), np.int64)
-    sizes[:, 0], sizes[:, 1:] = lengths, features
-    return NestedTensor._of(Parts(tokens, sizes, (-1, *features)), (len(lengths),))
+    return NestedTensor._of(Parts.of_lengths(tokens, lengths), (len(lengths),))
 
 
 def per_token_objects(path: Path) -> EntryError:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensordict._plan.spans import length_groups, spans
+from tensordict._plan.spans import length_groups, positions_in_runs, spans
 from tensordict._typing import Array, Scalar
 from tensordict.backend._dtypes import FLOAT, integer_range, itemsize, kind_of
 
@@ -74,7 +74,7 @@ class CountedRuns(Runs):
         return self.backend.repeat_rows(array, self._counts)
 
     def positions(self) -> Array:
-        host = spans(np.zeros_like(self._counts), self._counts)
+        host = positions_in_runs(self._counts)
         return self.backend.from_numpy(host, self._device)
 
     def cumsum(self, array: Array) -> Array:
