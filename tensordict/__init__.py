@@ -41,6 +41,7 @@ from tensordict._containers.unpad import unpad_sequence
 from tensordict._core.pickling import _from_memory, _rebuild  # noqa: F401
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import SpecError
+from tensordict._fusion.api import fuse, is_fused, unfuse
 from tensordict._keys import unravel_key, unravel_key_list, unravel_key_to_tuple
 from tensordict._methods.formats import from_h5, from_zarr, to_safetensors
 from tensordict._ops.combine import cat, dense_stack_tds, stack
@@ -152,11 +153,13 @@ __all__ = [
     "from_zarr",
     "fromkeys",
     "functional",
+    "fuse",
     "get_default_backend",
     "get_printoptions",
     "group_by",
     "is_bool",
     "is_floating",
+    "is_fused",
     "is_inexact",
     "is_integer",
     "is_leaf_nontensor",
@@ -197,6 +200,7 @@ __all__ = [
     "tensorclass",
     "to_arrow",
     "to_safetensors",
+    "unfuse",
     "unpack_memmap",
     "unpack_sequences",
     "unpad_sequence",

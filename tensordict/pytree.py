@@ -61,7 +61,7 @@ class Structure(NamedTuple):
     static: tuple[Any, ...]  # The entries that hold no array.
     names: Names
     fixed_batch: Shape | None  # The batch size, if no child implies it.
-    stack: Any  # For a lazy stack, how to stack the children again.
+    stack: Any  # For a lazy stack or a stored form, how to make the container of the children.
     named_batch: Shape  # The batch size, if there are names.
     device: tuple[Any, ...] = ()  # What `with_device` adds.
 
@@ -122,6 +122,10 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
         )
     if isinstance(container, LazyNode):
         return _flatten_lazy(container)
+    container, arrangement = container._holding.for_pytree(container)
+    if arrangement is not None:
+        children, structure = flatten(container)
+        return children, structure._replace(stack=("stored", arrangement.sorted()))
     batch, data = container._shape, container._data
     ndim, keys = len(batch), tuple(sorted(data))
     children, ranks = [], []
@@ -192,6 +196,9 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
         return dict(zip(keys, children))
     if issubclass(cls, Ragged):
         return _unflatten_nested(cls, static, *children)
+    if stack is not None and stack[0] == "stored":
+        stored = unflatten(TensorDict, Structure(*structure[:5], None, *structure[6:]), children)
+        return stack[1].assemble(object.__new__(cls), stored)
     if stack is not None:
         return _unflatten_lazy(cls, structure, children)
     batch = _batch_of(children, ranks) if fixed is None else fixed
@@ -348,7 +355,7 @@ def _unbatched(key: str, array: Any, ndim: int, batch: Shape) -> UnbatchedTensor
             f"A transform such as vmap changed the dimensions of the unbatched {show((key,))}. "
             "Pass that array apart from the container."
         )
-    return UnbatchedTensor._holding({"data": array}, batch)
+    return UnbatchedTensor._around({"data": array}, batch)
 
 
 def flatten_as_stored(container: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:

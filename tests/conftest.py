@@ -51,6 +51,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "them, so that every operation is tested on that kind of entry.",
     )
     parser.addoption(
+        "--fused",
+        action="store_true",
+        help="Fuse each container, so that every operation is tested on columns of buffers.",
+    )
+    parser.addoption(
         "--gpu-only",
         action="store_true",
         help="Leave out the backends' CPU devices, and fail if a backend finds no GPU.",
@@ -78,6 +83,7 @@ def pytest_configure(config: pytest.Config) -> None:
     record_calls()
     gc.set_threshold(20_000)  # The default of 700 new objects starts a collection too often.
     Library.on_disk = config.getoption("--on-disk")
+    Library.fused = config.getoption("--fused")
     config.addinivalue_line("markers", "in_memory: needs the stored arrays themselves, not copies")
     config.addinivalue_line("markers", "needs(name): needs one of the system's CAPABILITIES")
 

@@ -16,6 +16,7 @@ from tensordict import (
     TensorDict,
     TensorDictBase,
     UnbatchedTensor,
+    fuse,
     is_non_tensor,
     is_tensor_collection,
 )
@@ -31,6 +32,7 @@ class Library:
     """A backend on a device. `device` is None for the backend's default one."""
 
     on_disk = False
+    fused = False
 
     def __init__(self, name: str, device: Any = None) -> None:
         self.name = name
@@ -76,6 +78,8 @@ class Library:
         """
         options.setdefault("device", self.device)
         td = TensorDict(self._native(source), batch_size, **options)
+        if self.fused:
+            return fuse(td).lock_() if td.is_locked else fuse(td)
         return self._as_if_on_disk(td) if self.on_disk else td
 
     def _as_if_on_disk(self, td: TensorDictBase) -> TensorDictBase:

@@ -10,6 +10,7 @@ import numpy as np
 from tensordict.backend import BackendError, Index
 from tensordict_jax import _indexing
 from tensordict_jax._arrays import Array, JaxArrays, is_key
+from tensordict_jax._columns import JaxColumns
 from tensordict_jax._func import JaxFunc
 from tensordict_jax._fused import Primitive, fused, has_one_device
 from tensordict_jax._mesh import elementwise_dims, joined_dims, mesh_of, reshaped_dims, same_dims
@@ -114,7 +115,7 @@ def _moved(name: str, compiled: Primitive, arrays: list[Array], *args: Any) -> l
     return compiled(arrays, *args) if results is None else results
 
 
-class JaxBackend(JaxPacking, JaxFunc):
+class JaxBackend(JaxPacking, JaxColumns, JaxFunc):
     """The backend of JAX arrays and tracers."""
 
     def reshape(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:

@@ -51,6 +51,7 @@ def on_host(name: str, items: list[Any], *args: Any, share: float = 1) -> list[A
         return None
     hosts = jax.tree.map(np.asarray, items)
     # Copies, because device_put may alias its argument.
-    results = [np.array(x, order="C") for x in getattr(get_backend("numpy"), name)(hosts, *args)]
+    results = getattr(get_backend("numpy"), name)(hosts, *args)
+    results = jax.tree.map(lambda x: np.array(x, order="C"), results)
     devices = [next((x.device for x in group if x.committed), None) for group in groups]
     return jax.device_put(results, devices)  # type: ignore[no-any-return]

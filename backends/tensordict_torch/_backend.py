@@ -14,6 +14,7 @@ from torch.compiler import is_compiling
 
 from tensordict.backend import BackendError, Index
 from tensordict_torch._arrays import SIGNED, Tensor, is_transformed
+from tensordict_torch._columns import TorchColumns
 from tensordict_torch._foreach import (
     ORDINARY_CLASSES,
     REALS,
@@ -134,7 +135,7 @@ def _positions_for(arrays: list[Tensor], positions: tuple[Any, ...]) -> list[tup
     return [copies[device] for device in devices]
 
 
-class TorchBackend(TorchPacking, TorchFunc, TorchRandom):
+class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
     """The backend of torch tensors."""
 
     def reshape(self, arrays: list[Tensor], ndim: int, shape: Shape) -> list[Tensor]:

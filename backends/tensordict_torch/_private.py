@@ -36,6 +36,7 @@ __all__ = [
     "MappingKey",
     "WatchedModule",
     "add_batch_dim",
+    "allow_recorded_writes",
     "any_requires_grad",
     "are_transforms_active",
     "assert_async",
@@ -159,6 +160,14 @@ def refuses_recorded_writes(tensor: Tensor) -> bool:
     """Tell whether a tensor is a view that autograd cannot record a write into."""
     autograd: Any = torch._C._autograd
     return is_view(tensor) and autograd._get_creation_meta(tensor) != autograd.CreationMeta.DEFAULT
+
+
+def allow_recorded_writes(views: list[Tensor]) -> None:
+    """Make views that came from one call, or were made under `no_grad`, like any others."""
+    autograd: Any = torch._C._autograd
+    mark, ordinary = autograd._set_creation_meta, autograd.CreationMeta.DEFAULT
+    for view in views:
+        mark(view, ordinary)
 
 
 # Subclasses, and nested tensors of the strided layout.

@@ -86,6 +86,11 @@ def map_arrays(entry: E, call: Call, share: bool = False) -> E:
     return entry._mapped(iter(run(call, paths_of(entry), entry._arrays([], spare=share))), share)
 
 
+def map_elements(entry: E, call: Call) -> E:
+    """Like `map_arrays`, for a call that treats all elements alike, whatever array they are in."""
+    return entry._holding.map(entry, map_arrays, call)
+
+
 def copied(entry: E) -> E:
     """Return `entry` with a copy of each array."""
-    return map_arrays(entry, lambda backend, arrays: backend.copy(arrays))
+    return map_elements(entry, lambda backend, arrays: backend.copy(arrays))

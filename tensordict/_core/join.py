@@ -206,6 +206,10 @@ class _Join:
 
 def join(nodes: Sequence[N], dim: int, stack: bool) -> N:
     """Stack or concatenate containers along a batch dimension that counts from the front."""
+    return nodes[0]._holding.join(nodes, lambda members: _joined(members, dim, stack))
+
+
+def _joined(nodes: Sequence[N], dim: int, stack: bool) -> N:
     joining = _Join(dim, stack)
     result = joining.build(nodes, ())
     joining.finish()

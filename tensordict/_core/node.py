@@ -132,7 +132,9 @@ class Node(Entry):
         for key, value in data.items():
             if type(value) not in BY_TYPE and isinstance(value, Entry):
                 data[key] = value._shallow()
-        return self._derive(data, self._shape, self._names)
+        result = self._derive(data, self._shape, self._names)
+        self._holding.lend(result)
+        return result
 
     def _restacked(self, members: list[Any]) -> Self:
         """Make a lazy stack like this one, which must be one, of other members."""
@@ -150,7 +152,7 @@ class Node(Entry):
         return self
 
     def _is_dense(self) -> bool:
-        for value in self._data.values():
+        for value in self._sketch().values():
             if type(value) in BY_TYPE:
                 continue
             if isinstance(value, Entry) and not value._is_dense():
@@ -195,7 +197,7 @@ class Node(Entry):
         return self._derive(data, self._shape, self._names)
 
     def _first_model(self) -> Array | None:
-        for value in self._data.values():
+        for value in self._sketch().values():
             if type(value) in BY_TYPE or not isinstance(value, Entry):
                 return value
             model = value._first_model()
@@ -304,7 +306,7 @@ class Node(Entry):
         """Return the containers that this one holds, each with the path from here to it."""
         return [
             ((key,), value)
-            for key, value in self._data.items()
+            for key, value in self._sketch().items()
             if type(value) not in BY_TYPE and isinstance(value, Node)
         ]
 
@@ -338,7 +340,8 @@ class Node(Entry):
 
     def _holds_view(self) -> bool:
         """Tell whether a container in this one writes back to a parent."""
-        for entry in [*self._contents()]:  # Another thread may be adding a key.
+        entries = self._sketch().values() if self._members is None else self._members
+        for entry in [*entries]:  # Another thread may be adding a key.
             if isinstance(entry, Node) and (entry._origin is not None or entry._holds_view()):
                 return True
         return False
@@ -471,6 +474,7 @@ class Node(Entry):
                 self._bind(key, entry)
         self._shape, self._names = other._shape, other._names
         self._device, self._backend = other._device, other._backend
+        other._holding.lend(self)
         if self._location is not other._location:
             self._location = other._location
         return self

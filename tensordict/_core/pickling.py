@@ -16,6 +16,7 @@ from tensordict._core.node import Node
 from tensordict._core.placement import move
 from tensordict._core.schema import Description, Replacement, build, describe
 from tensordict._entries.base import loaded
+from tensordict._entries.holding import Arrangement, Holding
 from tensordict._entries.non_tensor import STACK, Store
 from tensordict._entries.parts import head_of, offsets_of
 from tensordict._entries.ragged import Ragged
@@ -28,7 +29,7 @@ from tensordict.backend._devices import Device
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import backend_of, find_backend, get_backend, host_backend
 
-VERSION = 1
+VERSION = 2
 
 
 _RAW: "weakref.WeakValueDictionary[int, Call]" = weakref.WeakValueDictionary()
@@ -128,6 +129,15 @@ def pickles_as_usual(node: Node) -> bool:
     return type(node).__reduce__ is Node._plain_class.__reduce__
 
 
+def _stored_form(node: Node) -> tuple[Node, Arrangement | None]:
+    """Return what to pickle: the arrays as they are held, unless the entries would lose by that."""
+    stored, arrangement = node._holding.stored(node)
+    # Each array that requires a gradient comes back as a leaf, which a column cannot be.
+    if arrangement is not None and any(backend_of(x).requires_grad(x) for x in node._models([])):
+        return node, None
+    return stored, arrangement
+
+
 def state_of(
     node: Node, form: Form = _compact, replacement: Replacement = _if_container
 ) -> dict[str, Any]:
@@ -140,12 +150,16 @@ def state_of(
             container must be.
     """
     device, members, entries = node._device, node._members, {}
+    stored, arrangement = _stored_form(node)
     if members is None:
         level: Any
-        level, buffers = describe(node, replacement)
+        level, buffers = describe(stored, replacement)
         entries = {key: _encoded(item, buffers, form) for key, item in level.entries.items()}
+    # The releases that know no arrangement can still read all other containers.
+    arranged = {} if arrangement is None else {"arrangement": arrangement.description}
     return {
-        "version": VERSION,
+        "version": VERSION if arranged else 1,
+        **arranged,
         "class": None
         if type(node) in (Node._plain_class, Node._stack_class)
         or node._is_non_tensor
@@ -208,6 +222,9 @@ def _rebuild(state: dict[str, Any]) -> Any:
         name, owner = state["device"]
         backend = None if owner is None else get_backend(owner)
         _settle_device(Device(name, backend), node)
+    if "arrangement" in state:
+        stored = node._plain(node._data, node._shape, node._names)
+        Holding.arrangement_for(state["arrangement"]).assemble(node, stored)
     if state["only"] is not None:
         entry = node._data[state["only"]]
         return entry if isinstance(entry, Ragged) else node._exposed(entry)

@@ -172,7 +172,7 @@ def _nested(item: Nested, values: Any) -> Entry:
 
 def _unbatched(item: Unbatched, array: Any) -> Entry:
     if not isinstance(array, OnDisk):
-        return UnbatchedTensor._holding({"data": array}, item.shape)
+        return UnbatchedTensor._around({"data": array}, item.shape)
     if array.backend.mutable:  # A write goes into such an array, so it must be the same each time.
         return UnbatchedTensor(array._loaded(), item.shape)
     return UnbatchedOnDisk.of(array, item.shape)

@@ -21,16 +21,24 @@ def transform(node: N, plan: Plan) -> N:
     if plan.is_unread and isinstance(plan, Index):
         read_unless_beside(plan, node._models([]))
     walk = MapWalk(plan)
-    result: N = node._walked(walk)
-    if walk.deferred:
-        walk.fill(run(plan._run, lambda: _paths_of(node, walk.deferred), walk.deferred))
-    elif walk.array_class is not None and not (walk.met_views or walk.met_parts):
+    result = node._holding.map(node, _walked, walk)
+    met_views = walk.met_views or node._origin is not None
+    if not (walk.deferred or met_views or walk.met_parts or walk.array_class is None):
         return result  # A backend's function gives views that share memory.
     if isinstance(plan, Index) and not plan.arrays:
         if _needs_link(node, walk.deferred, plan):
             _link(node, [result], [plan])
-        elif walk.met_parts or (walk.met_views and node._members is None):
+        elif walk.met_parts or (met_views and node._members is None):
             in_turn(link_parts, node, [result], [plan])
+    return result
+
+
+def _walked(node: N, walk: MapWalk) -> N:
+    if walk.deferred:  # An earlier pass failed.
+        walk.deferred, walk.slots = [], []
+    result: N = node._walked(walk)
+    if walk.deferred:
+        walk.fill(run(walk.plan._run, lambda: _paths_of(node, walk.deferred), walk.deferred))
     return result
 
 
@@ -58,23 +66,26 @@ def unbind(node: N, dim: int) -> list[N]:
     """Return the view at each position of a batch dimension."""
     if node._members is not None and dim == node._stack_dim:
         return list(node._members)  # type: ignore[arg-type]
-    shape, arrays = node._shape, node._batched([])
-    if not shape[dim]:
+    if not node._shape[dim]:
         return []
-    plans = Selections(shape, dim)
-    columns = dispatch(lambda backend, own: backend.unbind(own, dim), arrays)
-    views: list[N] = node._unbound(iter(columns), plans)
+    plans, (stored, _) = Selections(node._shape, dim), node._holding.stored(node)
+    views, arrays = node._holding.split(node, _unbound, plans), stored._batched([])
     if _needs_link(node, arrays, plans.at(0)):
         _link(node, views, plans.each())
-    elif node._origin is not None or node._holds_view() or len(arrays) < len(node._models([])):
+    elif node._origin is not None or node._holds_view() or len(arrays) < len(stored._models([])):
         in_turn(link_parts, node, views, plans.each())
     return views
 
 
+def _unbound(node: N, plans: Selections) -> list[N]:
+    columns = dispatch(lambda backend, own: backend.unbind(own, plans.dim), node._batched([]))
+    return node._unbound(iter(columns), plans)
+
+
 def alias(node: N, same: N) -> N:
     """Return `same`, a container of the same arrays as `node`, as a view of it."""
-    index = whole(node._shape)
-    if _needs_link(node, node._batched([]), index):
+    index, (stored, _) = whole(node._shape), node._holding.stored(node)
+    if _needs_link(node, stored._batched([]), index):
         _link(node, [same], [index])
     elif node._origin is not None or node._holds_view():
         in_turn(link_parts, node, [same], [index])

@@ -87,8 +87,10 @@ def link(parent: Node, views: Sequence[Node], indices: Sequence[Index], hold: bo
     if parent._links is None:
         parent._links = {}
     links = parent._links
-    for key, entry in [*parent._data.items()]:
-        if key in links and type(entry) in BY_TYPE:
+    sketch = parent._sketch()
+    for key in [*parent._data]:
+        entry = sketch.get(key)
+        if key in links and (entry is None or type(entry) in BY_TYPE):
             continue
         if key not in views[0]._data:  # Another thread has added it since the views were taken.
             continue
@@ -111,8 +113,9 @@ def link_parts(parent: Node, views: Sequence[Node], indices: Sequence[Index]) ->
             link_parts(member, [same], [whole(member._shape)])
         return
     inherited = {} if parent._origin is None else parent._links
-    keys = []
-    for key, entry in [*parent._data.items()]:
+    keys, sketch = [], parent._sketch()
+    for key in [*parent._data]:
+        entry = sketch.get(key)
         if not isinstance(entry, Entry):
             if inherited and key in inherited:
                 keys.append(key)
@@ -128,6 +131,11 @@ def link_parts(parent: Node, views: Sequence[Node], indices: Sequence[Index]) ->
         for view, index in zip(views, indices):
             view._links = tokens.copy()
             view._origin = Origin(parent, index, hold=True, shares_memory=True)
+
+
+def keep_places(node: Node, keys: Sequence[str]) -> None:
+    """Give entries a token, by which a write into one can later be told from its replacement."""
+    node._links = {**dict.fromkeys(keys, _Token()), **(node._links or {})}
 
 
 def _route(holder: Any, key: str) -> list[tuple[Node | None, Index]]:

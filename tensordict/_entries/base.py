@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensordict._entries.facts import Facts
+from tensordict._entries.holding import Deferred, Holding
 from tensordict._entries.outline import OBJECT, Outline, array_outline
 from tensordict._entries.schema import DescribeWalk, Item, Opaque
 from tensordict._entries.walks import (
@@ -37,6 +38,7 @@ class Entry:
         _shape: The leading dimensions that the entry shares with its container, and any more
             that it treats alike.
         _origin: For a view, the parent to write back to. See `_core/views.py`.
+        _holding: How it holds its arrays. Work that treats all elements alike goes through that.
         _kind_name: What messages call it. Entries can be paired or joined if this is equal.
         _takes_numbers: Whether `td[index] = number` and `zero_` write into it.
         _acts_as_array: Whether `apply` calls its function on what `get` gives for it.
@@ -56,6 +58,7 @@ class Entry:
     _has_rows: ClassVar[bool] = True
     _is_in_memory: ClassVar[bool] = True
     _origin: Any = None
+    _holding = Holding()
 
     # Element-wise work: `_arrays` flattens the entry, and `_mapped` rebuilds it.
 
@@ -73,12 +76,17 @@ class Entry:
 
     def _models(self, found: list[Array]) -> list[Array]:
         """Like `_arrays`, but only backend, device and dtype count, and nothing is read."""
-        for value in [*self._data.values()]:  # Another thread may be adding a key.
+        for value in [*self._sketch().values()]:  # Another thread may be adding a key.
             if type(value) in BY_TYPE or not isinstance(value, Entry):
                 found.append(value)
             else:
                 value._models(found)
         return found
+
+    def _sketch(self) -> dict[str, Any]:
+        """Return `_data` for a look at its kinds, without making an array. See `Deferred`."""
+        data: Any = self._data
+        return data.sketch() if type(data) is not dict and isinstance(data, Deferred) else data  # type: ignore[no-any-return]
 
     def _first_model(self) -> Array | None:
         """Return the first of `_models`, or None if there is none."""
@@ -87,7 +95,7 @@ class Entry:
 
     def _has_arrays(self) -> bool:
         """Tell whether `_arrays` would find any."""
-        for value in self._data.values():
+        for value in self._sketch().values():
             if type(value) in BY_TYPE or not isinstance(value, Entry) or value._has_arrays():
                 return True
         return False

@@ -340,8 +340,8 @@ class UnbatchedOnDisk(UnbatchedTensor):
         return self.stored._models(found)
 
     @classmethod
-    def _holding(cls, data: dict[str, Any], shape: Shape) -> Any:
-        return UnbatchedTensor._holding(dict(data), shape)
+    def _around(cls, data: dict[str, Any], shape: Shape) -> Any:
+        return UnbatchedTensor._around(dict(data), shape)
 
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
         result = super()._mapped(arrays, share)

@@ -77,7 +77,7 @@ class UnbatchedTensor(Entry):
         self._shape = to_shape(batch_size)
 
     @classmethod
-    def _holding(cls, data: dict[str, Any], shape: Shape) -> Self:
+    def _around(cls, data: dict[str, Any], shape: Shape) -> Self:
         entry = object.__new__(cls)
         entry._data = data
         entry._shape = shape
@@ -94,10 +94,10 @@ class UnbatchedTensor(Entry):
         return backend_of(self.data).size_type(self._shape)
 
     def _mapped(self, arrays: Iterator[Array], share: bool) -> Self:
-        return self._holding({"data": next(arrays)}, self._shape)
+        return self._around({"data": next(arrays)}, self._shape)
 
     def _shallow(self) -> Self:
-        return self._holding(dict(self._data), self._shape)
+        return self._around(dict(self._data), self._shape)
 
     def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         if operand.ndim and unbatched is None:
@@ -111,10 +111,10 @@ class UnbatchedTensor(Entry):
         # Views share the slot, so that rebinding an immutable array reaches their parent.
         is_view = isinstance(plan, Index) and not plan.arrays
         data = self._data if is_view else dict(self._data)
-        return self._holding(data, plan._shape_for(self._shape))
+        return self._around(data, plan._shape_for(self._shape))
 
     def _fitted(self, shape: Shape) -> Self:
-        return self if shape == self._shape else self._holding(dict(self._data), shape)
+        return self if shape == self._shape else self._around(dict(self._data), shape)
 
     def _joined(self, members: list[Any], dim: int, stack: bool) -> Self:
         if not all(member.data is self.data or equal(member.data, self.data) for member in members):
@@ -122,7 +122,7 @@ class UnbatchedTensor(Entry):
                 "The unbatched arrays differ between the containers, so a join would drop all "
                 "but one. Exclude the entry, or store it as an ordinary array."
             )
-        return self._holding(dict(self._data), self._shape)
+        return self._around(dict(self._data), self._shape)
 
     def _receive(
         self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool

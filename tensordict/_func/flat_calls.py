@@ -12,6 +12,7 @@ from tensordict._containers.external import ExternalTensorDict
 from tensordict._core.node import Node
 from tensordict._core.static import freeze, thaw
 from tensordict._entries.base import Entry, loaded
+from tensordict._entries.holding import Arrangement
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._func.trees import sequence_like
 from tensordict.backend._base import Backend
@@ -40,6 +41,9 @@ def _holds_its_entries(node: Node) -> bool:
 
 
 def _flatten_container(node: Node, leaves: list[Any]) -> Layout:
+    stored, arrangement = node._holding.stored(node)
+    if arrangement is not None:  # Nobody sees these leaves, so they can be the fewest.
+        return _arranged, type(node), arrangement, _flatten_container(stored, leaves)
     others: list[tuple[str, Layout]] = []  # The layouts of the entries that are not plain arrays.
     for key, entry in node._data.items():
         if type(entry) in BY_TYPE:
@@ -71,6 +75,10 @@ def _dict(leaves: Iterator[Any], keys: tuple[Any, ...], items: tuple[Layout, ...
 
 def _unbatched(leaves: Iterator[Any], shape: tuple[int, ...]) -> UnbatchedTensor:
     return UnbatchedTensor(next(leaves), shape)
+
+
+def _arranged(leaves: Iterator[Any], cls: type, arrangement: Arrangement, stored: Layout) -> Any:
+    return arrangement.assemble(object.__new__(cls), _build(stored, leaves))
 
 
 def _container(

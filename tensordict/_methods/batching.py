@@ -20,7 +20,13 @@ from tensordict._keys import show, to_key, to_path
 from tensordict._methods.dict_api import DictMethods
 from tensordict._ops.autograd import detached
 from tensordict._ops.combine import N, cat, stack
-from tensordict._ops.creation import finished, holding, lazy_again, without_stacked_entries
+from tensordict._ops.creation import (
+    filled_like,
+    finished,
+    holding,
+    lazy_again,
+    without_stacked_entries,
+)
 from tensordict._ops.densify import densified, shared_mask, with_padded_entries
 from tensordict._ops.order import entry_at, length_batches, rows_at, sort_by
 from tensordict._ops.pack import PackLayout, check_alike, check_layout, gather_arrays, layout_of
@@ -106,7 +112,7 @@ class BatchingMethods(DictMethods):
         model = without_stacked_entries(self) if empty_lazy else self
         if dtype is not None:
             model = model._blank((0,) * len(self._shape), dtype)
-        result = filled(model, len(self._shape), shape, value, (), keep=True)
+        result = filled_like(model, shape, value)
         if self._names is not None:  # They line up with the last dimensions, as in `expand`.
             result._rename(((None,) * len(shape) + self._names)[len(self._shape) :])
         result = lazy_again(result, self) if empty_lazy else result

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from operator import is_not
 from typing import Any, ClassVar, Self, SupportsIndex
 
-from tensordict._core.dispatch import copied, dispatch, map_arrays, paths_of, run
+from tensordict._core.dispatch import dispatch, map_elements, paths_of, run
 from tensordict._core.node import Node
 from tensordict._core.pickling import _rebuild, as_memory, pickles_as_usual, state_of
 from tensordict._core.placement import move, placed
@@ -23,6 +24,7 @@ from tensordict._ops.casting import (
     moved,
     moved_back,
     place_of,
+    placed_anew,
     read_arguments,
 )
 from tensordict._ops.converting import (
@@ -35,7 +37,7 @@ from tensordict._ops.converting import (
     require,
     retyped,
 )
-from tensordict._ops.copying import Export, evaluated, is_on_disk, untyped
+from tensordict._ops.copying import Export, cloned, evaluated, is_on_disk, untyped
 from tensordict._ops.layout import in_format, pinned, row_major
 from tensordict._ops.linked_list import LinkedRows
 from tensordict._plan.dims import to_shape
@@ -72,11 +74,7 @@ class ConversionMethods(Node):
 
     def clone(self, recurse: bool = True) -> Self:
         """Return an unlocked copy, which has its own arrays and objects if `recurse`."""
-        if not recurse:
-            return self._shallow()
-        result = copied(self)
-        result._clone_objects()
-        return result
+        return self._holding.map(self, cloned, recurse)
 
     def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:
         """Return a dense container whose arrays are in row-major order, copied only if needed.
@@ -113,10 +111,10 @@ class ConversionMethods(Node):
 
     def copy(self) -> Self:
         """Return an unlocked copy of the structure that shares the arrays."""
-        return self._shallow()
+        return self._holding.map(self, cloned, False)
 
     def __copy__(self) -> Self:
-        return self._shallow()
+        return self._holding.map(self, cloned, False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.clone()
@@ -441,7 +439,7 @@ class ConversionMethods(Node):
             num_threads: How many threads copy the arrays. By default, only the caller's.
             inplace: Replace the entries of this container, and return it.
         """
-        result = map_arrays(self, lambda backend, arrays: pinned(backend, arrays, num_threads))
+        result = map_elements(self, lambda backend, arrays: pinned(backend, arrays, num_threads))
         return self._become(result) if inplace else result._locked_like(self)
 
     def to_backend(self, backend: str, device: Any = None, copy: bool | None = None) -> Self:
@@ -470,8 +468,8 @@ class ConversionMethods(Node):
         place = to_device(device)
         if place is not None:
             place.on(target)
-        arrays = run(move, paths_of(self), self._arrays([], spare=True), target, place, None, copy)
-        return placed(self, arrays, target, place)._locked_like(self)
+        call = partial(move, target=target, device=place, copy=copy)
+        return placed_anew(self, call, target, place)._locked_like(self)
 
     # Section: Dtypes.
 

@@ -17,6 +17,7 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BadKeyError, EntryError, KeyMismatchError
 from tensordict._keys import ENTRY_FAULTS, as_path, at_key, show, through_leaf, to_key, to_path
 from tensordict._ops.apply import Application
+from tensordict._ops.indexing import write_existing, write_zeros
 from tensordict._ops.inside import split_index, written_inside
 from tensordict._ops.mapping import (
     IsLeaf,
@@ -318,10 +319,7 @@ class DictMethods(Node):
 
     def zero_(self) -> Self:
         """Write zeros into every array, and return `self`."""
-        writer = Writer(self, whole(self._shape))
-        writer.fills_unbatched = True
-        writer.write(self, 0, ())
-        writer.commit()
+        write_zeros(self)
         return self
 
     def update(
@@ -388,10 +386,9 @@ class DictMethods(Node):
         **kwargs: Any,
     ) -> Self:
         """Write into existing entries, as `set_` does for one. A missing key is an error."""
-        writer = Writer(self, whole(self._shape))
-        source = for_writing(input_dict_or_td, self, writer.index)
-        writer.write_existing(self, prepared(source, kwargs, keys_to_update, clone))
-        writer.commit(non_blocking)
+        index = whole(self._shape)
+        source = for_writing(input_dict_or_td, self, index)
+        write_existing(self, index, prepared(source, kwargs, keys_to_update, clone), non_blocking)
         return self
 
     def update_at_(
@@ -414,8 +411,8 @@ class DictMethods(Node):
         source = writer.lined_up(self, input_dict_or_td)
         if strict:
             check_same_keys(writer, source)
-        writer.write_existing(self, prepared(source, {}, keys_to_update, clone))
-        writer.commit(non_blocking)
+        source = prepared(source, {}, keys_to_update, clone)
+        write_existing(self, writer.index, source, non_blocking)
         return self
 
     def copy_(self, tensordict: Source, non_blocking: bool = False) -> Self:

@@ -112,11 +112,14 @@ class KeyMethods(DictMethods):
             path = (key,) if type(key) is str else to_path(key)
             if not share(self, result, path) and strict:
                 self._holder(path, "Use one of them, or pass strict=False.")
+        self._holding.lend(result)
         if as_tensordict:
             if inplace:
                 raise ValueError("as_tensordict gives a new container. Drop inplace=True.")
             dense = result._dense()
-            return dense._plain(dense._data, dense._shape, dense._names)  # type: ignore[return-value]
+            plain = dense._plain(dense._data, dense._shape, dense._names)
+            self._holding.lend(plain)
+            return plain  # type: ignore[return-value]
         return self._become(result) if inplace else result
 
     def exclude(self, *keys: NestedKey, inplace: bool = False) -> Self:

@@ -304,7 +304,7 @@ class ShapeMethods(Node):
         return reversible(self, result._locked_like(self), _rearranged_back, plan)
 
     def _holds_rows(self) -> bool:
-        for value in self._data.values() if self._members is None else ():
+        for value in self._sketch().values() if self._members is None else ():
             if type(value) in BY_TYPE:
                 continue
             if isinstance(value, Rows) or (isinstance(value, ShapeMethods) and value._holds_rows()):

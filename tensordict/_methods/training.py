@@ -13,7 +13,7 @@ from tensordict._entries.unbatched import UnbatchedTensor, unwrapped
 from tensordict._errors import EntryError
 from tensordict._keys import missing_key, nested_dicts, show
 from tensordict._methods.dict_api import DictMethods
-from tensordict._ops.autograd import detached, gradients_of
+from tensordict._ops.autograd import aliased, detached, gradients_of
 from tensordict._ops.modules import from_module, from_modules
 from tensordict._ops.state_dict import (
     leaf_paths,
@@ -82,7 +82,7 @@ class TrainingMethods(DictMethods):
         return self._untracked()
 
     def _untracked(self) -> Self:
-        return alias(self, map_arrays(self, lambda b, arrays: b.untracked(arrays), share=True))
+        return alias(self, aliased(self, lambda b, arrays: b.untracked(arrays)))
 
     @property
     def grad(self) -> Self | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from tensordict._core.dispatch import map_arrays
+from tensordict._core.dispatch import Call, map_arrays
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict.backend._registry import backend_of
@@ -12,7 +12,12 @@ N = TypeVar("N", bound=Node)
 
 def detached(node: N) -> N:
     """Return `node.detach()` for reading: where arrays are immutable, no write reaches `node`."""
-    return map_arrays(node, lambda backend, arrays: backend.detach(arrays), share=True)
+    return aliased(node, lambda backend, arrays: backend.detach(arrays))
+
+
+def aliased(node: N, call: Call) -> N:
+    """Return a container of the results of a call that gives the same memory in other arrays."""
+    return node._holding.map(node, lambda own, call: map_arrays(own, call, share=True), call)
 
 
 def gradients_of(node: Node) -> Any:

@@ -1,9 +1,11 @@
 """Backends, devices and dtypes of a whole container."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tensordict._core.dispatch import paths_of, run
+from tensordict._core.dispatch import Call, paths_of, run
 from tensordict._core.node import Node
 from tensordict._core.placement import move, placed
 from tensordict._typing import Array, Path
@@ -28,11 +30,20 @@ def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
     return backend.astype(arrays, backend.dtype(dtype))
 
 
+def placed_anew(node: N, call: Call, backend: Backend | None, device: Device | None) -> N:
+    """Return `placed` for the results of a call that converts or moves all elements alike."""
+
+    def convert(own: N, call: Call) -> N:
+        return placed(own, run(call, paths_of(own), own._arrays([], spare=True)), backend, device)
+
+    return node._holding.map(node, convert, call)
+
+
 def cast(node: N, dtype: str, cast_filter: CastFilter | None = None) -> N:
     """Return the container with its arrays, or those that pass the filter, in a named dtype."""
-    arrays, paths = node._arrays([], spare=True), paths_of(node)
     if cast_filter is None:
-        return placed(node, run(_cast, paths, arrays, dtype), None, None)
+        return placed_anew(node, lambda backend, arrays: _cast(backend, arrays, dtype), None, None)
+    arrays, paths = node._arrays([], spare=True), paths_of(node)
     chosen = {
         place: path
         for place, (path, array) in enumerate(zip(paths(), arrays))
@@ -49,7 +60,7 @@ def moved(node: N, device: Device, non_blocking: bool | None) -> N:
         is_host_data = source is host_backend() and node._backend is None
         return move(source, arrays, device.backend if is_host_data else None, device, non_blocking)
 
-    result = placed(node, run(call, paths_of(node), node._arrays([], spare=True)), None, device)
+    result = placed_anew(node, call, None, device)
     device.on(result._home())  # Refuse an unknown device even if there is nothing to move.
     return result
 

@@ -1,8 +1,8 @@
 """Copies, pickles and plain Python forms."""
 
-from typing import Any
+from typing import Any, TypeVar
 
-from tensordict._core.dispatch import map_arrays
+from tensordict._core.dispatch import copied, map_arrays
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry, loaded
@@ -11,6 +11,8 @@ from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._typing import Array, Path
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 from tensordict.backend._transfer import convert
+
+N = TypeVar("N", bound=Node)
 
 
 class Export:
@@ -56,6 +58,15 @@ class Export:
             return backend.to_numpy(backend.detach([array])[0]).tolist()
         except ENTRY_FAULTS as error:
             raise at_key(error, path) from error
+
+
+def cloned(node: N, recurse: bool) -> N:
+    """Do `node.clone(recurse)` by key."""
+    if not recurse:
+        return node._shallow()
+    result = copied(node)
+    result._clone_objects()
+    return result
 
 
 def evaluated(node: Node) -> Node:

@@ -9,7 +9,7 @@ from tensordict._entries.base import Entry
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show
 from tensordict._plan.dims import even_prefix
-from tensordict._typing import MISSING, Array, Path
+from tensordict._typing import MISSING, Array, Path, Scalar, Shape
 from tensordict.backend._casts import cast_like
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import convert
@@ -22,8 +22,18 @@ def full_like(input: Any, fill_value: Any, dtype: Any = None, *, device: Any = N
     value = to_scalar(fill_value, "fill_value")
     if dtype is not None:  # Through zeros, so that no old value has to fit the new dtype.
         input = full_like(input, 0).to(dtype=dtype, cast_filter=None)
-    arrays = [filled(h._data[k], 0, (), value, path) for path, h, k in input._locate((), False)]
-    return input._mapped(iter(arrays), False).to(device=device)
+    return input._holding.map(input, _full, value).to(device=device)
+
+
+def _full(entry: Entry, value: Scalar) -> Entry:
+    arrays = [filled(h._data[k], 0, (), value, path) for path, h, k in entry._locate((), False)]
+    return entry._mapped(iter(arrays), False)
+
+
+def filled_like(node: N, shape: Shape, value: Scalar) -> N:
+    """Return a container like `node`, of another batch size, that is filled with a number."""
+    ndim = len(node._shape)
+    return node._holding.map(node, lambda own, x: filled(own, ndim, shape, x, (), keep=True), value)
 
 
 def without_stacked_entries(node: Node) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tensordict._core.dispatch import (
     dispatch,
     map_arrays,
+    map_elements,
     paths_of,
     rows_at,
     run,
@@ -59,7 +60,7 @@ _ON_FLAGS = {
 
 def unary(node: N, name: str) -> N:
     """Apply the array API function `name` to every array."""
-    result = map_arrays(node, lambda backend, arrays: backend.elementwise(name, arrays))
+    result = map_elements(node, lambda backend, arrays: backend.elementwise(name, arrays))
     return result._locked_like(node)
 
 
@@ -155,6 +156,13 @@ def binary(
     source = node
     if default is not None and isinstance(operand, Node):
         node, operand = _with_defaults(node, operand, default)
+    result = node._holding.combine(
+        node, lambda own, operands: _binary(own, name, operands[0], reflected), [operand]
+    )
+    return result if name in _ON_OBJECTS else result._locked_like(source)
+
+
+def _binary(node: N, name: str, operand: Any, reflected: bool) -> N:
     if name in _ON_OBJECTS and isinstance(operand, Node):
         node, operand = _without_unset(node, operand), _without_unset(operand, node)
     node, arrays, column, objects = columns(node, operand, strict=name in _ON_OBJECTS)
@@ -171,11 +179,10 @@ def binary(
             return compare_objects(node, len(holder._shape), _ON_OBJECTS[name], first, second)
 
         replace_objects(node, result, objects, compare)
-        return result
-    if objects and name in _ON_FLAGS:
+    elif objects and name in _ON_FLAGS:
         combine = partial(_combined_flags, node, _ON_FLAGS[name])
         replace_objects(node, result, _pairs_of_flags(objects), combine)
-    return result._locked_like(source)
+    return result
 
 
 def _without_unset(node: N, other: Node) -> N:
@@ -246,11 +253,17 @@ def _check_lerp(node: Node, arrays: list[Array]) -> None:
 
 def compound(node: N, name: str, *others: Any) -> N:
     """Like `binary`, for a function of several operands. See `Backend.function`."""
-    grown, arrays, operands = all_columns(node, [_required(node, other) for other in others])
+    given = [_required(node, other) for other in others]
+    result = node._holding.combine(node, lambda own, each: _compound(own, name, each), given)
+    return result._locked_like(node)
+
+
+def _compound(node: N, name: str, given: list[Any]) -> N:
+    grown, arrays, operands = all_columns(node, given)
     if name == "lerp":
         _check_lerp(grown, arrays)
     results = run(_call, paths_of(grown), arrays, name, *operands)
-    return grown._mapped(iter(results), False)._locked_like(node)
+    return grown._mapped(iter(results), False)
 
 
 def _check_in_place(
@@ -337,7 +350,12 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
             name, given = SCALED[name], [given[0], alpha]
         else:
             given = [given[0] * alpha]
-    return update_arrays(node, name, lambda: [_column_in_place(node, each) for each in given])
+    node._holding.update(node, lambda own, operands: _in_place(own, name, operands), given)
+    return node
+
+
+def _in_place(node: Node, name: str, given: list[Any]) -> None:
+    update_arrays(node, name, lambda: [_column_in_place(node, each) for each in given])
 
 
 def logic_in_place(node: N, name: str, other: Any) -> N:

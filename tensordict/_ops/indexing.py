@@ -1,14 +1,16 @@
 """Reading and writing rows."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
 from typing import Any, Generic, TypeVar
 
-from tensordict._core.dispatch import map_arrays
+from tensordict._core.dispatch import map_elements
 from tensordict._core.edit import Edit
 from tensordict._core.indices import to_index
 from tensordict._core.node import Node
 from tensordict._core.write import Writer
 from tensordict._ops.strict import check_same_keys
-from tensordict._plan.index import Index
+from tensordict._plan.index import Index, whole
 from tensordict._typing import MISSING
 
 N = TypeVar("N", bound=Node)
@@ -20,10 +22,37 @@ def write_rows(node: Node, index: Any, value: Any) -> None:
 
 
 def _write_at(node: Node, plan: Index, value: Any, *, add: bool, donate: bool) -> None:
-    with Edit(node, value) as edit:
-        writer = Writer(node, plan, None if add else edit, add)
-        writer.write(node, writer.lined_up(node, value), ())
-        writer.commit(donate=donate)
+    def write(target: Node, rows: Any) -> None:
+        with Edit(target, rows) as edit:
+            writer = Writer(target, plan, None if add else edit, add)
+            writer.write(target, writer.lined_up(target, rows), ())
+            writer.commit(donate=donate)
+
+    node._holding.write(node, write, value, plan, add)
+
+
+def write_existing(node: Node, plan: Index, source: Any, non_blocking: bool) -> None:
+    """Write entries that are lined up already, and raise for a key that the container lacks."""
+
+    def write(target: Node, rows: Any) -> None:
+        writer = Writer(target, plan)
+        writer.write_existing(target, rows)
+        writer.commit(non_blocking)
+
+    node._holding.write(node, write, source, plan, False)
+
+
+def write_zeros(node: Node) -> None:
+    """Do `node.zero_()`."""
+    plan = whole(node._shape)
+
+    def write(target: Node, zero: int) -> None:
+        writer = Writer(target, plan)
+        writer.fills_unbatched = True
+        writer.write(target, zero, ())
+        writer.commit()
+
+    node._holding.write(node, write, 0, plan, False)
 
 
 class At(Generic[N]):
@@ -35,7 +64,7 @@ class At(Generic[N]):
         # Under torch.compile, `index is MISSING` would fix the bounds of a slice.
         self._has_index = isinstance(index, (slice, tuple)) or index is not MISSING
 
-    def __getitem__(self, index: Any) -> "At[N]":
+    def __getitem__(self, index: Any) -> At[N]:
         if self._has_index:
             raise TypeError("Index `at` once, with a tuple for several dimensions: td.at[i, j].")
         return At(self._node, index)
@@ -70,6 +99,6 @@ class At(Generic[N]):
             value = writer.lined_up(node, value)
             check_same_keys(writer, value)
         if not donate:
-            node = map_arrays(node, lambda b, arrays: b.copy(arrays) if b.mutable else arrays)
+            node = map_elements(node, lambda b, arrays: b.copy(arrays) if b.mutable else arrays)
         _write_at(node, plan, value, add=add, donate=donate)
         return node

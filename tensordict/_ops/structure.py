@@ -35,6 +35,13 @@ def paths_in(tree: Tree) -> list[Path]:
     ]
 
 
+def _rekeyed(node: Node, data: dict[str, Any]) -> Node:
+    """Return a container like `node` for some of its entries, under any keys."""
+    result = node._derive(data, node._shape, node._names)
+    node._holding.lend(result)
+    return result
+
+
 def _blank(node: Node) -> Node:
     return node._derive({}, node._shape, node._names)
 
@@ -71,7 +78,7 @@ def excluded(node: Node, tree: Tree) -> Any:
     for key, entry in data.items():
         if type(entry) not in BY_TYPE and isinstance(entry, Node):
             data[key] = entry._memberwise(excluded, tree.get(key) or {})
-    return node._derive(data, node._shape, node._names)
+    return _rekeyed(node, data)
 
 
 def filtered(node: Node, non_tensor: bool) -> Any:
@@ -82,14 +89,14 @@ def filtered(node: Node, non_tensor: bool) -> Any:
             data[key] = entry._memberwise(filtered, non_tensor)
         elif holds_objects(entry) == non_tensor:
             data[key] = entry._unshared() if non_tensor else entry
-    return node._derive(data, node._shape, node._names)
+    return _rekeyed(node, data)
 
 
 def with_flat_keys(node: Node, separator: str, is_leaf: IsLeaf | None) -> Node:
     """Return a dense container with every leaf at the top, under its joined key."""
     flat: dict[str, Any] = {}
     _flatten_keys(node, node, "", separator, is_leaf, flat)
-    return node._derive(flat, node._shape, node._names)
+    return _rekeyed(node, flat)
 
 
 def _flatten_keys(

@@ -9,6 +9,7 @@ from tensordict._errors import BackendError, DataLossError
 from tensordict._plan.index import Index
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import check_casts
+from tensordict.backend._columns import Groups
 from tensordict.backend._default import get_default_backend, set_default_backend
 from tensordict.backend._dtypes import check_lossless
 from tensordict.backend._host import is_plain, numbers_to_numpy, overlaps_itself
@@ -22,6 +23,7 @@ __all__ = [
     "Backend",
     "BackendError",
     "DataLossError",
+    "Groups",
     "Index",
     "MemoryMap",
     "any_overlap",

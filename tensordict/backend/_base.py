@@ -1,5 +1,6 @@
 """The base class of adapters."""
 
+from tensordict.backend._columns import ColumnSupport
 from tensordict.backend._gradients import GradientSupport
 from tensordict.backend._in_place import InPlaceSupport
 from tensordict.backend._loops import LoopSupport
@@ -12,6 +13,7 @@ from tensordict.backend._workers import WorkerSupport
 class Backend(
     InPlaceSupport,
     LoopSupport,
+    ColumnSupport,
     RaggedSupport,
     RandomSupport,
     MemorySupport,
@@ -33,8 +35,8 @@ class Backend(
     - Computing: `function`, `elementwise`, `reduction`, `reduce`.
 
     The others are optional capabilities: devices and sharding, tracing and lazy arrays, in-place
-    kernels, quick loops, ragged rows, segments, function transforms, random bits, mapped memory,
-    gradients and worker processes.
+    kernels, quick loops, fused columns, ragged rows, segments, function transforms, random bits,
+    mapped memory, gradients and worker processes.
 
     Args:
         name: What users pass as `backend=`.

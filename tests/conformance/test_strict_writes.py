@@ -57,7 +57,7 @@ def test_one_error_lists_every_key(lib, write):
 
 def test_nothing_is_copied_before_the_check(lib, monkeypatch):
     td = buffer(lib)
-    monkeypatch.setattr("tensordict._ops.indexing.map_arrays", lambda *_: pytest.fail("copied"))
+    monkeypatch.setattr("tensordict._ops.indexing.map_elements", lambda *_: pytest.fail("copied"))
     with pytest.raises(KeyError, match="'reward': missing"):
         td.at[0].set({}, strict=True)
 

@@ -1,0 +1,106 @@
+"""Torch's primitives for tensors that are the columns of one buffer."""
+
+import math
+
+import torch
+from torch.compiler import is_compiling
+
+from tensordict.backend import Groups
+from tensordict_torch._arrays import Tensor, TorchArrays
+from tensordict_torch._foreach import ORDINARY_CLASSES
+from tensordict_torch._private import (
+    allow_recorded_writes,
+    any_requires_grad,
+    are_transforms_active,
+    is_transform_wrapper,
+    temporarily_pop_interpreter_stack,
+)
+
+
+def _joined(arrays: list[Tensor], groups: Groups, ndim: int) -> Tensor:
+    parts, start = [], 0
+    for shape, count in groups:
+        run = arrays[start : start + count]
+        start += count
+        if len(shape) == 1:
+            parts += run
+        elif count == 1:
+            parts.append(run[0].flatten(ndim) if shape else run[0].unsqueeze(ndim))
+        else:  # One call for them all costs less than reshaping each.
+            parts.append(torch.stack(run, ndim).flatten(ndim))
+    is_new = len(parts) == 1 < len(arrays)
+    return parts[0] if is_new else torch.cat(parts, ndim)
+
+
+def _split(buffer: Tensor, groups: Groups) -> list[Tensor]:
+    """Make the views in few calls: a vector is a piece of the buffer, and so is any other run."""
+    sizes = []
+    for shape, count in groups:
+        sizes += [shape[0]] * count if len(shape) == 1 else [math.prod(shape) * count]
+    dim, start = buffer.ndim - 1, 0
+    pieces = buffer.split_with_sizes(sizes, dim)
+    views: list[Tensor] = []
+    for shape, count in groups:
+        if len(shape) == 1:
+            views += pieces[start : start + count]
+            start += count
+            continue
+        piece, start = pieces[start], start + 1
+        if not shape:
+            views += piece.unbind(dim)
+        elif count == 1:
+            views.append(torch.unflatten(piece, dim, shape))
+        else:
+            views += torch.unflatten(piece, dim, (count, *shape)).unbind(dim)
+    return views
+
+
+def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
+    """Do `_split` as if no mode or transform were active, with views that can be written."""
+    if are_transforms_active() and not is_transform_wrapper(buffer):
+        with temporarily_pop_interpreter_stack():
+            return _lasting_views(buffer, groups)
+    if buffer.requires_grad and not torch.is_grad_enabled():
+        with torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+            return _lasting_views(buffer, groups)
+    views = _split(buffer, groups)
+    if not is_transform_wrapper(buffer) and not buffer.is_inference():
+        allow_recorded_writes(views)
+    return views
+
+
+def _traced_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
+    """Do `_lasting_views` under the compiler, which can only write views made one at a time."""
+    views, start, lead = [], 0, buffer.shape[:-1]
+    with torch.set_grad_enabled(torch.is_grad_enabled() or buffer.requires_grad):
+        for shape, count in groups:
+            width = math.prod(shape)
+            for _ in range(count):
+                views.append(buffer.narrow(-1, start, width).view((*lead, *shape)))
+                start += width
+    return views
+
+
+class TorchColumns(TorchArrays):
+    """The part of the torch backend that fused containers need."""
+
+    def can_be_column(self, array: Tensor) -> bool:
+        is_dense = array.layout == torch.strided and not array.is_quantized
+        return type(array) in ORDINARY_CLASSES and is_dense
+
+    def join_columns(
+        self, columns: list[list[Tensor]], groups: list[Groups], ndim: int
+    ) -> list[Tensor]:
+        return [_joined(arrays, runs, ndim) for arrays, runs in zip(columns, groups)]
+
+    def split_columns(self, buffers: list[Tensor], groups: list[Groups]) -> list[list[Tensor]]:
+        split = _traced_views if is_compiling() else _lasting_views
+        return [split(buffer, runs) for buffer, runs in zip(buffers, groups)]
+
+    def stands_for_columns(self, buffer: Tensor, columns: list[Tensor]) -> bool:
+        # `requires_grad_` makes a view a leaf of its own, which its buffer knows nothing of.
+        if buffer.requires_grad or not torch.is_grad_enabled():
+            return True
+        return not (buffer.is_floating_point() or buffer.is_complex()) or not any_requires_grad(
+            columns
+        )

@@ -1,0 +1,230 @@
+"""Finding a layout and its buffers for the entries that a container has."""
+
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import is_
+from typing import Any, NamedTuple
+
+from tensordict._core.dispatch import copied
+from tensordict._core.node import Node
+from tensordict._entries.base import Entry
+from tensordict._entries.holding import Deferred
+from tensordict._fusion.entries import Buffers, Entries, state_of
+from tensordict._fusion.layout import Buffer, Layout, Level, LevelDescription, layout_for
+from tensordict._plan.dims import numel
+from tensordict._typing import Array, Path, Shape
+from tensordict.backend._casts import dtype_of
+from tensordict.backend._dtypes import itemsize
+from tensordict.backend._registry import BY_TYPE, backend_of
+
+WIDEST_ROW = 2048
+"""An entry with more bytes in each row stays out of the buffers.
+
+One call more costs little beside moving it, and it would push its neighbours' rows far apart.
+"""
+
+
+class Leaf(NamedTuple):
+    """An array in a container's tree."""
+
+    path: Path
+    shape: Shape  # Beyond the root's batch dimensions.
+    array: Array
+    holder: Node
+
+
+class _Filled(NamedTuple):
+    """A buffer with the leaves that it holds, in order."""
+
+    array: Array
+    leaves: list[Leaf]
+
+
+def holds_own_entries(node: Node) -> bool:
+    """Tell whether a container keeps its entries in a dict, which a layout can stand for."""
+    if node._members is not None or node._is_non_tensor or not node._has_batch:
+        return False
+    return type(node._data) is dict or isinstance(node._data, Deferred)
+
+
+def _is_level(entry: Any, parent: Node) -> bool:
+    if type(entry) in BY_TYPE or not isinstance(entry, Node) or not holds_own_entries(entry):
+        return False
+    # A view writes back to its own parent, which a write into our buffers would not do.
+    is_foreign_view = entry._origin is not None and parent._origin is None
+    return entry._shape[: len(parent._shape)] == parent._shape and not is_foreign_view
+
+
+def _leaves(node: Node, ndim: int, path: Path = ()) -> Iterator[Leaf]:
+    for key, entry in [*node._data.items()]:
+        if _is_level(entry, node):
+            yield from _leaves(entry, ndim, (*path, key))
+        elif not isinstance(entry, Entry) and backend_of(entry).can_be_column(entry):
+            yield Leaf((*path, key), tuple(entry.shape[ndim:]), entry, node)
+
+
+def _is_worth_fusing(leaf: Leaf, batch: Shape) -> bool:
+    if tuple(leaf.array.shape[: len(batch)]) != batch or 0 in leaf.shape:
+        return False
+    # Without batch dimensions there is one row, in which each array is contiguous.
+    return not batch or numel(leaf.shape) * itemsize(dtype_of(leaf.array)) <= WIDEST_ROW
+
+
+def _by_buffer(leaves: Iterable[Leaf]) -> list[list[Leaf]]:
+    """Group the leaves that can share a buffer, whatever the order of their keys."""
+    groups: dict[tuple[Any, ...], list[Leaf]] = {}
+    for leaf in leaves:
+        array, backend = leaf.array, backend_of(leaf.array)
+        device = backend.device_of(array)
+        place = None if device is None else backend.device_name(device)
+        kind = (backend.name, dtype_of(array), place, backend.requires_grad(array))
+        groups.setdefault(kind, []).append(leaf)
+    # Neighbours of one shape are joined and split together.
+    return [sorted(group, key=lambda leaf: (leaf.shape, leaf.path)) for group in groups.values()]
+
+
+def _joined(leaves: list[Leaf], ndim: int) -> _Filled:
+    groups = Buffer(tuple([leaf[:2] for leaf in leaves]), "").groups
+    arrays = [leaf.array for leaf in leaves]
+    (buffer,) = backend_of(arrays[0]).join_columns([arrays], [groups], ndim)
+    return _Filled(buffer, leaves)
+
+
+def _described(
+    node: Node, parent: Node, path: Path, columns: set[Path]
+) -> tuple[LevelDescription, Node]:
+    """Return the description of a level, and its stored form without the buffers."""
+    kept, nested, data = {}, [], {**node._data}
+    for key, entry in data.items():
+        if _is_level(entry, node):
+            inner, stored = _described(entry, node, (*path, key), columns)
+            nested.append((key, inner))
+            if inner[2]:
+                kept[key] = stored
+        elif (*path, key) not in columns:
+            kept[key] = entry
+    extra = node._shape[len(parent._shape) :]
+    names = parent._names and parent._names + (None,) * len(extra)
+    implied = (node._shape, names, parent._device, parent._backend, Node._plain_class)
+    is_stored = not path or not data or bool(kept) or state_of(node) != implied
+    stored = node._derive(kept, node._shape, node._names, None if path else Node._plain_class)
+    return (tuple(data), tuple(extra), is_stored, tuple(nested)), stored
+
+
+def _arranged(node: Node, filled: list[_Filled], is_for_pytrees: bool) -> tuple[Layout, Node]:
+    """Return the layout, and the stored form without the buffers. `filled` is sorted as those."""
+    filled.sort(key=lambda each: each.leaves[0].path)
+    columns = {leaf.path for each in filled for leaf in each.leaves}
+    root, stored = _described(node, node, (), columns)
+    buffers = tuple([tuple([leaf[:2] for leaf in each.leaves]) for each in filled])
+    return layout_for((root, buffers, is_for_pytrees)), stored
+
+
+def fused_copy(node: Node, is_for_pytrees: bool) -> tuple[Layout, Node]:
+    """Return the layout and the stored form for a copy of a container."""
+    batch = node._shape
+    leaves = [leaf for leaf in _leaves(node, len(batch)) if _is_worth_fusing(leaf, batch)]
+    filled = [_joined(group, len(batch)) for group in _by_buffer(leaves)]
+    layout, stored = _arranged(node, filled, is_for_pytrees)
+    stored = copied(stored)
+    stored._data.update(zip(layout.keys, [each.array for each in filled]))
+    return layout, stored
+
+
+def rearranged(node: Node, old: Buffers) -> Entries:
+    """Return the entries of a container that has, among others, some of the columns of `old`."""
+    leaves = list(_leaves(node, len(node._shape)))
+    mutable = [leaf for leaf in leaves if backend_of(leaf.array).mutable]
+    filled = _runs_in_use(node, _without_aliases(node, mutable, old), old)
+    filled += _joined_again(node, [x for x in leaves if not backend_of(x.array).mutable], old)
+    layout, stored = _arranged(node, filled, old.layout.is_for_pytrees)
+    buffers = Buffers(layout, [each.array for each in filled])
+    buffers.keep([[leaf.array for leaf in each.leaves] for each in filled])
+    stored._data.update(zip(layout.keys, buffers.arrays))
+    return _adopted(node, layout.root, buffers, stored)
+
+
+def _columns_by_buffer(node: Node, old: Buffers) -> list[tuple[Array, list[Array]]]:
+    """Return each buffer that has the batch size of a container, with its columns."""
+    pairs = zip(old.arrays, old.columns or ())
+    return [(array, own) for array, own in pairs if tuple(array.shape[:-1]) == node._shape]
+
+
+def _without_aliases(node: Node, leaves: list[Leaf], old: Buffers) -> list[Leaf]:
+    """Leave out the arrays that are the same memory as another, which an update changes once."""
+    arrays = [x for x in node._models([]) if backend_of(x).mutable and backend_of(x).is_concrete(x)]
+    known = {id(column) for own in old.columns or () for column in own}
+    uses = Counter(map(id, arrays))
+    others = {
+        backend_of(x).identity(x) for x in arrays if id(x) not in known and _may_view(x, old.arrays)
+    }
+    return [
+        leaf
+        for leaf in leaves
+        if uses[id(leaf.array)] < 2
+        and not (others and backend_of(leaf.array).identity(leaf.array) in others)
+    ]
+
+
+def _may_view(array: Array, buffers: list[Array]) -> bool:
+    backend = backend_of(array)
+    if not backend.can_be_column(array):
+        return False
+    return any(backend.owns(x) and backend.may_overlap([array, x]) for x in buffers)
+
+
+def _runs_in_use(node: Node, leaves: list[Leaf], old: Buffers) -> list[_Filled]:
+    """Return a view of each run of mutable columns that the container still has.
+
+    No array moves, so what users hold stays connected. And a write leaves the other columns alone,
+    which may be another container's by now.
+    """
+    by_array, filled = {id(leaf.array): leaf for leaf in leaves}, []
+    for buffer, columns in _columns_by_buffer(node, old):
+        runs = [(kept, [*run]) for kept, run in groupby(columns, lambda x: id(x) in by_array)]
+        pieces = [buffer]
+        if len(runs) > 1:
+            lead = buffer.ndim - 1
+            widths = [sum([numel(tuple(x.shape[lead:])) for x in run]) for _, run in runs]
+            groups = tuple([((width,), 1) for width in widths])
+            (pieces,) = backend_of(buffer).split_columns([buffer], [groups])
+        for piece, (kept, run) in zip(pieces, runs):
+            if kept:
+                filled.append(_Filled(piece, [by_array[id(x)] for x in run]))
+    return filled
+
+
+def _joined_again(node: Node, leaves: list[Leaf], old: Buffers) -> list[_Filled]:
+    """Return buffers for the immutable columns, and for the arrays that writes put in their place.
+
+    Those arrays share no memory with their buffer, so a new buffer loses nothing.
+    """
+    buffers, batch = _columns_by_buffer(node, old), node._shape
+    known = {id(column) for _, own in buffers for column in own}
+
+    def is_column(leaf: Leaf) -> bool:
+        was_written = leaf.path[-1] in (leaf.holder._links or ())
+        return id(leaf.array) in known or (was_written and _is_worth_fusing(leaf, batch))
+
+    filled = []
+    for group in _by_buffer(filter(is_column, leaves) if buffers else ()):
+        arrays = [leaf.array for leaf in group]
+        same = [x for x, own in buffers if len(own) == len(arrays) and all(map(is_, own, arrays))]
+        filled.append(_Filled(same[0], group) if same else _joined(group, len(batch)))
+    return filled
+
+
+def _adopted(node: Node, level: Level, buffers: Buffers, stored: Node) -> Entries:
+    """Return the `Entries` of a level whose arrays are already made."""
+    entries, data = Entries(level, buffers, stored), node._data
+    made = data.entries() if isinstance(data, Entries) else data
+    entries.owner, entries.nested = weakref.ref(node), {}
+    entries.beside = {key: made[key] for key in (*level.riders, *level.children)}
+    for key, inner in level.children.items():
+        child, model = made[key], stored._data[key] if inner.is_stored else stored
+        entries.nested[key] = (child, _adopted(child, inner, buffers, model), state_of(child))
+    node._data = made
+    entries.adopt(made)
+    return entries

@@ -1,0 +1,178 @@
+"""Which entry of a fused container lies where."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tensordict._core.node import Node
+from tensordict._plan.dims import numel
+from tensordict._typing import Path, Shape
+from tensordict.backend._columns import Groups
+
+LevelDescription = tuple[tuple[str, ...], Shape, bool, tuple[tuple[str, Any], ...]]
+"""A container's keys, `extra` and `is_stored`, and the key and description of each nested one."""
+BufferDescription = tuple[tuple[Path, Shape], ...]
+"""The key path of each array in a buffer, and its shape beyond the batch."""
+Description = tuple[LevelDescription, tuple[BufferDescription, ...], bool]
+"""The root, the buffers, and whether those are the leaves of a pytree. Pickles store this."""
+
+
+def _picker(places: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
+    """Return `itemgetter(*places)`, which gives a sequence also for one place or none."""
+    return itemgetter(*places) if len(places) > 1 else lambda items: [items[p] for p in places]
+
+
+class Level:
+    """One container in the tree of a fused one.
+
+    Attributes:
+        keys: All its keys, in order.
+        extra: Its batch size beyond its parent's.
+        is_stored: Whether the stored form has a container for it. Otherwise it is a plain one
+            that holds only columns and other such levels, and takes all else from its parent.
+        columns: The keys whose arrays lie in a buffer.
+        places: For each of those, its place among the columns of all the buffers.
+        children: The nested containers, by key.
+        riders: The keys of the other entries, which the stored form holds as they are.
+        firsts: The first of `columns` that each buffer has, with the number of that buffer.
+    """
+
+    def __init__(
+        self, description: LevelDescription, path: Path, places: dict[Path, tuple[int, int]]
+    ) -> None:
+        self.keys, self.extra, self.is_stored, nested = description
+        self.key_set = frozenset(self.keys)
+        self.children = {key: Level(inner, (*path, key), places) for key, inner in nested}
+        own = {key: places[*path, key] for key in self.keys if (*path, key) in places}
+        self.columns = tuple(own)
+        self.places = tuple([place for _, place in own.values()])
+        self.riders = tuple([k for k in self.keys if k not in own and k not in self.children])
+        firsts = {number: key for key, (number, _) in reversed(own.items())}
+        self.firsts = {key: own[key][0] for key in own if key in firsts.values()}
+        self.pick_by_key = _picker(self.columns)
+
+    def tree(self) -> Iterator["Level"]:
+        """Yield this level and all those in it, parents first."""
+        yield self
+        for child in self.children.values():
+            yield from child.tree()
+
+
+class Buffer:
+    """The arrays that one buffer holds.
+
+    Attributes:
+        key: Its key in the stored form.
+        paths: The key path of each array.
+        shapes: The shape of each beyond the batch.
+        groups: The same shapes, as backends take them.
+        width: The size of the buffer's last dimension.
+    """
+
+    def __init__(self, description: BufferDescription, key: str) -> None:
+        self.key = key
+        self.paths = [path for path, _ in description]
+        self.shapes = [shape for _, shape in description]
+        self.groups: Groups = tuple([(shape, len([*run])) for shape, run in groupby(self.shapes)])
+        self.width = sum(map(numel, self.shapes))
+        self._last: tuple[Shape | None, list[Shape]] = (None, [])
+
+    def full_shapes(self, batch: Shape) -> list[Shape]:
+        """Return the shape of each array in a container of some batch size."""
+        last, shapes = self._last
+        if batch != last:
+            shapes = [batch + shape for shape in self.shapes]
+            self._last = (batch, shapes)
+        return shapes
+
+
+class Layout:
+    """All that a fused container has in common with its rows and its clones.
+
+    It is the `Arrangement` of their stored form, which holds the buffers and the riders.
+
+    Attributes:
+        root: The container itself.
+        buffers: What each buffer holds.
+        keys: The key of each buffer in the stored form.
+        groups: The `groups` of each buffer.
+        has_riders: Whether an entry at any depth is neither a column nor a level.
+        assembler: Does `assemble`. The module that can sets it.
+    """
+
+    if TYPE_CHECKING:
+        assembler: ClassVar[Callable[["Layout", Node, Node], Any]]
+
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        root, buffers, self.is_for_pytrees = description
+        prefix = "buffer "
+        while any(key.startswith(prefix) for key in root[0]):
+            prefix = "_" + prefix
+        self.buffers = [Buffer(each, f"{prefix}{number}") for number, each in enumerate(buffers)]
+        self.keys = [buffer.key for buffer in self.buffers]
+        self.groups = [buffer.groups for buffer in self.buffers]
+        owners = [(path, n) for n, buffer in enumerate(self.buffers) for path in buffer.paths]
+        places = {path: (number, place) for place, (path, number) in enumerate(owners)}
+        self.root = Level(root, (), places)
+        self.has_riders = any(level.riders for level in self.root.tree())
+        self._hash = hash(description)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Layout) and self.description == other.description
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return layout_for, (self.description,)
+
+    def __repr__(self) -> str:
+        return f"Layout({[buffer.paths for buffer in self.buffers]})"
+
+    def sorted(self) -> "Layout":
+        return self._sorted
+
+    def assemble(self, blank: Node, stored: Node) -> Any:
+        return self.assembler(blank, stored)
+
+    def is_like(self, other: "Layout") -> bool:
+        """Tell whether two stored forms match key by key exactly when their containers do."""
+        return self is other or self._likeness == other._likeness
+
+    @cached_property
+    def pickers(self) -> list[Callable[[list[Any]], Sequence[Any]]]:
+        """For each buffer, what takes its columns from a list of them that is in tree order."""
+        in_tree = [place for level in self.root.tree() for place in level.places]
+        position = {place: at for at, place in enumerate(in_tree)}
+        pickers, start = [], 0
+        for buffer in self.buffers:
+            stop = start + len(buffer.paths)
+            pickers.append(_picker([position[place] for place in range(start, stop)]))
+            start = stop
+        return pickers
+
+    @cached_property
+    def _sorted(self) -> "Layout":
+        root, buffers, is_for_pytrees = self.description
+        return layout_for((_sorted_level(root), buffers, is_for_pytrees))
+
+    @cached_property
+    def _likeness(self) -> "Layout":
+        return layout_for((*self._sorted.description[:2], False))
+
+
+def _sorted_level(description: LevelDescription) -> LevelDescription:
+    keys, extra, is_stored, nested = description
+    children = sorted([(key, _sorted_level(inner)) for key, inner in nested])
+    return tuple(sorted(keys)), extra, is_stored, tuple(children)
+
+
+@lru_cache(256)
+def layout_for(description: Description) -> Layout:
+    """Return the layout that has a description. Equal ones are mostly one object."""
+    return Layout(description)
