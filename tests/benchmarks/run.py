@@ -39,8 +39,8 @@ COLUMNS = {
     "list": "a Python list of arrays; building copies each, and indexing copies none",
 }
 GROUPS_ON = {
-    "cpu": ["api", "core", "batching", "nested", "storage", "loop"],
-    "cuda": ["core", "batching", "nested", "transfer", "loop"],
+    "cpu": ["api", "core", "fused", "batching", "nested", "storage", "loop"],
+    "cuda": ["core", "fused", "batching", "nested", "transfer", "loop"],
 }
 PEER_API = Path(__file__).parents[1] / "api/peer_api.txt"
 

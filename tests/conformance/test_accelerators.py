@@ -289,8 +289,8 @@ def test_where_chooses_ragged_rows_by_a_mask_of_the_host(lib):
 
 @pytest.mark.parametrize("kind", ["dense", "view", "lazy"])
 def test_masked_fill_leaves_unbatched_arrays_themselves(lib, reads, kind):
-    scale = lib.array(2.0)
-    td = lib.make({"x": [1, 2, 3], "scale": UnbatchedTensor(scale)}, [3])
+    td = lib.make({"x": [1, 2, 3], "scale": UnbatchedTensor(lib.array(2.0))}, [3])
+    scale = td.get("scale").data
     target = {"dense": lambda: td, "view": lambda: td[:], "lazy": lambda: lazy_stack([td], 1)}
     target[kind]().masked_fill_(lib.array([True, False, True]), 0)
     assert reads == []

@@ -105,16 +105,17 @@ def test_pinning_runs_on_the_threads_asked_for(lib, monkeypatch):
 
     monkeypatch.setattr(lib.backend, "pin_memory", pin)
     td = lib.grid(2)
+    count = 2 * (3 if lib.fused else 4)  # Twice the buffers, or the arrays.
     lib.check_rows(td.pin_memory(), [0, 1])
     assert td.new_ones(1, pin_memory=True).shape == (1,)
-    assert threads == [threading.current_thread()] * 8
+    assert threads == [threading.current_thread()] * count
     threads.clear()
     assert td.pin_memory(num_threads=2, inplace=True) is td
     moved = td.clear_device_().to(device_of(td["id"]), non_blocking_pin=True, num_threads=1)
     lib.check_rows(moved, [0, 1])
-    assert (len(threads), threading.current_thread() in threads) == (8, False)
+    assert (len(threads), threading.current_thread() in threads) == (count, False)
     assert td.to("float32", num_threads=2).dtype == td.to("float32").dtype
-    assert len(threads) == 8
+    assert len(threads) == count
 
 
 @pytest.mark.in_memory

@@ -92,7 +92,7 @@ def test_a_member_that_does_not_fit_is_refused(lib, td, members):
     with pytest.raises(TypeError, match="dict"):
         td.append({"n": 1})
     with pytest.raises(TypeError, match="Member 3"):
-        td.append(lib.make({"outer": td}))
+        td.append(lib.make().set("outer", td))
     with pytest.raises(RuntimeError, match="locked"):
         td.lock_().append(lib.make())
     assert same(td, members)

@@ -130,7 +130,7 @@ def test_unlock_reaches_nested_containers(lib):
 
 def test_child_of_two_locked_parents_stays_locked(lib):
     child = lib.make({"x": [1]}, [1])
-    first, second = (lib.make({"child": child}, [1], lock=True) for _ in range(2))
+    first, second = (lib.make({}, [1]).set("child", child).lock_() for _ in range(2))
     with refused(first, RuntimeError, "lock"):
         first.unlock_()
     assert second["child"].is_locked

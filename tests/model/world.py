@@ -12,6 +12,7 @@ from model.memory import RAGGED, TEXT, Memory, Tree, each
 from tensordict import (
     NestedTensor,
     TensorDict,
+    fuse,
     is_non_tensor,
     nested,
     tensorclass,
@@ -109,7 +110,8 @@ class World:
     def build(self, values):
         """Make a real container that holds a tree of values."""
         entries = {key: self.build_entry(key, entry) for key, entry in values.entries.items()}
-        return TensorDict(entries, values.batch, device=self.lib.device)
+        real = TensorDict(entries, values.batch, device=self.lib.device)
+        return fuse(real) if self.lib.fused and self.chance(0.8) else real
 
     def add(self, text, real, cells, traits=frozenset(), path=None):
         """Put a container in the pool, in the place of a random one if that is full."""

@@ -6,7 +6,7 @@ workload prepares its data and returns its `Ways`, whose results must be equal.
 The api group is a table of statements instead. See `api.py`.
 """
 
-from workloads import batching, core, loop, nested, storage, transfer
+from workloads import batching, core, fused, loop, nested, storage, transfer
 from workloads.registry import WORKLOADS
 
-__all__ = ["WORKLOADS", "batching", "core", "loop", "nested", "storage", "transfer"]
+__all__ = ["WORKLOADS", "batching", "core", "fused", "loop", "nested", "storage", "transfer"]
