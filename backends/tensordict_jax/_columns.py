@@ -16,8 +16,15 @@ class _Runs(tuple[Any, ...]):
 
 
 _TRACED = JaxArrays()
-_join = fused(_TRACED.join_columns, 2)
-_split = fused(_TRACED.split_columns)
+
+
+def _with_own_memory(primitive: Primitive) -> Primitive:
+    """Copy the results. A lone column would be its buffer, and be deleted when that is donated."""
+    return lambda *args: jax.tree.map(lambda x: x.copy(), primitive(*args))
+
+
+_join = fused(_with_own_memory(_TRACED.join_columns), 2)
+_split = fused(_with_own_memory(_TRACED.split_columns))
 
 
 def _lasting(primitive: Primitive, *args: Any) -> list[Any]:
@@ -39,6 +46,8 @@ class JaxColumns(JaxArrays):
     def join_columns(
         self, columns: list[list[Array]], groups: list[Groups], ndim: int
     ) -> list[Array]:
+        if not columns:
+            return []
         if is_rare(("join_columns", columns[0][0].shape, *groups)):
             buffers = on_host("join_columns", columns, groups, ndim)
             if buffers is not None:

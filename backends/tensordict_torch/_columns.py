@@ -97,10 +97,10 @@ class TorchColumns(TorchArrays):
         split = _traced_views if is_compiling() else _lasting_views
         return [split(buffer, runs) for buffer, runs in zip(buffers, groups)]
 
-    def stands_for_columns(self, buffer: Tensor, columns: list[Tensor]) -> bool:
+    def stand_for_columns(self, buffers: list[Tensor], columns: list[list[Tensor]]) -> bool:
         # `requires_grad_` makes a view a leaf of its own, which its buffer knows nothing of.
-        if buffer.requires_grad or not torch.is_grad_enabled():
-            return True
-        return not (buffer.is_floating_point() or buffer.is_complex()) or not any_requires_grad(
-            columns
-        )
+        if torch.is_grad_enabled():
+            for buffer, views in zip(buffers, columns):
+                if any_requires_grad(views) and not buffer.requires_grad:
+                    return False
+        return True

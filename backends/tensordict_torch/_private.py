@@ -5,6 +5,7 @@ behaviour that the adapter relies on, so a failure there names what has changed.
 """
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, Self
 
 import torch
@@ -137,6 +138,9 @@ def foreach(name: str, in_place: bool) -> Callable[..., Any]:
 
 # Autograd and views.
 
+_autograd: Any = torch._C._autograd
+_ORDINARY_VIEW = _autograd.CreationMeta.DEFAULT
+
 any_requires_grad: Callable[[list[Tensor]], bool] = torch._C._any_requires_grad
 """It answers False for a list that holds anything but tensors."""
 
@@ -158,16 +162,12 @@ def base_of(tensor: Tensor) -> Tensor:
 
 def refuses_recorded_writes(tensor: Tensor) -> bool:
     """Tell whether a tensor is a view that autograd cannot record a write into."""
-    autograd: Any = torch._C._autograd
-    return is_view(tensor) and autograd._get_creation_meta(tensor) != autograd.CreationMeta.DEFAULT
+    return is_view(tensor) and _autograd._get_creation_meta(tensor) != _ORDINARY_VIEW
 
 
 def allow_recorded_writes(views: list[Tensor]) -> None:
     """Make views that came from one call, or were made under `no_grad`, like any others."""
-    autograd: Any = torch._C._autograd
-    mark, ordinary = autograd._set_creation_meta, autograd.CreationMeta.DEFAULT
-    for view in views:
-        mark(view, ordinary)
+    list(map(_autograd._set_creation_meta, views, repeat(_ORDINARY_VIEW)))
 
 
 # Subclasses, and nested tensors of the strided layout.

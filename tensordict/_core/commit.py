@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensordict._core.dispatch import dispatch, run_on, sole_backend
+from tensordict._core.dispatch import run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.outside import Write, check_rows_stay_whole, warn_if_lost, write_or_undo
-from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._core.turns import in_turn
 from tensordict._core.views import (
     destinations,
@@ -18,8 +17,9 @@ from tensordict._core.views import (
     resized_part,
     write,
 )
+from tensordict._core.write_values import ready_values
 from tensordict._entries.base import Entry
-from tensordict._entries.rows import Rows, read_unless_beside
+from tensordict._entries.rows import Rows
 from tensordict._entries.walks import Slot
 from tensordict._errors import ShapeError
 from tensordict._keys import show
@@ -27,8 +27,7 @@ from tensordict._plan.index import Index
 from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
 from tensordict.backend._mapping import LOSING_WRITES
-from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
-from tensordict.backend._transfer import lie_with
+from tensordict.backend._registry import backend_of, find_backend, host_backend
 
 
 def _checked(backend: Backend, arrays: list[Array], values: list[Any]) -> list[Array]:
@@ -118,43 +117,6 @@ class Staged:
     def _path_at(self, place: int) -> Path:
         return paths_at(self.root, [self._slots[place]])[0]
 
-    def _send_ahead(self, non_blocking: bool | None) -> None:
-        """Move the values to their targets' accelerators."""
-        for place, (target, value) in enumerate(zip(self._targets, self._values)):
-            backend = find_backend(value)
-            if backend is None or isinstance(target, Entry):
-                continue
-            # The host does not wait for a copy that it receives, and would write what is not there.
-            if backend.is_on_accelerator(target) and not lie_with([value], target):
-                device = backend.current_device(target)
-                (self._values[place],) = backend.to_device([value], device, non_blocking)
-
-    def _settle_repeats(self) -> None:
-        """Make the last value win where the index repeats a row."""
-        index, targets, values = self.index, self._targets, self._values
-        # Numbers are the same for every row, and non-tensor and nested entries settle their own.
-        places = [place for place, value in enumerate(values) if type(value) in BY_TYPE]
-        if len(places) < len(values):
-            targets, values = [targets[p] for p in places], [values[p] for p in places]
-        backend = self._backend
-        if backend is None and set(map(type, targets)).issubset(BY_TYPE):
-            backend = sole_backend(targets)
-        if not values or (backend is not None and backend.keeps_last_value(targets, index, values)):
-            return
-        last = last_occurrences(index)
-        if last is not None:
-            regions = [index._shape_for(tuple(target.shape)) for target in targets]
-            winners = dispatch(with_last_values, values, regions, index.at, last)
-            for place, value in zip(places, winners):
-                self._values[place] = value
-
-    def _settle_unread(self) -> None:
-        """Prepare an index that was left on an accelerator."""
-        index = self.index
-        read_unless_beside(index, [x for x in self._targets + self._values if find_backend(x)])
-        # The index may be one of the entries that are about to change.
-        index.arrays = tuple([backend_of(rows).copy([rows])[0] for rows in index.arrays])
-
     def _unshare(self) -> None:
         """Copy the immutable targets that are needed elsewhere, so that they can be given away."""
         if all(backend.mutable for backend in self.root._backends()):
@@ -202,12 +164,10 @@ class Staged:
             self._isolate()
         elif self._has_objects:
             self._isolate_from_files()
-        if non_blocking or index.is_unread:  # Such an index has to meet the values on its device.
-            self._send_ahead(non_blocking or None)
-        if index.is_unread:
-            self._settle_unread()
-        if index.arrays and not self.add:
-            self._settle_repeats()
+        if index.arrays or non_blocking:
+            self._values = ready_values(
+                self._backend, self._targets, self._values, index, self.add, non_blocking
+            )
 
     def commit(self, non_blocking: bool = False, donate: bool = False) -> None:
         """Carry out the writes."""

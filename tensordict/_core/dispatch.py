@@ -88,7 +88,7 @@ def map_arrays(entry: E, call: Call, share: bool = False) -> E:
 
 def map_elements(entry: E, call: Call) -> E:
     """Like `map_arrays`, for a call that treats all elements alike, whatever array they are in."""
-    return entry._holding.map(entry, map_arrays, call)
+    return entry._holding.map(entry, call, map_arrays)
 
 
 def copied(entry: E) -> E:

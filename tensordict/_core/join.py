@@ -128,11 +128,28 @@ def join_entries(group: list[Any], ndim: int, dim: int, stack: bool, path: Path)
 
 
 class _Join:
+    """One call of `join`. It is a `Joining`."""
+
+    slots: list[tuple[dict[str, Any], str, Path]]
+    groups: list[list[Array]]
+
     def __init__(self, dim: int, stack: bool) -> None:
         self.dim = dim
         self.stack = stack
-        self.slots: list[tuple[dict[str, Any], str, Path]] = []
-        self.groups: list[list[Array]] = []
+
+    def batch(self, nodes: Sequence[Node], path: Path = ()) -> tuple[Shape, Names | None]:
+        dim, stack, names = self.dim, self.stack, shared_names(nodes)
+        if names is None and not stack:
+            names = nodes[0]._names
+        if stack and names is not None:
+            names = compact([*resized(names, dim), None, *names[dim:]])
+        return joined_shape([node._shape for node in nodes], dim, stack, path), names
+
+    def by_key(self, nodes: Sequence[N]) -> N:
+        self.slots, self.groups = [], []
+        result = self.build(nodes, ())
+        self.finish()
+        return result
 
     def build(self, nodes: Sequence[N], path: Path) -> N:
         """Return the joined container, with the arrays left for later."""
@@ -141,7 +158,7 @@ class _Join:
             if node._members is not None:
                 lazy: N = self._build_lazy(nodes, path)
                 return lazy
-        shape = joined_shape([node._shape for node in nodes], dim, stack, path)
+        shape, names = self.batch(nodes, path)
         data: dict[str, Any] = groups_by_key(nodes, path)
         for key, group in data.items():
             first = group[0]
@@ -153,11 +170,6 @@ class _Join:
                 data[key] = self.build(group, (*path, key))
             else:
                 data[key] = join_entries(group, ndim, dim, stack, (*path, key))._fitted(shape)
-        names = shared_names(nodes)
-        if names is None and not stack:
-            names = nodes[0]._names
-        if stack and names is not None:
-            names = compact([*resized(names, dim), None, *names[dim:]])
         return nodes[0]._derive(data, shape, names)
 
     def _build_lazy(self, nodes: Sequence[Any], path: Path) -> Any:
@@ -206,11 +218,5 @@ class _Join:
 
 def join(nodes: Sequence[N], dim: int, stack: bool) -> N:
     """Stack or concatenate containers along a batch dimension that counts from the front."""
-    return nodes[0]._holding.join(nodes, lambda members: _joined(members, dim, stack))
-
-
-def _joined(nodes: Sequence[N], dim: int, stack: bool) -> N:
-    joining = _Join(dim, stack)
-    result = joining.build(nodes, ())
-    joining.finish()
+    result: N = nodes[0]._holding.join(nodes, _Join(dim, stack))
     return result

@@ -21,12 +21,12 @@ def transform(node: N, plan: Plan) -> N:
     if plan.is_unread and isinstance(plan, Index):
         read_unless_beside(plan, node._models([]))
     walk = MapWalk(plan)
-    result = node._holding.map(node, _walked, walk)
+    result = node._holding.walk(node, walk, _walked)
     met_views = walk.met_views or node._origin is not None
-    if not (walk.deferred or met_views or walk.met_parts or walk.array_class is None):
+    if not (walk.deferred or walk.keyless or met_views or walk.met_parts) and walk.array_class:
         return result  # A backend's function gives views that share memory.
     if isinstance(plan, Index) and not plan.arrays:
-        if _needs_link(node, walk.deferred, plan):
+        if _needs_link(node, [*walk.keyless, *walk.deferred], plan):
             _link(node, [result], [plan])
         elif walk.met_parts or (met_views and node._members is None):
             in_turn(link_parts, node, [result], [plan])
@@ -34,8 +34,6 @@ def transform(node: N, plan: Plan) -> N:
 
 
 def _walked(node: N, walk: MapWalk) -> N:
-    if walk.deferred:  # An earlier pass failed.
-        walk.deferred, walk.slots = [], []
     result: N = node._walked(walk)
     if walk.deferred:
         walk.fill(run(walk.plan._run, lambda: _paths_of(node, walk.deferred), walk.deferred))
@@ -69,7 +67,7 @@ def unbind(node: N, dim: int) -> list[N]:
     if not node._shape[dim]:
         return []
     plans, (stored, _) = Selections(node._shape, dim), node._holding.stored(node)
-    views, arrays = node._holding.split(node, _unbound, plans), stored._batched([])
+    views, arrays = node._holding.unbind(node, plans, _unbound), stored._batched([])
     if _needs_link(node, arrays, plans.at(0)):
         _link(node, views, plans.each())
     elif node._origin is not None or node._holds_view() or len(arrays) < len(stored._models([])):

@@ -1,11 +1,13 @@
 """What an entry meets when an operation passes through it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.index import Index
 from tensordict._plan.shape import Plan
 from tensordict._typing import Array, Path, Shape
+from tensordict.backend._base import Backend
 from tensordict.backend._registry import backend_of
 
 if TYPE_CHECKING:
@@ -27,12 +29,14 @@ class MapWalk:
         function: The function for arrays of that class.
         deferred: The arrays that wait.
         slots: For each of them, the dict and the key that its result goes to.
+        keyless: The arrays of `on_arrays`, if they had no function either.
         met_views: Whether a container on the way may write back to a parent.
         met_parts: Whether a nested tensor on the way gave one part, as a plain array.
     """
 
     array_class: type | None = None
     function: Callable[[Array], Array] | None = None
+    keyless: Sequence[Array] = ()
     met_views = False
     met_parts = False
 
@@ -45,6 +49,20 @@ class MapWalk:
         """Prepare for arrays of a new class."""
         self.array_class = type(array)
         self.function = self.plan._function(backend_of(array), array)
+
+    def on_arrays(self, backend: Backend, arrays: list[Array]) -> list[Array]:
+        """Return the results for arrays that have no key, at once."""
+        if not arrays:
+            return arrays
+        self.array_class = type(arrays[0])
+        function = self.function = self.plan._function(backend, arrays[0])
+        if function is not None:
+            try:
+                return list(map(function, arrays))
+            except ENTRY_FAULTS:
+                pass  # It need not suit every dtype and device. See `Backend.indexer`.
+        self.keyless = arrays
+        return self.plan._run(backend, arrays)
 
     def fill(self, results: list[Array]) -> None:
         """Put the results for the deferred arrays in their places."""

@@ -11,7 +11,8 @@ from tensordict._core.dispatch import copied
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.holding import Deferred
-from tensordict._fusion.entries import Buffers, Entries, state_of
+from tensordict._fusion.buffers import Buffers
+from tensordict._fusion.entries import Entries, implied_state, state_of
 from tensordict._fusion.layout import Buffer, Layout, Level, LevelDescription, layout_for
 from tensordict._plan.dims import numel
 from tensordict._typing import Array, Path, Shape
@@ -58,6 +59,7 @@ def _is_level(entry: Any, parent: Node) -> bool:
 
 
 def _leaves(node: Node, ndim: int, path: Path = ()) -> Iterator[Leaf]:
+    """Yield the arrays that could be columns."""
     for key, entry in [*node._data.items()]:
         if _is_level(entry, node):
             yield from _leaves(entry, ndim, (*path, key))
@@ -79,7 +81,7 @@ def _by_buffer(leaves: Iterable[Leaf]) -> list[list[Leaf]]:
         array, backend = leaf.array, backend_of(leaf.array)
         device = backend.device_of(array)
         place = None if device is None else backend.device_name(device)
-        kind = (backend.name, dtype_of(array), place, backend.requires_grad(array))
+        kind = (dtype_of(array), place, backend.requires_grad(array))
         groups.setdefault(kind, []).append(leaf)
     # Neighbours of one shape are joined and split together.
     return [sorted(group, key=lambda leaf: (leaf.shape, leaf.path)) for group in groups.values()]
@@ -95,7 +97,7 @@ def _joined(leaves: list[Leaf], ndim: int) -> _Filled:
 def _described(
     node: Node, parent: Node, path: Path, columns: set[Path]
 ) -> tuple[LevelDescription, Node]:
-    """Return the description of a level, and its stored form without the buffers."""
+    """Return the description of a level, and a container of its riders."""
     kept, nested, data = {}, [], {**node._data}
     for key, entry in data.items():
         if _is_level(entry, node):
@@ -106,15 +108,16 @@ def _described(
         elif (*path, key) not in columns:
             kept[key] = entry
     extra = node._shape[len(parent._shape) :]
-    names = parent._names and parent._names + (None,) * len(extra)
-    implied = (node._shape, names, parent._device, parent._backend, Node._plain_class)
-    is_stored = not path or not data or bool(kept) or state_of(node) != implied
+    is_implied = type(node) is Node._plain_class and state_of(node) == implied_state(
+        state_of(parent), extra
+    )
+    is_stored = bool(kept) or bool(path and not (data and is_implied))
     stored = node._derive(kept, node._shape, node._names, None if path else Node._plain_class)
     return (tuple(data), tuple(extra), is_stored, tuple(nested)), stored
 
 
 def _arranged(node: Node, filled: list[_Filled], is_for_pytrees: bool) -> tuple[Layout, Node]:
-    """Return the layout, and the stored form without the buffers. `filled` is sorted as those."""
+    """Return the layout, and a container of the riders. `filled` is sorted as the buffers."""
     filled.sort(key=lambda each: each.leaves[0].path)
     columns = {leaf.path for each in filled for leaf in each.leaves}
     root, stored = _described(node, node, (), columns)
@@ -126,6 +129,9 @@ def fused_copy(node: Node, is_for_pytrees: bool) -> tuple[Layout, Node]:
     """Return the layout and the stored form for a copy of a container."""
     batch = node._shape
     leaves = [leaf for leaf in _leaves(node, len(batch)) if _is_worth_fusing(leaf, batch)]
+    if leaves:  # Of a mix of backends, the most common is fused.
+        ((backend, _),) = Counter([backend_of(leaf.array) for leaf in leaves]).most_common(1)
+        leaves = [leaf for leaf in leaves if backend_of(leaf.array) is backend]
     filled = [_joined(group, len(batch)) for group in _by_buffer(leaves)]
     layout, stored = _arranged(node, filled, is_for_pytrees)
     stored = copied(stored)
@@ -135,15 +141,16 @@ def fused_copy(node: Node, is_for_pytrees: bool) -> tuple[Layout, Node]:
 
 def rearranged(node: Node, old: Buffers) -> Entries:
     """Return the entries of a container that has, among others, some of the columns of `old`."""
-    leaves = list(_leaves(node, len(node._shape)))
-    mutable = [leaf for leaf in leaves if backend_of(leaf.array).mutable]
-    filled = _runs_in_use(node, _without_aliases(node, mutable, old), old)
-    filled += _joined_again(node, [x for x in leaves if not backend_of(x.array).mutable], old)
-    layout, stored = _arranged(node, filled, old.layout.is_for_pytrees)
-    buffers = Buffers(layout, [each.array for each in filled])
-    buffers.keep([[leaf.array for leaf in each.leaves] for each in filled])
-    stored._data.update(zip(layout.keys, buffers.arrays))
-    return _adopted(node, layout.root, buffers, stored)
+    backend = old.backend
+    leaves = [leaf for leaf in _leaves(node, len(node._shape)) if backend.owns(leaf.array)]
+    if backend.mutable:
+        filled = _runs_in_use(node, _without_aliases(node, leaves, old), old)
+    else:
+        filled = _joined_again(node, leaves, old)
+    layout, riders = _arranged(node, filled, old.layout.is_for_pytrees)
+    buffers = Buffers(layout, backend, [each.array for each in filled])
+    buffers.columns = [[leaf.array for leaf in each.leaves] for each in filled]
+    return _adopted(node, layout.root, buffers, riders if layout.root.is_stored else None)
 
 
 def _columns_by_buffer(node: Node, old: Buffers) -> list[tuple[Array, list[Array]]]:
@@ -154,25 +161,21 @@ def _columns_by_buffer(node: Node, old: Buffers) -> list[tuple[Array, list[Array
 
 def _without_aliases(node: Node, leaves: list[Leaf], old: Buffers) -> list[Leaf]:
     """Leave out the arrays that are the same memory as another, which an update changes once."""
-    arrays = [x for x in node._models([]) if backend_of(x).mutable and backend_of(x).is_concrete(x)]
+    backend = old.backend
     known = {id(column) for own in old.columns or () for column in own}
-    uses = Counter(map(id, arrays))
-    others = {
-        backend_of(x).identity(x) for x in arrays if id(x) not in known and _may_view(x, old.arrays)
-    }
+    arrays = [x for x in node._models([]) if backend.owns(x)]
+    uses, others = Counter(map(id, arrays)), set()
+    for x in arrays:
+        if id(x) not in known and backend.can_be_column(x) and backend.is_concrete(x):
+            is_inside = any(backend.may_overlap([x, buffer]) for buffer in old.arrays)
+            others |= {backend.identity(x)} if is_inside else set()
     return [
         leaf
         for leaf in leaves
-        if uses[id(leaf.array)] < 2
-        and not (others and backend_of(leaf.array).identity(leaf.array) in others)
+        if id(leaf.array) in known
+        and uses[id(leaf.array)] == 1
+        and not (others and backend.identity(leaf.array) in others)
     ]
-
-
-def _may_view(array: Array, buffers: list[Array]) -> bool:
-    backend = backend_of(array)
-    if not backend.can_be_column(array):
-        return False
-    return any(backend.owns(x) and backend.may_overlap([array, x]) for x in buffers)
 
 
 def _runs_in_use(node: Node, leaves: list[Leaf], old: Buffers) -> list[_Filled]:
@@ -216,15 +219,13 @@ def _joined_again(node: Node, leaves: list[Leaf], old: Buffers) -> list[_Filled]
     return filled
 
 
-def _adopted(node: Node, level: Level, buffers: Buffers, stored: Node) -> Entries:
+def _adopted(node: Node, level: Level, buffers: Buffers, riders: Any) -> Entries:
     """Return the `Entries` of a level whose arrays are already made."""
-    entries, data = Entries(level, buffers, stored), node._data
-    made = data.entries() if isinstance(data, Entries) else data
+    entries, data = Entries(level, buffers, state_of(node), riders), node._data
+    node._data = made = data.entries() if isinstance(data, Entries) else data
     entries.owner, entries.nested = weakref.ref(node), {}
-    entries.beside = {key: made[key] for key in (*level.riders, *level.children)}
     for key, inner in level.children.items():
-        child, model = made[key], stored._data[key] if inner.is_stored else stored
-        entries.nested[key] = (child, _adopted(child, inner, buffers, model), state_of(child))
-    node._data = made
+        own = riders._data[key] if inner.is_stored else None
+        entries.nested[key] = (made[key], _adopted(made[key], inner, buffers, own))
     entries.adopt(made)
     return entries

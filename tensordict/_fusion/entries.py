@@ -1,94 +1,44 @@
-"""The buffers of a fused container, and the entries that are made from them on first use."""
+"""The entries of a fused container, which are made on first use and watched from then on."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from operator import is_
-from typing import Any, ClassVar
+from typing import Any
 
-from tensordict._core.dispatch import dispatch
 from tensordict._core.node import Node
 from tensordict._core.turns import in_turn
 from tensordict._core.views import keep_places
-from tensordict._entries.holding import Deferred, Holding
-from tensordict._errors import EntryError
-from tensordict._fusion.layout import Layout, Level
-from tensordict._keys import show
-from tensordict._typing import Array
+from tensordict._entries.holding import Deferred
+from tensordict._fusion.buffers import Buffers
+from tensordict._fusion.layout import Level
+from tensordict._typing import Names, Shape
 from tensordict.backend._base import Backend
-from tensordict.backend._columns import Groups
-from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
+from tensordict.backend._devices import Device
+
+State = tuple[Shape, Names | None, Device | None, Backend | None]
+"""All that a fused container remembers of a level, beside its entries."""
+
+Nested = dict[str, tuple[Node, "Entries"]]
+_NONE_NESTED: Nested = {}
 
 
-def _split(backend: Backend, buffers: list[Array], groups: list[Groups]) -> list[list[Array]]:
-    return backend.split_columns(buffers, groups)
+def state_of(node: Node) -> State:
+    """Return the `State` of a container."""
+    return node._shape, node._names, node._device, node._backend
 
 
-class Buffers:
-    """The arrays of a `Layout`. Containers that share them share their columns too.
-
-    Attributes:
-        columns: For each buffer, the arrays that users get. None until one is needed.
-        in_order: The same, in one list.
-        holding_class: The holding of a container that has some of those. Its module sets it.
-    """
-
-    columns: list[list[Array]] | None = None
-    in_order: list[Array]
-    holding_class: ClassVar[Callable[["Buffers"], Holding]]
-
-    def __init__(self, layout: Layout, arrays: list[Array]) -> None:
-        self.layout = layout
-        self.arrays = arrays
-
-    def borrowed(self) -> Holding:
-        """Return the holding for a container that has some of the columns."""
-        return Buffers.holding_class(self)
-
-    def keep(self, columns: list[list[Array]]) -> None:
-        """Remember the arrays that each buffer stands for."""
-        self.in_order = columns[0] if len(columns) == 1 else [x for own in columns for x in own]
-        self.columns = columns
-
-    def made(self) -> list[Array]:
-        """Return `in_order`, and make the columns if they are not there yet."""
-        if self.columns is None:
-            self._check_widths()
-            self.keep(dispatch(_split, self.arrays, self.layout.groups))
-        return self.in_order
-
-    def _check_widths(self) -> None:
-        for array, buffer in zip(self.arrays, self.layout.buffers):
-            if not _is_array(array) or array.shape[-1:] != (buffer.width,):
-                raise EntryError(
-                    f"Cannot read {show(buffer.paths[0])}: its buffer was replaced by a leaf that "
-                    f"is not an array whose last dimension has size {buffer.width}. To map a "
-                    "function over the entries, fuse without leaves='buffers'."
-                )
-
-    def are_traced(self) -> bool:
-        """Tell whether a transform is tracing a buffer that columns can be made from."""
-        for array, buffer in zip(self.arrays, self.layout.buffers):
-            backend = BY_TYPE.get(type(array)) or find_backend(array)
-            if backend is None or backend.is_concrete(array):
-                continue
-            return _is_array(array) and array.shape[-1:] == (buffer.width,)
-        return False
-
-    def stand_for_columns(self) -> bool:
-        """Tell whether computing on the buffers does all that computing on the columns would."""
-        for array, own in zip(self.arrays, self.columns or ()):
-            if not backend_of(array).stands_for_columns(array, own):
-                return False
-        return True
+def implied_state(parent: State, extra: Shape) -> State:
+    """Return the state of a nested container that takes all it can from its parent."""
+    shape, names, device, backend = parent
+    return shape + extra, names and names + (None,) * len(extra), device, backend
 
 
-def _is_array(value: Any) -> bool:
-    return type(value) in BY_TYPE or find_backend(value) is not None
-
-
-def state_of(node: Node) -> tuple[Any, ...]:
-    """Return all that a layout or a stored form records of a container, beside its entries."""
-    return node._shape, node._names, node._device, node._backend, type(node)
+def blank_container(state: State) -> Any:
+    """Return a plain container without entries."""
+    node = object.__new__(Node._plain_class)
+    node._data = {}
+    node._shape, node._names, node._device, node._backend = state
+    return node
 
 
 class Entries(Deferred):
@@ -98,70 +48,77 @@ class Entries(Deferred):
     From there on it only remembers what it has put into that dict.
 
     Attributes:
-        stored: The level's container in the stored form, or else the nearest above it.
-        beside: The riders and the nested containers, once one was needed.
-        nested: Each of those containers, with its own `Entries` and its `state_of`.
+        state: The `state_of` the container.
+        riders: A container of the level's riders and the levels that have any, if it `is_stored`.
+        nested: Each nested container with its own `Entries`. None until one is needed.
         made: The dict.
         seen: The values that were put into it.
+        owner: The container. A cycle would keep the buffers alive until a garbage collection.
     """
 
-    beside: dict[str, Any] | None = None
-    nested: dict[str, tuple[Node, "Entries", tuple[Any, ...]]]
-    made: dict[str, Any] | None = None
-    seen: list[Any]
-    owner: "weakref.ref[Node]"  # A cycle would keep the buffers alive until a collection.
+    __slots__ = ("buffers", "level", "made", "nested", "owner", "riders", "seen", "state")
 
-    def __init__(self, level: Level, buffers: Buffers, stored: Node) -> None:
+    seen: list[Any]
+    owner: "weakref.ref[Node]"
+
+    def __init__(self, level: Level, buffers: Buffers, state: State, riders: Any) -> None:
         self.level = level
         self.buffers = buffers
-        self.stored = stored
+        self.state = state
+        self.riders = riders
+        self.nested = None if level.children else _NONE_NESTED
+        self.made: dict[str, Any] | None = None
 
     # Making the entries.
 
-    def _open(self) -> dict[str, Any]:
-        if self.beside is None:
-            level, stored = self.level, self.stored
-            self.nested = {key: self._new_child(key, own) for key, own in level.children.items()}
-            self.beside = {key: stored._data[key] for key in level.riders}
-            for key, (child, _, _) in self.nested.items():
-                self.beside[key] = child
-        return self.beside
+    def _children(self) -> Nested:
+        if self.nested is None:
+            self.nested = {key: self._child(key, own) for key, own in self.level.children.items()}
+        return self.nested
 
-    def _new_child(self, key: str, level: Level) -> tuple[Node, "Entries", tuple[Any, ...]]:
-        model = self.stored._data[key] if level.is_stored else self.stored
-        if level.extra and not level.is_stored:
-            names = model._names and model._names + (None,) * len(level.extra)
-            model = model._plain({}, model._shape + level.extra, names)
-        entries: Any = Entries(level, self.buffers, model)
-        cls = None if level.is_stored else Node._plain_class
-        child = model._derive(entries, model._shape, model._names, cls)
-        child._holding, entries.owner = self.buffers.borrowed(), weakref.ref(child)
-        return child, entries, state_of(child)
+    def _child(self, key: str, level: Level) -> tuple[Node, "Entries"]:
+        entries: Any
+        if level.is_stored:
+            riders = self.riders._data[key]
+            entries = Entries(level, self.buffers, state_of(riders), riders)
+            child = riders._derive(entries, riders._shape, riders._names)
+        else:
+            state = implied_state(self.state, level.extra) if level.extra else self.state
+            child = blank_container(state)
+            child._data = entries = Entries(level, self.buffers, state, None)
+        child._holding, entries.owner = Buffers.holding_class(self.buffers), weakref.ref(child)
+        return child, entries
+
+    def _beside(self) -> dict[str, Any]:
+        """Return the entries that are not columns."""
+        nested = in_turn(self._children) if self.nested is None else self.nested
+        found = {key: self.riders._data[key] for key in self.level.riders}
+        for key, (child, _) in nested.items():
+            found[key] = child
+        return found
 
     def _make(self) -> dict[str, Any]:
-        if self.made is not None:
+        if self.made is not None:  # Another thread was quicker.
             return self.made
         level = self.level
-        made = dict.fromkeys(level.keys)
+        made = level.template.copy()
         if level.columns:
             columns = self.buffers.made()
-            made.update(zip(level.columns, [columns[place] for place in level.places]))
-        made.update(self._open())
+            for key, place in level.places.items():
+                made[key] = columns[place]
+        if len(level.columns) < len(made):
+            made.update(self._beside())
         self.adopt(made)
         return made
 
     def adopt(self, made: dict[str, Any]) -> None:
         """Take a dict that holds the level's entries, and give it to the container."""
         self.seen, self.made = [*made.values()], made
-        node = self.owner()
-        if node is None:
-            return
-        if node._data is self:  # type: ignore[comparison-overlap]
+        node: Any = self.owner()
+        if node is not None and (node._data is self or node._data is made):
             node._data = made
-        for key in self.level.firsts:
-            if not backend_of(made[key]).mutable:  # A write will then store another array.
+            if not self.buffers.backend.mutable:  # A write will store another array.
                 keep_places(node, self.level.columns)
-                break
 
     def entries(self) -> dict[str, Any]:
         """Return the dict, and make it if it is not there yet."""
@@ -170,17 +127,15 @@ class Entries(Deferred):
     def make_all(self) -> None:
         """Make the entries at every depth."""
         self.entries()
-        for _, entries, _ in self.nested.values():
+        for _, entries in self._children().values():
             entries.make_all()
 
     def sketch(self) -> dict[str, Any]:
         if self.made is not None or self.buffers.columns is not None:
             return self.entries()
-        arrays = self.buffers.arrays
-        stand_ins = {key: arrays[number] for key, number in self.level.firsts.items()}
-        if not self.level.riders and not self.level.children:
-            return stand_ins
-        return {**stand_ins, **(in_turn(self._open) if self.beside is None else self.beside)}
+        level, arrays = self.level, self.buffers.arrays
+        found = {key: arrays[number] for key, number in level.firsts.items()}
+        return found if len(level.columns) == len(level.keys) else found | self._beside()
 
     # Following changes.
 
@@ -188,30 +143,29 @@ class Entries(Deferred):
         """Tell whether a container holds exactly what was put into it, at every depth."""
         data: Any = node._data
         made = self.made
-        if made is None:
-            if data is not self:
-                return False
-            if self.beside is None:
-                return True
-        else:
-            is_same = (data is made or data is self) and (*made,) == self.level.keys
-            if not is_same or not all(map(is_, made.values(), self.seen)):
-                return False
-        for child, entries, state in self.nested.values():
-            if state_of(child) != state or not entries.are_unchanged(child):
-                return False
+        if data is not self and (made is None or data is not made):
+            return False
+        if (node._shape, node._names, node._device, node._backend) != self.state:
+            return False
+        if made is not None and not (
+            (*made,) == self.level.keys and all(map(is_, made.values(), self.seen))
+        ):
+            return False
+        if self.nested:
+            for child, entries in self.nested.values():
+                if not entries.are_unchanged(child):
+                    return False
         return True
 
     def renewed(self, node: Node, buffers: Buffers) -> "Entries":
-        """Have a container take its entries again, after a write replaced some stored ones."""
-        fresh: Any = Entries(self.level, buffers, self.stored)
+        """Have a container take its entries again, after a write replaced buffers or riders."""
+        fresh: Any = Entries(self.level, buffers, self.state, self.riders)
         fresh.owner = weakref.ref(node)
-        if self.beside is not None:  # Users may hold the nested containers, so those stay.
-            fresh.beside = {**self.beside, **{k: self.stored._data[k] for k in self.level.riders}}
+        if self.nested:  # Users may hold the nested containers, so those stay.
             fresh.nested = {}
-            for key, (child, entries, state) in self.nested.items():
-                fresh.nested[key] = (child, entries.renewed(child, buffers), state)
-                child._holding = buffers.borrowed()
+            for key, (child, entries) in self.nested.items():
+                fresh.nested[key] = (child, entries.renewed(child, buffers))
+                child._holding = Buffers.holding_class(buffers)
         node._data = fresh
         if self.made is not None:
             self._pass_on_edits(self.made, fresh)
@@ -219,6 +173,8 @@ class Entries(Deferred):
 
     def _pass_on_edits(self, made: dict[str, Any], fresh: "Entries") -> None:
         """Repeat what another thread has set or removed during the write."""
+        if (*made,) == self.level.keys and all(map(is_, made.values(), self.seen)):
+            return
         seen = dict(zip(self.level.keys, self.seen))
         for key in seen.keys() - made.keys():
             del fresh[key]
@@ -231,11 +187,11 @@ class Entries(Deferred):
     def __getitem__(self, key: str) -> Any:
         level = self.level
         if self.made is None and level.columns and (key in level.children or key in level.riders):
-            return in_turn(self._open)[key]
+            return self._beside()[key]
         return self.entries()[key]
 
     def __contains__(self, key: object) -> bool:
-        return key in (self.level.key_set if self.made is None else self.made)
+        return key in (self.level.template if self.made is None else self.made)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401  This is that method.
@@ -257,7 +213,3 @@ class Entries(Deferred):
 
     def values(self) -> Any:
         return self.entries().values()
-
-    def copy(self) -> dict[str, Any]:
-        """Return a new dict of the entries."""
-        return self.entries().copy()

@@ -1,7 +1,8 @@
 """Running the core's operations on the buffers of a fused container.
 
-A buffer's key means nothing to a user. So an operation that is refused on the stored form, which
-changes nothing, runs once more on the container, where its error names the entry at fault.
+A buffer has no key to name in a message. So an operation that is refused, which changes nothing,
+runs once more by key, and that error names the entry at fault. An operation also works by key if
+an operand does not match the buffers, as when it has other keys or must broadcast within a row.
 """
 
 import weakref
@@ -9,22 +10,41 @@ from collections.abc import Callable, Sequence
 from operator import is_
 from typing import Any
 
+from tensordict._core.fill import fitted_number
 from tensordict._core.node import Node
+from tensordict._core.pairing import over_batch
 from tensordict._core.turns import in_turn
+from tensordict._core.write_values import ready_values
 from tensordict._entries.base import Entry
-from tensordict._entries.holding import Arrangement, Holding
-from tensordict._entries.lists import is_number
-from tensordict._errors import BackendError, BadKeyError, DataLossError, EntryError, ShapeError
+from tensordict._entries.holding import (
+    Arrangement,
+    Function,
+    Holding,
+    Joining,
+    Kernel,
+    Update,
+    Write,
+)
+from tensordict._entries.walks import MapWalk
+from tensordict._errors import BadKeyError
 from tensordict._fusion.arrange import rearranged
-from tensordict._fusion.entries import Buffers, Entries
-from tensordict._fusion.layout import Layout, Level, layout_for
+from tensordict._fusion.buffers import Buffers, buffers_of
+from tensordict._fusion.entries import Entries, State, blank_container, state_of
+from tensordict._fusion.layout import Layout, layout_for
 from tensordict._fusion.operands import Operand
-from tensordict._plan.index import Index
-from tensordict._typing import SCALAR_TYPES, Shape
-from tensordict.backend._registry import BY_TYPE, backend_of, compiling_backend
+from tensordict._keys import ENTRY_FAULTS
+from tensordict._plan.dims import broadcast_shapes
+from tensordict._plan.index import Selections
+from tensordict._plan.shape import Plan
+from tensordict._typing import SCALAR_TYPES, Array, Shape
+from tensordict.backend._registry import BY_TYPE, compiling_backend
+from tensordict.backend._transfer import with_rank
 
-_REFUSALS = (BackendError, BadKeyError, DataLossError, EntryError, ShapeError)
+_REFUSALS = (*ENTRY_FAULTS, BadKeyError)
 _BY_KEY = Node._holding
+
+Parts = tuple[Any, Any]
+"""An operand for the buffers, and one for the riders."""
 
 
 class Borrowing(Holding):
@@ -43,6 +63,11 @@ class Borrowing(Holding):
         """Return what the container is made of now, or None if no buffer is left."""
         return in_turn(self._refit, node)
 
+    def usable(self, node: Node) -> "Fusion | None":
+        """Like `fusion_of`, but None also if the buffers cannot stand in for the entries."""
+        fusion = self.fusion_of(node)
+        return fusion and fusion.usable(node)
+
     def _refit(self, node: Node) -> "Fusion | None":
         if node._holding is not self:  # Another thread was quicker.
             return fusion_of(node)
@@ -56,238 +81,338 @@ class Borrowing(Holding):
             node._holding = fusion
         return fusion
 
-    def _for_computing(self, node: Node) -> "Fusion | None":
-        fusion = None if compiling_backend() else self.fusion_of(node)
-        if fusion is None or fusion.buffers.columns is None or fusion.buffers.stand_for_columns():
-            return fusion
-        return None
-
-    def map(self, entry: Any, operation: Callable[[Any, Any], Any], argument: Any) -> Any:
-        fusion = self._for_computing(entry)
+    def walk(self, node: Any, walk: MapWalk, by_key: Callable[[Any, MapWalk], Any]) -> Any:
+        fusion = None if compiling_backend() else self.usable(node)
         if fusion is not None:
             try:
-                return fusion.result(entry, operation(fusion.form, argument))
+                arrays = walk.on_arrays(fusion.buffers.backend, fusion.buffers.arrays)
+                riders = fusion.entries.riders
+                riders = None if riders is None else by_key(riders, walk)
+                return fusion.result(
+                    node, arrays, _planned(fusion.entries.state, walk.plan), riders
+                )
             except _REFUSALS:
-                pass
-        return operation(entry, argument)
+                walk.deferred, walk.slots = [], []
+        return by_key(node, walk)
 
-    def split(self, node: Any, operation: Callable[[Any, Any], list[Any]], argument: Any) -> Any:
-        fusion = self._for_computing(node)
+    def unbind(self, node: Any, plans: Selections, by_key: Callable[..., list[Any]]) -> list[Any]:
+        fusion = None if compiling_backend() else self.usable(node)
+        if fusion is None or not fusion.buffers.arrays:
+            return by_key(node, plans)
+        buffers, riders = fusion.buffers, fusion.entries.riders
+        rows = zip(*buffers.backend.unbind(buffers.arrays, plans.dim))
+        others = [None] * plans.count if riders is None else by_key(riders, plans)
+        state = _planned(fusion.entries.state, plans.at(0))
+        return [fusion.result(node, [*row], state, own) for row, own in zip(rows, others)]
+
+    def map(self, entry: Any, kernel: Kernel, by_key: Callable[[Any, Kernel], Any]) -> Any:
+        fusion = None if compiling_backend() else self.usable(entry)
         if fusion is not None:
+            buffers, riders = fusion.buffers, fusion.entries.riders
             try:
-                return [fusion.result(node, each) for each in operation(fusion.form, argument)]
+                arrays = buffers.arrays and kernel(buffers.backend, buffers.arrays)
+                riders = None if riders is None else by_key(riders, kernel)
+                return fusion.result(entry, arrays, fusion.entries.state, riders)
             except _REFUSALS:
                 pass
-        return operation(node, argument)
+        return by_key(entry, kernel)
 
-    def join(self, nodes: Sequence[Any], operation: Callable[[Sequence[Any]], Any]) -> Any:
-        fusion = self._for_computing(nodes[0])
-        forms = None if fusion is None else _all_or_none(fusion.alike, nodes)
-        if fusion is not None and forms is not None:
+    def convert(self, entry: Any, kernel: Kernel, by_key: Callable[[Any, Kernel], Any]) -> Any:
+        fusion = None if compiling_backend() else self.usable(entry)
+        if fusion is not None:
+            buffers, riders = fusion.buffers, fusion.entries.riders
             try:
-                return fusion.result(nodes[0], operation(forms))
+                arrays = buffers.arrays and kernel(buffers.backend, buffers.arrays)
+                rest = by_key(
+                    blank_container(state_of(entry)) if riders is None else riders, kernel
+                )
             except _REFUSALS:
                 pass
-        return operation(nodes)
+            else:
+                is_same = all(map(is_, arrays, buffers.arrays))
+                buffers = buffers if is_same else buffers_of(buffers.layout, arrays)
+                return _derived(entry, buffers, state_of(rest), None if riders is None else rest)
+        return by_key(entry, kernel)
 
-    def combine(
-        self, node: Any, operation: Callable[[Any, list[Any]], Any], operands: list[Any]
-    ) -> Any:
-        fusion = self._for_computing(node)
-        forms = None if fusion is None else _all_or_none(fusion.operand, operands)
-        if fusion is not None and forms is not None:
+    def join(self, nodes: Sequence[Any], joining: Joining) -> Any:
+        fusion = None if compiling_backend() else self.usable(nodes[0])
+        parts = [] if fusion is None else list(map(fusion.alike, nodes))
+        if fusion is not None and None not in parts:
+            buffers, state = fusion.buffers, fusion.entries.state
+            members, others = zip(*parts)
             try:
-                return fusion.result(node, operation(fusion.form, forms))
+                state = (*joining.batch(nodes), *state[2:])
+                groups = list(map(list, zip(*members)))
+                arrays = groups and joining.call(buffers.backend, buffers.arrays, groups)
+                riders = None if others[0] is None else joining.by_key(others)
+                return fusion.result(nodes[0], arrays, state, riders)
             except _REFUSALS:
                 pass
-        return operation(node, operands)
+        return joining.by_key(nodes)
 
-    def update(
-        self, node: Any, operation: Callable[[Any, list[Any]], object], operands: list[Any]
-    ) -> None:
-        if not self._changed(node, operation, lambda own: _all_or_none(own.operand, operands)):
-            operation(node, operands)
+    def combine(self, node: Any, operands: list[Any], function: Function) -> Any:
+        fusion = None if compiling_backend() else self.usable(node)
+        if fusion is not None:
+            buffers, riders = fusion.buffers, fusion.entries.riders
+            try:
+                parts = list(map(fusion.operand, operands))
+                if None not in parts:
+                    columns, others = zip(*parts)
+                    arrays = buffers.arrays and function.call(
+                        buffers.backend, buffers.arrays, *columns
+                    )
+                    riders = None if riders is None else function.by_key(riders, [*others])
+                    return fusion.result(node, arrays, fusion.entries.state, riders)
+            except _REFUSALS:
+                pass
+        return function.by_key(node, operands)
 
-    def write(
-        self, node: Any, operation: Callable[[Any, Any], None], value: Any, index: Index, add: bool
-    ) -> None:
-        if not self._changed(node, operation, lambda own: own.rows(value, index, add)):
-            operation(node, value)
+    def update(self, node: Any, operands: list[Any], function: Update) -> None:
+        if not self._changed(node, Fusion.updated, operands, function):
+            function.by_key(node, operands)
 
-    def _changed(
-        self, node: Node, operation: Callable[[Any, Any], object], given: Callable[["Fusion"], Any]
-    ) -> bool:
-        """Write into the stored form with what `given` returns for it, unless that is None."""
+    def write(self, node: Any, value: Any, write: Write) -> None:
+        if not self._changed(node, Fusion.written, value, write):
+            write.by_key(node, value)
+
+    def _changed(self, node: Node, change: Callable[..., Any], given: Any, how: Any) -> bool:
+        """Call `Fusion.updated` or `Fusion.written`, and tell whether that did the work."""
         # A view that shares no memory with its parent writes back by key.
-        fusion = self._for_computing(node) if node._origin is None else None
-        if fusion is None:
+        if node._origin is not None or compiling_backend():
             return False
-        if fusion.writes_in_place():
-            return fusion.changed(operation, given)
-        return in_turn(_replaced, node, operation, given)
+        fusion = self.usable(node)
+        if fusion is None or not fusion.buffers.arrays:
+            return False
+        riders = fusion.entries.riders
+        if fusion.buffers.backend.mutable and (riders is None or _stay_in_place(riders)):
+            return change(fusion, given, how) is not None
+        return in_turn(_replaced, node, change, given, how)
 
     def lend(self, borrower: Node) -> None:
         borrower._holding = Borrowing(self.buffers)
 
     def stored(self, node: Node) -> tuple[Node, Arrangement | None]:
-        fusion = self._for_computing(node)
-        return (node, None) if fusion is None else (fusion.form, fusion.buffers.layout)
+        fusion = None if compiling_backend() else self.usable(node)
+        if fusion is None:
+            return node, None
+        buffers, riders = fusion.buffers, fusion.entries.riders
+        stored = blank_container(fusion.entries.state)
+        stored._data = dict(zip(buffers.layout.keys, buffers.arrays))
+        stored._has_batch, stored._structure = node._has_batch, node._structure
+        if riders is not None:
+            stored._data.update(riders._data)
+        return stored, buffers.layout
 
     def for_pytree(self, node: Node) -> tuple[Node, Arrangement | None]:
         return self.stored(node) if self.buffers.layout.is_for_pytrees else (node, None)
 
 
 class Fusion(Borrowing):
-    """The holding of a container whose layout is known, for as long as its entries stay the same.
+    """The holding of a container whose layout is known, as long as its entries stay the same."""
 
-    Attributes:
-        form: The stored form.
-        entries: What the container got from it.
-    """
-
-    __slots__ = ("entries", "form")
+    __slots__ = ("entries",)
 
     def __init__(self, entries: Entries) -> None:
-        self.buffers, self.form, self.entries = entries.buffers, entries.stored, entries
+        self.buffers = entries.buffers
+        self.entries = entries
 
     def fusion_of(self, node: Node) -> "Fusion | None":
-        form = self.form
-        is_current = (
-            node._shape == form._shape
-            and node._names is form._names
-            and node._device is form._device
-            and node._backend is form._backend
-            and self.entries.are_unchanged(node)
+        return self if self.entries.are_unchanged(node) else in_turn(self._refit, node)
+
+    def usable(self, node: Node) -> "Fusion | None":
+        fusion = self if self.entries.are_unchanged(node) else in_turn(self._refit, node)
+        if fusion is None:
+            return None
+        buffers = fusion.buffers
+        if buffers.columns is None:
+            return fusion
+        return (
+            fusion if buffers.backend.stand_for_columns(buffers.arrays, buffers.columns) else None
         )
-        return self if is_current else in_turn(self._refit, node)
 
-    def result(self, source: Node, form: Node) -> Node:
-        """Return the container, of the class of `source`, for a new stored form."""
-        layout, data = self.buffers.layout, form._data
-        arrays = [data[key] for key in layout.keys]
-        is_same = all(map(is_, arrays, self.buffers.arrays))
-        entries: Any = Entries(
-            layout.root, self.buffers if is_same else Buffers(layout, arrays), form
-        )
-        return _hold(source._derive(entries, form._shape, form._names), entries)
+    def result(self, source: Node, arrays: list[Array], state: State, riders: Any) -> Node:
+        """Return a container of this layout, and of the class of `source`."""
+        buffers = self.buffers
+        if (
+            not arrays
+            or arrays[0] is not buffers.arrays[0]
+            or not all(map(is_, arrays, buffers.arrays))
+        ):
+            buffers = Buffers(buffers.layout, buffers.backend, arrays)
+        return _derived(source, buffers, state, riders)
 
-    # The stored forms of operands. None means that the operation has to work by key.
+    # Operands. None means that the operation has to work by key.
 
-    def alike(self, other: Node) -> Node | None:
-        """Return the stored form of a container in this layout, joining its arrays if need be."""
-        fusion = fusion_of(other)
-        if fusion is not None and fusion.buffers.layout.is_like(self.buffers.layout):
-            buffers = fusion.buffers
-            if buffers.columns is None or buffers.stand_for_columns():
-                return fusion.form
+    def _of_like(self, other: Node) -> Parts | None:
+        """Return the buffers and the riders of a container, if it is fused as this one is."""
+        holding, own = other._holding, self.buffers
+        fusion = holding.usable(other) if isinstance(holding, Borrowing) else None
+        if fusion is None:
+            return None
+        theirs = fusion.buffers
+        is_like = theirs.layout is own.layout or theirs.layout.is_like(own.layout)
+        is_like = is_like and theirs.backend is own.backend
+        return (theirs.arrays, fusion.entries.riders) if is_like else None
+
+    def alike(self, other: Node) -> Parts | None:
+        """Like `_of_like`, and join the arrays of any other container that has the same keys."""
+        parts = self._of_like(other)
+        if parts is not None:
+            return parts
         operand = Operand(self.buffers, other, other._shape)
-        form: Node | None = operand.joined()
-        return None if form is None or operand.would_spread_gradients() else form
+        arrays = operand.joined()
+        if arrays is None or operand.would_spread_gradients():
+            return None
+        return arrays, operand.riders
 
-    def operand(self, value: Any) -> Any:
+    def operand(self, value: Any) -> Parts | None:
         """Return an operand of an element-wise function."""
         if type(value) in SCALAR_TYPES:
-            return value
+            return value, value
+        batch = self.entries.state[0]
         if isinstance(value, Node):
-            return self.alike(value) if self._lines_up(value, self.form._shape) else None
-        if isinstance(value, Entry):  # An unbatched array meets each entry's own last dimensions.
+            fits = value._shape == batch or self._broadcasts(value._shape, batch)
+            return self.alike(value) if fits else None
+        # An unbatched array meets each entry's own last dimensions.
+        if isinstance(value, (Entry, *SCALAR_TYPES)):
             return None
+        if broadcast_shapes(tuple(value.shape), batch) != batch:
+            return None
+        arrays = self.buffers.arrays
         # Torch promotes an array without dimensions in another way, and a buffer always has one.
-        for array, buffer in zip(self.buffers.arrays, self.buffers.layout.buffers):
-            if not self.form._shape and () in buffer.shapes and array.dtype != value.dtype:
+        for array, buffer in zip(arrays, self.buffers.layout.buffers):
+            if not batch and array.dtype != value.dtype and () in buffer.shapes:
                 return None
-        return value
+        over = with_rank(value, 0, len(batch)) if value.ndim else value
+        return over_batch(blank_container(self.entries.state), arrays, over, batched=True), value
 
-    def rows(self, value: Any, index: Index, add: bool) -> Any:
-        """Return a value for writing at an index."""
-        batch = index.shape
+    def _broadcasts(self, own: Shape, batch: Shape) -> bool:
+        """Tell whether `_core/align.py` would broadcast an operand that has like columns."""
+        is_plain = len(own) == len(batch) or not self.buffers.layout.has_riders
+        return is_plain and broadcast_shapes(own, batch) == batch
+
+    def _rows(self, value: Any, write: Write) -> Parts | None:
+        """Return a value for writing, with the dtypes of the buffers."""
+        buffers, batch = self.buffers, write.index.shape
         if isinstance(value, Node):
-            if not self._lines_up(value, batch):
+            own = value._shape
+            if own != batch and (
+                buffers.layout.has_riders or own != batch[len(batch) - len(own) :]
+            ):
                 return None
-            fusion, batch = fusion_of(value), value._shape
-            if fusion is not None and fusion.buffers.layout.is_like(self.buffers.layout):
-                return fusion.form if fusion.buffers.stand_for_columns() else None
-        elif type(value) is not dict:
-            return value if is_number(value) else None
-        operand = Operand(self.buffers, value, batch)
-        form = operand.joined()
+            parts = self._of_like(value)
+            if parts is not None:
+                for target, array in zip(buffers.arrays, parts[0]):
+                    if target.dtype != array.dtype:
+                        break
+                else:
+                    return parts
+        elif type(value) is dict:
+            own = batch
+        elif type(value) in SCALAR_TYPES:
+            return [fitted_number(value, array) for array in buffers.arrays], value
+        else:
+            return None
+        operand = Operand(buffers, value, own)
+        arrays = operand.joined()
         # By key, each immutable buffer would be taken apart whole, and joined again.
-        if form is None and batch == index.shape and not self._has_mutable_buffer():
-            return operand.written_over_rows(self.form, index, add)
-        return form
+        if arrays is None and own == batch and not buffers.backend.mutable:
+            arrays = operand.written_over_rows(write.index, write.add)
+        return None if arrays is None else (arrays, operand.riders)
 
-    def _lines_up(self, other: Node, batch: Shape) -> bool:
-        """Tell whether `_core/align.py` reads a stored form as it would read its container."""
-        own = other._shape
-        if len(own) == len(batch):
-            return True
-        return own == batch[len(batch) - len(own) :] and not self.buffers.layout.has_riders
+    # Writing. All is checked for the buffers, and then the riders take their values or raise.
 
-    def _has_mutable_buffer(self) -> bool:
-        return any(backend_of(array).mutable for array in self.buffers.arrays)
-
-    # Writing.
-
-    def writes_in_place(self) -> bool:
-        """Tell whether a write leaves every entry of the stored form the object that it is."""
-        for entry in self._stored_entries():
-            backend = BY_TYPE.get(type(entry))
-            if backend is None or not backend.mutable:
-                return False
-        return True
-
-    def changed(
-        self, operation: Callable[[Any, Any], object], given: Callable[["Fusion"], Any]
-    ) -> bool:
-        """Do `Borrowing._changed`, but leave the container's entries as they are."""
+    def updated(self, operands: list[Any], function: Update) -> list[Array] | None:
+        """Update the buffers and the riders. Return the buffers, or None if nothing was done."""
+        backend, arrays, riders = self.buffers.backend, self.buffers.arrays, self.entries.riders
         try:
-            argument = given(self)
-            if argument is not None:
-                operation(self.form, argument)
+            parts = list(map(self.operand, operands))
+            if None in parts:
+                return None
+            columns, others = zip(*parts) if parts else ((), ())
+            function.check(backend, arrays, *columns)
+            if riders is not None:
+                columns = tuple([self._apart_from_riders(column) for column in columns])
+                if riders._has_arrays():
+                    function.rehearse(backend, arrays, *columns)
+                function.by_key(riders, [*others])
         except _REFUSALS:
+            return None
+        try:
+            return function.call(backend, arrays, *columns)
+        except ENTRY_FAULTS as error:
+            fault = error
+        try:
+            function.rehearse(backend, arrays, *columns)
+        except ENTRY_FAULTS:
+            return None  # The dtypes or the values are at fault, so nothing has changed.
+        raise fault
+
+    def written(self, value: Any, write: Write) -> list[Array] | None:
+        """Like `updated`, for a write at an index."""
+        backend, arrays, riders = self.buffers.backend, self.buffers.arrays, self.entries.riders
+        index, add = write.index, write.add
+        try:
+            parts = self._rows(value, write)
+            if parts is None:
+                return None
+            values, other = parts
+            backend.check_write(arrays, values)
+            if index.arrays or write.non_blocking:
+                values = ready_values(backend, arrays, values, index, add, write.non_blocking)
+            if riders is not None:
+                values = self._apart_from_riders(values)
+                write.by_key(riders, other)
+        except _REFUSALS:
+            return None
+        donate = write.donate and not any(map(is_, arrays, values))
+        return backend.write(arrays, index, values, add=add, donate=donate)
+
+    def _apart_from_riders(self, column: Any) -> Any:
+        """Copy the values for the buffers that writing the riders could change."""
+        backend = self.buffers.backend
+        if not isinstance(column, list) or not backend.mutable:
+            return column
+        models = self.entries.riders._models([])
+        targets = [x for x in models if backend.owns(x) and backend.can_be_column(x)]
+        return backend.independent(targets, column) if targets else column
+
+
+def _planned(state: State, plan: Plan) -> State:
+    shape, names, device, backend = state
+    return plan._shape_for(shape), names and plan._names_for(names), device, backend
+
+
+def _entries_in(riders: Node | None) -> list[Any]:
+    if riders is None:
+        return []
+    return [entry for _, holder in riders._holders() for entry in holder._data.values()]
+
+
+def _stay_in_place(riders: Node) -> bool:
+    """Tell whether a write leaves each rider the object that it is."""
+    for entry in _entries_in(riders):
+        backend = BY_TYPE.get(type(entry))
+        if not isinstance(entry, Node) and (backend is None or not backend.mutable):
             return False
-        return argument is not None
-
-    def _stored_entries(self) -> list[Any]:
-        layout = self.buffers.layout
-        arrays = [self.form._data[key] for key in layout.keys]
-        return _with_riders(layout.root, self.form, arrays) if layout.has_riders else arrays
-
-
-def _with_riders(level: Level, form: Node, found: list[Any]) -> list[Any]:
-    found += [form._data[key] for key in level.riders]
-    for key, inner in level.children.items():
-        if inner.is_stored:
-            _with_riders(inner, form._data[key], found)
-    return found
-
-
-def _replaced(
-    node: Node, operation: Callable[[Any, Any], object], given: Callable[[Fusion], Any]
-) -> bool:
-    """Do `Borrowing._changed` where the write may store new buffers or riders."""
-    fusion = fusion_of(node)  # Until this thread's turn, another may have replaced it.
-    if fusion is None:
-        return False
-    before = fusion._stored_entries()
-    if not fusion.changed(operation, given):
-        return False
-    after, buffers = fusion._stored_entries(), fusion.buffers
-    if not all(map(is_, before, after)):
-        if not all(map(is_, buffers.arrays, after)):
-            buffers = Buffers(buffers.layout, after[: len(buffers.arrays)])
-        _hold(node, fusion.entries.renewed(node, buffers))
     return True
 
 
-def _all_or_none(form_of: Callable[[Any], Any], operands: Sequence[Any]) -> list[Any] | None:
-    forms = []
-    for operand in operands:
-        form = form_of(operand)
-        if form is None:
-            return None
-        forms.append(form)
-    return forms
+def _replaced(node: Node, change: Callable[..., Any], given: Any, how: Any) -> bool:
+    """Do `Borrowing._changed` where the write may give new buffers or store new riders."""
+    fusion = fusion_of(node)  # Until this thread's turn, another may have replaced it.
+    if fusion is None:
+        return False
+    buffers, entries = fusion.buffers, fusion.entries
+    before = buffers.arrays + _entries_in(entries.riders)
+    arrays = change(fusion, given, how)
+    if arrays is None:
+        return False
+    if not all(map(is_, before, arrays + _entries_in(entries.riders))):
+        if not buffers.backend.mutable:
+            buffers = Buffers(buffers.layout, buffers.backend, arrays)
+        _finished(node, entries.renewed(node, buffers))
+    return True
 
 
 def fusion_of(node: Node) -> Fusion | None:
@@ -296,24 +421,33 @@ def fusion_of(node: Node) -> Fusion | None:
     return holding.fusion_of(node) if isinstance(holding, Borrowing) else None
 
 
-def _hold(node: Node, entries: Entries) -> Node:
-    """Finish a container whose `_data` is `entries`."""
-    form = entries.stored
-    if node._device is not form._device or node._backend is not form._backend:
-        node._device, node._backend = form._device, form._backend
+def _derived(source: Node, buffers: Buffers, state: State, riders: Any) -> Node:
+    entries: Any = Entries(buffers.layout.root, buffers, state, riders)
+    return _finished(source._derive(entries, state[0], state[1]), entries)
+
+
+def _finished(node: Node, entries: Entries) -> Node:
+    """Complete a container whose `_data` is `entries`."""
+    _, _, device, backend = entries.state
+    if node._device is not device or node._backend is not backend:
+        node._device, node._backend = device, backend
     node._holding, entries.owner = Fusion(entries), weakref.ref(node)
-    if entries.buffers.are_traced():  # Made later, they might belong to an inner transform.
+    # Made later, the columns of a tracer might belong to an inner transform.
+    if not entries.buffers.backend.mutable and entries.buffers.are_traced():
         entries.make_all()
     return node
 
 
-def assembled(layout: Layout, blank: Node, form: Node) -> Node:
+def assembled(layout: Layout, blank: Node, stored: Node) -> Node:
     """Do `Arrangement.assemble`."""
-    entries: Any = Entries(layout.root, Buffers(layout, [form._data[k] for k in layout.keys]), form)
-    blank._data, blank._shape, blank._names = entries, form._shape, form._names
-    if not form._has_batch:
-        blank._has_batch = False
-    return _hold(blank, entries)
+    data = {**stored._data}
+    buffers = buffers_of(layout, [data.pop(key) for key in layout.keys])
+    riders = stored._plain(data, stored._shape, stored._names) if layout.root.is_stored else None
+    entries: Any = Entries(layout.root, buffers, state_of(stored), riders)
+    blank._data, blank._shape, blank._names = entries, stored._shape, stored._names
+    if stored._structure is not None:
+        blank._has_batch, blank._structure = stored._has_batch, stored._structure
+    return _finished(blank, entries)
 
 
 Buffers.holding_class = Borrowing

@@ -30,12 +30,13 @@ class Level:
     Attributes:
         keys: All its keys, in order.
         extra: Its batch size beyond its parent's.
-        is_stored: Whether the stored form has a container for it. Otherwise it is a plain one
-            that holds only columns and other such levels, and takes all else from its parent.
+        is_stored: Whether it needs a container of riders. Otherwise it holds only columns and
+            other such levels, and if it is nested it is plain and takes all else from its parent.
+        template: A dict of its keys.
         columns: The keys whose arrays lie in a buffer.
         places: For each of those, its place among the columns of all the buffers.
         children: The nested containers, by key.
-        riders: The keys of the other entries, which the stored form holds as they are.
+        riders: The keys of the other entries, which are kept as they are.
         firsts: The first of `columns` that each buffer has, with the number of that buffer.
     """
 
@@ -43,14 +44,14 @@ class Level:
         self, description: LevelDescription, path: Path, places: dict[Path, tuple[int, int]]
     ) -> None:
         self.keys, self.extra, self.is_stored, nested = description
-        self.key_set = frozenset(self.keys)
+        self.template: dict[str, Any] = dict.fromkeys(self.keys)
         self.children = {key: Level(inner, (*path, key), places) for key, inner in nested}
         own = {key: places[*path, key] for key in self.keys if (*path, key) in places}
         self.columns = tuple(own)
-        self.places = tuple([place for _, place in own.values()])
+        self.places = {key: place for key, (_, place) in own.items()}
         self.riders = tuple([k for k in self.keys if k not in own and k not in self.children])
         firsts = {number: key for key, (number, _) in reversed(own.items())}
-        self.firsts = {key: own[key][0] for key in own if key in firsts.values()}
+        self.firsts = {key: own[key][0] for key in own if key == firsts[own[key][0]]}
         self.pick_by_key = _picker(self.columns)
 
     def tree(self) -> Iterator["Level"]:
@@ -147,7 +148,7 @@ class Layout:
     @cached_property
     def pickers(self) -> list[Callable[[list[Any]], Sequence[Any]]]:
         """For each buffer, what takes its columns from a list of them that is in tree order."""
-        in_tree = [place for level in self.root.tree() for place in level.places]
+        in_tree = [place for level in self.root.tree() for place in level.places.values()]
         position = {place: at for at, place in enumerate(in_tree)}
         pickers, start = [], 0
         for buffer in self.buffers:

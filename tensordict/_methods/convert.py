@@ -37,7 +37,7 @@ from tensordict._ops.converting import (
     require,
     retyped,
 )
-from tensordict._ops.copying import Export, cloned, evaluated, is_on_disk, untyped
+from tensordict._ops.copying import Export, cloned, evaluated, is_on_disk, shallow_copy, untyped
 from tensordict._ops.layout import in_format, pinned, row_major
 from tensordict._ops.linked_list import LinkedRows
 from tensordict._plan.dims import to_shape
@@ -74,7 +74,7 @@ class ConversionMethods(Node):
 
     def clone(self, recurse: bool = True) -> Self:
         """Return an unlocked copy, which has its own arrays and objects if `recurse`."""
-        return self._holding.map(self, cloned, recurse)
+        return cloned(self) if recurse else shallow_copy(self)
 
     def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:
         """Return a dense container whose arrays are in row-major order, copied only if needed.
@@ -111,10 +111,10 @@ class ConversionMethods(Node):
 
     def copy(self) -> Self:
         """Return an unlocked copy of the structure that shares the arrays."""
-        return self._holding.map(self, cloned, False)
+        return shallow_copy(self)
 
     def __copy__(self) -> Self:
-        return self._holding.map(self, cloned, False)
+        return shallow_copy(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.clone()

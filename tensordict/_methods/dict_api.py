@@ -17,7 +17,7 @@ from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import BadKeyError, EntryError, KeyMismatchError
 from tensordict._keys import ENTRY_FAULTS, as_path, at_key, show, through_leaf, to_key, to_path
 from tensordict._ops.apply import Application
-from tensordict._ops.indexing import write_existing, write_zeros
+from tensordict._ops.indexing import ExistingWrite, NumberWrite
 from tensordict._ops.inside import split_index, written_inside
 from tensordict._ops.mapping import (
     IsLeaf,
@@ -319,7 +319,7 @@ class DictMethods(Node):
 
     def zero_(self) -> Self:
         """Write zeros into every array, and return `self`."""
-        write_zeros(self)
+        self._holding.write(self, 0, NumberWrite(whole(self._shape)))
         return self
 
     def update(
@@ -388,7 +388,8 @@ class DictMethods(Node):
         """Write into existing entries, as `set_` does for one. A missing key is an error."""
         index = whole(self._shape)
         source = for_writing(input_dict_or_td, self, index)
-        write_existing(self, index, prepared(source, kwargs, keys_to_update, clone), non_blocking)
+        source = prepared(source, kwargs, keys_to_update, clone)
+        self._holding.write(self, source, ExistingWrite(index, non_blocking))
         return self
 
     def update_at_(
@@ -412,7 +413,7 @@ class DictMethods(Node):
         if strict:
             check_same_keys(writer, source)
         source = prepared(source, {}, keys_to_update, clone)
-        write_existing(self, writer.index, source, non_blocking)
+        self._holding.write(self, source, ExistingWrite(writer.index, non_blocking))
         return self
 
     def copy_(self, tensordict: Source, non_blocking: bool = False) -> Self:

@@ -17,7 +17,7 @@ def detached(node: N) -> N:
 
 def aliased(node: N, call: Call) -> N:
     """Return a container of the results of a call that gives the same memory in other arrays."""
-    return node._holding.map(node, lambda own, call: map_arrays(own, call, share=True), call)
+    return node._holding.map(node, call, lambda own, call: map_arrays(own, call, share=True))
 
 
 def gradients_of(node: Node) -> Any:

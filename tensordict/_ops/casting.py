@@ -33,10 +33,10 @@ def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
 def placed_anew(node: N, call: Call, backend: Backend | None, device: Device | None) -> N:
     """Return `placed` for the results of a call that converts or moves all elements alike."""
 
-    def convert(own: N, call: Call) -> N:
+    def by_key(own: N, call: Call) -> N:
         return placed(own, run(call, paths_of(own), own._arrays([], spare=True)), backend, device)
 
-    return node._holding.map(node, convert, call)
+    return node._holding.convert(node, call, by_key)
 
 
 def cast(node: N, dtype: str, cast_filter: CastFilter | None = None) -> N:

@@ -2,13 +2,14 @@
 
 from typing import Any, TypeVar
 
-from tensordict._core.dispatch import copied, map_arrays
+from tensordict._core.dispatch import Call, map_arrays
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._typing import Array, Path
+from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 from tensordict.backend._transfer import convert
 
@@ -60,13 +61,24 @@ class Export:
             raise at_key(error, path) from error
 
 
-def cloned(node: N, recurse: bool) -> N:
-    """Do `node.clone(recurse)` by key."""
-    if not recurse:
-        return node._shallow()
-    result = copied(node)
+def _copies(backend: Backend, arrays: list[Array]) -> list[Array]:
+    return backend.copy(arrays)
+
+
+def _cloned_by_key(node: N, call: Call) -> N:
+    result = map_arrays(node, call)
     result._clone_objects()
     return result
+
+
+def cloned(node: N) -> N:
+    """Return a container that has its own arrays and objects."""
+    return node._holding.map(node, _copies, _cloned_by_key)
+
+
+def shallow_copy(node: N) -> N:
+    """Return a container of the same arrays and objects."""
+    return node._holding.map(node, lambda _, arrays: arrays, lambda own, _: own._shallow())
 
 
 def evaluated(node: Node) -> Node:

@@ -1,8 +1,12 @@
 """New containers that take their structure from an existing one."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+
+from functools import partial
 from typing import Any, TypeVar
 
-from tensordict._core.fill import filled, to_scalar
+from tensordict._core.dispatch import Call
+from tensordict._core.fill import filled, fitted_number, to_scalar
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry
@@ -10,6 +14,7 @@ from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show
 from tensordict._plan.dims import even_prefix
 from tensordict._typing import MISSING, Array, Path, Scalar, Shape
+from tensordict.backend._base import Backend
 from tensordict.backend._casts import cast_like
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import convert
@@ -22,18 +27,31 @@ def full_like(input: Any, fill_value: Any, dtype: Any = None, *, device: Any = N
     value = to_scalar(fill_value, "fill_value")
     if dtype is not None:  # Through zeros, so that no old value has to fit the new dtype.
         input = full_like(input, 0).to(dtype=dtype, cast_filter=None)
-    return input._holding.map(input, _full, value).to(device=device)
+
+    def by_key(entry: Entry, _: Call) -> Entry:
+        places = entry._locate((), False)
+        return entry._mapped(
+            iter([filled(h._data[k], 0, (), value, p) for p, h, k in places]), False
+        )
+
+    return input._holding.map(input, partial(_constants, 0, (), value), by_key).to(device=device)
 
 
-def _full(entry: Entry, value: Scalar) -> Entry:
-    arrays = [filled(h._data[k], 0, (), value, path) for path, h, k in entry._locate((), False)]
-    return entry._mapped(iter(arrays), False)
+def _constants(
+    ndim: int, shape: Shape, value: Scalar, backend: Backend, arrays: list[Array]
+) -> list[Array]:
+    """Return arrays of one number, with `shape` in the place of the first `ndim` dimensions."""
+    shapes = [shape + tuple(x.shape[ndim:]) for x in arrays]
+    return backend.full(arrays, shapes, [fitted_number(value, x) for x in arrays])
 
 
 def filled_like(node: N, shape: Shape, value: Scalar) -> N:
     """Return a container like `node`, of another batch size, that is filled with a number."""
     ndim = len(node._shape)
-    return node._holding.map(node, lambda own, x: filled(own, ndim, shape, x, (), keep=True), value)
+    call = partial(_constants, ndim, shape, value)
+    return node._holding.convert(
+        node, call, lambda own, _: filled(own, ndim, shape, value, (), keep=True)
+    )
 
 
 def without_stacked_entries(node: Node) -> Any:

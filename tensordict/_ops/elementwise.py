@@ -1,7 +1,7 @@
 """The machinery of element-wise methods."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.values import equal
 from tensordict._entries.walks import Slot
 from tensordict._errors import EntryError, ShapeError
-from tensordict._keys import ENTRY_FAULTS, show
+from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import whole
 from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
@@ -56,6 +56,7 @@ _ON_FLAGS = {
     **dict.fromkeys(("bitwise_or", "logical_or"), operator.or_),
     **dict.fromkeys(("bitwise_xor", "logical_xor"), operator.xor),
 }
+_NEED_FLOATS = frozenset((*FLOATING, *DIVISIONS, "lerp"))
 
 
 def unary(node: N, name: str) -> N:
@@ -156,33 +157,41 @@ def binary(
     source = node
     if default is not None and isinstance(operand, Node):
         node, operand = _with_defaults(node, operand, default)
-    result = node._holding.combine(
-        node, lambda own, operands: _binary(own, name, operands[0], reflected), [operand]
-    )
+    result: N = node._holding.combine(node, [operand], _Binary(name, reflected))
     return result if name in _ON_OBJECTS else result._locked_like(source)
 
 
-def _binary(node: N, name: str, operand: Any, reflected: bool) -> N:
-    if name in _ON_OBJECTS and isinstance(operand, Node):
-        node, operand = _without_unset(node, operand), _without_unset(operand, node)
-    node, arrays, column, objects = columns(node, operand, strict=name in _ON_OBJECTS)
+class _Binary:
+    """A function of two operands. See `Function`."""
 
-    def call(backend: Backend, first: list[Array], second: Column) -> list[Array]:
-        _check_number(name, first, second)
-        operands = (second, first) if reflected else (first, second)
-        return backend.elementwise(name, *operands)
+    def __init__(self, name: str, reflected: bool) -> None:
+        self.name = name
+        self.reflected = reflected
 
-    result = node._mapped(iter(run(call, paths_of(node), arrays, column)), False)
-    if name in _ON_OBJECTS:
-        # The root decides the backend: a nested container may have no arrays to follow.
-        def compare(holder: Node, path: Path, first: Any, second: Any) -> Array:
-            return compare_objects(node, len(holder._shape), _ON_OBJECTS[name], first, second)
+    def call(self, backend: Backend, arrays: list[Array], *operands: Column) -> list[Array]:
+        (other,) = operands
+        if type(other) is int:
+            _check_number(self.name, arrays, other)
+        if self.reflected:
+            return backend.elementwise(self.name, other, arrays)
+        return backend.elementwise(self.name, arrays, other)
 
-        replace_objects(node, result, objects, compare)
-    elif objects and name in _ON_FLAGS:
-        combine = partial(_combined_flags, node, _ON_FLAGS[name])
-        replace_objects(node, result, _pairs_of_flags(objects), combine)
-    return result
+    def by_key(self, node: N, operands: list[Any]) -> N:
+        name, (operand,) = self.name, operands
+        if name in _ON_OBJECTS and isinstance(operand, Node):
+            node, operand = _without_unset(node, operand), _without_unset(operand, node)
+        node, arrays, column, objects = columns(node, operand, strict=name in _ON_OBJECTS)
+        result = node._mapped(iter(run(self.call, paths_of(node), arrays, column)), False)
+        if name in _ON_OBJECTS:
+            # The root decides the backend: a nested container may have no arrays to follow.
+            def compare(holder: Node, path: Path, first: Any, second: Any) -> Array:
+                return compare_objects(node, len(holder._shape), _ON_OBJECTS[name], first, second)
+
+            replace_objects(node, result, objects, compare)
+        elif objects and name in _ON_FLAGS:
+            combine = partial(_combined_flags, node, _ON_FLAGS[name])
+            replace_objects(node, result, _pairs_of_flags(objects), combine)
+        return result
 
 
 def _without_unset(node: N, other: Node) -> N:
@@ -239,14 +248,14 @@ def _call(backend: Backend, arrays: list[Array], name: str, *operands: Column) -
     return backend.elementwise(name, arrays, *operands)
 
 
-def _check_lerp(node: Node, arrays: list[Array]) -> None:
+def _check_lerp(arrays: list[Array], paths: Callable[[], Iterable[Path]] = tuple) -> None:
     """Raise for integers, whose difference could wrap around."""
-    if all(kind_of(dtype_of(array)) >= FLOAT for array in one_of_each_dtype(arrays)):
-        return
-    for path, array in zip(paths_of(node)(), arrays):
-        if kind_of(dtype_of(array)) < FLOAT:
+    for sample in one_of_each_dtype(arrays):
+        dtype = dtype_of(sample)
+        if kind_of(dtype) < FLOAT:
+            path = next((path for path, x in zip(paths(), arrays) if x is sample), ())
             raise EntryError(
-                f"lerp needs floating-point values, and {show(path)} has {dtype_of(array)}. "
+                f"lerp needs floating-point values, and {show(path)} has {dtype}. "
                 "Cast it, or exclude it."
             )
 
@@ -254,26 +263,37 @@ def _check_lerp(node: Node, arrays: list[Array]) -> None:
 def compound(node: N, name: str, *others: Any) -> N:
     """Like `binary`, for a function of several operands. See `Backend.function`."""
     given = [_required(node, other) for other in others]
-    result = node._holding.combine(node, lambda own, each: _compound(own, name, each), given)
+    result: N = node._holding.combine(node, given, _Compound(name))
     return result._locked_like(node)
 
 
-def _compound(node: N, name: str, given: list[Any]) -> N:
-    grown, arrays, operands = all_columns(node, given)
-    if name == "lerp":
-        _check_lerp(grown, arrays)
-    results = run(_call, paths_of(grown), arrays, name, *operands)
-    return grown._mapped(iter(results), False)
+class _Compound:
+    """A function of several operands. See `Function`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def call(self, backend: Backend, arrays: list[Array], *operands: Column) -> list[Array]:
+        if self.name == "lerp":
+            _check_lerp(arrays)
+        return _call(backend, arrays, self.name, *operands)
+
+    def by_key(self, node: N, operands: list[Any]) -> N:
+        grown, arrays, found = all_columns(node, operands)
+        if self.name == "lerp":
+            _check_lerp(arrays, paths_of(grown))
+        return grown._mapped(iter(run(_call, paths_of(grown), arrays, self.name, *found)), False)
 
 
 def _check_in_place(
     backend: Backend, arrays: list[Array], name: str, *operands: Column
 ) -> list[Array]:
     """Raise if a result would not have the shape of its array, or its kind of dtype."""
-    _check_numbers(name, arrays, operands)
-    needed = FLOAT if name in FLOATING or name in DIVISIONS else BOOL
+    needed = FLOAT if name in _NEED_FLOATS else BOOL
     for column in operands:
         if not isinstance(column, list):
+            if type(column) is int:
+                _check_numbers(name, arrays, operands)
             needed = max(needed, kind_of_scalar(column))
             continue
         shapes = dtypes = None  # The last that differed and passed. Neighbours mostly have them.
@@ -286,7 +306,8 @@ def _check_in_place(
                 _check_holds(array, kind_of(dtype_of(operand)))
     if needed > BOOL:
         for array in one_of_each_dtype(arrays):
-            _check_holds(array, needed)
+            if kind_of(backend.dtype_name(array.dtype) or "") < needed:
+                _check_holds(array, needed)
     return arrays
 
 
@@ -350,12 +371,28 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
             name, given = SCALED[name], [given[0], alpha]
         else:
             given = [given[0] * alpha]
-    node._holding.update(node, lambda own, operands: _in_place(own, name, operands), given)
+    node._holding.update(node, given, _InPlace(name))
     return node
 
 
-def _in_place(node: Node, name: str, given: list[Any]) -> None:
-    update_arrays(node, name, lambda: [_column_in_place(node, each) for each in given])
+class _InPlace:
+    """A function that writes its results into the arrays. See `Update`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def check(self, backend: Backend, arrays: list[Array], *operands: Column) -> None:
+        _check_in_place(backend, arrays, self.name, *operands)
+        backend.check_writable(arrays)
+
+    def rehearse(self, backend: Backend, arrays: list[Array], *operands: Column) -> None:
+        _rehearse(backend, arrays, self.name, *operands)
+
+    def call(self, backend: Backend, arrays: list[Array], *operands: Column) -> list[Array]:
+        return backend.elementwise_in_place(self.name, arrays, *operands)
+
+    def by_key(self, node: Node, operands: list[Any]) -> None:
+        update_arrays(node, self.name, lambda: [_column_in_place(node, x) for x in operands])
 
 
 def logic_in_place(node: N, name: str, other: Any) -> N:
@@ -392,7 +429,7 @@ def _update_targets(
 ) -> N:
     arrays, paths = targets.arrays, paths_of(node)
     if name == "lerp":
-        _check_lerp(node, arrays)
+        _check_lerp(arrays, paths)
     run_on(backend, _check_in_place, paths, arrays, name, *operands)
 
     if targets.has_copies:  # Updating such an array would not reach its entry.

@@ -1,7 +1,5 @@
 """Reading and writing rows."""
 
-from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
-
 from typing import Any, Generic, TypeVar
 
 from tensordict._core.dispatch import map_elements
@@ -10,49 +8,53 @@ from tensordict._core.indices import to_index
 from tensordict._core.node import Node
 from tensordict._core.write import Writer
 from tensordict._ops.strict import check_same_keys
-from tensordict._plan.index import Index, whole
+from tensordict._plan.index import Index
 from tensordict._typing import MISSING
 
 N = TypeVar("N", bound=Node)
 
 
-def write_rows(node: Node, index: Any, value: Any) -> None:
-    """Do `node[index] = value`."""
-    _write_at(node, to_index(node._shape, index), value, add=False, donate=False)
+class RowWrite:
+    """A write at an index, which allocates the keys that are new unless it adds. See `Write`."""
+
+    add = donate = non_blocking = False
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+
+    def by_key(self, node: Node, value: Any) -> None:
+        with Edit(node, value) as edit:
+            writer = Writer(node, self.index, None if self.add else edit, self.add)
+            writer.write(node, writer.lined_up(node, value), ())
+            writer.commit(donate=self.donate)
 
 
-def _write_at(node: Node, plan: Index, value: Any, *, add: bool, donate: bool) -> None:
-    def write(target: Node, rows: Any) -> None:
-        with Edit(target, rows) as edit:
-            writer = Writer(target, plan, None if add else edit, add)
-            writer.write(target, writer.lined_up(target, rows), ())
-            writer.commit(donate=donate)
+class ExistingWrite(RowWrite):
+    """A write of entries that are lined up already, which raises for a key that is new."""
 
-    node._holding.write(node, write, value, plan, add)
+    def __init__(self, index: Index, non_blocking: bool) -> None:
+        self.index = index
+        self.non_blocking = non_blocking
 
-
-def write_existing(node: Node, plan: Index, source: Any, non_blocking: bool) -> None:
-    """Write entries that are lined up already, and raise for a key that the container lacks."""
-
-    def write(target: Node, rows: Any) -> None:
-        writer = Writer(target, plan)
-        writer.write_existing(target, rows)
-        writer.commit(non_blocking)
-
-    node._holding.write(node, write, source, plan, False)
+    def by_key(self, node: Node, value: Any) -> None:
+        writer = Writer(node, self.index)
+        writer.write_existing(node, value)
+        writer.commit(self.non_blocking)
 
 
-def write_zeros(node: Node) -> None:
-    """Do `node.zero_()`."""
-    plan = whole(node._shape)
+class NumberWrite(RowWrite):
+    """A write of one number into every array, also into those without rows."""
 
-    def write(target: Node, zero: int) -> None:
-        writer = Writer(target, plan)
+    def by_key(self, node: Node, value: Any) -> None:
+        writer = Writer(node, self.index)
         writer.fills_unbatched = True
-        writer.write(target, zero, ())
+        writer.write(node, value, ())
         writer.commit()
 
-    node._holding.write(node, write, 0, plan, False)
+
+def write_rows(node: Node, index: Any, value: Any) -> None:
+    """Do `node[index] = value`."""
+    node._holding.write(node, value, RowWrite(to_index(node._shape, index)))
 
 
 class At(Generic[N]):
@@ -64,7 +66,7 @@ class At(Generic[N]):
         # Under torch.compile, `index is MISSING` would fix the bounds of a slice.
         self._has_index = isinstance(index, (slice, tuple)) or index is not MISSING
 
-    def __getitem__(self, index: Any) -> At[N]:
+    def __getitem__(self, index: Any) -> "At[N]":
         if self._has_index:
             raise TypeError("Index `at` once, with a tuple for several dimensions: td.at[i, j].")
         return At(self._node, index)
@@ -100,5 +102,7 @@ class At(Generic[N]):
             check_same_keys(writer, value)
         if not donate:
             node = map_elements(node, lambda b, arrays: b.copy(arrays) if b.mutable else arrays)
-        _write_at(node, plan, value, add=add, donate=donate)
+        write = RowWrite(plan)
+        write.add, write.donate = add, donate
+        node._holding.write(node, value, write)
         return node

@@ -53,6 +53,6 @@ class ColumnSupport(Primitives):
             columns.append(arrays)
         return columns
 
-    def stands_for_columns(self, buffer: Array, columns: list[Array]) -> bool:
-        """Tell whether computing on a buffer does all that computing on its views would."""
+    def stand_for_columns(self, buffers: list[Array], columns: list[list[Array]]) -> bool:
+        """Tell whether computing on buffers does all that computing on their views would."""
         return True

@@ -1,0 +1,70 @@
+"""The buffers of a fused container, and the columns that are made from them on first use."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import ClassVar
+
+from tensordict._entries.holding import Holding
+from tensordict._errors import EntryError
+from tensordict._fusion.layout import Layout
+from tensordict._keys import show
+from tensordict._typing import Array
+from tensordict.backend._base import Backend
+from tensordict.backend._registry import find_backend, host_backend
+
+
+class Buffers:
+    """The arrays of a `Layout`. Containers that share them share their columns too.
+
+    Attributes:
+        backend: The backend of all the buffers.
+        columns: For each buffer, the arrays that users get. None until one is needed.
+        holding_class: The holding of a container that has some of those. Its module sets it.
+    """
+
+    __slots__ = ("arrays", "backend", "columns", "layout")
+
+    holding_class: ClassVar[Callable[["Buffers"], Holding]]
+
+    def __init__(self, layout: Layout, backend: Backend, arrays: list[Array]) -> None:
+        self.layout = layout
+        self.backend = backend
+        self.arrays = arrays
+        self.columns: list[list[Array]] | None = None
+
+    def made(self) -> list[Array]:
+        """Return the columns of all the buffers, and make them if they are not there yet."""
+        columns = self.columns
+        if columns is None:
+            columns = self.columns = self.backend.split_columns(self.arrays, self.layout.groups)
+        return columns[0] if len(columns) == 1 else list(chain(*columns))
+
+    def are_traced(self) -> bool:
+        """Tell whether a transform is tracing one of the buffers."""
+        return not all(map(self.backend.is_concrete, self.arrays))
+
+
+class _Unreadable(Buffers):
+    """What a function of a pytree's leaves gave in the place of buffers: norms, or placeholders."""
+
+    __slots__ = ()
+
+    def made(self) -> list[Array]:
+        raise EntryError(
+            f"Cannot read {show(self.layout.buffers[0].paths[0])}: the buffers were replaced by "
+            "leaves that are not arrays with the same last dimension. To map such a function over "
+            "the entries, fuse without leaves='buffers'."
+        )
+
+    def are_traced(self) -> bool:
+        return False
+
+
+def buffers_of(layout: Layout, leaves: list[Array]) -> Buffers:
+    """Return the `Buffers` for values that came from outside, and may not fit the layout."""
+    backends = list(map(find_backend, leaves))
+    backend = backends[0] if backends and backends[0] is not None else host_backend()
+    for leaf, own, buffer in zip(leaves, backends, layout.buffers):
+        if own is not backend or leaf.shape[-1:] != (buffer.width,):
+            return _Unreadable(layout, backend, leaves)
+    return Buffers(layout, backend, leaves)
