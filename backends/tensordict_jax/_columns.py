@@ -27,14 +27,27 @@ _join = fused(_with_own_memory(_TRACED.join_columns), 2)
 _split = fused(_with_own_memory(_TRACED.split_columns))
 
 
-def _lasting(primitive: Primitive, *args: Any) -> list[Any]:
-    """Run a primitive so that arrays with values give such arrays, also under a transform."""
-    results = primitive(*args)
-    first = results[0][0] if isinstance(results[0], list) else results[0]
-    if not isinstance(first, jax.core.Tracer):
-        return results
-    with jax.ensure_compile_time_eval():
-        return primitive(*args)
+def _run(name: str, compiled: Primitive, items: list[Any], groups: list[Groups], *args: Any) -> Any:
+    """Run a primitive: compiled, unless its shapes are rare."""
+    first = items[0][0] if isinstance(items[0], list) else items[0]
+    results = on_host(name, items, groups, *args) if is_rare((name, first.shape, *groups)) else None
+    return compiled(items, list(map(_Runs, groups)), *args) if results is None else results
+
+
+def _lasting(
+    name: str, compiled: Primitive, items: list[Any], groups: list[Groups], *args: Any
+) -> list[Any]:
+    """Do `_run` so that arrays with values give such arrays, also under a transform."""
+    results: list[Any] = _run(name, compiled, items, groups, *args) if items else []
+    for place, (item, result) in enumerate(zip(items, results)):
+        if _is_traced(result) and not any(map(_is_traced, jax.tree.leaves(item))):
+            with jax.ensure_compile_time_eval():
+                (results[place],) = _run(name, compiled, [item], [groups[place]], *args)
+    return results
+
+
+def _is_traced(item: Any) -> bool:
+    return isinstance(item[0] if isinstance(item, list) else item, jax.core.Tracer)
 
 
 class JaxColumns(JaxArrays):
@@ -46,17 +59,7 @@ class JaxColumns(JaxArrays):
     def join_columns(
         self, columns: list[list[Array]], groups: list[Groups], ndim: int
     ) -> list[Array]:
-        if not columns:
-            return []
-        if is_rare(("join_columns", columns[0][0].shape, *groups)):
-            buffers = on_host("join_columns", columns, groups, ndim)
-            if buffers is not None:
-                return buffers
-        return _lasting(_join, columns, list(map(_Runs, groups)), ndim)
+        return _lasting("join_columns", _join, columns, groups, ndim)
 
     def split_columns(self, buffers: list[Array], groups: list[Groups]) -> list[list[Array]]:
-        if is_rare(("split_columns", buffers[0].shape, *groups)):
-            columns = on_host("split_columns", buffers, groups)
-            if columns is not None:
-                return columns
-        return _lasting(_split, buffers, list(map(_Runs, groups)))
+        return _lasting("split_columns", _split, buffers, groups)

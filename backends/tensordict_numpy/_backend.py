@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from tensordict.backend import (
     BackendError,
+    Groups,
     Index,
     MemoryMap,
     any_overlap,
@@ -19,7 +20,7 @@ from tensordict.backend import (
     overlaps_any,
     overlaps_itself,
 )
-from tensordict_numpy import _random, _runs
+from tensordict_numpy import _columns, _random, _runs
 from tensordict_numpy._in_place import may_fail_on_values, ufunc_for, update_each
 from tensordict_numpy._like import Array, NumpyLikeBackend
 
@@ -216,6 +217,17 @@ class NumpyBackend(NumpyLikeBackend):
     def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
         # np.stack reshapes every member in Python first.
         return [np.array(group) for group in groups] if dim == 0 else super().stack(groups, dim)
+
+    def can_be_column(self, array: Array) -> bool:
+        return self.is_plain_memory(array)
+
+    def join_columns(
+        self, columns: list[list[Array]], groups: list[Groups], ndim: int
+    ) -> list[Array]:
+        return [_columns.joined(arrays, runs, ndim) for arrays, runs in zip(columns, groups)]
+
+    def split_columns(self, buffers: list[Array], groups: list[Groups]) -> list[list[Array]]:
+        return list(map(_columns.split, buffers, groups))
 
     def identity(self, array: Array) -> Any:
         return array.ctypes.data, array.shape, array.strides, array.dtype

@@ -88,8 +88,7 @@ class TorchArrays(Backend):
     def record_stream(self, array: Tensor, stream: Any) -> None:
         array.record_stream(stream)
 
-    def is_compiling(self) -> bool:
-        return torch.compiler.is_compiling()
+    is_compiling = staticmethod(torch.compiler.is_compiling)
 
     def is_device(self, value: object) -> bool:
         return isinstance(value, torch.device)

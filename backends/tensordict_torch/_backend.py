@@ -21,6 +21,7 @@ from tensordict_torch._foreach import (
     are_contiguous,
     are_on_cpu,
     are_resolved,
+    are_simple,
     are_strided,
     are_unrecorded,
     as_operand,
@@ -35,7 +36,6 @@ from tensordict_torch._mapped import MemoryMappedTensor
 from tensordict_torch._overlap import may_overlap, shares_with
 from tensordict_torch._packing import TorchPacking
 from tensordict_torch._private import (
-    any_requires_grad,
     base_of,
     foreach_clone,
     foreach_copy_,
@@ -56,6 +56,9 @@ _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
 _SERIAL_SIZE = 3000
 """Torch writes fewer elements than this at an index on one thread."""
 _MOST_COPIES = 16
+_WIDEST = torch.complex128
+_FEWEST_WIDENED = 1 << 15
+"""For fewer elements, viewing tensors as the widest dtype costs more than it saves."""
 _DOUBLED = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
@@ -211,8 +214,12 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
     def check_write(self, arrays: list[Tensor], values: list[Any]) -> None:
         if is_compiling():
             return  # The compiler makes these checks before anything runs.
-        tensors = arrays + [value for value in values if type(value) not in _NUMBERS]
-        is_recorded = torch.is_grad_enabled() and any_requires_grad(tensors)
+        is_recorded = False
+        if torch.is_grad_enabled():
+            for x in arrays + values:
+                if type(x) not in _NUMBERS and x.requires_grad:
+                    is_recorded = True
+                    break
         if is_recorded or not are_contiguous(arrays) or any(map(Tensor.is_inference, arrays)):
             for x in arrays:
                 _check_unusual(x)
@@ -237,8 +244,9 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         ]
 
     def keeps_last_value(self, arrays: list[Tensor], index: Index, values: list[Tensor]) -> bool:
-        if any(isinstance(rows, Tensor) or rows.ndim != 1 for rows in index.arrays):
-            return False
+        for rows in index.arrays:
+            if isinstance(rows, Tensor) or rows.ndim != 1:
+                return False
         # Autograd would give a gradient to the values that were overwritten as well.
         if not are_unrecorded(arrays + values) or not are_on_cpu(arrays):
             return False
@@ -256,29 +264,41 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         add: bool = False,
         donate: bool = False,
     ) -> list[Tensor]:
-        index = _as_run(index)
+        if len(index.arrays):
+            index = _as_run(index)
         is_basic = not (len(index.arrays) or index.backwards or add)
-        classes = set(map(type, values))
         is_eager = not is_transformed()  # A compiler cannot follow the passes over whole lists.
-        if is_eager and is_basic and classes <= _NUMBERS and have_dtypes(arrays, _FILLED):
+        are_numbers = is_eager and is_basic and _NUMBERS.issuperset(map(type, values))
+        if are_numbers and have_dtypes(arrays, _FILLED):
             _fill(_sliced(arrays, index.basic) if len(index.basic) else arrays, values)
             return arrays
-        are_ordinary = is_eager and ORDINARY_CLASSES.issuperset(map(type, arrays))
         views = arrays
         if len(index.basic) and not index.backwards:
+            are_ordinary = is_eager and ORDINARY_CLASSES.issuperset(map(type, arrays))
             views = _sliced(arrays, index.basic, plain=are_ordinary)
         # Rows tell as much as their tensors do, and plain tensors answer sooner than mapped ones.
         targets = views if is_eager and len(index.basic) == 1 else arrays
-        if not (is_eager and classes <= ORDINARY_CLASSES and are_on_cpu(targets + values)):
+        is_simple = suits_list_kernel = is_eager and are_simple(targets, values)
+        if not is_simple:
             values = _beside_targets(arrays, values)
-        tensors = targets + values
-        are_apart = is_eager and not may_overlap(tensors, are_contiguous(tensors))
-        if not are_apart:
-            values = self.independent(arrays, values)
+            tensors = targets + values
+            if is_eager and not may_overlap(tensors, are_contiguous(tensors)):
+                suits_list_kernel = are_unrecorded(tensors) and are_resolved(targets)
+            else:
+                values = self.independent(arrays, values)
         if index.backwards:
             self._write_backwards(arrays, index, values, add)
-        elif is_basic and are_apart and are_unrecorded(tensors) and are_resolved(targets):
+        elif is_basic and suits_list_kernel:
             foreach_copy_(views, values)
+        elif (
+            is_simple
+            and not add
+            and not index.at
+            and (rows := _vector_of(index)) is not None
+            and views[0].is_cpu
+        ):
+            for x, value in zip(views, values):
+                _put_rows(x, rows, value)
         else:
             self._write_each(views, index, values, add)
         return arrays
@@ -330,7 +350,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         return [x.new_full(shape, value) for x, shape, value in zip(like, shapes, values)]
 
     def copy(self, arrays: list[Tensor]) -> list[Tensor]:
-        if foreach_clone is not None and arrays and are_unrecorded(arrays):
+        if foreach_clone is not None and len(arrays) > 1 and are_unrecorded(arrays):
             return list(foreach_clone(arrays))
         return [x.clone() for x in arrays]
 
@@ -368,33 +388,38 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
 
     def elementwise(self, name: str, *operands: Any) -> list[Tensor]:
         first, *others = operands
-        if not is_compiling():
+        # On one tensor, a list kernel saves only the steps of a formula.
+        if isinstance(first, list) and max(len(first), len(others)) > 1 and not is_compiling():
             kernel = kernel_for(name, first, others, in_place=False)
             if kernel is not None and are_unrecorded(tensors_in(operands)):
                 return list(kernel(*operands))
-            if name in _COMPARISONS and isinstance(first, list) and not is_transformed():
+            if name in _COMPARISONS and not is_transformed():
                 operand = as_operand(others[0], first)
                 if operand is not others[0]:
                     others = [[operand] * len(first)]
         return super().elementwise(name, first, *others)
 
     def elementwise_in_place(self, name: str, arrays: list[Tensor], *operands: Any) -> list[Tensor]:
-        if is_transformed() or not are_unrecorded(tensors := distinct_tensors(arrays, operands)):
+        if is_transformed():
             return self._update_through_results(name, arrays, *operands)
-        is_packed = are_contiguous(tensors)
-        if not is_packed and not are_strided(tensors):
-            return self._update_through_results(name, arrays, *operands)
-        # An in-place kernel would update twice an element that two windows of a tensor share.
-        if (is_packed or are_contiguous(arrays)) and are_resolved(arrays):
+        tensors = distinct_tensors(arrays, operands)
+        fails = name in _PARTIAL_ON_INTEGERS and not all(map(Tensor.is_floating_point, arrays))
+        suits_kernel, overlap = True, False
+        if not are_simple(arrays, tensors[len(arrays) :]):
+            is_packed = are_contiguous(tensors)
+            if not are_unrecorded(tensors) or not (is_packed or are_strided(tensors)):
+                return self._update_through_results(name, arrays, *operands)
+            # An in-place kernel would update twice an element that two windows of a tensor share.
+            suits_kernel = (is_packed or are_contiguous(arrays)) and are_resolved(arrays)
+            if not are_on_cpu(tensors) and len({x.device for x in tensors}) > 1:
+                fails = True  # Any one operand may lie on the wrong device.
+            overlap = may_overlap(tensors, is_packed)
+        if suits_kernel:
             kernel = kernel_for(name, arrays, operands, in_place=True) or partial(
                 _update_each, IN_PLACE.get(name) or self.function(name)
             )
         else:
             kernel = partial(_update_each, self.function(name))
-        fails = name in _PARTIAL_ON_INTEGERS and not all(map(Tensor.is_floating_point, arrays))
-        if not are_on_cpu(tensors) and len({x.device for x in tensors}) > 1:
-            fails = True  # Any one operand may lie on the wrong device.
-        overlap = may_overlap(tensors, is_packed)
         return self.update_with(kernel, arrays, operands, fails_on_values=fails, overlap=overlap)
 
     def _update_through_results(
@@ -486,6 +511,31 @@ def _update_each(function: Callable[..., Tensor], arrays: list[Tensor], *operand
         if result is not row[0]:
             row[0].copy_(result)
         del result  # Before the next one is allocated.
+
+
+def _put_rows(target: Tensor, rows: Tensor, value: Tensor) -> None:
+    """Write at a vector of rows, for tensors on the CPU that `are_simple`."""
+    # The kernel moves one element at a time, so it is twice as fast on the widest dtype.
+    if (
+        value.numel() >= _FEWEST_WIDENED
+        and value.shape[1:] == target.shape[1:]
+        and value.ndim > 1
+        and _can_widen(target)
+        and _can_widen(value)
+    ):
+        target, value = target.view(_WIDEST), value.view(_WIDEST)
+    elif target.dtype in SIGNED:
+        target, value = target.view(SIGNED[target.dtype]), value.view(SIGNED[target.dtype])
+    torch.index_put_(target, (rows,), value)
+
+
+def _can_widen(x: Tensor) -> bool:
+    size, step = x.element_size(), _WIDEST.itemsize
+    bounds = (x.data_ptr(), x.storage_offset() * size, x.shape[-1] * size)
+    return (
+        not (any(bound % step for bound in bounds) or x.is_conj() or x.is_neg())
+        and 1 not in x.shape
+    )
 
 
 def _scatter(target: Tensor, at: int, rows: tuple[Tensor, ...], value: Tensor, add: bool) -> None:

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from tensordict.backend import Groups
 from tensordict_torch._arrays import Tensor, TorchArrays
@@ -12,8 +12,10 @@ from tensordict_torch._private import (
     allow_recorded_writes,
     any_requires_grad,
     are_transforms_active,
+    is_intercepted,
     is_transform_wrapper,
     temporarily_pop_interpreter_stack,
+    without_interception,
 )
 
 
@@ -60,8 +62,11 @@ def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
     if are_transforms_active() and not is_transform_wrapper(buffer):
         with temporarily_pop_interpreter_stack():
             return _lasting_views(buffer, groups)
+    if type(buffer) is Tensor and is_intercepted():  # An export would give fake views.
+        with without_interception():
+            return _lasting_views(buffer, groups)
     if buffer.requires_grad and not torch.is_grad_enabled():
-        with torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False), torch.enable_grad():
             return _lasting_views(buffer, groups)
     views = _split(buffer, groups)
     if not is_transform_wrapper(buffer) and not buffer.is_inference():
@@ -94,8 +99,8 @@ class TorchColumns(TorchArrays):
         return [_joined(arrays, runs, ndim) for arrays, runs in zip(columns, groups)]
 
     def split_columns(self, buffers: list[Tensor], groups: list[Groups]) -> list[list[Tensor]]:
-        split = _traced_views if is_compiling() else _lasting_views
-        return [split(buffer, runs) for buffer, runs in zip(buffers, groups)]
+        split = _traced_views if is_dynamo_compiling() else _lasting_views
+        return list(map(split, buffers, groups))
 
     def stand_for_columns(self, buffers: list[Tensor], columns: list[list[Tensor]]) -> bool:
         # `requires_grad_` makes a view a leaf of its own, which its buffer knows nothing of.

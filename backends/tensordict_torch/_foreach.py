@@ -1,7 +1,7 @@
 """Torch's kernels that take a list of tensors, and when they give what a loop would."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter, is_
+from operator import attrgetter, gt, is_
 from typing import Any
 
 import torch
@@ -43,6 +43,37 @@ def are_unrecorded(tensors: list[Tensor]) -> bool:
     if is_transformed() or not ORDINARY_CLASSES.issuperset(map(type, tensors)):
         return False
     if is_forward_ad_active():
+        return False
+    return not (torch.is_grad_enabled() and any_requires_grad(tensors))
+
+
+def are_simple(targets: list[Tensor], operands: list[Any]) -> bool:
+    """Tell that a kernel can write the targets with no precaution, outside a transform.
+
+    That is so if all are unrecorded, contiguous, on one device and apart in memory, and the targets
+    are resolved. Every write asks this, and one loop is quicker than a pass for each question.
+    """
+    tensors, starts, stops = targets + operands, [], []
+    if not targets:
+        return False
+    device = None if targets[0].is_cpu else targets[0].device
+    try:
+        for x in tensors:
+            if type(x) not in ORDINARY_CLASSES or not x.is_contiguous():
+                return False
+            if not (x.is_cpu if device is None else x.device == device):
+                return False
+            start = x.data_ptr()
+            starts.append(start)
+            stops.append(start + x.nbytes)
+    except RuntimeError:  # A sparse tensor has no such facts.
+        return False
+    for x in targets:
+        if x.is_conj() or x.is_neg():
+            return False
+    starts.sort()
+    stops.sort()
+    if any(map(gt, stops, starts[1:])) or is_forward_ad_active():
         return False
     return not (torch.is_grad_enabled() and any_requires_grad(tensors))
 
@@ -110,7 +141,7 @@ def _is_real(operand: Any) -> bool:
 
 def _is_modest(operand: Any) -> bool:
     """Tell whether an operand is a real number that fits every kernel's argument."""
-    return _is_real(operand) and -1e18 < operand < 1e18
+    return type(operand) in (int, float) and -1e18 < operand < 1e18
 
 
 def _are_alike(allowed: frozenset[torch.dtype], arrays: list[Tensor], *columns: Any) -> bool:

@@ -5,6 +5,7 @@ behaviour that the adapter relies on, so a failure there names what has changed.
 """
 
 from collections.abc import Callable
+from functools import cache
 from itertools import repeat
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.fx._pytree import register_pytree_flatten_spec
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import (
     SUPPORTED_NODES,
     MappingKey,
@@ -55,6 +57,7 @@ __all__ = [
     "foreach_zero_",
     "forward_hooks",
     "is_forward_ad_active",
+    "is_intercepted",
     "is_transform_wrapper",
     "is_view",
     "load_state_dict_pre_hooks",
@@ -72,6 +75,7 @@ __all__ = [
     "tree_leaves",
     "tree_map",
     "version_of",
+    "without_interception",
 ]
 
 # The transforms of `torch.func`.
@@ -81,6 +85,11 @@ are_transforms_active = torch._C._are_functorch_transforms_active
 is_transform_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 current_transform_level = torch._C._functorch.current_level
 transform_level_of = torch._C._functorch.maybe_get_level
+
+# The dispatch modes with which an export, or a tracer such as `make_fx`, sees each operation.
+
+is_intercepted = torch._C._len_torch_dispatch_stack
+without_interception: Callable[[], Any] = _disable_current_modes
 
 # The functions that flatten and rebuild trees for them, each as its module and qualified name.
 
@@ -130,6 +139,7 @@ foreach_clone: Callable[[list[Tensor]], Any] | None = getattr(torch, "_foreach_c
 """None before torch 2.12."""
 
 
+@cache
 def foreach(name: str, in_place: bool) -> Callable[..., Any]:
     """Return the list kernel of an element-wise function."""
     kernel: Callable[..., Any] = getattr(torch, f"_foreach_{name}{'_' if in_place else ''}")

@@ -10,7 +10,7 @@ Usage: python rl.py [--backend NAME] [--iterations N] [--seed N]
 import argparse
 from typing import Any, NamedTuple
 
-from tensordict import Spec, TensorDict, func, random
+from tensordict import Spec, TensorDict, func, fuse, random
 from tensordict.backend import BackendError
 from tensordict.typing import Array
 
@@ -18,6 +18,7 @@ ENVS, STEPS, CAPACITY = 32, 8, 20
 WINDOWS, WINDOW, UPDATES = 64, 4, 4
 END_CHANCE, NOISE = 0.1, 0.3
 DISCOUNT, TRACE, CLIP, LEARNING_RATE = 0.9, 0.95, 0.2, 0.02
+TARGET_RATE = 0.5
 
 STEP = Spec(
     obs=(("features",), "float32"),
@@ -42,7 +43,7 @@ class Buffer(NamedTuple):
 
 def new_buffer(spec: Spec, envs: int, capacity: int, **options: Any) -> Buffer:
     """Return an empty buffer. The options are those of `Spec.zeros`."""
-    steps = spec.zeros([envs, capacity], **options)
+    steps = fuse(spec.zeros([envs, capacity], **options))
     counts = Spec(cursor=((), "int32"), size=((), "int32"))
     zeros = counts.zeros([], backend=steps.backend, device=steps.device)
     return Buffer(steps, zeros["cursor"], zeros["size"])
@@ -125,10 +126,13 @@ def act(key: Array, params: TensorDict, obs: Array) -> TensorDict:
     return TensorDict(obs=obs, action=action, log_prob=log_prob(params, obs, action))
 
 
-def loss(params: TensorDict, batch: TensorDict) -> Array:
-    """Return the clipped PPO objective plus the error of the value function."""
+def loss(params: TensorDict, target: TensorDict, batch: TensorDict) -> Array:
+    """Return the clipped PPO objective plus the error of the value function.
+
+    `target` is a moving average of the parameters, which gives the values of the next steps.
+    """
     xp, values = batch.xp, value(params, batch["obs"])
-    following = value(params, batch["next", "obs"])
+    following = value(target, batch["next", "obs"])
     judged = batch.copy().update({"value": values, "next": {"value": following}}).detach()
     advantage = advantages(judged)
     error = values - (judged["value"] + advantage)
@@ -139,9 +143,10 @@ def loss(params: TensorDict, batch: TensorDict) -> Array:
 
 
 @func.jit
-def improve(key: Array, params: TensorDict, buffer: Buffer) -> TensorDict:
+def improve(key: Array, params: TensorDict, target: TensorDict, buffer: Buffer) -> TensorDict:
     """Take one gradient step."""
-    return params - LEARNING_RATE * func.grad(loss)(params, sample(key, buffer, WINDOWS, WINDOW))
+    batch = sample(key, buffer, WINDOWS, WINDOW)
+    return params - LEARNING_RATE * func.grad(loss)(params, target, batch)
 
 
 # The environment.
@@ -174,6 +179,7 @@ def train(
     key, for_params, for_obs = random.split(random.key(seed, backend), 3)
     params, obs = new_params(for_params), random.normal(for_obs, (ENVS, 2))
     buffer = new_buffer(STEP, ENVS, CAPACITY, backend=backend, sizes={"features": 2, "actions": 2})
+    target = fuse(params)
     add_in_place, rewards = func.jit(add, donate_argnums=0), []
     for iteration in range(iterations):
         for_rollout, *for_updates = random.split(random.fold_in(key, iteration), 1 + updates)
@@ -181,7 +187,8 @@ def train(
         buffer = add_in_place(buffer, rollout)
         rewards.append(float(rollout.xp.mean(rollout["reward"])))
         for own in for_updates:
-            params = improve(own, params, buffer)
+            params = improve(own, params, target, buffer)
+            target.lerp_(params, TARGET_RATE)
     return params, buffer, rewards
 
 

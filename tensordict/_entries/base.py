@@ -86,7 +86,7 @@ class Entry:
     def _sketch(self) -> dict[str, Any]:
         """Return `_data` for a look at its kinds, without making an array. See `Deferred`."""
         data: Any = self._data
-        return data.sketch() if type(data) is not dict and isinstance(data, Deferred) else data  # type: ignore[no-any-return]
+        return data.sketch() if type(data) is not dict and isinstance(data, Deferred) else data
 
     def _first_model(self) -> Array | None:
         """Return the first of `_models`, or None if there is none."""

@@ -6,7 +6,7 @@ from tensordict._core.dispatch import map_arrays
 from tensordict._core.node import Node
 from tensordict._entries.base import loaded
 from tensordict._fusion.arrange import fused_copy
-from tensordict._fusion.holding import assembled, fusion_of
+from tensordict._fusion.holding import assembled, entries_of
 from tensordict.backend._registry import compiling_backend
 
 N = TypeVar("N", bound=Node)
@@ -75,7 +75,7 @@ def is_fused(td: object) -> bool:
         return False
     if td._members is not None:
         return bool(td._members) and all(map(is_fused, td._members))
-    return fusion_of(td) is not None
+    return entries_of(td) is not None
 
 
 def unfuse(td: N) -> N:

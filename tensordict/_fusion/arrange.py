@@ -142,7 +142,7 @@ def fused_copy(node: Node, is_for_pytrees: bool) -> tuple[Layout, Node]:
 def rearranged(node: Node, old: Buffers) -> Entries:
     """Return the entries of a container that has, among others, some of the columns of `old`."""
     backend = old.backend
-    leaves = [leaf for leaf in _leaves(node, len(node._shape)) if backend.owns(leaf.array)]
+    leaves = [leaf for leaf in _leaves(node, len(node._shape)) if backend_of(leaf.array) is backend]
     if backend.mutable:
         filled = _runs_in_use(node, _without_aliases(node, leaves, old), old)
     else:
@@ -163,7 +163,7 @@ def _without_aliases(node: Node, leaves: list[Leaf], old: Buffers) -> list[Leaf]
     """Leave out the arrays that are the same memory as another, which an update changes once."""
     backend = old.backend
     known = {id(column) for own in old.columns or () for column in own}
-    arrays = [x for x in node._models([]) if backend.owns(x)]
+    arrays = [x for x in node._models([]) if backend_of(x) is backend]
     uses, others = Counter(map(id, arrays)), set()
     for x in arrays:
         if id(x) not in known and backend.can_be_column(x) and backend.is_concrete(x):

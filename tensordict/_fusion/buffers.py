@@ -1,10 +1,7 @@
 """The buffers of a fused container, and the columns that are made from them on first use."""
 
-from collections.abc import Callable
 from itertools import chain
-from typing import ClassVar
 
-from tensordict._entries.holding import Holding
 from tensordict._errors import EntryError
 from tensordict._fusion.layout import Layout
 from tensordict._keys import show
@@ -19,12 +16,9 @@ class Buffers:
     Attributes:
         backend: The backend of all the buffers.
         columns: For each buffer, the arrays that users get. None until one is needed.
-        holding_class: The holding of a container that has some of those. Its module sets it.
     """
 
     __slots__ = ("arrays", "backend", "columns", "layout")
-
-    holding_class: ClassVar[Callable[["Buffers"], Holding]]
 
     def __init__(self, layout: Layout, backend: Backend, arrays: list[Array]) -> None:
         self.layout = layout

@@ -1,14 +1,14 @@
 """The entries of a fused container, which are made on first use and watched from then on."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import is_
-from typing import Any
+from typing import Any, ClassVar
 
 from tensordict._core.node import Node
 from tensordict._core.turns import in_turn
 from tensordict._core.views import keep_places
-from tensordict._entries.holding import Deferred
+from tensordict._entries.holding import Deferred, Holding
 from tensordict._fusion.buffers import Buffers
 from tensordict._fusion.layout import Level
 from tensordict._typing import Names, Shape
@@ -41,6 +41,16 @@ def blank_container(state: State) -> Any:
     return node
 
 
+class ColumnHolding(Holding):
+    """The holding of a container that has columns of some buffers. See `Fusion`."""
+
+    __slots__ = ()
+
+    def usable(self, node: Node) -> "Entries | None":
+        """Return what the container is made of, if its buffers can stand in for its entries."""
+        raise NotImplementedError
+
+
 class Entries(Deferred):
     """The entries of one level.
 
@@ -54,10 +64,12 @@ class Entries(Deferred):
         made: The dict.
         seen: The values that were put into it.
         owner: The container. A cycle would keep the buffers alive until a garbage collection.
+        holding_class: Makes the holding of a nested container. Its module sets this.
     """
 
     __slots__ = ("buffers", "level", "made", "nested", "owner", "riders", "seen", "state")
 
+    holding_class: ClassVar[Callable[[Buffers], Holding]]
     seen: list[Any]
     owner: "weakref.ref[Node]"
 
@@ -86,7 +98,7 @@ class Entries(Deferred):
             state = implied_state(self.state, level.extra) if level.extra else self.state
             child = blank_container(state)
             child._data = entries = Entries(level, self.buffers, state, None)
-        child._holding, entries.owner = Buffers.holding_class(self.buffers), weakref.ref(child)
+        child._holding, entries.owner = Entries.holding_class(self.buffers), weakref.ref(child)
         return child, entries
 
     def _beside(self) -> dict[str, Any]:
@@ -165,7 +177,7 @@ class Entries(Deferred):
             fresh.nested = {}
             for key, (child, entries) in self.nested.items():
                 fresh.nested[key] = (child, entries.renewed(child, buffers))
-                child._holding = Buffers.holding_class(buffers)
+                child._holding = Entries.holding_class(buffers)
         node._data = fresh
         if self.made is not None:
             self._pass_on_edits(self.made, fresh)

@@ -1,120 +1,111 @@
-"""Giving an operand that is not fused the buffers of a container that is."""
+"""What the buffers and the riders of a fused container get from the operands of an operation.
 
-from operator import attrgetter
+Each function returns None if its operand does not match the buffers, as when it has other keys or
+must broadcast within a row. The operation then works by key.
+"""
+
 from typing import Any
 
+from tensordict._core.fill import fitted_number
 from tensordict._core.node import Node
-from tensordict._core.transform import transformed_array
-from tensordict._core.write import Writer
-from tensordict._fusion.arrange import holds_own_entries
+from tensordict._core.pairing import over_batch
+from tensordict._entries.base import Entry
+from tensordict._entries.holding import Write
 from tensordict._fusion.buffers import Buffers
-from tensordict._fusion.entries import blank_container
-from tensordict._fusion.layout import Level
-from tensordict._keys import ENTRY_FAULTS
-from tensordict._plan.index import Index, whole
-from tensordict._typing import MISSING, Array, Shape
+from tensordict._fusion.entries import ColumnHolding, Entries, blank_container
+from tensordict._fusion.gathering import Gathered
+from tensordict._plan.dims import broadcast_shapes
+from tensordict._typing import SCALAR_TYPES, Array, Shape
+from tensordict.backend._transfer import with_rank
 
-_DTYPE = attrgetter("dtype")
-_SHAPE = attrgetter("shape")
-
-
-class _Mismatch(Exception):
-    """An operand's tree is not that of the layout."""
+Parts = tuple[Any, Any]
+"""An operand for the buffers, and one for the riders."""
 
 
-def _sorted_out(level: Level, source: Any, batch: Shape, columns: list[Any]) -> Any:
-    """Append an operand's value for each column, and return its riders if the level has any.
-
-    A column that the operand lacks gets `MISSING`.
-    """
-    if type(source) is dict:
-        data = source
-    elif isinstance(source, Node) and source._shape == batch and holds_own_entries(source):
-        data = source._data
-    else:
-        raise _Mismatch
-    if data.keys() == level.template.keys():
-        columns += level.pick_by_key(data)
-    elif data.keys() <= level.template.keys():
-        columns += [data.get(key, MISSING) for key in level.columns]
-    else:
-        raise _Mismatch
-    riders = {key: data[key] for key in level.riders if key in data}
-    for key, inner in level.children.items():
-        own = _sorted_out(inner, data.get(key, {}), batch + inner.extra, columns)
-        if inner.is_stored and key in data:
-            riders[key] = own
-    if not level.is_stored:
+def _if_fused_alike(buffers: Buffers, other: Node) -> Parts | None:
+    holding = other._holding
+    entries = holding.usable(other) if isinstance(holding, ColumnHolding) else None
+    if entries is None:
         return None
-    return riders if data is source else source._derive(riders, batch, source._names)
+    theirs = entries.buffers
+    is_like = theirs.layout is buffers.layout or theirs.layout.is_like(buffers.layout)
+    return (
+        (theirs.arrays, entries.riders) if is_like and theirs.backend is buffers.backend else None
+    )
 
 
-class Operand:
-    """A container or a dict, taken apart along the layout of some buffers.
+def of_container(buffers: Buffers, other: Node) -> Parts | None:
+    """Return the parts of a container. Its arrays are joined, unless it is fused alike."""
+    parts = _if_fused_alike(buffers, other)
+    if parts is not None:
+        return parts
+    gathered = Gathered(buffers, other, other._shape)
+    arrays = gathered.joined()
+    if arrays is None or gathered.would_spread_gradients():
+        return None
+    return arrays, gathered.riders
 
-    Args:
-        buffers: Those of the container that the operand meets.
-        source: The operand.
-        batch: The batch size that its arrays start with.
 
-    Attributes:
-        columns: For each buffer, the operand's values. None if it has other keys or containers.
-        riders: The operand without those.
-    """
-
-    __slots__ = ("_batch", "_buffers", "columns", "riders")
-
-    def __init__(self, buffers: Buffers, source: Any, batch: Shape) -> None:
-        self._buffers, self._batch = buffers, batch
-        self.columns: list[list[Any]] | None = None
-        in_tree: list[Any] = []
-        try:
-            self.riders = _sorted_out(buffers.layout.root, source, batch, in_tree)
-        except _Mismatch:
-            return
-        self.columns = [list(pick(in_tree)) for pick in buffers.layout.pickers]
-
-    def joined(self) -> list[Array] | None:
-        """Return the buffers, or None unless every column is an array that fits as it is."""
-        if self.columns is None:
+def for_function(entries: Entries, operands: list[Any]) -> tuple[list[Any], list[Any]] | None:
+    """Return the parts of the operands of an element-wise function, as two lists."""
+    columns, others, batch = [], [], entries.state[0]
+    for operand in operands:
+        parts: Parts | None
+        if type(operand) in SCALAR_TYPES:
+            parts = (operand, operand)
+        elif isinstance(operand, Node):
+            fits = operand._shape == batch or _broadcasts(entries.buffers, operand._shape, batch)
+            parts = of_container(entries.buffers, operand) if fits else None
+        elif isinstance(operand, (Entry, *SCALAR_TYPES)):
+            parts = None  # An unbatched array meets each entry's own last dimensions.
+        else:
+            parts = _of_array(entries, operand)
+        if parts is None:
             return None
-        buffers, batch = self._buffers, self._batch
-        backend, layout = buffers.backend, buffers.layout
-        try:
-            for arrays, like, buffer in zip(self.columns, buffers.arrays, layout.buffers):
-                # Each check is one pass in C.
-                if (
-                    not {type(like), *backend.array_types}.issuperset(map(type, arrays))
-                    or [*map(_SHAPE, arrays)] != buffer.full_shapes(batch)
-                    or [*map(_DTYPE, arrays)].count(like.dtype) != len(arrays)
-                ):
-                    return None
-            return backend.join_columns(self.columns, layout.groups, len(batch))
-        except ENTRY_FAULTS:  # They lie on several devices, or one is sparse or nested.
+        columns.append(parts[0])
+        others.append(parts[1])
+    return columns, others
+
+
+def _broadcasts(buffers: Buffers, own: Shape, batch: Shape) -> bool:
+    """Tell whether `_core/align.py` would broadcast an operand that has like columns."""
+    is_plain = len(own) == len(batch) or not buffers.layout.has_riders
+    return is_plain and broadcast_shapes(own, batch) == batch
+
+
+def _of_array(entries: Entries, value: Array) -> Parts | None:
+    batch, arrays = entries.state[0], entries.buffers.arrays
+    if broadcast_shapes(tuple(value.shape), batch) != batch:
+        return None
+    # Torch promotes an array without dimensions in another way, and a buffer always has one.
+    for array, buffer in zip(arrays, entries.buffers.layout.buffers):
+        if not batch and array.dtype is not value.dtype and () in buffer.shapes:
             return None
+    over = with_rank(value, 0, len(batch)) if value.ndim else value
+    return over_batch(blank_container(entries.state), arrays, over, batched=True), value
 
-    def would_spread_gradients(self) -> bool:
-        """Tell whether only some of the arrays for one buffer require a gradient."""
-        requires_grad = self._buffers.backend.requires_grad
-        return any(len(set(map(requires_grad, own))) > 1 for own in self.columns or ())
 
-    def written_over_rows(self, index: Index, add: bool) -> list[Array] | None:
-        """Return the buffers' rows at an index, as writing the operand would leave them.
-
-        That takes values of any type, and a part of the keys. With `add`, the rest are zeros.
-        """
-        if self.columns is None:
+def for_write(buffers: Buffers, value: Any, write: Write) -> Parts | None:
+    """Return the parts of a value for writing. Those for the buffers have their dtypes."""
+    batch = own = write.index.shape
+    if isinstance(value, Node):
+        own = value._shape
+        if own != batch and (buffers.layout.has_riders or own != batch[len(batch) - len(own) :]):
             return None
-        backend, layout = self._buffers.backend, self._buffers.layout
-        rows = [transformed_array(array, index) for array in self._buffers.arrays]
-        if add:
-            rows = backend.full(rows, [tuple(x.shape) for x in rows], [0] * len(rows))
-        draft = blank_container((index.shape, None, None, None))
-        draft._data = {str(at): x for at, x in enumerate(Buffers(layout, backend, rows).made())}
-        values = enumerate([value for own in self.columns for value in own])
-        writer = Writer(draft, whole(index.shape))
-        writer.write(draft, {str(at): value for at, value in values if value is not MISSING}, ())
-        writer.commit()
-        written = iter(draft._data.values())
-        columns = [[next(written) for _ in own] for own in self.columns]
-        return backend.join_columns(columns, layout.groups, len(index.shape))
+        parts = _if_fused_alike(buffers, value)
+        if parts is not None:
+            for target, array in zip(buffers.arrays, parts[0]):
+                if target.dtype != array.dtype:
+                    break
+            else:
+                return parts
+    elif type(value) in SCALAR_TYPES:
+        return [fitted_number(value, array) for array in buffers.arrays], value
+    elif type(value) is not dict:
+        return None
+    gathered = Gathered(buffers, value, own)
+    arrays = gathered.joined()
+    # By key, each immutable buffer would be taken apart whole, and joined again.
+    if arrays is None and own == batch and not buffers.backend.mutable:
+        arrays = gathered.written_over_rows(write.index, write.add)
+    return None if arrays is None else (arrays, gathered.riders)

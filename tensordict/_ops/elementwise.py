@@ -34,7 +34,7 @@ from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.values import equal
 from tensordict._entries.walks import Slot
 from tensordict._errors import EntryError, ShapeError
-from tensordict._keys import ENTRY_FAULTS
+from tensordict._keys import ENTRY_FAULTS, show
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._plan.index import whole
 from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
@@ -73,6 +73,8 @@ def either_side(name: str, first: Any, second: Any) -> Any:
 
 
 def _required(node: Node, other: Any) -> Any:
+    if type(other) is type(node) or type(other) in SCALAR_TYPES:
+        return other
     operand = to_operand(node, other)
     if operand is None:
         raise TypeError(

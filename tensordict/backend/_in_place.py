@@ -12,8 +12,9 @@ from tensordict.backend._primitives import Primitives
 _DTYPE = attrgetter("dtype")
 
 
-def _with_other_dtypes(columns: list[list[Array]]) -> list[int]:
+def _with_other_dtypes(arrays: list[Array], operands: Sequence[Any]) -> list[int]:
     """Return a place for each combination of dtypes that the first arrays do not have."""
+    columns = [arrays, *[column for column in operands if isinstance(column, list)]]
     dtypes = list(map(_DTYPE, chain(*columns)))
     if not dtypes or dtypes.count(dtypes[0]) == len(dtypes):
         return []
@@ -76,7 +77,6 @@ class InPlaceSupport(Primitives):
                 only for some dtypes, and before it writes.
             overlap: What `may_overlap` says of the targets and the operands together.
         """
-        lists = [column for column in operands if isinstance(column, list)]
         order = None
         if overlap:
             if self.may_overlap(arrays):
@@ -88,7 +88,7 @@ class InPlaceSupport(Primitives):
         # Try on a copy whatever could fail after another array has been written.
         trials: Iterable[int] = range(len(arrays))
         if not fails_on_values:
-            trials = _with_other_dtypes([arrays, *lists])
+            trials = _with_other_dtypes(arrays, operands) if len(arrays) > 1 else ()
         for place in trials:
             kernel(self.copy([arrays[place]]), *_row(operands, place))
         if order is None:

@@ -121,6 +121,25 @@ def test_get_creation_meta():
         row.add_(1)
 
 
+def test_set_creation_meta():
+    whole, value = torch.zeros(2), torch.ones((), requires_grad=True)
+    first, second = whole.unbind()
+    _private.allow_recorded_writes([first, second])
+    first.add_(value)
+    (3 * first + second + whole[0]).backward()
+    assert value.grad == 4
+
+
+def test_len_torch_dispatch_stack_and_disable_current_modes():
+    real = torch.ones(2)
+    assert not _private.is_intercepted()
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        assert _private.is_intercepted()
+        with _private.without_interception():
+            assert not _private.is_intercepted()
+            assert type(real[0]) is torch.Tensor
+
+
 def test_disabled_torch_function_impl():
     class Marked(torch.Tensor):
         __torch_function__ = _private.disabled_torch_function

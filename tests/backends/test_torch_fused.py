@@ -1,0 +1,151 @@
+"""Fused containers under autograd, torch's transforms and its compiler."""
+
+import io
+import pickle
+
+import pytest
+
+from tensordict import TensorDict, fuse, is_fused, stack
+
+torch = pytest.importorskip("torch")
+
+
+def make(requires_grad=False):
+    entries = {"a": torch.ones(3, 2), "b": torch.arange(3.0), "c": torch.ones(3, 2, 2)}
+    td = TensorDict(entries, [3])
+    td["n"] = {"d": torch.full((3,), 2.0)}
+    return td.requires_grad_(requires_grad)
+
+
+def total(td):
+    return sum(x.sum() for x in td.values(True, True))
+
+
+def test_gradients_reach_the_arrays_that_were_fused():
+    source = make(requires_grad=True)
+    result = stack([fuse(source)[[0, 0, 2]] * 3] * 2)
+    assert is_fused(result)
+    total(result).backward()
+    assert source["b"].grad.tolist() == source["n", "d"].grad.tolist() == [12, 0, 6]
+
+
+def test_an_entry_requires_a_gradient_only_if_its_source_does():
+    source = make()
+    source["a"].requires_grad_()
+    for td in (fuse(source), fuse(make()) + source):
+        assert (td["a"].requires_grad, td["b"].requires_grad) == (True, False)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_entries_that_are_first_read_without_gradients_have_them_later(mode):
+    source = make(requires_grad=True)
+    td, buffer = fuse(source), fuse(make())
+    with mode():
+        td["b"], buffer["b"]
+    buffer["b"][1:] = td["b"][:2]
+    (td["b"].sum() + buffer[2]["b"]).backward()
+    assert source["b"].grad.tolist() == [1, 2, 1]
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_entries_can_become_leaves(whole):
+    td = fuse(make())
+    (td if whole else td["b"]).requires_grad_()
+    total((td + td)[1:]).backward()
+    assert td["b"].grad.tolist() == td.grad["b"].tolist() == [0, 2, 2]
+    with pytest.raises(RuntimeError, match="leaf"):
+        td.add_(1)
+    with torch.no_grad():
+        td.sub_(1)
+    assert (is_fused(td), td["b"].is_leaf, td["b"].tolist()) == (True, True, [-1, 0, 1])
+    assert pickle.loads(pickle.dumps(td))["b"].is_leaf
+
+
+def test_an_optimizer_trains_the_entries():
+    td = fuse(make()).requires_grad_()
+    optimizer = torch.optim.SGD(list(td.values(True, True)), lr=0.5)
+    total(td).backward()
+    optimizer.step()
+    assert td.detach()[1]["b"] == 0.5
+
+
+def test_rows_with_gradients_are_written_after_entries_were_read():
+    td, rows = fuse(make()), make(requires_grad=True)
+    held = td["b"]
+    td[0], td[1:] = rows[2], fuse(rows)[:2]
+    (held * torch.tensor([1.0, 2.0, 3.0])).sum().backward()
+    assert rows["b"].grad.tolist() == [2, 3, 1]
+
+
+def test_a_target_network_follows_a_module():
+    online = TensorDict.from_module(torch.nn.Linear(40, 30))
+    target, module = fuse(online.detach()).zero_(), torch.nn.Linear(40, 30)
+    target.to_module(module)
+    target.lerp_(online.detach(), 0.25)
+    torch.testing.assert_close(module.weight, online["weight"] / 4)
+
+
+def test_a_view_of_a_column_under_another_key_is_updated_once():
+    td = fuse(make())
+    td["same"] = td["b"].detach()
+    assert td.add_(1)["b"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("leaves", ["entries", "buffers"])
+def test_vmap_and_grad(leaves):
+    td = fuse(make(), leaves=leaves)
+    doubled = torch.vmap(lambda row: row * row["b"])(td)
+    assert (doubled["n", "d"].tolist(), is_fused(doubled)) == ([0, 2, 4], leaves == "buffers")
+    gradient = torch.func.grad(lambda own: total(own * own))(td)
+    assert (gradient.batch_size, gradient["b"].tolist()) == ((3,), [0, 2, 4])
+
+
+def test_entries_that_are_first_read_inside_a_transform_outlive_it():
+    td = fuse(make())
+    torch.func.grad(lambda x: (x * td["b"]).sum())(torch.ones(3))
+    assert td["b"].numpy().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("was_read", [False, True])
+def test_compiled_code_reads_and_writes_it(was_read):
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(td):
+        td[0] = td[2]
+        td["e"] = td["b"] + td["n", "d"]
+        return td.copy() * 2
+
+    for _ in range(2):
+        td = fuse(make())
+        if was_read:
+            total(td)
+        assert step(td)["e"].tolist() == [8, 6, 8]
+        assert (is_fused(td), td.add_(1)["b"].tolist()) == (True, [3, 2, 3])
+        assert td[1:]["e"].tolist() == [4, 5]
+
+
+def test_an_export_leaves_no_fake_tensor_in_a_container_that_it_reads():
+    td = fuse(make())
+
+    class Shift(torch.nn.Module):
+        def forward(self, x):
+            return x + td["b"]
+
+    program = torch.export.export(Shift(), (torch.ones(3),), strict=False)
+    assert program.module()(torch.ones(3)).tolist() == [1, 2, 3]
+    assert type(td["b"]) is torch.Tensor
+
+
+def test_the_safe_loader_reads_it_back_fused():
+    torch.save(fuse(make())[1:], file := io.BytesIO())
+    td = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert (is_fused(td), td["b"].tolist()) == (True, [1, 2])
+
+
+def test_wide_rows_keep_every_bit():
+    bits = torch.randint(-(2**31), 2**31, (300, 128), generator=torch.Generator().manual_seed(0))
+    values = bits.int().view(torch.float32)
+    td, rows = TensorDict(x=torch.zeros(400, 128), batch_size=[400]), torch.arange(399, 99, -1)
+    td[rows] = {"x": values}
+    assert torch.equal(td["x"][rows].view(torch.int32), bits.int())
