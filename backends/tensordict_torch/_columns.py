@@ -12,9 +12,9 @@ from tensordict_torch._private import (
     allow_recorded_writes,
     any_requires_grad,
     are_transforms_active,
+    current_transform,
     is_intercepted,
     is_transform_wrapper,
-    temporarily_pop_interpreter_stack,
     without_interception,
 )
 
@@ -60,7 +60,7 @@ def _split(buffer: Tensor, groups: Groups) -> list[Tensor]:
 def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
     """Do `_split` as if no mode or transform were active, with views that can be written."""
     if are_transforms_active() and not is_transform_wrapper(buffer):
-        with temporarily_pop_interpreter_stack():
+        with current_transform().lower():
             return _lasting_views(buffer, groups)
     if type(buffer) is Tensor and is_intercepted():  # An export would give fake views.
         with without_interception():
@@ -76,6 +76,9 @@ def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
 
 def _traced_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
     """Do `_lasting_views` under the compiler, which can only write views made one at a time."""
+    if are_transforms_active():
+        with current_transform().lower():
+            return _traced_views(buffer, groups)
     views, start, lead = [], 0, buffer.shape[:-1]
     with torch.set_grad_enabled(torch.is_grad_enabled() or buffer.requires_grad):
         for shape, count in groups:

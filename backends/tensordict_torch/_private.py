@@ -11,7 +11,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
+from torch._functorch.pyfunctorch import (
+    retrieve_current_functorch_interpreter,
+    temporarily_pop_interpreter_stack,
+)
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.fx._pytree import register_pytree_flatten_spec
@@ -48,6 +51,7 @@ __all__ = [
     "base_of",
     "buffers_of",
     "children_of",
+    "current_transform",
     "current_transform_level",
     "default_collate_fn_map",
     "disabled_torch_function",
@@ -83,6 +87,8 @@ __all__ = [
 add_batch_dim = torch._C._functorch._add_batch_dim
 are_transforms_active = torch._C._are_functorch_transforms_active
 is_transform_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+current_transform: Callable[[], Any] = retrieve_current_functorch_interpreter
+"""Its `lower()` is `temporarily_pop_interpreter_stack()` in a form that the compiler traces."""
 current_transform_level = torch._C._functorch.current_level
 transform_level_of = torch._C._functorch.maybe_get_level
 

@@ -33,6 +33,14 @@ class Buffers:
             columns = self.columns = self.backend.split_columns(self.arrays, self.layout.groups)
         return columns[0] if len(columns) == 1 else list(chain(*columns))
 
+    def column(self, place: int) -> Array:
+        """Return one of the columns, and remember nothing."""
+        number, position, groups = self.layout.spots[place]
+        if self.columns is not None:
+            return self.columns[number][position]
+        (views,) = self.backend.split_columns([self.arrays[number]], [groups])
+        return views[min(position, 1)]
+
     def are_traced(self) -> bool:
         """Tell whether a transform is tracing one of the buffers."""
         return not all(map(self.backend.is_concrete, self.arrays))

@@ -14,6 +14,7 @@ from tensordict._fusion.layout import Level
 from tensordict._typing import Names, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._devices import Device
+from tensordict.backend._registry import compiling_backend
 
 State = tuple[Shape, Names | None, Device | None, Backend | None]
 """All that a fused container remembers of a level, beside its entries."""
@@ -144,7 +145,7 @@ class Entries(Deferred):
 
     def sketch(self) -> dict[str, Any]:
         if self.made is not None or self.buffers.columns is not None:
-            return self.entries()
+            return self._for_reading()
         level, arrays = self.level, self.buffers.arrays
         found = {key: arrays[number] for key, number in level.firsts.items()}
         return found if len(level.columns) == len(level.keys) else found | self._beside()
@@ -198,8 +199,14 @@ class Entries(Deferred):
 
     def __getitem__(self, key: str) -> Any:
         level = self.level
-        if self.made is None and level.columns and (key in level.children or key in level.riders):
-            return self._beside()[key]
+        if self.made is not None:
+            return self.made[key]
+        if key not in level.places:
+            # Without columns, the dict costs nothing to make, and is quicker from then on.
+            return (self._beside() if level.places or compiling_backend() else self.entries())[key]
+        # What compiled code makes may belong to a transform in it, so it is not kept.
+        if compiling_backend() is not None:
+            return self.buffers.column(level.places[key])
         return self.entries()[key]
 
     def __contains__(self, key: object) -> bool:
@@ -220,8 +227,13 @@ class Entries(Deferred):
     def __delitem__(self, key: str) -> None:
         del self.entries()[key]
 
+    def _for_reading(self) -> dict[str, Any]:
+        if self.made is None and compiling_backend() is not None:
+            return {key: self[key] for key in self.level.keys}
+        return self.entries()
+
     def items(self) -> Any:
-        return self.entries().items()
+        return self._for_reading().items()
 
     def values(self) -> Any:
-        return self.entries().values()
+        return self._for_reading().values()

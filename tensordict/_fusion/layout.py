@@ -80,6 +80,14 @@ class Buffer:
         self.width = sum(map(numel, self.shapes))
         self._last: tuple[Shape | None, list[Shape]] = (None, [])
 
+    def groups_around_each(self) -> Iterator[Groups]:
+        """Yield for each array the groups that have it, and one vector on either side of it."""
+        before = 0
+        for shape in self.shapes:
+            after = self.width - before - numel(shape)
+            yield tuple([(each, 1) for each in ((before,), shape, (after,)) if each != (0,)])
+            before += numel(shape)
+
     def full_shapes(self, batch: Shape) -> list[Shape]:
         """Return the shape of each array in a container of some batch size."""
         last, shapes = self._last
@@ -92,13 +100,15 @@ class Buffer:
 class Layout:
     """All that a fused container has in common with its rows and its clones.
 
-    It is the `Arrangement` of their stored form, which holds the buffers and the riders.
+    It is the `Arrangement` of their stored form, a plain container of the buffers and the riders.
 
     Attributes:
         root: The container itself.
         buffers: What each buffer holds.
         keys: The key of each buffer in the stored form.
         groups: The `groups` of each buffer.
+        spots: For each column, the number of its buffer, its position among the arrays of that,
+            and the groups that single it out.
         has_riders: Whether an entry at any depth is neither a column nor a level.
         assembler: Does `assemble`. The module that can sets it.
     """
@@ -118,6 +128,11 @@ class Layout:
         owners = [(path, n) for n, buffer in enumerate(self.buffers) for path in buffer.paths]
         places = {path: (number, place) for place, (path, number) in enumerate(owners)}
         self.root = Level(root, (), places)
+        self.spots = [
+            (number, position, groups)
+            for number, buffer in enumerate(self.buffers)
+            for position, groups in enumerate(buffer.groups_around_each())
+        ]
         self.has_riders = any(level.riders for level in self.root.tree())
         self._hash = hash(description)
 

@@ -88,8 +88,10 @@ class _Comparison:
             for member, own_index, piece in _for_members(node, rows, index, path):
                 self.compare(member, piece, own_index, path, in_stack=True)
             return
+        sketch = node._sketch()  # An array that it leaves out is needed like any other.
         for given in _levels(rows):
-            for key, entry in node._data.items():
+            for key in node._data:
+                entry = sketch.get(key)
                 if isinstance(entry, Node):
                     inner = given.get(key)
                     # A record without batch dimensions keeps a dict as one object.

@@ -125,6 +125,14 @@ def test_compiled_code_reads_and_writes_it(was_read):
         assert td[1:]["e"].tolist() == [4, 5]
 
 
+def test_compiled_code_reads_it_inside_a_transform():
+    torch.compiler.reset()
+    gradient = torch.func.grad(lambda x, td: (x * td["b"] * td[1:]["n", "d"][0]).sum())
+    compiled, td = torch.compile(gradient, fullgraph=True, backend="aot_eager"), fuse(make())
+    assert compiled(torch.ones(3), td).tolist() == [0, 2, 4]
+    assert td["b"].numpy().tolist() == [0, 1, 2]
+
+
 def test_an_export_leaves_no_fake_tensor_in_a_container_that_it_reads():
     td = fuse(make())
 

@@ -39,10 +39,12 @@ def test_current_level_and_maybe_get_level():
     assert torch.func.grad(look)(outside).tolist() == [1, 1]
 
 
-def test_temporarily_pop_interpreter_stack():
+def test_temporarily_pop_interpreter_stack_and_retrieve_current_functorch_interpreter():
     outside = torch.ones(2)
 
     def look(x):
+        with _private.current_transform().lower():
+            assert not _private.are_transforms_active()
         with _private.temporarily_pop_interpreter_stack():
             assert not _private.is_transform_wrapper(outside + 1)
         assert _private.is_transform_wrapper(outside + 1)

@@ -95,7 +95,7 @@ WRITES = {
     "write repeats": lambda td, other: written(td, [2, 0, 2], other),
     "write columns": lambda td, other: written(td, (slice(None), [3, 1]), other[:, :2]),
     "write a number": lambda td, other: written(td, 1, 7),
-    "donate": lambda td, other: td.at[1].set(other[0], donate=True),
+    "donate": lambda td, other: td.at[1].set(other[0], donate=True, strict=True),
     "add at": lambda td, other: td.at[[1, 1]].add(other[:2], donate=True),
     "copy_": lambda td, other: td.copy_(other),
     "update_at_": lambda td, other: td.update_at_(other[0], 2),
