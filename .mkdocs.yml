@@ -84,6 +84,7 @@ nav:
           - tables.md
           - urls.md
       - Speed and scale:
+          - fused.md
           - scaling.md
           - threads.md
           - distributed.md
