@@ -306,7 +306,15 @@ def calls(session: nox.Session) -> None:
     topics = ("autograd", "distributed", "modules")
     torch_only = [f"tests/backends/test_torch_{topic}.py" for topic in topics]
     tests = ["tests/conformance", "tests/formats", *torch_only, "--ignore-glob=*_programs.py"]
-    run_shared(session, "tests/api/calls.py", "-q", "--backend=numpy", *tests)
+    run_shared(session, "tests/api/calls.py", "-q", "--backend=numpy", "--fused", *tests)
+
+
+@nox.session(python=False, default=False, requires=["frameworks"])
+def fused(session: nox.Session) -> None:
+    """Test fused containers on torch, JAX and array-api-strict. `calls` does that on NumPy."""
+    backends = [f"--backend={name}" for name in ("torch", "jax", "array_api_strict")]
+    pytest = ["-m", "pytest", "-q", "--numprocesses=2", "--fused", *backends, "tests/conformance"]
+    run_shared(session, *pytest, *session.posargs)
 
 
 @nox.session(python=False, default=False, requires=["frameworks"])

@@ -159,16 +159,17 @@ def binary(
     source = node
     if default is not None and isinstance(operand, Node):
         node, operand = _with_defaults(node, operand, default)
-    result: N = node._holding.combine(node, [operand], _Binary(name, reflected))
+    result: N = node._holding.combine(node, [operand], _Binary(name, reflected, node))
     return result if name in _ON_OBJECTS else result._locked_like(source)
 
 
 class _Binary:
     """A function of two operands. See `Function`."""
 
-    def __init__(self, name: str, reflected: bool) -> None:
+    def __init__(self, name: str, reflected: bool, root: Node) -> None:
         self.name = name
         self.reflected = reflected
+        self.root = root  # It decides the backend: a part of it may have no arrays to follow.
 
     def call(self, backend: Backend, arrays: list[Array], *operands: Column) -> list[Array]:
         (other,) = operands
@@ -179,19 +180,19 @@ class _Binary:
         return backend.elementwise(self.name, arrays, other)
 
     def by_key(self, node: N, operands: list[Any]) -> N:
-        name, (operand,) = self.name, operands
+        name, root, (operand,) = self.name, self.root, operands
         if name in _ON_OBJECTS and isinstance(operand, Node):
             node, operand = _without_unset(node, operand), _without_unset(operand, node)
         node, arrays, column, objects = columns(node, operand, strict=name in _ON_OBJECTS)
         result = node._mapped(iter(run(self.call, paths_of(node), arrays, column)), False)
         if name in _ON_OBJECTS:
-            # The root decides the backend: a nested container may have no arrays to follow.
+
             def compare(holder: Node, path: Path, first: Any, second: Any) -> Array:
-                return compare_objects(node, len(holder._shape), _ON_OBJECTS[name], first, second)
+                return compare_objects(root, len(holder._shape), _ON_OBJECTS[name], first, second)
 
             replace_objects(node, result, objects, compare)
         elif objects and name in _ON_FLAGS:
-            combine = partial(_combined_flags, node, _ON_FLAGS[name])
+            combine = partial(_combined_flags, root, _ON_FLAGS[name])
             replace_objects(node, result, _pairs_of_flags(objects), combine)
         return result
 

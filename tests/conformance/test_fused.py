@@ -270,6 +270,12 @@ def test_a_container_without_columns_left_is_not_fused(lib):
     lib.check(td[1]["reward"], [6, 7, 8, 9])
 
 
+def test_comparing_strings_gives_flags_beside_the_buffers(lib):
+    td = fuse(lib.make({"tag": ["a", "b"], "x": [1, 2]}, [2], device=None))
+    with tensordict.set_default_backend("numpy"):
+        lib.check((td == td[[0, 0]])["tag"], [True, False])
+
+
 def test_a_container_without_arrays_can_be_fused(lib):
     td = fuse(lib.make({"tag": ["a", "b"], "empty": {}}, [2]))
     td[0] = td[1]
@@ -289,7 +295,7 @@ def test_names_locks_and_devices_set_later_reach_the_results(lib):
 
 def test_records_keep_their_classes(lib):
     inner = Step(lib.zeros(3, 2), lib.array([1.0, 2.0, 3.0]), batch_size=[3])
-    td = fuse(Step(inner, lib.array([4.0, 5.0, 6.0]), batch_size=[3]))
+    td = fuse(Step(inner, lib.array([4.0, 5.0, 6.0]), batch_size=[3], device=lib.device))
     result = pickle.loads(pickle.dumps(stack([td, td])[1, 1:] * 2))
     assert (type(result), type(result.obs), result.info, is_fused(result)) == (
         Step,

@@ -12,7 +12,7 @@ from gpu.traffic import COUNTERS, counted
 from helpers import device_of, grid
 
 import tensordict
-from tensordict import TensorDict, UnbatchedTensor, set_device_checks
+from tensordict import TensorDict, UnbatchedTensor, fuse, set_device_checks
 from tensordict.nested import nested_tensor
 
 pytestmark = pytest.mark.in_memory
@@ -126,11 +126,13 @@ def variables(lib, count):
     functions = ("cat", "lazy_stack", "pad_sequence", "stack", "unpad_sequence")
     return {name: getattr(tensordict, name) for name in functions} | {
         "put": put,
+        "device_of": device_of,
         "random": tensordict.random,
         "key": lib.array([0, 7]),
         "nested_tensor": nested_tensor,
         "td": numbers(0),
         "other": numbers(50),
+        "fused": fuse(numbers(0)),
         "short": numbers(0, rows=3),
         "ints": numbers(0, "int32"),
         "small": numbers(0, "int8"),
@@ -188,6 +190,25 @@ def test_the_traffic_of_an_operation(lib, measure, operation):
         assert len(traffic.reads) == reads
         assert traffic.uploads <= uploads
         assert traffic.kernels <= kernels
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        "fused[index]",
+        "put(fused, index, short)",
+        "stack([fused, fused])",
+        "fused.lerp_(other, 0.5)",
+        "fused.cpu().to(device_of(mask))",
+    ],
+)
+def test_a_fused_container_has_the_same_traffic_for_any_number_of_entries(measure, operation):
+    few, many = measure(operation, 2), measure(operation, 6)
+    assert (len(few.reads), few.uploads, few.kernels) == (
+        len(many.reads),
+        many.uploads,
+        many.kernels,
+    )
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ SUITES = {
     "torch": Suite(["torch"], ["conformance", "backends/test_torch_cuda*.py"], share=2),
     "jax": Suite(["jax"], ["conformance"], share=8),
     "unread": Suite(["cupy", "torch"], ["conformance"], share=2, options=("--unread-indices",)),
+    "fused": Suite(["cupy", "torch"], ["conformance"], share=2, options=("--fused",)),
     "interop": Suite(["numpy", *FRAMEWORKS], ["interop"], share=2, on_cpu_too=True),
 }
 
