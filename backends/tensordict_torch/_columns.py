@@ -89,6 +89,10 @@ def _traced_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
     return views
 
 
+def _any_traced_requires_grad(tensors: list[Tensor]) -> bool:
+    return True in [x.requires_grad for x in tensors]
+
+
 class TorchColumns(TorchArrays):
     """The part of the torch backend that fused containers need."""
 
@@ -108,7 +112,8 @@ class TorchColumns(TorchArrays):
     def stand_for_columns(self, buffers: list[Tensor], columns: list[list[Tensor]]) -> bool:
         # `requires_grad_` makes a view a leaf of its own, which its buffer knows nothing of.
         if torch.is_grad_enabled():
+            any_require = _any_traced_requires_grad if is_dynamo_compiling() else any_requires_grad
             for buffer, views in zip(buffers, columns):
-                if any_requires_grad(views) and not buffer.requires_grad:
+                if any_require(views) and not buffer.requires_grad:
                     return False
         return True

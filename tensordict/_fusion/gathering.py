@@ -1,6 +1,5 @@
 """Joining the arrays of an operand that is not fused, for a container that is."""
 
-from operator import attrgetter
 from typing import Any
 
 from tensordict._core.node import Node
@@ -13,9 +12,7 @@ from tensordict._fusion.layout import Level
 from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.index import Index, whole
 from tensordict._typing import MISSING, Array, Shape
-
-_DTYPE = attrgetter("dtype")
-_SHAPE = attrgetter("shape")
+from tensordict.backend._registry import BY_TYPE
 
 
 class _Mismatch(Exception):
@@ -33,9 +30,9 @@ def _sorted_out(level: Level, source: Any, batch: Shape, columns: list[Any]) -> 
         data = source._data
     else:
         raise _Mismatch
-    if data.keys() == level.template.keys():
-        columns += level.pick_by_key(data)
-    elif data.keys() <= level.template.keys():
+    if (*data,) == level.keys:
+        columns += [data[key] for key in level.columns]
+    elif not [key for key in data if key not in level.template]:
         columns += [data.get(key, MISSING) for key in level.columns]
     else:
         raise _Mismatch
@@ -72,7 +69,7 @@ class Gathered:
             self.riders = _sorted_out(buffers.layout.root, source, batch, in_tree)
         except _Mismatch:
             return
-        self.columns = [list(pick(in_tree)) for pick in buffers.layout.pickers]
+        self.columns = [[in_tree[at] for at in own] for own in buffers.layout.tree_positions]
 
     def joined(self) -> list[Array] | None:
         """Return the buffers, or None unless every column is an array that fits as it is."""
@@ -82,13 +79,14 @@ class Gathered:
         backend, layout = buffers.backend, buffers.layout
         try:
             for arrays, like, buffer in zip(self.columns, buffers.arrays, layout.buffers):
-                # Each check is one pass in C.
-                if (
-                    not {type(like), *backend.array_types}.issuperset(map(type, arrays))
-                    or [*map(_SHAPE, arrays)] != buffer.full_shapes(batch)
-                    or [*map(_DTYPE, arrays)].count(like.dtype) != len(arrays)
-                ):
-                    return None
+                cls, dtype, stop = type(like), like.dtype, 0
+                for shape, count in buffer.groups:
+                    full, start, stop = batch + shape, stop, stop + count
+                    for x in arrays[start:stop]:
+                        if type(x) is not cls and BY_TYPE.get(type(x)) is not backend:
+                            return None
+                        if x.shape != full or x.dtype != dtype:
+                            return None
             return backend.join_columns(self.columns, layout.groups, len(batch))
         except ENTRY_FAULTS:  # They lie on several devices, or one is sparse or nested.
             return None

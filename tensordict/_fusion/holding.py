@@ -1,8 +1,10 @@
 """Running the core's operations on the buffers of a fused container.
 
 An operation that is refused has changed nothing. It then runs once more by key, and that error
-names the entry at fault. Under a compiler that reads Python, all operations work by key, because
-the compiler joins the calls itself.
+names the entry at fault.
+
+A compiler that reads Python joins the calls itself, so under one, reading works by key. Writing
+does not: for a write into a column, the compiled code would copy the whole buffer.
 """
 
 import weakref
@@ -62,7 +64,7 @@ class Fusion(ColumnHolding):
     def usable(self, node: Node) -> Entries | None:
         entries = self.entries
         if entries is None or not entries.are_unchanged(node):
-            entries = in_turn(self._refit, node)
+            entries = None if compiling_backend() else in_turn(self._refit, node)
             if entries is None:
                 return None
         buffers = entries.buffers
@@ -171,7 +173,7 @@ class Fusion(ColumnHolding):
     def _changed(self, node: Node, change: Change, given: Any, how: Any) -> bool:
         """Make a change on the buffers and the riders, or else return False."""
         # A view that shares no memory with its parent writes back by key.
-        own = None if node._origin is not None or compiling_backend() else self.usable(node)
+        own = None if node._origin is not None else self.usable(node)
         if own is None or not own.buffers.arrays:
             return False
         if own.buffers.backend.mutable and (own.riders is None or _stay_in_place(own.riders)):

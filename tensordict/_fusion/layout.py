@@ -1,9 +1,8 @@
 """Which entry of a fused container lies where."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from itertools import groupby
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensordict._core.node import Node
@@ -17,11 +16,6 @@ BufferDescription = tuple[tuple[Path, Shape], ...]
 """The key path of each array in a buffer, and its shape beyond the batch."""
 Description = tuple[LevelDescription, tuple[BufferDescription, ...], bool]
 """The root, the buffers, and whether those are the leaves of a pytree. Pickles store this."""
-
-
-def _picker(places: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
-    """Return `itemgetter(*places)`, which gives a sequence also for one place or none."""
-    return itemgetter(*places) if len(places) > 1 else lambda items: [items[p] for p in places]
 
 
 class Level:
@@ -52,7 +46,6 @@ class Level:
         self.riders = tuple([k for k in self.keys if k not in own and k not in self.children])
         firsts = {number: key for key, (number, _) in reversed(own.items())}
         self.firsts = {key: own[key][0] for key in own if key == firsts[own[key][0]]}
-        self.pick_by_key = _picker(self.columns)
 
     def tree(self) -> Iterator["Level"]:
         """Yield this level and all those in it, parents first."""
@@ -78,7 +71,6 @@ class Buffer:
         self.shapes = [shape for _, shape in description]
         self.groups: Groups = tuple([(shape, len([*run])) for shape, run in groupby(self.shapes)])
         self.width = sum(map(numel, self.shapes))
-        self._last: tuple[Shape | None, list[Shape]] = (None, [])
 
     def groups_around_each(self) -> Iterator[Groups]:
         """Yield for each array the groups that have it, and one vector on either side of it."""
@@ -87,14 +79,6 @@ class Buffer:
             after = self.width - before - numel(shape)
             yield tuple([(each, 1) for each in ((before,), shape, (after,)) if each != (0,)])
             before += numel(shape)
-
-    def full_shapes(self, batch: Shape) -> list[Shape]:
-        """Return the shape of each array in a container of some batch size."""
-        last, shapes = self._last
-        if batch != last:
-            shapes = [batch + shape for shape in self.shapes]
-            self._last = (batch, shapes)
-        return shapes
 
 
 class Layout:
@@ -109,6 +93,7 @@ class Layout:
         groups: The `groups` of each buffer.
         spots: For each column, the number of its buffer, its position among the arrays of that,
             and the groups that single it out.
+        tree_positions: For each buffer, where its columns come in the order of `root.tree()`.
         has_riders: Whether an entry at any depth is neither a column nor a level.
         assembler: Does `assemble`. The module that can sets it.
     """
@@ -132,6 +117,11 @@ class Layout:
             (number, position, groups)
             for number, buffer in enumerate(self.buffers)
             for position, groups in enumerate(buffer.groups_around_each())
+        ]
+        in_tree = [place for level in self.root.tree() for place in level.places.values()]
+        position = {place: at for at, place in enumerate(in_tree)}
+        self.tree_positions = [
+            [position[places[path][1]] for path in buffer.paths] for buffer in self.buffers
         ]
         self.has_riders = any(level.riders for level in self.root.tree())
         self._hash = hash(description)
@@ -159,18 +149,6 @@ class Layout:
     def is_like(self, other: "Layout") -> bool:
         """Tell whether two stored forms match key by key exactly when their containers do."""
         return self is other or self._likeness == other._likeness
-
-    @cached_property
-    def pickers(self) -> list[Callable[[list[Any]], Sequence[Any]]]:
-        """For each buffer, what takes its columns from a list of them that is in tree order."""
-        in_tree = [place for level in self.root.tree() for place in level.places.values()]
-        position = {place: at for at, place in enumerate(in_tree)}
-        pickers, start = [], 0
-        for buffer in self.buffers:
-            stop = start + len(buffer.paths)
-            pickers.append(_picker([position[place] for place in range(start, stop)]))
-            start = stop
-        return pickers
 
     @cached_property
     def _sorted(self) -> "Layout":

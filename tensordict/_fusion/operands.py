@@ -16,6 +16,7 @@ from tensordict._fusion.entries import ColumnHolding, Entries, blank_container
 from tensordict._fusion.gathering import Gathered
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._typing import SCALAR_TYPES, Array, Shape
+from tensordict.backend._registry import compiling_backend
 from tensordict.backend._transfer import with_rank
 
 Parts = tuple[Any, Any]
@@ -28,7 +29,9 @@ def _if_fused_alike(buffers: Buffers, other: Node) -> Parts | None:
     if entries is None:
         return None
     theirs = entries.buffers
-    is_like = theirs.layout is buffers.layout or theirs.layout.is_like(buffers.layout)
+    is_like = theirs.layout is buffers.layout or (
+        compiling_backend() is None and theirs.layout.is_like(buffers.layout)
+    )
     return (
         (theirs.arrays, entries.riders) if is_like and theirs.backend is buffers.backend else None
     )
@@ -105,7 +108,7 @@ def for_write(buffers: Buffers, value: Any, write: Write) -> Parts | None:
         return None
     gathered = Gathered(buffers, value, own)
     arrays = gathered.joined()
-    # By key, each immutable buffer would be taken apart whole, and joined again.
-    if arrays is None and own == batch and not buffers.backend.mutable:
+    # By key, compiled code or an immutable buffer would have to copy all the rows.
+    if arrays is None and own == batch and (not buffers.backend.mutable or compiling_backend()):
         arrays = gathered.written_over_rows(write.index, write.add)
     return None if arrays is None else (arrays, gathered.riders)

@@ -125,6 +125,29 @@ def test_compiled_code_reads_and_writes_it(was_read):
         assert td[1:]["e"].tolist() == [4, 5]
 
 
+@pytest.mark.parametrize("keys", [("a", "b", "c", "n"), ("b",)])
+def test_compiled_code_writes_rows_into_the_buffer_and_not_into_views_of_it(keys):
+    torch.compiler.reset()
+    td, rows, index, targets = (
+        fuse(make()),
+        (make()[:2] + 5).select(*keys),
+        torch.tensor([2, 0]),
+        [],
+    )
+
+    def note_targets(graph, _):
+        writes = [node for node in graph.graph.nodes if "index_put" in str(node.target)]
+        targets.extend(node.args[0].op for node in writes)
+        return graph
+
+    total(td)
+    torch.compile(
+        lambda: td.at[index].set(rows, donate=True), fullgraph=True, backend=note_targets
+    )()
+    assert (td["b"].tolist(), targets) == ([6, 1, 5], ["placeholder"])
+    assert td["a"][:, 0].tolist() == ([6, 1, 6] if "a" in keys else [1, 1, 1])
+
+
 def test_compiled_code_reads_it_inside_a_transform():
     torch.compiler.reset()
     gradient = torch.func.grad(lambda x, td: (x * td["b"] * td[1:]["n", "d"][0]).sum())

@@ -160,7 +160,7 @@ def measure_kit():
             params = container(backend, [], [64] * weights)
             update = gain(backend, lambda td, online=params: td.lerp_(online, 0.5), params.clone())
             gains = [*kit_gains(backend, fields, is_compiled), update]
-            name = f"{backend}{', compiled' if is_compiled else ''}, {fields} fields, {weights} weights"
+            name = f"{backend}{', jit' if is_compiled else ''}, {fields} fields, {weights} weights"
             print(f"  {name:<42}" + "".join(f"{each:8.2f}" for each in gains))
 
 

@@ -6,9 +6,10 @@ The two sides of a ratio take turns in one process, and the best turn of each co
 """
 
 import argparse
-import runpy
+import sys
 import time
 from functools import partial
+from importlib import import_module
 from itertools import cycle
 from pathlib import Path
 
@@ -19,7 +20,8 @@ import torch
 
 from tensordict import TensorDict, func, random
 
-KIT = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/rl.py"))
+sys.path.append(str(Path(__file__).parents[2] / "docs/examples"))
+KIT = vars(import_module("rl"))  # torch.compile needs it to be a module.
 BACKENDS = ("numpy", "torch", "jax")
 MILLION = 10**6
 
