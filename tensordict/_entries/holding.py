@@ -6,12 +6,12 @@ container's `Holding` two things: its *kernel*, which takes a backend and a list
 A fused one (`tensordict/_fusion`) runs the kernel on its buffers, and the walk on the rest.
 """
 
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from tensordict._entries.walks import MapWalk
 from tensordict._plan.index import Index, Selections
-from tensordict._typing import Array, Names, Shape
+from tensordict._typing import Array, Names, Path, Shape
 from tensordict.backend._base import Backend
 
 if TYPE_CHECKING:
@@ -76,15 +76,20 @@ class Arrangement(Protocol):
 
     Attributes:
         description: The same as built-in values, which `Holding.arrangement_for` reverses.
+        paths: For the key of each stored array that stands for entries, the paths of those.
     """
 
     description: Any
+    paths: dict[str, list[Path]]
 
     def sorted(self) -> "Arrangement":
         """Return the arrangement with the keys in alphabetical order, as in a pytree."""
 
     def assemble(self, blank: "Node", stored: "Node") -> Any:
         """Make `blank`, a new object of a container class, stand for `stored`, and return it."""
+
+    def entries_of(self, stored: Mapping[str, Array]) -> dict[Path, Array]:
+        """Return the entries that the arrays with the keys of `paths` stand for."""
 
 
 class Holding:

@@ -1,14 +1,15 @@
 """Which entry of a fused container lies where."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensordict._core.node import Node
 from tensordict._plan.dims import numel
-from tensordict._typing import Path, Shape
+from tensordict._typing import Array, Path, Shape
 from tensordict.backend._columns import Groups
+from tensordict.backend._registry import backend_of
 
 LevelDescription = tuple[tuple[str, ...], Shape, bool, tuple[tuple[str, Any], ...]]
 """A container's keys, `extra` and `is_stored`, and the key and description of each nested one."""
@@ -94,6 +95,7 @@ class Layout:
         spots: For each column, the number of its buffer, its position among the arrays of that,
             and the groups that single it out.
         tree_positions: For each buffer, where its columns come in the order of `root.tree()`.
+        paths: The `paths` of each buffer, by its key.
         has_riders: Whether an entry at any depth is neither a column nor a level.
         assembler: Does `assemble`. The module that can sets it.
     """
@@ -110,6 +112,7 @@ class Layout:
         self.buffers = [Buffer(each, f"{prefix}{number}") for number, each in enumerate(buffers)]
         self.keys = [buffer.key for buffer in self.buffers]
         self.groups = [buffer.groups for buffer in self.buffers]
+        self.paths = {buffer.key: buffer.paths for buffer in self.buffers}
         owners = [(path, n) for n, buffer in enumerate(self.buffers) for path in buffer.paths]
         places = {path: (number, place) for place, (path, number) in enumerate(owners)}
         self.root = Level(root, (), places)
@@ -145,6 +148,14 @@ class Layout:
 
     def assemble(self, blank: Node, stored: Node) -> Any:
         return self.assembler(blank, stored)
+
+    def entries_of(self, stored: Mapping[str, Array]) -> dict[Path, Array]:
+        entries: dict[Path, Array] = {}
+        for buffer in self.buffers:
+            array = stored[buffer.key]
+            (columns,) = backend_of(array).split_columns([array], [buffer.groups])
+            entries.update(zip(buffer.paths, columns))
+        return entries
 
     def is_like(self, other: "Layout") -> bool:
         """Tell whether two stored forms match key by key exactly when their containers do."""
