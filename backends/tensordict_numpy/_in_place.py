@@ -41,7 +41,8 @@ def update_each(
         x = row[0]
         if not x.size:  # It may be read-only, and must still raise for a wrong dtype.
             x = x.copy()
-        if ufunc is not None:
+        # With a strided `out`, the `negative` of NumPy 2.4 reads the wrong elements.
+        if ufunc is not None and (ufunc is not np.negative or x.flags.forc):
             ufunc(*row, out=x, casting="unsafe")
         elif x.size <= _BLOCK or not x.flags.forc:  # Its blocks might share elements.
             x[...] = formula(*row)

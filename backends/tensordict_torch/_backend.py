@@ -568,7 +568,9 @@ def _check_views(arrays: list[Tensor], values: list[Any]) -> None:
 def _check_unusual(x: Tensor) -> None:
     """Raise if a tensor cannot be written."""
     base = base_of(x)
-    if x.requires_grad and torch.is_grad_enabled() and base.is_leaf and base.requires_grad:
+    # A view of a tensor that requires no gradient can be a leaf of its own.
+    is_leaf = base.is_leaf if base.requires_grad else x.is_leaf
+    if x.requires_grad and torch.is_grad_enabled() and is_leaf:
         raise BackendError(
             "The tensor is a leaf that requires a gradient. "
             "Write under torch.no_grad(), or into a clone()."

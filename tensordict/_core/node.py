@@ -475,6 +475,7 @@ class Node(Entry):
         self._shape, self._names = other._shape, other._names
         self._device, self._backend = other._device, other._backend
         other._holding.lend(self)
+        self._holding.release(self)
         if self._location is not other._location:
             self._location = other._location
         return self

@@ -132,10 +132,12 @@ def pickles_as_usual(node: Node) -> bool:
 def _stored_form(node: Node) -> tuple[Node, Arrangement | None]:
     """Return what to pickle: the arrays as they are held, unless the entries would lose by that."""
     stored, arrangement = node._holding.stored(node)
-    # Each array that requires a gradient comes back as a leaf, which a column cannot be.
-    if arrangement is not None and any(backend_of(x).requires_grad(x) for x in node._models([])):
+    if arrangement is None:
         return node, None
-    return stored, arrangement
+    # Each array that requires a gradient comes back as a leaf, which a column cannot be.
+    has_gradients = any(backend_of(x).requires_grad(x) for x in node._models([]))
+    is_partly_locked = any(inner._locked != node._locked for _, inner in node._tree())
+    return (node, None) if has_gradients or is_partly_locked else (stored, arrangement)
 
 
 def state_of(

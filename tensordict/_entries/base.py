@@ -83,10 +83,11 @@ class Entry:
                 value._models(found)
         return found
 
-    def _sketch(self) -> dict[str, Any]:
+    def _sketch(self, every_key: bool = False) -> dict[str, Any]:
         """Return `_data` for a look at its kinds, without making an array. See `Deferred`."""
         data: Any = self._data
-        return data.sketch() if type(data) is not dict and isinstance(data, Deferred) else data
+        is_deferred = type(data) is not dict and isinstance(data, Deferred)
+        return data.sketch(every_key) if is_deferred else data  # type: ignore[no-any-return]
 
     def _first_model(self) -> Array | None:
         """Return the first of `_models`, or None if there is none."""

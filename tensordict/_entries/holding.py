@@ -140,6 +140,9 @@ class Holding:
     def lend(self, borrower: "Node") -> None:
         """Tell a container that some of its arrays are those of a container with this holding."""
 
+    def release(self, node: "Node") -> None:
+        """Let go of what a container no longer uses, after its entries were replaced or removed."""
+
     def stored(self, node: "Node") -> tuple["Node", Arrangement | None]:
         """Return a plain container of the arrays that really exist, and how it stands for `node`.
 
@@ -157,9 +160,10 @@ class Deferred(MutableMapping[str, Any]):
 
     __slots__ = ()
 
-    def sketch(self) -> dict[str, Any]:
+    def sketch(self, every_key: bool = False) -> dict[str, Any]:
         """Return the entries without making an array.
 
-        Of the arrays that are not made yet, one of each dtype and device has a stand-in.
+        An array of the same class, dtype and device stands in for one that is not made yet. Unless
+        `every_key` is set, those that would repeat a stand-in are left out.
         """
         raise NotImplementedError

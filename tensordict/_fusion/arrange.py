@@ -3,7 +3,7 @@
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -12,8 +12,15 @@ from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.holding import Deferred
 from tensordict._fusion.buffers import Buffers
-from tensordict._fusion.entries import Entries, implied_state, state_of
-from tensordict._fusion.layout import Buffer, Layout, Level, LevelDescription, layout_for
+from tensordict._fusion.entries import Entries, blank_container, implied_state, state_of
+from tensordict._fusion.layout import (
+    BufferDescription,
+    BufferLayout,
+    Layout,
+    Level,
+    LevelDescription,
+    layout_for,
+)
 from tensordict._plan.dims import numel
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._casts import dtype_of
@@ -50,21 +57,63 @@ def holds_own_entries(node: Node) -> bool:
     return type(node._data) is dict or isinstance(node._data, Deferred)
 
 
-def _is_level(entry: Any, parent: Node) -> bool:
-    if type(entry) in BY_TYPE or not isinstance(entry, Node) or not holds_own_entries(entry):
-        return False
-    # A view writes back to its own parent, which a write into our buffers would not do.
-    is_foreign_view = entry._origin is not None and parent._origin is None
-    return entry._shape[: len(parent._shape)] == parent._shape and not is_foreign_view
+class _Tree:
+    """A container, with the nested ones that a layout describes as its levels."""
+
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self._uses = Counter([id(node) for _, node in root._tree()])
+
+    def is_level(self, entry: Any, parent: Node) -> bool:
+        if type(entry) in BY_TYPE or not isinstance(entry, Node) or not holds_own_entries(entry):
+            return False
+        # A view writes back to its own parent, which a write into our buffers would not do.
+        if self._uses[id(entry)] > 1 or (entry._origin is not None and parent._origin is None):
+            return False
+        return entry._shape[: len(parent._shape)] == parent._shape
+
+    def leaves(self, node: Node, path: Path = ()) -> Iterator[Leaf]:
+        """Yield the arrays that could be columns."""
+        for key, entry in [*node._data.items()]:
+            if self.is_level(entry, node):
+                yield from self.leaves(entry, (*path, key))
+            elif not isinstance(entry, Entry) and backend_of(entry).can_be_column(entry):
+                yield Leaf((*path, key), tuple(entry.shape[len(self.root._shape) :]), entry, node)
+
+    def described(
+        self, node: Node, parent: Node, path: Path, columns: set[Path]
+    ) -> tuple[LevelDescription, Node | None]:
+        """Return the description of a level, and the container of its riders if it needs one."""
+        kept, nested, data = {}, [], {**node._data}
+        for key, entry in data.items():
+            if self.is_level(entry, node):
+                description, inner = self.described(entry, node, (*path, key), columns)
+                nested.append((key, description))
+                if inner is not None:
+                    kept[key] = inner
+            elif (*path, key) not in columns:
+                kept[key] = entry
+        extra = tuple(node._shape[len(parent._shape) :])
+        is_plain = type(node) is Node._plain_class
+        is_implied = is_plain and state_of(node) == implied_state(state_of(parent), extra)
+        riders = None
+        if kept or (path and not (data and is_implied)):
+            riders = node._derive(
+                kept, node._shape, node._names, None if path else Node._plain_class
+            )
+        return (tuple(data), extra, riders is not None, tuple(nested)), riders
+
+    def arranged(self, filled: list[_Filled], is_for_pytrees: bool) -> tuple[Layout, Node | None]:
+        """Return the layout and the riders, and sort `filled` as the layout's buffers."""
+        filled.sort(key=lambda each: each.leaves[0].path)
+        columns = {leaf.path for each in filled for leaf in each.leaves}
+        root, riders = self.described(self.root, self.root, (), columns)
+        buffers = tuple([_description_of(each.leaves) for each in filled])
+        return layout_for((root, buffers, is_for_pytrees)), riders
 
 
-def _leaves(node: Node, ndim: int, path: Path = ()) -> Iterator[Leaf]:
-    """Yield the arrays that could be columns."""
-    for key, entry in [*node._data.items()]:
-        if _is_level(entry, node):
-            yield from _leaves(entry, ndim, (*path, key))
-        elif not isinstance(entry, Entry) and backend_of(entry).can_be_column(entry):
-            yield Leaf((*path, key), tuple(entry.shape[ndim:]), entry, node)
+def _description_of(leaves: list[Leaf]) -> BufferDescription:
+    return tuple([(leaf.path, leaf.shape) for leaf in leaves])
 
 
 def _is_worth_fusing(leaf: Leaf, batch: Shape) -> bool:
@@ -88,69 +137,38 @@ def _by_buffer(leaves: Iterable[Leaf]) -> list[list[Leaf]]:
 
 
 def _joined(leaves: list[Leaf], ndim: int) -> _Filled:
-    groups = Buffer(tuple([leaf[:2] for leaf in leaves]), "").groups
+    groups = BufferLayout(_description_of(leaves), "").groups
     arrays = [leaf.array for leaf in leaves]
     (buffer,) = backend_of(arrays[0]).join_columns([arrays], [groups], ndim)
     return _Filled(buffer, leaves)
 
 
-def _described(
-    node: Node, parent: Node, path: Path, columns: set[Path]
-) -> tuple[LevelDescription, Node]:
-    """Return the description of a level, and a container of its riders."""
-    kept, nested, data = {}, [], {**node._data}
-    for key, entry in data.items():
-        if _is_level(entry, node):
-            inner, stored = _described(entry, node, (*path, key), columns)
-            nested.append((key, inner))
-            if inner[2]:
-                kept[key] = stored
-        elif (*path, key) not in columns:
-            kept[key] = entry
-    extra = node._shape[len(parent._shape) :]
-    is_implied = type(node) is Node._plain_class and state_of(node) == implied_state(
-        state_of(parent), extra
-    )
-    is_stored = bool(kept) or bool(path and not (data and is_implied))
-    stored = node._derive(kept, node._shape, node._names, None if path else Node._plain_class)
-    return (tuple(data), tuple(extra), is_stored, tuple(nested)), stored
-
-
-def _arranged(node: Node, filled: list[_Filled], is_for_pytrees: bool) -> tuple[Layout, Node]:
-    """Return the layout, and a container of the riders. `filled` is sorted as the buffers."""
-    filled.sort(key=lambda each: each.leaves[0].path)
-    columns = {leaf.path for each in filled for leaf in each.leaves}
-    root, stored = _described(node, node, (), columns)
-    buffers = tuple([tuple([leaf[:2] for leaf in each.leaves]) for each in filled])
-    return layout_for((root, buffers, is_for_pytrees)), stored
-
-
 def fused_copy(node: Node, is_for_pytrees: bool) -> tuple[Layout, Node]:
     """Return the layout and the stored form for a copy of a container."""
-    batch = node._shape
-    leaves = [leaf for leaf in _leaves(node, len(batch)) if _is_worth_fusing(leaf, batch)]
+    batch, tree = node._shape, _Tree(node)
+    leaves = [leaf for leaf in tree.leaves(node) if _is_worth_fusing(leaf, batch)]
     if leaves:  # Of a mix of backends, the most common is fused.
         ((backend, _),) = Counter([backend_of(leaf.array) for leaf in leaves]).most_common(1)
         leaves = [leaf for leaf in leaves if backend_of(leaf.array) is backend]
     filled = [_joined(group, len(batch)) for group in _by_buffer(leaves)]
-    layout, stored = _arranged(node, filled, is_for_pytrees)
-    stored = copied(stored)
+    layout, riders = tree.arranged(filled, is_for_pytrees)
+    stored = blank_container(state_of(node)) if riders is None else copied(riders)
     stored._data.update(zip(layout.keys, [each.array for each in filled]))
     return layout, stored
 
 
 def rearranged(node: Node, old: Buffers) -> Entries:
     """Return the entries of a container that has, among others, some of the columns of `old`."""
-    backend = old.backend
-    leaves = [leaf for leaf in _leaves(node, len(node._shape)) if backend_of(leaf.array) is backend]
+    backend, tree = old.backend, _Tree(node)
+    leaves = [leaf for leaf in tree.leaves(node) if backend_of(leaf.array) is backend]
     if backend.mutable:
         filled = _runs_in_use(node, _without_aliases(node, leaves, old), old)
     else:
         filled = _joined_again(node, leaves, old)
-    layout, riders = _arranged(node, filled, old.layout.is_for_pytrees)
+    layout, riders = tree.arranged(filled, old.layout.is_for_pytrees)
     buffers = Buffers(layout, backend, [each.array for each in filled])
     buffers.columns = [[leaf.array for leaf in each.leaves] for each in filled]
-    return _adopted(node, layout.root, buffers, riders if layout.root.is_stored else None)
+    return _adopted(node, layout.root, buffers, riders)
 
 
 def _columns_by_buffer(node: Node, old: Buffers) -> list[tuple[Array, list[Array]]]:
@@ -206,9 +224,11 @@ def _joined_again(node: Node, leaves: list[Leaf], old: Buffers) -> list[_Filled]
     """
     buffers, batch = _columns_by_buffer(node, old), node._shape
     known = {id(column) for _, own in buffers for column in own}
+    # The carry of a loop must keep its structure, also if the body replaces an entry.
+    in_pytree = set(chain(*old.layout.paths.values())) if old.layout.is_for_pytrees else ()
 
     def is_column(leaf: Leaf) -> bool:
-        was_written = leaf.path[-1] in (leaf.holder._links or ())
+        was_written = leaf.path[-1] in (leaf.holder._links or ()) or leaf.path in in_pytree
         return id(leaf.array) in known or (was_written and _is_worth_fusing(leaf, batch))
 
     filled = []
@@ -222,10 +242,10 @@ def _joined_again(node: Node, leaves: list[Leaf], old: Buffers) -> list[_Filled]
 def _adopted(node: Node, level: Level, buffers: Buffers, riders: Any) -> Entries:
     """Return the `Entries` of a level whose arrays are already made."""
     entries, data = Entries(level, buffers, state_of(node), riders), node._data
-    node._data = made = data.entries() if isinstance(data, Entries) else data
+    made = data.entries() if isinstance(data, Entries) else data
     entries.owner, entries.nested = weakref.ref(node), {}
     for key, inner in level.children.items():
-        own = riders._data[key] if inner.is_stored else None
+        own = riders._data[key] if inner.keeps_riders else None
         entries.nested[key] = (made[key], _adopted(made[key], inner, buffers, own))
     entries.adopt(made)
     return entries

@@ -34,12 +34,19 @@ class Buffers:
         return columns[0] if len(columns) == 1 else list(chain(*columns))
 
     def column(self, place: int) -> Array:
-        """Return one of the columns, and remember nothing."""
+        """Return a new view of one of the columns, for compiled code."""
         number, position, groups = self.layout.spots[place]
-        if self.columns is not None:
+        # One that requires a gradient may be a leaf, which no other view can stand for.
+        if self.columns is not None and self.backend.requires_grad(self.columns[number][position]):
             return self.columns[number][position]
         (views,) = self.backend.split_columns([self.arrays[number]], [groups])
         return views[min(position, 1)]
+
+    def column_for(self, entry: Array, place: int) -> Array:
+        """Return `column(place)` if the entry is that column, and otherwise the entry."""
+        number, position, _ = self.layout.spots[place]
+        is_column = self.columns is not None and entry is self.columns[number][position]
+        return self.column(place) if is_column else entry
 
     def are_traced(self) -> bool:
         """Tell whether a transform is tracing one of the buffers."""

@@ -55,12 +55,13 @@ class ColumnHolding(Holding):
 class Entries(Deferred):
     """The entries of one level.
 
-    It is the `_data` of its container until it has made them, and then puts a dict in its place.
-    From there on it only remembers what it has put into that dict.
+    It is the `_data` of its container until it has made them. Then it puts a dict in its place,
+    which is quicker to read, and only remembers what it has put into that. It stays in front of the
+    dict if the arrays are immutable, or if a compiler must not see them.
 
     Attributes:
         state: The `state_of` the container.
-        riders: A container of the level's riders and the levels that have any, if it `is_stored`.
+        riders: A container of the level's riders and of the levels that have any, or None.
         nested: Each nested container with its own `Entries`. None until one is needed.
         made: The dict.
         seen: The values that were put into it.
@@ -91,7 +92,7 @@ class Entries(Deferred):
 
     def _child(self, key: str, level: Level) -> tuple[Node, "Entries"]:
         entries: Any
-        if level.is_stored:
+        if level.keeps_riders:
             riders = self.riders._data[key]
             entries = Entries(level, self.buffers, state_of(riders), riders)
             child = riders._derive(entries, riders._shape, riders._names)
@@ -128,10 +129,13 @@ class Entries(Deferred):
         """Take a dict that holds the level's entries, and give it to the container."""
         self.seen, self.made = [*made.values()], made
         node: Any = self.owner()
-        if node is not None and (node._data is self or node._data is made):
+        if node is None:
+            return
+        backend = self.buffers.backend
+        if not backend.mutable:  # A write will store another array.
+            keep_places(node, self.level.columns)
+        elif node._data is self and backend.can_compile_columns(self.buffers.arrays):
             node._data = made
-            if not self.buffers.backend.mutable:  # A write will store another array.
-                keep_places(node, self.level.columns)
 
     def entries(self) -> dict[str, Any]:
         """Return the dict, and make it if it is not there yet."""
@@ -143,11 +147,14 @@ class Entries(Deferred):
         for _, entries in self._children().values():
             entries.make_all()
 
-    def sketch(self) -> dict[str, Any]:
+    def sketch(self, every_key: bool = False) -> dict[str, Any]:
         if self.made is not None or self.buffers.columns is not None:
             return self._for_reading()
         level, arrays = self.level, self.buffers.arrays
-        found = {key: arrays[number] for key, number in level.firsts.items()}
+        numbers = level.numbers if every_key else level.firsts
+        found = level.template.copy() if every_key else {}
+        for key, number in numbers.items():
+            found[key] = arrays[number]
         return found if len(level.columns) == len(level.keys) else found | self._beside()
 
     # Following changes.
@@ -156,7 +163,7 @@ class Entries(Deferred):
         """Tell whether a container holds exactly what was put into it, at every depth."""
         data: Any = node._data
         made = self.made
-        if data is not self and (made is None or data is not made):
+        if data is not self and (made is None or (data is not made and dict_of(data) is not made)):
             return False
         if (node._shape, node._names, node._device, node._backend) != self.state:
             return False
@@ -169,6 +176,14 @@ class Entries(Deferred):
                 if not entries.are_unchanged(child):
                     return False
         return True
+
+    def come_forward(self, node: Node) -> None:
+        """Stand in front of the dicts at every depth, so that older buffers can be freed."""
+        node._data = self  # type: ignore[assignment]
+        for child, entries in self._children().values():
+            if entries.level.has_columns:
+                child._holding = Entries.holding_class(self.buffers)
+                entries.come_forward(child)
 
     def renewed(self, node: Node, buffers: Buffers) -> "Entries":
         """Have a container take its entries again, after a write replaced buffers or riders."""
@@ -200,7 +215,10 @@ class Entries(Deferred):
     def __getitem__(self, key: str) -> Any:
         level = self.level
         if self.made is not None:
-            return self.made[key]
+            entry = self.made[key]
+            if key in level.places and self.buffers.backend.is_compiling():
+                return self.buffers.column_for(entry, level.places[key])
+            return entry
         if key not in level.places:
             # Without columns, the dict costs nothing to make, and is quicker from then on.
             return (self._beside() if level.places or compiling_backend() else self.entries())[key]
@@ -222,14 +240,20 @@ class Entries(Deferred):
         return len(self.level.keys if self.made is None else self.made)
 
     def __setitem__(self, key: str, entry: Any) -> None:
-        self.entries()[key] = entry
+        in_turn(lambda: self._for_editing().__setitem__(key, entry))
 
     def __delitem__(self, key: str) -> None:
-        del self.entries()[key]
+        in_turn(lambda: self._for_editing().pop(key))
+
+    def _for_editing(self) -> Any:
+        """Return the container's entries. Another thread's write may have just renewed them."""
+        node = self.owner()
+        data: Any = self if node is None else node._data
+        return data.entries() if isinstance(data, Entries) else data
 
     def _for_reading(self) -> dict[str, Any]:
-        if self.made is None and compiling_backend() is not None:
-            return {key: self[key] for key in self.level.keys}
+        if compiling_backend() is not None:
+            return {key: self[key] for key in self}
         return self.entries()
 
     def items(self) -> Any:
@@ -237,3 +261,8 @@ class Entries(Deferred):
 
     def values(self) -> Any:
         return self._for_reading().values()
+
+
+def dict_of(data: Any) -> Any:
+    """Return the dict that a container's `_data` is or stands in front of, or None if unmade."""
+    return data.made if type(data) is Entries else data

@@ -38,10 +38,14 @@ def _sorted_out(level: Level, source: Any, batch: Shape, columns: list[Any]) -> 
         raise _Mismatch
     riders = {key: data[key] for key in level.riders if key in data}
     for key, inner in level.children.items():
-        own = _sorted_out(inner, data.get(key, {}), batch + inner.extra, columns)
-        if inner.is_stored and key in data:
+        nested = data.get(key, {})
+        has_own_names = any((getattr(nested, "_names", None) or ())[len(batch) :])
+        if has_own_names and not inner.keeps_riders:  # A join would take them over.
+            raise _Mismatch
+        own = _sorted_out(inner, nested, batch + inner.extra, columns)
+        if inner.keeps_riders and key in data:
             riders[key] = own
-    if not level.is_stored:
+    if not level.keeps_riders:
         return None
     return riders if data is source else source._derive(riders, batch, source._names)
 

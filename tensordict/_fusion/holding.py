@@ -80,10 +80,13 @@ class Fusion(ColumnHolding):
         buffers = entries.buffers
         if self.buffers.arrays and not buffers.arrays:
             node._holding = Node._holding
+            node._data = entries.entries()
             return None
         # New tracers may belong to an inner transform, which the container outlives.
         if not buffers.are_traced() or all(map(is_, buffers.arrays, self.buffers.arrays)):
             node._holding = Fusion(buffers, entries)
+            if not buffers.backend.mutable:
+                entries.come_forward(node)
         return entries
 
     def walk(self, node: Any, walk: MapWalk, by_key: Callable[[Any, MapWalk], Any]) -> Any:
@@ -127,8 +130,10 @@ class Fusion(ColumnHolding):
                 rest = by_key(own.riders if has_riders else blank_container(own.state), kernel)
             except REFUSALS:
                 return by_key(entry, kernel)
-            if not all(map(is_, arrays, buffers.arrays)):  # They may be of another backend.
-                buffers = buffers_of(buffers.layout, arrays)
+            if not all(map(is_, arrays, buffers.arrays)):
+                buffers = buffers_of(buffers.layout, arrays)  # They may be of another backend.
+                # Rows of strings share memory with the source only as long as the arrays do.
+                rest = rest._mapped(iter(rest._arrays([], spare=True)), False)
             return _result(entry, buffers, arrays, state_of(rest), rest if has_riders else None)
         return by_key(entry, kernel)
 
@@ -183,6 +188,11 @@ class Fusion(ColumnHolding):
     def lend(self, borrower: Node) -> None:
         borrower._holding = Fusion(self.buffers)
 
+    def release(self, node: Node) -> None:
+        columns = {id(column) for own in self.buffers.columns or () for column in own}
+        if columns and columns.isdisjoint(map(id, node._models([]))) and not compiling_backend():
+            self.current(node)
+
     def stored(self, node: Node) -> tuple[Node, Arrangement | None]:
         own = None if compiling_backend() else self.usable(node)
         if own is None:
@@ -234,7 +244,7 @@ def assembled(layout: Layout, blank: Node, stored: Node) -> Node:
     """Do `Arrangement.assemble`."""
     data = {**stored._data}
     buffers = buffers_of(layout, [data.pop(key) for key in layout.keys])
-    riders = stored._plain(data, stored._shape, stored._names) if layout.root.is_stored else None
+    riders = stored._plain(data, stored._shape, stored._names) if layout.root.keeps_riders else None
     entries: Any = Entries(layout.root, buffers, state_of(stored), riders)
     blank._data, blank._shape, blank._names = entries, stored._shape, stored._names
     if stored._structure is not None:

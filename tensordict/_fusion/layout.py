@@ -12,7 +12,7 @@ from tensordict.backend._columns import Groups
 from tensordict.backend._registry import backend_of
 
 LevelDescription = tuple[tuple[str, ...], Shape, bool, tuple[tuple[str, Any], ...]]
-"""A container's keys, `extra` and `is_stored`, and the key and description of each nested one."""
+"""A container's keys, `extra`, `keeps_riders`, and the key and description of each nested one."""
 BufferDescription = tuple[tuple[Path, Shape], ...]
 """The key path of each array in a buffer, and its shape beyond the batch."""
 Description = tuple[LevelDescription, tuple[BufferDescription, ...], bool]
@@ -25,28 +25,32 @@ class Level:
     Attributes:
         keys: All its keys, in order.
         extra: Its batch size beyond its parent's.
-        is_stored: Whether it needs a container of riders. Otherwise it holds only columns and
+        keeps_riders: Whether it needs a container of riders. Otherwise it holds only columns and
             other such levels, and if it is nested it is plain and takes all else from its parent.
         template: A dict of its keys.
         columns: The keys whose arrays lie in a buffer.
         places: For each of those, its place among the columns of all the buffers.
         children: The nested containers, by key.
         riders: The keys of the other entries, which are kept as they are.
-        firsts: The first of `columns` that each buffer has, with the number of that buffer.
+        has_columns: Whether it has any, at any depth.
+        numbers: For each of `columns`, the number of its buffer.
+        firsts: The same for only the first column of each buffer.
     """
 
     def __init__(
         self, description: LevelDescription, path: Path, places: dict[Path, tuple[int, int]]
     ) -> None:
-        self.keys, self.extra, self.is_stored, nested = description
+        self.keys, self.extra, self.keeps_riders, nested = description
         self.template: dict[str, Any] = dict.fromkeys(self.keys)
         self.children = {key: Level(inner, (*path, key), places) for key, inner in nested}
         own = {key: places[*path, key] for key in self.keys if (*path, key) in places}
         self.columns = tuple(own)
         self.places = {key: place for key, (_, place) in own.items()}
         self.riders = tuple([k for k in self.keys if k not in own and k not in self.children])
-        firsts = {number: key for key, (number, _) in reversed(own.items())}
-        self.firsts = {key: own[key][0] for key in own if key == firsts[own[key][0]]}
+        self.has_columns: bool = bool(own) or any(x.has_columns for x in self.children.values())
+        self.numbers = {key: number for key, (number, _) in own.items()}
+        firsts = {number: key for key, number in reversed(self.numbers.items())}
+        self.firsts = {key: number for key, number in self.numbers.items() if key == firsts[number]}
 
     def tree(self) -> Iterator["Level"]:
         """Yield this level and all those in it, parents first."""
@@ -55,7 +59,7 @@ class Level:
             yield from child.tree()
 
 
-class Buffer:
+class BufferLayout:
     """The arrays that one buffer holds.
 
     Attributes:
@@ -106,10 +110,12 @@ class Layout:
     def __init__(self, description: Description) -> None:
         self.description = description
         root, buffers, self.is_for_pytrees = description
-        prefix = "buffer "
-        while any(key.startswith(prefix) for key in root[0]):
+        (keys, *_), prefix = root, "buffer "
+        while any(key.startswith(prefix) for key in keys):
             prefix = "_" + prefix
-        self.buffers = [Buffer(each, f"{prefix}{number}") for number, each in enumerate(buffers)]
+        self.buffers = [
+            BufferLayout(each, f"{prefix}{number}") for number, each in enumerate(buffers)
+        ]
         self.keys = [buffer.key for buffer in self.buffers]
         self.groups = [buffer.groups for buffer in self.buffers]
         self.paths = {buffer.key: buffer.paths for buffer in self.buffers}
@@ -172,9 +178,9 @@ class Layout:
 
 
 def _sorted_level(description: LevelDescription) -> LevelDescription:
-    keys, extra, is_stored, nested = description
+    keys, extra, keeps_riders, nested = description
     children = sorted([(key, _sorted_level(inner)) for key, inner in nested])
-    return tuple(sorted(keys)), extra, is_stored, tuple(children)
+    return tuple(sorted(keys)), extra, keeps_riders, tuple(children)
 
 
 @lru_cache(256)

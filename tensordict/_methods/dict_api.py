@@ -177,6 +177,7 @@ class DictMethods(Node):
             holder._check_unlocked((key,))
         for holder, key in keys:
             holder._unbind(key)
+        self._holding.release(self)
         return self
 
     def __contains__(self, key: object) -> bool:
@@ -319,7 +320,7 @@ class DictMethods(Node):
 
     def zero_(self) -> Self:
         """Write zeros into every array, and return `self`."""
-        self._holding.write(self, 0, NumberWrite(whole(self._shape)))
+        self._holding.write(self, 0, NumberWrite(self, whole(self._shape)))
         return self
 
     def update(
@@ -389,7 +390,7 @@ class DictMethods(Node):
         index = whole(self._shape)
         source = for_writing(input_dict_or_td, self, index)
         source = prepared(source, kwargs, keys_to_update, clone)
-        self._holding.write(self, source, ExistingWrite(index, non_blocking))
+        self._holding.write(self, source, ExistingWrite(self, index, non_blocking))
         return self
 
     def update_at_(
@@ -413,7 +414,7 @@ class DictMethods(Node):
         if strict:
             check_same_keys(writer, source)
         source = prepared(source, {}, keys_to_update, clone)
-        self._holding.write(self, source, ExistingWrite(writer.index, non_blocking))
+        self._holding.write(self, source, ExistingWrite(self, writer.index, non_blocking))
         return self
 
     def copy_(self, tensordict: Source, non_blocking: bool = False) -> Self:

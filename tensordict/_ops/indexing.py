@@ -19,12 +19,19 @@ class RowWrite:
 
     add = donate = non_blocking = False
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, root: Node, index: Index) -> None:
+        self.root = root
         self.index = index
+
+    def _writer(self, node: Node, edit: Edit | None = None) -> Writer:
+        """Return a writer for the root, or for some of its entries, which act as all of them do."""
+        writer = Writer(node, self.index, edit, self.add)
+        writer.reached = [self.root]
+        return writer
 
     def by_key(self, node: Node, value: Any) -> None:
         with Edit(node, value) as edit:
-            writer = Writer(node, self.index, None if self.add else edit, self.add)
+            writer = self._writer(node, None if self.add else edit)
             writer.write(node, writer.lined_up(node, value), ())
             writer.commit(donate=self.donate)
 
@@ -32,12 +39,13 @@ class RowWrite:
 class ExistingWrite(RowWrite):
     """A write of entries that are lined up already, which raises for a key that is new."""
 
-    def __init__(self, index: Index, non_blocking: bool) -> None:
+    def __init__(self, root: Node, index: Index, non_blocking: bool) -> None:
+        self.root = root
         self.index = index
         self.non_blocking = non_blocking
 
     def by_key(self, node: Node, value: Any) -> None:
-        writer = Writer(node, self.index)
+        writer = self._writer(node)
         writer.write_existing(node, value)
         writer.commit(self.non_blocking)
 
@@ -46,7 +54,7 @@ class NumberWrite(RowWrite):
     """A write of one number into every array, also into those without rows."""
 
     def by_key(self, node: Node, value: Any) -> None:
-        writer = Writer(node, self.index)
+        writer = self._writer(node)
         writer.fills_unbatched = True
         writer.write(node, value, ())
         writer.commit()
@@ -54,7 +62,7 @@ class NumberWrite(RowWrite):
 
 def write_rows(node: Node, index: Any, value: Any) -> None:
     """Do `node[index] = value`."""
-    node._holding.write(node, value, RowWrite(to_index(node._shape, index)))
+    node._holding.write(node, value, RowWrite(node, to_index(node._shape, index)))
 
 
 class At(Generic[N]):
@@ -102,7 +110,7 @@ class At(Generic[N]):
             check_same_keys(writer, value)
         if not donate:
             node = map_elements(node, lambda b, arrays: b.copy(arrays) if b.mutable else arrays)
-        write = RowWrite(plan)
+        write = RowWrite(node, plan)
         write.add, write.donate = add, donate
         node._holding.write(node, value, write)
         return node

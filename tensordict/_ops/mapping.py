@@ -36,10 +36,11 @@ def list_entries(
     """Return the keys and the entries.
 
     Given `pending`, a container comes before its entries, and the key of each entry that `get`
-    gives in another form is added there with its holder. Otherwise a container comes after them.
+    gives in another form is added there with its holder. Otherwise a container comes after them,
+    and only the keys are of use.
     """
     found: list[tuple[Any, Any]] = []
-    entries: Any = node._data
+    entries: Any = node._sketch(every_key=True) if pending is None else node._data
     if keep is is_leaf_by_member and nested and pending is not None and node._members is not None:
         entries = {str(place): member for place, member in enumerate(node._members)}
     for key, entry in entries.items():
@@ -94,7 +95,7 @@ def unlocked_holders(root: Node, path: Path) -> list[Node]:
 
 
 def holds_nothing(node: Node) -> bool:
-    for entry in node._contents():
+    for entry in node._sketch().values() if node._members is None else node._members:
         if not isinstance(entry, Node) or not holds_nothing(entry):
             return False
     return True
@@ -127,10 +128,12 @@ class Keys(Set[Any]):
 
     def __contains__(self, key: object) -> bool:
         path = as_path(key)
-        entry = self._node._find(path) if path and (self._nested or len(path) == 1) else None
-        if entry is None:
+        holder = self._node._find(path[:-1]) if path and (self._nested or len(path) == 1) else None
+        if not path or not isinstance(holder, Node) or path[-1] not in holder._data:
             return False
-        return self._keep is None or self._keep(self._node._class_of(entry))
+        if self._keep is None:
+            return True
+        return self._keep(self._node._class_of(holder._sketch(every_key=True)[path[-1]]))
 
     def __repr__(self) -> str:
         return f"Keys({self._list()})"

@@ -53,6 +53,10 @@ class ColumnSupport(Primitives):
             columns.append(arrays)
         return columns
 
+    def can_compile_columns(self, buffers: list[Array]) -> bool:
+        """Tell whether the compiler of `is_compiling` can take the views of buffers as inputs."""
+        return True
+
     def stand_for_columns(self, buffers: list[Array], columns: list[list[Array]]) -> bool:
         """Tell whether computing on buffers does all that computing on their views would."""
         return True

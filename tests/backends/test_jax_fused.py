@@ -36,7 +36,7 @@ def test_transforms(leaves):
 def test_a_carry_of_buffers_keeps_its_structure_through_writes_by_key():
     def step(td, row):
         td.set_("b", td["b"] + 1)
-        td["n"].mul_(2)
+        td["n", "d"] = td["n", "d"] * 2
         return td.at[row].set({"a": jnp.zeros(2)}), None
 
     td, _ = jax.lax.scan(step, make(leaves="buffers"), jnp.arange(2))

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from tensordict import TensorDict, fuse, is_fused, stack
+from tensordict import TensorDict, cat, fuse, is_fused, stack
 
 torch = pytest.importorskip("torch")
 
@@ -53,7 +53,7 @@ def test_entries_can_become_leaves(whole):
     (td if whole else td["b"]).requires_grad_()
     total((td + td)[1:]).backward()
     assert td["b"].grad.tolist() == td.grad["b"].tolist() == [0, 2, 2]
-    with pytest.raises(RuntimeError, match="leaf"):
+    with pytest.raises(RuntimeError, match=r"'[ab]'.*leaf"):
         td.add_(1)
     with torch.no_grad():
         td.sub_(1)
@@ -146,6 +146,19 @@ def test_compiled_code_writes_rows_into_the_buffer_and_not_into_views_of_it(keys
     )()
     assert (td["b"].tolist(), targets) == ([6, 1, 5], ["placeholder"])
     assert td["a"][:, 0].tolist() == ([6, 1, 6] if "a" in keys else [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "step", [lambda td: td.add_(td["b"]), lambda td: td["b"].mul_(td["n", "d"] + td["a"][:, 0])]
+)
+def test_compiled_code_writes_the_rows_of_each_slice_that_it_is_given(step):
+    torch.compiler.reset()
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    td, expected = fuse(cat([make(), make() + 1])), cat([make(), make() + 1])
+    for part, twin in zip(td.split(2), expected.split(2)):
+        total(part)
+        compiled(part), step(twin)
+    assert (td == expected).all()
 
 
 def test_compiled_code_reads_it_inside_a_transform():

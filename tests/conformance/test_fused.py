@@ -260,6 +260,72 @@ def test_an_entry_under_two_keys_is_updated_once(lib):
     lib.check(td["same"], [4, 5, 6])
 
 
+def test_a_nested_container_under_two_keys_takes_a_write_to_either(lib):
+    td = fuse(plain(lib, 3))
+    td["again"] = td["next"]
+    td[0] = {"next": {"count": [70, 71]}}
+    td[1] = {"again": {"count": [80, 81]}}
+    lib.check(td[:2]["next", "count"], [[70, 71], [80, 81]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_negating_one_column_in_place(lib, dtype):
+    td = fuse(lib.make({"a": grid(5).astype(dtype), "b": np.full((5, 3), 9, dtype)}, [5]))
+    td.select("a").neg_()
+    lib.check(td["a"], -grid(5) if lib.mutable else grid(5))
+
+
+@pytest.mark.parametrize("derive", ["copy", "cast", "select", "slice"])
+def test_strings_share_rows_with_the_source_exactly_when_arrays_do(lib, derive):
+    results = []
+    for make in (fuse, unfuse):
+        td = make(lib.make({"a": [1, 2], "b": [3, 4], "tag": ["x", "y"]}, [2]))
+        other = {
+            "copy": td.copy,
+            "cast": lambda td=td: td.to("float32"),
+            "select": lambda td=td: td.select("a", "tag"),
+            "slice": lambda td=td: td[:],
+        }[derive]()
+        other[0] = other[1]
+        results.append((snapshot(td), snapshot(other)))
+    assert results[0] == results[1]
+
+
+def test_a_key_that_is_set_during_a_write_stays(lib, monkeypatch):
+    td, write = fuse(plain(lib, 3)), lib.backend.write
+    td["first"] = lib.zeros(3)
+    held = td._data
+
+    def write_and_set(*args, **options):
+        td["during"] = lib.zeros(3)
+        return write(*args, **options)
+
+    monkeypatch.setattr(lib.backend, "write", write_and_set)
+    td[0] = plain(lib)
+    held["after"] = lib.zeros(3)  # As a thread does that has waited for its turn.
+    assert list(td.keys())[-3:] == ["first", "during", "after"]
+
+
+def test_questions_about_keys_make_no_entry(lib, monkeypatch):
+    td, expected = fuse(with_riders(lib, 3)), with_riders(lib, 3)
+    monkeypatch.setattr(lib.backend, "split_columns", lambda *_: pytest.fail("made the entries"))
+    assert list(td.keys(True, True)) == list(expected.keys(True, True))
+    assert ("next", "obs") in td.keys(True, True)
+    assert ("next", "agents") not in td.keys(True, True)
+    assert (td.is_empty(), td.backend, td.dtype) == (False, lib.name, None)
+
+
+@pytest.mark.parametrize("change", ["clear", "memmap_"])
+def test_the_buffers_are_freed_when_all_the_entries_go(lib, change, tmp_path):
+    if not lib.can_map:
+        pytest.skip("the arrays cannot stay in files")
+    td = fuse(plain(lib, 3))
+    buffer = weakref.ref(td._holding.buffers.arrays[0])
+    td.clear() if change == "clear" else td.memmap_(tmp_path)
+    gc.collect()
+    assert (buffer(), is_fused(td)) == (None, False)
+
+
 def test_a_container_without_columns_left_is_not_fused(lib):
     td = fuse(lib.make({"a": [1, 2]}, [2]))
     del td["a"]
@@ -291,6 +357,11 @@ def test_names_locks_and_devices_set_later_reach_the_results(lib):
     with refused(td, RuntimeError, "locked"):
         td[0] = {"new": 1}
     assert td.unlock_().clear_device_()[0]["next"].device is None
+    other = plain(lib, 3)
+    other["next", "agents"].names = [None, "agent"]
+    assert stack([fuse(plain(lib, 3)), other])["next", "agents"].names == [None, None, "agent"]
+    td["next"].lock_()
+    assert pickle.loads(pickle.dumps(td))["next"].is_locked
 
 
 def test_records_keep_their_classes(lib):
