@@ -15,6 +15,7 @@ from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._plan.strides import packed
 from tensordict._threads import in_threads
 from tensordict._typing import Array, Path
+from tensordict.backend._blocks import MemoryBlock
 
 _ALIGNMENT = 64
 
@@ -78,6 +79,9 @@ class Block:
         for key, (raw, offset, _) in self._places.items():
             host = typed(memory[offset : offset + raw.nbytes], raw.dtype, raw.shape)
             views[key] = target.array(host, raw.dtype, raw.backend.name)
+        if self.size:
+            spans = [(offset, offset + raw.nbytes) for raw, offset, _ in self._places.values()]
+            MemoryBlock(memory, memory.ctypes.data, spans)
         for path, item in items_in(self._description.schema):
             if isinstance(item, Level | Stack):
                 item.location = location

@@ -8,6 +8,7 @@ it to add devices, dtypes or faster primitives, and make the subclass known with
 from tensordict._errors import BackendError, DataLossError
 from tensordict._plan.index import Index
 from tensordict.backend._base import Backend
+from tensordict.backend._blocks import MemoryBlock
 from tensordict.backend._casts import check_casts
 from tensordict.backend._columns import Groups
 from tensordict.backend._default import get_default_backend, set_default_backend
@@ -25,6 +26,7 @@ __all__ = [
     "DataLossError",
     "Groups",
     "Index",
+    "MemoryBlock",
     "MemoryMap",
     "any_overlap",
     "available_backends",

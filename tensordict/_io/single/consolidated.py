@@ -30,6 +30,7 @@ from tensordict._keys import show
 from tensordict._system import system
 from tensordict._threads import in_threads
 from tensordict._typing import Array
+from tensordict.backend._blocks import MemoryBlock
 
 ALIGNMENT = 16
 
@@ -83,7 +84,8 @@ def save(node: Node, path: str, threads: int, opens: bool) -> Any:
         file.flush()
         if not opens:
             return None
-        saved = _read_ours(json.loads(ours), mapped(file, path, is_shared=True), path)
+        memory = mapped(file, path, is_shared=True)
+        saved = _read_ours(json.loads(ours), memory, layout.size, path)
         find_classes(saved.schema, path, True, classes_in(description.schema))
         return _writable(saved, node, path)
 
@@ -104,14 +106,20 @@ def _writable(saved: Description, node: Node, path: str) -> Any:
     return result
 
 
-def _read_ours(manifest: Any, memory: Array, path: str) -> Description:
+def _read_ours(manifest: Any, file: Array, size: int, path: str) -> Description:
+    """Read the arrays that lie in the first `size` bytes of a mapped file."""
+    memory, spans = file[:size], []
+
     def memory_at(place: Any) -> Array:
         start, stop = place
         if start % ALIGNMENT:
             raise ValueError("the data of an array is not aligned")
+        spans.append((start, stop))
         return span(memory, start, stop, "an array")
 
-    return read_manifest(manifest, memory_at, path)
+    description = read_manifest(manifest, memory_at, path)
+    MemoryBlock(file, file.ctypes.data, spans)
+    return description
 
 
 def _first_line(text: Array, path: str) -> str:
@@ -135,15 +143,17 @@ def load(path: str, target: Target, records: bool) -> Any:
         end = memory.size - _LENGTH.size
         (length,) = _LENGTH.unpack(span(memory, end, memory.size, "its length").tobytes())
         text = _first_line(span(memory, end - length, end, "its metadata"), path)
-        memory = memory[: end - length]
         if text.startswith(_START):
             about, at = json.JSONDecoder().raw_decode(text, len(_START))
-            description = _read_ours(about, memory, path)
+            description = _read_ours(about, memory, end - length, path)
             if about["version"] == 1:
                 about = json.loads("{" + text[at:].removeprefix("}, "))["cls_metadata"]
         else:
             root = json.loads(text)
-            description, about = read_common(root, memory, path), root["cls_metadata"]
+            description, about = (
+                read_common(root, memory[: end - length], path),
+                root["cls_metadata"],
+            )
         device, is_locked = about.get("device"), about["is_locked"]
     result = container(description, path, target, records)
     if device is not None and target.device is None:
