@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensordict._core.node import Node
+from tensordict._entries.holding import Arrangement
 from tensordict._entries.non_tensor import NonTensor, Store
 from tensordict._entries.on_disk import UnbatchedOnDisk, ragged_in
 from tensordict._entries.shared import SharedStore
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._errors import EntryError
-from tensordict._io.location import Location
+from tensordict._io.location import SHARED, Location
 from tensordict._io.raw import Raw
 from tensordict._io.relocate import Block
 from tensordict._io.store.live import FileStore
@@ -26,6 +27,7 @@ from tensordict._system import system
 from tensordict._threads import lock_across_forks
 from tensordict._typing import Path
 from tensordict.backend._mapping import MemoryMap, unnamed_file
+from tensordict.backend._registry import backend_of
 
 N = TypeVar("N", bound=Node)
 
@@ -181,3 +183,47 @@ def in_shared_memory(
     for board in boards:
         board.publish(stores)
     return result
+
+
+def shared_as_stored(node: N) -> N:
+    """Return what `share_memory_` makes of a container. Its arrays are held as they were."""
+    location = Location(SHARED)
+    stored = in_shared_memory(_stored_forms(node), location, native=True, keep=True)
+    result: N = _held_like(node, stored)
+    for _, inner in result._tree():
+        inner._location = location
+    return result
+
+
+def _stored(node: Node) -> tuple[Node, Arrangement | None]:
+    """Do `Holding.stored`, unless arrays cannot view shared memory and so are read by key."""
+    stored, arrangement = node._holding.stored(node)
+    buffers = [] if arrangement is None else [stored._data[key] for key in arrangement.paths]
+    if all(backend_of(buffer).maps_memory for buffer in buffers):
+        return stored, arrangement
+    return node, None
+
+
+def _stored_forms(node: Node) -> Node:
+    """Return a container with its stored form in place of each container in it."""
+    if node._members is not None:
+        return node._restacked(list(map(_stored_forms, node._members)))
+    stored = _stored(node)[0]
+    data = {**stored._data}
+    for (key,), child in stored._children():
+        data[key] = _stored_forms(child)
+    return stored._derive(data, stored._shape, stored._names)
+
+
+def _held_like(model: Node, stored: Any) -> Any:
+    """Undo `_stored_forms(model)` for a new container that was made from its result."""
+    if model._members is not None:
+        return stored._restacked(list(map(_held_like, model._members, stored._members)))
+    own, arrangement = _stored(model)
+    for (key,), child in own._children():
+        stored._data[key] = _held_like(child, stored._data[key])
+    if arrangement is None:
+        return stored
+    buffers = [stored._data.pop(key) for key in arrangement.paths]
+    # Unlike `assemble`, this keeps the entries of buffers that were shared in place.
+    return model._holding.convert(model, lambda *_: buffers, lambda *_: stored)

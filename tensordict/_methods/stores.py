@@ -17,7 +17,7 @@ from tensordict._entries.base import Entry, loaded
 from tensordict._entries.parts import head_of, offsets_of, ragged_dims
 from tensordict._entries.schema import Nested
 from tensordict._errors import BackendError, KeyMismatchError, LockedError, StoreError
-from tensordict._io.location import LOADED, MAPPED, SHARED, Location
+from tensordict._io.location import LOADED, MAPPED, SHARED
 from tensordict._keys import at_key, show, through_leaf, to_path
 from tensordict._ops.saving import PathLike, own_directory, stored, take_over
 from tensordict._plan.dims import to_shape
@@ -150,13 +150,12 @@ class StorageMethods(Node):
 
         A worker that gets it through `multiprocessing` then reads and writes the same data.
         Torch's tensors keep their identity, and those on a GPU stay there. So do entries that
-        write to a store.
+        write to a store. A fused container of NumPy or torch shares its buffers, and stays fused.
         """
         if self._is_in(MAPPED):
             raise LockedError("The container is mapped, and so is shared already. Send it as is.")
         if not self._is_in(SHARED):
-            shared = _io.sharing.in_shared_memory(self, Location(SHARED), native=True, keep=True)
-            take_over(self, shared, lock=True)
+            take_over(self, _io.sharing.shared_as_stored(self), lock=True)
         return self
 
     def _is_in(self, kind: str) -> bool:

@@ -227,13 +227,20 @@ class Handles:
                 mapping = self._mapping(entry)
                 if mapping is not None and mapping.is_shared:
                     data[key], is_unnamed = entry, is_unnamed or mapping.path is None
-        return node._plain(data, node._shape) if data else None, is_unnamed
+        if not data:
+            return None, False
+        result = node._plain(data, node._shape)
+        node._holding.lend(result)
+        return result, is_unnamed
 
 
 def _received(state: dict[str, Any], location: Any) -> Any:
     node = _rebuild(state)
     if location is not None:
         node._location = location
+        if "arrangement" in state and location.root is None:  # It makes the nested containers.
+            for _, inner in node._tree():
+                inner._location = location
     return node
 
 

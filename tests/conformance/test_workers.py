@@ -3,13 +3,23 @@
 import pickle
 import sys
 from multiprocessing.reduction import ForkingPickler
+from unittest import mock
 
 import numpy as np
 import pytest
 from helpers import STRICT, host, refused
 from stores import content, everything, run_python
 
-from tensordict import NonTensorData, TensorDict, UnbatchedTensor, load_memmap
+from tensordict import (
+    NonTensorData,
+    TensorDict,
+    UnbatchedTensor,
+    fuse,
+    is_fused,
+    lazy_stack,
+    load_memmap,
+)
+from tensordict._parallel.handles import Handles
 
 SHARERS = {
     "shared": lambda td, path: td.share_memory_(),
@@ -169,3 +179,58 @@ def test_a_worker_writes_into_a_stored_unbatched_array(lib, tmp_path):
     td = lib.make({"table": UnbatchedTensor(lib.array([1, 2]))}).memmap(tmp_path)
     sent(td).add_(1)
     assert host(td["table"].data).tolist() == [2, 3]
+
+
+def wide(lib):
+    """Return a container of many small entries, in two dtypes and at two depths."""
+    entries = {f"k{n}": lib.zeros(4, 2) + n for n in range(40)}
+    return lib.make({**entries, "sub": {"id": [0, 1, 2, 3], "x": lib.zeros(4)}}, [4])
+
+
+def shares_buffers(lib):
+    if not lib.backend.maps_memory or lib.device is not None:
+        pytest.skip("its arrays cannot view shared host memory")
+
+
+def test_a_fused_container_shares_its_buffers(lib):
+    shares_buffers(lib)
+    td = fuse(wide(lib).set("tag", list("abcd")))
+    nested = td["sub"]
+    other = sent(td.share_memory_())
+    assert (is_fused(td), is_fused(other), td["sub"] is nested) == (True, True, True)
+    assert [each.is_shared() for each in (td, nested, other, other["sub"])] == [True] * 4
+    other[0] = other[3]
+    sent(td[1:3])["k7"][1] = 70
+    sent(nested)["x"][0] = 5
+    assert (host(td["sub", "id"])[0], td["tag"][0], host(nested["x"])[0]) == (3, "d", 5)
+    assert host(td["k7"])[:, 0].tolist() == [7, 7, 70, 7]
+
+
+@pytest.mark.parametrize("around", ["nothing", "container", "stack"])
+def test_a_shared_fused_container_travels_as_one_handle_a_buffer(lib, around):
+    shares_buffers(lib)
+    td = {
+        "nothing": lambda: fuse(wide(lib)),
+        "container": lambda: TensorDict(inner=fuse(wide(lib)), batch_size=[4]),
+        "stack": lambda: fuse(lazy_stack([wide(lib)])),
+    }[around]().share_memory_()
+    with mock.patch.object(Handles, "array", autospec=True, side_effect=Handles.array) as spy:
+        other = sent(td)
+    assert spy.call_count == 2
+    other.zero_()
+    assert not any(host(x).any() for x in td.values(True, True))
+
+
+def test_shared_columns_of_torch_keep_their_identity(lib):
+    if lib.name != "torch":
+        pytest.skip("only torch moves its arrays in place")
+    td = fuse(wide(lib))
+    held = td["k3"]
+    assert td.share_memory_()["k3"] is held
+    assert held.is_shared()
+
+
+def test_a_fused_container_of_any_backend_can_be_shared(lib):
+    td = fuse(wide(lib)).share_memory_()
+    sent(td)[0] = {"k1": 9}
+    assert host(td["k1"])[:, 0].tolist() == [9, 1, 1, 1]

@@ -20,7 +20,7 @@ from helpers import Library, grid, host
 from scale import jobs
 from stores import content, everything
 
-from tensordict import TensorDict, load_memmap
+from tensordict import TensorDict, fuse, is_fused, load_memmap
 
 SPAWN = multiprocessing.get_context("spawn")
 NUMPY = Library("numpy")
@@ -96,6 +96,16 @@ def test_results_land_in_out(library, workers, tmp_path, place):
     library.check_rows(out, grid(6))
     if place == "mapped":
         library.check_rows(load_memmap(tmp_path, backend=library.name), grid(6))
+
+
+def test_fused_chunks_go_and_return_as_buffers(library, workers):
+    td, out = fuse(library.grid(4)), fuse(library.grid(4, start=50)).share_memory_()
+    assert list(td.map_iter(is_fused, **workers)) == [True, True]
+    result = td.map(jobs.same, **workers)
+    td.map(jobs.same, out=out, **workers)
+    assert (is_fused(result), is_fused(out)) == (True, library.backend.maps_memory)
+    for each in (result, out):
+        library.check_rows(each, grid(4))
 
 
 def test_a_privately_mapped_out_takes_the_results_and_its_file_does_not(workers, tmp_path):
