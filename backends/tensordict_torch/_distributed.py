@@ -14,16 +14,43 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tensordict.backend import any_overlap, get_backend
-from tensordict_torch._links import Link, Work, group_or_default, wire_device
-from tensordict_torch._messages import HEADER_BYTES, Contents, Incoming, Outgoing, as_one
+from tensordict_torch._cargo import Cargo, copy, empty_bytes, run_from
+from tensordict_torch._links import Link, group_or_default, wire_device
+from tensordict_torch._messages import (
+    HEADER_BYTES,
+    Contents,
+    Header,
+    Incoming,
+    Outgoing,
+    Section,
+    as_bytes,
+    in_body,
+    section,
+)
+from tensordict_torch._private import dict_version
+from tensordict_torch._traffic import Work
 
-__all__ = ["BACKEND", "Link", "broadcast", "gather", "reduce", "scatter"]
+__all__ = [
+    "BACKEND",
+    "Cargo",
+    "Link",
+    "Section",
+    "all_gather",
+    "broadcast",
+    "copy",
+    "dict_version",
+    "gather",
+    "no_grad",
+    "reduce",
+    "scatter",
+    "section",
+]
 
 BACKEND = get_backend("torch")
+no_grad = torch.no_grad
 
-
-def _bytes(size: int, device: torch.device) -> Tensor:
-    return torch.empty(size, dtype=torch.uint8, device=device)
+_GATHER_TAG = 2**31 - 1
+"""A tag that `send` is unlikely to be given."""
 
 
 def _ranks(group: Any, root: int | None) -> list[int]:
@@ -41,36 +68,54 @@ def broadcast(contents: Contents, src: int | None, group: Any, device: Any) -> I
     group = group_or_default(group)
     _ranks(group, src)
     src, wire = dist.get_rank() if src is None else src, wire_device(group, device)
-    own = Outgoing(contents) if src == dist.get_rank() else None
-    header = _bytes(HEADER_BYTES, wire) if own is None else own.header(wire)
-    dist.broadcast(header, src, group)
-    message = Incoming(header, f"rank {src}")
-    body = _bytes(message.size, wire) if own is None else own.body(wire, share=False)
-    if message.size:
-        dist.broadcast(body, src, group)
-    if own is not None:
-        own.check()
-    return message.fill(body)
+    sender = f"rank {src}"
 
+    def start(transfers: list[Tensor]) -> Work:
+        # As bytes, because the ranks must agree on the dtype, and a group does not know them all.
+        return Work([dist.broadcast(as_bytes(x), src, group, async_op=True) for x in transfers])
 
-def gather(contents: Contents, dst: int | None, group: Any) -> list[Incoming] | None:
-    """Return every rank's message, or else those of the others on rank `dst` alone."""
-    group = group_or_default(group)
-    ranks, wire, is_dst = _ranks(group, dst), wire_device(group), dst == dist.get_rank()
-    own = Outgoing((lambda: ([], None)) if is_dst else contents)
-    headers = [_bytes(HEADER_BYTES, wire) for _ in ranks]
-    dist.all_gather(headers, own.header(wire), group)
-    messages = [Incoming(header, f"rank {rank}") for header, rank in zip(headers, ranks)]
-    size = max(message.size for message in messages)
-    bodies = [_bytes(size, wire) for _ in ranks] if is_dst or dst is None else None
-    if size and dst is None:
-        dist.all_gather(bodies, own.body(wire, size), group)
-    elif size:
-        dist.gather(own.body(wire, size), bodies, dst, group)
+    if src != dist.get_rank():
+        memory = empty_bytes(HEADER_BYTES, wire)
+        start([memory]).wait()
+        return Incoming.after(Header.of(memory, sender), sender, start, wire).drain().check()
+    own = Outgoing(contents, wire)
+    header = own.header()
+    works = [start([header, *own.overflow()])]
+    body = own.body(send=lambda transfer: works.append(start([transfer])))
+    Work(works).wait()
     own.check()
-    if bodies is None:
+    return in_body(Header.of(header, sender), sender, body)
+
+
+def all_gather(contents: Contents, group: Any) -> list[Incoming]:
+    """Return every rank's message."""
+    group = group_or_default(group)
+    senders, wire = [f"rank {rank}" for rank in _ranks(group, None)], wire_device(group)
+    own = Outgoing(contents, wire)
+    memories = [empty_bytes(HEADER_BYTES, wire) for _ in senders]
+    dist.all_gather(memories, own.header(), group)
+    headers = list(map(Header.of, memories, senders))
+    size = max(header.body_size for header in headers)
+    bodies = [empty_bytes(size, wire) for _ in senders]
+    if size:
+        dist.all_gather(bodies, own.body(size), group)
+    own.check()
+    return list(map(in_body, headers, senders, bodies))
+
+
+def gather(contents: Contents, dst: int, group: Any) -> list[Incoming] | None:
+    """Return, on rank `dst` alone, the messages of the others.
+
+    Each sends its own. A collective would pad them to one size, and take one from `dst` too.
+    """
+    group = group_or_default(group)
+    ranks = _ranks(group, dst)
+    if dst != dist.get_rank():
+        Link(dst, group, None, "dst").send(contents, _GATHER_TAG).wait()
         return None
-    return [m.fill(body) for m, body, rank in zip(messages, bodies, ranks) if rank != dst]
+    links = [Link(rank, group, None, "src") for rank in ranks if rank != dst]
+    messages = [link.receive(_GATHER_TAG, Incoming.drain) for link in links]
+    return [message.check() for message in messages]  # Only now, when no sender is waiting.
 
 
 def _miscounted(given: int, wanted: int) -> Any:
@@ -83,18 +128,18 @@ def scatter(contents: list[Contents], src: int, group: Any, device: Any) -> Inco
     count, wire = len(_ranks(group, src)), wire_device(group, device)
     if len(contents) != count:
         contents = [partial(_miscounted, len(contents), count)] * count
-    own = [Outgoing(each) for each in contents] if src == dist.get_rank() else []
+    own = [Outgoing(each, wire) for each in contents] if src == dist.get_rank() else []
     failed = [message for message in own if message.error is not None]
     own = failed[:1] * count or own
-    size, header = max([message.size for message in own], default=0), _bytes(HEADER_BYTES, wire)
-    dist.scatter(header, [message.header(wire, size) for message in own] or None, src, group)
-    arrived = Incoming(header, f"rank {src}")
-    body = _bytes(arrived.size, wire)
-    if arrived.size:
-        dist.scatter(body, [message.body(wire, size) for message in own] or None, src, group)
+    size, memory = max([each.size for each in own], default=0), empty_bytes(HEADER_BYTES, wire)
+    dist.scatter(memory, [message.header(size) for message in own] or None, src, group)
+    header = Header.of(memory, f"rank {src}")
+    body = empty_bytes(header.padded_size, wire)
+    if header.padded_size:
+        dist.scatter(body, [message.body(size) for message in own] or None, src, group)
     for message in failed:
         message.check()
-    return arrived.fill(body)
+    return in_body(header, f"rank {src}", body)
 
 
 def _buckets(tensors: list[Tensor], limit: int | None) -> list[list[int]]:
@@ -125,19 +170,24 @@ def _agree(plan: Any, group: Any, wire: torch.device) -> bool:
 def _explain(layout: Any, error: Exception | None, compare: Callable[..., Any], group: Any) -> None:
     """Raise, on every rank, the reason why their plans differ."""
 
-    def contents() -> tuple[list[Tensor], Any]:
+    def contents() -> list[Section]:
         if error is not None:
             raise error
-        return [], layout
+        return [section([], layout)]
 
-    for message in gather(contents, None, group) or ():
-        compare(layout, message.note, message.sender)
+    for message in all_gather(contents, group):
+        compare(layout, message.sections[0].description.note, message.sender)
     raise ValueError("The ranks passed different values of dst or bucket_bytes. Pass the same.")
+
+
+Reducible = Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None]]]
+"""Gives the tensors, a layout that all ranks must share, whether the tensors may be written in
+place, and the function that takes the results otherwise."""
 
 
 @torch.no_grad()
 def reduce(
-    contents: Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None]]],
+    choices: list[Reducible],
     compare: Callable[[Any, Any, str], None],
     dst: int | None,
     op: Any,
@@ -147,9 +197,8 @@ def reduce(
     """Start reducing tensors, onto rank `dst` or else onto all.
 
     Args:
-        contents: Gives the tensors, a layout that all ranks must share, whether the tensors may
-            be written in place, and the function that takes the results otherwise.
-        compare: Raises if this rank's layout differs from that of a named rank.
+        choices: Ways to see the same values. The first on which the ranks agree is taken.
+        compare: Raises if this rank's last layout differs from that of a named rank.
         dst: The global rank that gets the result, or None.
         op: The reduction, or None for the sum.
         group: The process group, or None for the default one.
@@ -158,13 +207,17 @@ def reduce(
     group = group_or_default(group)
     _ranks(group, dst)
     wire, op = wire_device(group), dist.ReduceOp.SUM if op is None else op
-    is_written, layout, error = dst in (None, dist.get_rank()), None, None
-    try:
-        tensors, layout, are_own, finish = contents()
-        buckets = _buckets(tensors, bucket_bytes)
-    except Exception as caught:
-        error = caught
-    if not _agree(None if error else (layout, buckets, dst), group, wire) or error:
+    is_written = dst in (None, dist.get_rank())
+    for contents in choices:
+        layout, error = None, None
+        try:
+            tensors, layout, are_own, finish = contents()
+            buckets = _buckets(tensors, bucket_bytes)
+        except Exception as caught:
+            error = caught
+        if _agree(None if error else (layout, buckets, dst), group, wire) and not error:
+            break
+    else:
         _explain(layout, error, compare, group)
 
     flats = _in_place(tensors, buckets, wire) if are_own and is_written else None
@@ -186,6 +239,20 @@ def reduce(
     return Work(works, copy_back if is_copied and is_written else None)
 
 
+def _as_one(tensors: list[Tensor]) -> Tensor | None:
+    """Return a vector that views tensors of one dtype, if they lie back to back in a storage."""
+    tensors = [x for x in tensors if x.numel()]
+    if not tensors:
+        return None
+    end = start = tensors[0].data_ptr()
+    for x in tensors:
+        if x.data_ptr() != end or not x.is_contiguous() or x.is_conj() or x.is_neg():
+            return None
+        end += x.nbytes
+    run = run_from(tensors[0], end - start)
+    return None if run is None else run.view(tensors[0].dtype)
+
+
 def _in_place(
     tensors: list[Tensor], buckets: list[list[int]], wire: torch.device
 ) -> list[Tensor] | None:
@@ -193,7 +260,7 @@ def _in_place(
     flats = []
     for bucket in buckets:
         members = [tensors[number] for number in bucket]
-        flat = as_one(members, members[0].dtype)
+        flat = _as_one(members)
         if flat is None or flat.device != wire or any(x.is_inference() for x in members):
             return None
         flats.append(flat)

@@ -2,32 +2,31 @@
 
 import threading
 from collections.abc import Callable
-from concurrent import futures
 from contextlib import nullcontext
-from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tensordict.backend import BackendError, get_backend
+from tensordict_torch._background import Background
+from tensordict_torch._cargo import Transfers, empty_bytes
 from tensordict_torch._messages import (
     HEADER_BYTES,
+    NO_TOKEN,
     Contents,
+    Header,
     Incoming,
     Outgoing,
-    as_one,
-    in_body_order,
+    vector,
 )
-from tensordict_torch._untagged import Arrival, line_to
+from tensordict_torch._repeats import Repeat
+from tensordict_torch._streams import Reading, Stream, StreamEndedError
+from tensordict_torch._traffic import Work, traffic_with
 
-Targets = Callable[[Any], list[Tensor] | None]
-"""Gives, for the note of a message, the tensors that its body may be received into."""
+T = TypeVar("T")
 
-# For each group, rank and tag, the last receive that went to the background.
-_PENDING: dict[tuple[Any, int, int], "futures.Future[Any]"] = {}
 _PENDING_LOCK = threading.Lock()
 
 
@@ -49,51 +48,6 @@ def wire_device(group: Any, device: torch.device | None = None) -> torch.device:
     if device is not None and device.type == kind:
         return device
     return torch.device(kind, torch.accelerator.current_device_index())
-
-
-class Work:
-    """A transfer under way, with the methods of a `torch.distributed.Work` that await one."""
-
-    def __init__(self, works: list[Any], finish: Callable[[], object] | None = None) -> None:
-        self._works, self._finish = works, finish
-
-    def is_completed(self) -> bool:
-        """Tell whether the transfer is over, and complete it if so."""
-        return all(work.is_completed() for work in self._works) and self.wait()
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        """Block until the transfer is over and the container is written, or raise."""
-        while self._works:  # Each only once: gloo takes a second wait for a second message.
-            self._works[0].wait(*([timeout] if timeout else []))
-            del self._works[0]
-        finish, self._finish = self._finish, None
-        if finish is not None:
-            with torch.no_grad():
-                finish()
-        return True
-
-
-class _Background:
-    def __init__(self, future: "futures.Future[Any]") -> None:
-        self._future = future
-
-    def is_completed(self) -> bool:
-        return self._future.done()
-
-    def wait(self, timeout: timedelta | None = None) -> None:
-        self._future.result(timeout.total_seconds() if timeout else None)
-
-
-def _landing(tensors: list[Tensor] | None, device: torch.device) -> Tensor | None:
-    """Return the tensors' own memory, if a body can be received straight into it."""
-    body = None if tensors is None else as_one(in_body_order(tensors), torch.uint8)
-    if tensors is None or body is None or body.device != device:
-        return None
-    try:
-        get_backend("torch").check_writable(tensors)
-    except BackendError:
-        return None  # The usual write raises again, and names the entry.
-    return body
 
 
 class Link:
@@ -120,37 +74,74 @@ class Link:
         if not 0 <= self._rank < group.size() or self._rank == group.rank():
             raise ValueError(f"{name} must be another of the {group.size()} ranks, got {given}.")
         self._name, self._device = f"rank {given}", wire_device(group, device)
-        self._line = line_to(group, self._rank)
+        self._traffic = traffic_with(group, self._rank)
+        self._streamed: tuple[Stream, Transfers] | None = None
 
     def send(self, contents: Contents, tag: int) -> Work:
         """Start sending a message."""
-        message = Outgoing(contents)
-        parts = [message.header(self._device, tag=tag)]
-        parts += [message.body(self._device)] if message.size else []
-        with nullcontext() if self._line is None else self._line.sending:
-            works = [self._group.send([part], self._rank, tag) for part in parts]
-        return Work(works, message.check)
+        message, group, traffic = Outgoing(contents, self._device), self._group, self._traffic
+        sections = message.transfers()
+        parts = [memory for transfers in sections for memory in transfers.memories]
+        with traffic.sending:
+            works, stream = [], traffic.outgoing.get(tag)
+            if stream is not None:
+                if stream.continues_with(message.descriptions):
+                    self._streamed = (stream, sections[0])
+                    return Work(traffic.start(group, parts, stream.parts_tag))
+                del traffic.outgoing[tag]
+                works = traffic.start(group, [vector(stream.token)], stream.parts_tag)
+            header = message.header(tag=tag, token=traffic.token_for(tag, message.descriptions))
+            works += traffic.start(group, [header, *message.overflow(), *parts], tag)
+        return Work(works, None if message.error is None else message.check)
 
-    def receive(self, tag: int, targets: Targets | None = None) -> Incoming | None:
-        """Return the next message, or None if it went into the `targets` for its note."""
-        read = partial(self._read, tag, targets)
-        message, body = read() if self._line is None else self._line.receive(tag, read)
-        return None if body is None else message.fill(body)
+    def _read(self, tag: int, transfers: list[Tensor]) -> Work:
+        return Work([self._group.recv([transfer], self._rank, tag) for transfer in transfers])
 
-    def _read(self, tag: int, targets: Targets | None) -> Arrival:
-        header = torch.empty(HEADER_BYTES, dtype=torch.uint8, device=self._device)
-        self._group.recv([header], self._rank, tag).wait()
-        message, own = Incoming(header, self._name), None
-        try:
-            if targets is not None and message.is_readable and message.tag == tag:
-                own = _landing(targets(message.note), self._device)
-        finally:  # Whatever happens here, the sender is waiting to hand over the body.
-            body = header.new_empty(message.size) if own is None else own
-            if message.size:
-                self._group.recv([body], self._rank, tag).wait()
-        if message.tag != tag and not body.is_cpu:  # Its receiver may use another stream.
-            torch.accelerator.current_stream(body.device).synchronize()
-        return Arrival(message, body if own is None else None)
+    def receive(self, tag: int, take: Callable[[Incoming], T]) -> T:
+        """Return what `take` makes of the next message, which may report a failure.
+
+        It is called again if the message turns out to be another one, which happens only when it
+        first asks for tensors. So it must change nothing before then.
+        """
+        streams, line = self._traffic.incoming, self._traffic.line
+        if line is not None:
+            with line.receiving(tag, partial(self._next_message, tag)) as message:
+                return _taken(message, take)
+        if (stream := streams.get(tag)) is not None:
+            read = partial(Reading, self._group, self._rank, stream)
+            message = Incoming([stream.description], self._name, read, self._device)
+            try:
+                result = _taken(message, take)
+            except StreamEndedError:
+                del streams[tag]
+            else:
+                transfers = message.sections[0].written
+                self._streamed = None if transfers is None else (stream, transfers)
+                return result
+        return _taken(self._next_message(tag)[1], take)
+
+    def repeat(self, whole: bool, is_awaited: bool = True) -> Repeat | None:
+        """Return the means to repeat what this link has sent or received, if that was a stream's.
+
+        See `Section` for `whole`, and `Repeat.send` for `is_awaited`.
+        """
+        if self._streamed is None or (self._streamed[1].are_packed and not is_awaited):
+            return None
+        return Repeat.of(self._group, self._traffic, *self._streamed, whole)
+
+    def _next_message(self, tag: int) -> tuple[int, Incoming]:
+        """Receive a header. Return the tag that it was sent with, and its message."""
+        read, memory = partial(self._read, tag), empty_bytes(HEADER_BYTES, self._device)
+        read([memory]).wait()
+        header = Header.of(memory, self._name)
+        message = Incoming.after(header, self._name, read, self._device)
+        if header.token != NO_TOKEN:
+            self._traffic.incoming[tag] = Stream(message.sections[0].description, header.token, tag)
+        if header.tag != tag:
+            message.drain()
+            if not memory.is_cpu:  # Its receiver may use another stream.
+                torch.accelerator.current_stream(memory.device).synchronize()
+        return header.tag, message
 
     def in_turn(self, tag: int, receive: Callable[[], Any], background: bool = False) -> Any:
         """Call `receive` after earlier receives with this tag. Return its result, or a `Work`.
@@ -158,32 +149,35 @@ class Link:
         The size of a body is known only once its header is there, and a sender blocks until the
         body is asked for. So a receive that returns early needs a thread.
         """
-        key = (self._group, self._rank, tag)
-        future: futures.Future[Any] = futures.Future()
-        with _PENDING_LOCK:
-            earlier = _PENDING.get(key)
-            if background:
-                _PENDING[key] = future
-        # A new thread has neither the caller's mode nor its stream, on which the writes belong.
+        pending = self._traffic.pending
+        if not background:
+            if (earlier := pending.get(tag)) is not None:
+                earlier.join()
+            return receive()
+        # Another thread has neither the caller's mode nor its stream, on which the writes belong.
         is_inferring = torch.is_inference_mode_enabled()
         stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else nullcontext()  # type: ignore[no-untyped-call]
 
-        def call() -> Any:
-            if earlier is not None:
-                futures.wait([earlier])
-            with torch.inference_mode(is_inferring), torch.no_grad(), stream:
-                return receive()
-
-        def run() -> None:
+        def call() -> None:
             try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-            with _PENDING_LOCK:
-                if _PENDING.get(key) is future:
-                    del _PENDING[key]
+                if earlier is not None:
+                    earlier.join()
+                with torch.inference_mode(is_inferring), stream:
+                    receive()
+            finally:
+                with _PENDING_LOCK:
+                    if pending.get(tag) is job:
+                        del pending[tag]
 
-        if not background:
-            return call()
-        threading.Thread(target=run, name="tensordict-irecv", daemon=True).start()
-        return Work([_Background(future)])
+        job = Background(call)
+        with _PENDING_LOCK:
+            earlier, pending[tag] = pending.get(tag), job
+        job.start()
+        return Work([job])
+
+
+def _taken(message: Incoming, take: Callable[[Incoming], T]) -> T:
+    try:
+        return take(message)
+    finally:  # Whatever happens, the sender is waiting to hand over the rest.
+        message.drain()

@@ -1,177 +1,297 @@
-"""Tensors and a pickled note as two vectors of bytes: a header of fixed size, and a body."""
+"""Messages: a header of fixed size, and then the parts that hold the tensors.
+
+A message has one or two sections, each of which is some tensors and a note. The header describes
+them. A description that is too long for it comes right after it.
+"""
 
 import pickle
 import struct
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from math import prod
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-Contents = Callable[[], tuple[list[Tensor], Any]]
-"""Gives the tensors and the note. What it raises is passed on, so that nobody waits in vain."""
+from tensordict_torch._cargo import (
+    Awaitable,
+    Cargo,
+    Description,
+    Part,
+    Transfers,
+    aligned,
+    copy,
+    decoded,
+    empty_bytes,
+)
 
 HEADER_BYTES = 8192
-_MARK = b"tensdic2"
-_SIZES = struct.Struct("<8sqqqq")
-_ROOM = HEADER_BYTES - _SIZES.size
+_MARK = b"tensdic3"
+_FIELDS = struct.Struct("<8sqqqq8s")
+_ROOM = HEADER_BYTES - _FIELDS.size
+NO_TOKEN = bytes(8)
 
 
-def as_one(tensors: list[Tensor], dtype: torch.dtype) -> Tensor | None:
-    """Return a vector that views the tensors, if they lie back to back in one storage."""
-    tensors = [x for x in tensors if x.numel()]
-    if not tensors:
-        return None
-    first = tensors[0]
-    end = start = first.data_ptr()
-    for x in tensors:
-        if x.data_ptr() != end or not x.is_contiguous() or x.is_conj() or x.is_neg():
-            return None
-        end += x.nbytes
-    storage = first.untyped_storage()
-    offset = start - storage.data_ptr()
-    if offset + end - start > storage.nbytes():
-        return None
-    empty = torch.empty(0, dtype=dtype, device=first.device)
-    return empty.set_(storage, offset // dtype.itemsize, ((end - start) // dtype.itemsize,), (1,))
+class Section(NamedTuple):
+    """Tensors, with the plans for them. See `Cargo.outgoing` for `whole`."""
+
+    cargo: Cargo
+    tensors: Sequence[Tensor]
+    whole: bool = False
 
 
-def _order(dtypes: list[torch.dtype]) -> list[int]:
-    """Put wide dtypes first, which aligns every tensor without padding."""
-    return sorted(range(len(dtypes)), key=lambda number: -dtypes[number].itemsize)
+def section(tensors: Sequence[Tensor], note: Any, is_collective: bool = False) -> Section:
+    """Return a section whose plans are used once. See `Cargo` for the arguments."""
+    return Section(Cargo(tensors, note, is_collective), tensors, whole=True)
 
 
-def in_body_order(tensors: list[Tensor]) -> list[Tensor]:
-    """Return tensors in the order in which a body holds them."""
-    return [tensors[number] for number in _order([x.dtype for x in tensors])]
+Contents = Callable[[], list[Section]]
+"""Gives what to send. What it raises is passed on, so that nobody waits in vain."""
 
 
-def _views(body: Tensor, specs: list[Any]) -> list[Tensor]:
-    views: list[Any] = [None] * len(specs)
-    order = _order([spec[0] for spec in specs])
-    sizes = [prod(specs[number][1]) * specs[number][0].itemsize for number in order]
-    for number, piece in zip(order, body[: sum(sizes)].split_with_sizes(sizes)):
-        dtype, shape, _ = specs[number]
-        # A version counter each, or autograd would take a write to one for a write to all.
-        views[number] = piece.view(dtype).view(shape).data
-    return views
+Read = Callable[[list[Tensor]], Awaitable]
+"""Starts receiving the next transfers of a message, one into each tensor."""
 
 
-def _dumped(note: Any) -> bytes:
-    """Pickle a note, compressed if that may let it into the header."""
-    data = pickle.dumps(note, pickle.HIGHEST_PROTOCOL)
-    return zlib.compress(data, 1) if _ROOM < len(data) < 16 * _ROOM else data
-
-
-def _loaded(data: bytes) -> Any:
-    return pickle.loads(data if data.startswith(pickle.PROTO) else zlib.decompress(data))
-
-
-def _vector(data: bytes) -> Tensor:
+def vector(data: bytes) -> Tensor:
+    """Return bytes as a tensor."""
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
 
+def as_bytes(tensor: Tensor) -> Tensor:
+    """Return the memory of a contiguous tensor as a vector of bytes."""
+    return tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+
 class Outgoing:
-    """A message that is ready to be packed.
+    """A message that is ready to leave from a device.
 
     Attributes:
         error: What `contents` raised. The message then tells the receivers of it.
-        size: The bytes in the body: the tensors, and then a note too long for the header.
+        descriptions: That of each section.
     """
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, device: torch.device) -> None:
         self.error: Exception | None = None
+        self._device = device
         try:
-            self._tensors, note = contents()
-            self._specs = [(x.dtype, tuple(x.shape), x.device.type) for x in self._tensors]
-            self._note = _dumped((self._specs, note))
+            self._sections = contents()
+            self._plans = [
+                cargo.outgoing(tensors, device, whole) for cargo, tensors, whole in self._sections
+            ]
         except Exception as error:
-            self.error, self._tensors, self._specs = error, [], []
-            self._note = _dumped((None, f"{type(error).__name__}: {error}"))
-        self._data_size = sum(x.nbytes for x in self._tensors)
-        self.size = self._data_size + (len(self._note) if len(self._note) > _ROOM else 0)
+            self.error, self._sections, self._plans = error, [], []
+        self.descriptions = [description for description, _ in self._plans]
+        self._encoded: bytes | None = None
 
     def check(self) -> None:
         """Raise what kept the message from being made."""
         if self.error is not None:
             raise self.error
 
-    def header(self, device: torch.device, size: int = 0, tag: int = 0) -> Tensor:
-        """Return the header for a body that is padded to at least `size` bytes."""
-        sizes = _SIZES.pack(_MARK, len(self._note), self._data_size, max(size, self.size), tag)
-        note = self._note if len(self._note) <= _ROOM else b""
-        return _vector((sizes + note).ljust(HEADER_BYTES, b"\0")).to(device)
+    @property
+    def _text(self) -> bytes:
+        if self._encoded is None:
+            told: str | list[bytes] = [description.encoded for description in self.descriptions]
+            if self.error is not None:
+                told = f"{type(self.error).__name__}: {self.error}"
+            self._encoded = pickle.dumps(told)
+        return self._encoded
 
-    @torch.no_grad()
-    def body(self, device: torch.device, size: int = 0, share: bool = True) -> Tensor:
-        """Return the body. With `share`, it is the tensors' own memory where that can be."""
-        size, end = max(size, self.size), self._data_size
-        own = as_one(in_body_order(self._tensors), torch.uint8) if share and size == end else None
-        if own is not None:
-            return own.to(device)
-        body = torch.empty(size, dtype=torch.uint8, device=device)
-        for view, x in zip(_views(body, self._specs), self._tensors):
-            view.copy_(x)
-        if size > end:
-            body[end:] = 0
-        if self.size > end:
-            body[end : self.size] = _vector(self._note)
+    @property
+    def size(self) -> int:
+        """The bytes in `body`."""
+        overflow = len(self._text) if len(self._text) > _ROOM else 0
+        return sum(description.size for description in self.descriptions) + overflow
+
+    def header(self, size: int = 0, tag: int = 0, token: bytes = NO_TOKEN) -> Tensor:
+        """Return the header. `size` is that of a padded `body`, and `_streams` explains `token`."""
+        text = self._text
+        fields = _FIELDS.pack(_MARK, len(text), self.size, max(size, self.size), tag, token)
+        data = fields + text if len(text) <= _ROOM else fields
+        return vector(data.ljust(HEADER_BYTES, b"\0")).to(self._device)
+
+    def overflow(self) -> list[Tensor]:
+        """Return the transfer that has the descriptions, if the header cannot hold them."""
+        return [vector(self._text).to(self._device)] if len(self._text) > _ROOM else []
+
+    def _parts(self) -> Iterator[tuple[Description, Part, Sequence[Tensor], Tensor | None]]:
+        """Yield each part, with its section's tensors and their own memory for it, if any."""
+        for (_, tensors, _), (description, windows) in zip(self._sections, self._plans):
+            for part, window in zip(description.parts, windows):
+                yield description, part, tensors, window(tensors)
+
+    def transfers(self) -> list[Transfers]:
+        """Return those of each section, ready to be sent."""
+        sections = [
+            Transfers(cargo, tensors, *plan, self._device)
+            for (cargo, tensors, _), plan in zip(self._sections, self._plans)
+        ]
+        for transfers in sections:
+            transfers.pack()
+        return sections
+
+    def body(self, size: int = 0, send: Callable[[Tensor], object] | None = None) -> Tensor:
+        """Return a copy of all that follows the header, as one buffer of at least `size` bytes.
+
+        `send` is given a transfer for each part as soon as there is one, before the copy if it can.
+        """
+        body, at = empty_bytes(max(size, self.size), self._device), 0
+        for description, part, tensors, own in self._parts():
+            memory = body[at : at + aligned(part.size)]
+            if own is None:
+                copy(description.views(part, memory), [tensors[number] for number in part.numbers])
+            if send is not None:
+                send(memory[: part.size] if own is None else own)
+            if own is not None:
+                memory[: part.size].copy_(as_bytes(own))
+            memory[part.size :].zero_()
+            at += aligned(part.size)
+        for text in self.overflow():
+            body[at : self.size] = text
+            at = self.size
+        body[at:].zero_()
         return body
 
 
-class Incoming:
-    """A message whose header has arrived. `fill` gives it its body.
+class Header(NamedTuple):
+    """What `Outgoing.header` wrote. `text` is None if the descriptions did not fit."""
 
-    Attributes:
-        sender: Names the rank in errors.
-        size: The bytes in the body.
-        tag: The tag that it was sent with.
-        note: The sender's note. None until the body is there, if the header could not hold it.
-    """
+    text: bytes | None
+    text_size: int
+    body_size: int
+    padded_size: int
+    tag: int
+    token: bytes
 
-    def __init__(self, header: Tensor, sender: str) -> None:
+    @classmethod
+    def of(cls, header: Tensor, sender: str) -> "Header":
+        """Read a header, or raise if it is something else."""
         data = header.cpu().numpy().tobytes()
-        mark, self._note_size, self._data_size, self.size, self.tag = _SIZES.unpack_from(data)
+        mark, text_size, *rest = _FIELDS.unpack_from(data)
         if mark != _MARK:
             raise RuntimeError(
                 f"What {sender} sent is not a container. Make the same calls in the same order "
                 "on both ranks, or give the transfers different tags."
             )
-        self.sender = sender
-        self.note: Any = None
-        self._specs: Any = None
-        self._data = data[_SIZES.size :]
-        if self._note_size <= _ROOM:
-            with suppress(Exception):  # `fill` raises it, once the sender is rid of the body.
-                self._specs, self.note = _loaded(self._data)
+        text = data[_FIELDS.size :][:text_size] if text_size <= _ROOM else None
+        return cls(text, text_size, *rest)
 
-    @property
-    def is_readable(self) -> bool:
-        """Whether `note` is there, and is not the report of a failure."""
-        return self._specs is not None
 
-    def fill(self, body: Tensor) -> "Incoming":
-        """Take the body and return `self`, or raise if the sender failed."""
-        self._body = body
-        if self._note_size > _ROOM:
-            data = body[self._data_size : self._data_size + self._note_size]
-            self._data = data.cpu().numpy().tobytes()
-        if self._specs is None:
-            self._specs, self.note = _loaded(self._data)
-        if self._specs is None:
-            raise RuntimeError(f"{self.sender} could not send its container. {self.note}")
-        return self
+class Arriving:
+    """A section of a message. Its tensors are taken once, after those of the section before.
+
+    Attributes:
+        description: What the sender told of it.
+        written: How `write` received the tensors.
+    """
+
+    written: Transfers | None = None
+
+    def __init__(self, description: Description, read: Read, device: torch.device) -> None:
+        self.description, self._device = description, device
+        self._read: Read | None = read
+
+    def body(self) -> Tensor:
+        """Return the parts in one buffer of their own."""
+        if self._read is not None:
+            read, self._read, description = self._read, None, self.description
+            self._body = empty_bytes(description.size, self._device)
+            places = zip(description.starts, description.parts)
+            read([self._body[start : start + part.size] for start, part in places]).wait()
+        return self._body
+
+    def keep(self, body: Tensor) -> None:
+        """Take a body that has arrived in another way."""
+        self._read, self._body = None, body
+
+    def drain(self) -> None:
+        """Receive what nobody has asked for. The sender is waiting to hand it over."""
+        if self._read is not None:
+            self.body()
+
+    def views(self) -> list[Tensor]:
+        """Return the tensors where they arrive."""
+        return self.description.tensors(self.body())
 
     def arrays(self, device: torch.device | None = None) -> list[Tensor]:
         """Return the tensors on a device, or else each on the kind of device that it left."""
-        kinds = {spec[2] for spec in self._specs}
-        if device is not None or len(kinds) == 1:
-            return _views(self._body.to(device or kinds.pop()), self._specs)
-        return [x.to(spec[2]) for x, spec in zip(self.views(), self._specs)]
+        description = self.description
+        kinds = {spec[2] for spec in description.specs}
+        if device is None and len(kinds) != 1:
+            return [x.to(spec[2]) for x, spec in zip(self.views(), description.specs)]
+        body = self.body().to(device or kinds.pop())
+        description.record_padding(body)
+        return description.tensors(body)
 
-    def views(self) -> list[Tensor]:
-        """Return the tensors where they arrived."""
-        return _views(self._body, self._specs)
+    def write(self, cargo: Cargo, tensors: Sequence[Tensor]) -> None:
+        """Receive into writable tensors that have the sender's order, dtypes and shapes."""
+        description = self.description
+        if self._read is None:
+            if tensors:
+                copy(list(tensors), self.views())
+            return
+        windows = cargo.incoming(tensors, self._device, description.parts)
+        transfers = Transfers(cargo, tensors, description, windows, self._device)
+        read, self._read = self._read, None
+        transfers.fill(read(transfers.memories))
+        self.written = transfers
+
+
+class Incoming:
+    """A message whose descriptions have arrived.
+
+    Attributes:
+        sender: Names the rank in errors.
+        sections: Empty if the sender failed.
+    """
+
+    def __init__(
+        self, told: list[Description] | str, sender: str, read: Read, device: torch.device
+    ) -> None:
+        self.sender = sender
+        self._failure = told if isinstance(told, str) else None
+        descriptions = [] if isinstance(told, str) else told
+        self.sections = [Arriving(description, read, device) for description in descriptions]
+
+    @classmethod
+    def after(cls, header: Header, sender: str, read: Read, device: torch.device) -> "Incoming":
+        """Return a message that comes as `Outgoing.overflow` and `Outgoing.transfers`."""
+        text = header.text
+        if text is None:
+            overflow = empty_bytes(header.text_size, device)
+            read([overflow]).wait()
+            text = overflow.cpu().numpy().tobytes()
+        return cls(_told(text), sender, read, device)
+
+    def check(self) -> "Incoming":
+        """Return `self`, or raise if the sender failed."""
+        if self._failure is not None:
+            raise RuntimeError(f"{self.sender} could not send its container. {self._failure}")
+        return self
+
+    def drain(self) -> "Incoming":
+        """Receive all that is still on its way, and return `self`."""
+        for arriving in self.sections:
+            arriving.drain()
+        return self
+
+
+def _told(text: bytes) -> list[Description] | str:
+    told = pickle.loads(text)
+    return told if isinstance(told, str) else list(map(decoded, told))
+
+
+def _has_arrived(transfers: list[Tensor]) -> Awaitable:
+    raise AssertionError("The message came as one body.")
+
+
+def in_body(header: Header, sender: str, body: Tensor) -> Incoming:
+    """Return a message that came as `Outgoing.body`, or raise if the sender failed."""
+    text = header.text
+    if text is None:
+        text = body[header.body_size - header.text_size : header.body_size].cpu().numpy().tobytes()
+    message, at = Incoming(_told(text), sender, _has_arrived, body.device), 0
+    for arriving in message.sections:
+        arriving.keep(body[at : at + arriving.description.size])
+        at += arriving.description.size
+    return message.check()

@@ -4,7 +4,7 @@ torch may change these in any release. `tests/backends/test_torch_private.py` ch
 behaviour that the adapter relies on, so a failure there names what has changed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import repeat
 from typing import Any, Self
@@ -54,12 +54,14 @@ __all__ = [
     "current_transform",
     "current_transform_level",
     "default_collate_fn_map",
+    "dict_version",
     "disabled_torch_function",
     "foreach",
     "foreach_clone",
     "foreach_copy_",
     "foreach_zero_",
     "forward_hooks",
+    "geometry_check",
     "is_forward_ad_active",
     "is_intercepted",
     "is_transform_wrapper",
@@ -73,6 +75,7 @@ __all__ = [
     "register_pytree_flatten_spec",
     "register_pytree_node",
     "restore_attributes",
+    "storage_users",
     "temporarily_pop_interpreter_stack",
     "transform_level_of",
     "tree_flatten",
@@ -150,6 +153,26 @@ def foreach(name: str, in_place: bool) -> Callable[..., Any]:
     """Return the list kernel of an element-wise function."""
     kernel: Callable[..., Any] = getattr(torch, f"_foreach_{name}{'_' if in_place else ''}")
     return kernel
+
+
+def geometry_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Return a quick test of whether its arguments are like some dense tensors, one by one.
+
+    It compares classes, dtypes, devices, shapes, strides and flags, and holds no tensor. It also
+    fails in another inference mode.
+    """
+    guards: Any = torch._C._dynamo.guards
+    guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guard.check  # type: ignore[no-any-return]
+
+
+dict_version: Callable[[dict[Any, Any]], int] = torch._C._dynamo.guards.dict_version
+"""Gives a number that no other dict has, and that changes with the dict's keys and values."""
+
+
+def storage_users(storage: torch.UntypedStorage) -> int:
+    """Return a count that falls by one when a tensor lets go of a storage."""
+    return torch._C._storage_Use_Count(storage._cdata)
 
 
 # Autograd and views.

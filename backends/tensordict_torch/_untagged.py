@@ -6,68 +6,57 @@ So each header states its tag, and a message that arrives too early is kept for 
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
-
-from torch import Tensor
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from tensordict_torch._messages import Incoming
 
 WITHOUT_TAGS: tuple[str, ...] = ("nccl", "xccl")
 
 
-class Arrival(NamedTuple):
-    """A whole message. `body` is None if it went straight into the receiver's tensors."""
-
-    message: Incoming
-    body: Tensor | None
+def ignores_tags(group: Any) -> bool:
+    """Tell whether a group delivers messages in the order of sending, whatever their tags."""
+    return group.name().lower() in WITHOUT_TAGS
 
 
 class Line:
-    """The traffic with one other rank.
-
-    Attributes:
-        sending: Held while a message is sent, so that no other gets between its header and body.
-    """
+    """The messages from one other rank."""
 
     def __init__(self) -> None:
-        self.sending = threading.Lock()
         self._changed = threading.Condition()
         self._is_being_read = False
-        self._kept: dict[int, deque[Arrival]] = defaultdict(deque)
+        self._kept: dict[int, deque[Incoming]] = defaultdict(deque)
 
-    def receive(self, tag: int, read: Callable[[], Arrival]) -> Arrival:
-        """Return the next message that has a tag. `read` returns the next one of any tag."""
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: tag in self._kept or not self._is_being_read)
-                if tag in self._kept:
-                    return self._take(tag)
-                self._is_being_read = True
+    @contextmanager
+    def receiving(self, tag: int, read: Callable[[], tuple[int, Incoming]]) -> Iterator[Incoming]:
+        """Give the next message that has a tag. Nobody else reads until the block ends.
+
+        `read` returns the next message of any tag, after that tag. If it is another than `tag`,
+        all of the message has arrived.
+        """
+        while (kept := self._kept_or_turn(tag)) is None:
             try:
-                arrival = read()
-                if arrival.message.tag == tag:
-                    return arrival
+                found, message = read()
+                if found == tag:
+                    yield message
+                    return
                 with self._changed:
-                    self._kept[arrival.message.tag].append(arrival)
+                    self._kept[found].append(message)
             finally:
                 with self._changed:
                     self._is_being_read = False
                     self._changed.notify_all()
+        yield kept
 
-    def _take(self, tag: int) -> Arrival:
-        arrival = self._kept[tag].popleft()
-        if not self._kept[tag]:
-            del self._kept[tag]
-        return arrival
-
-
-_LINES: WeakKeyDictionary[Any, dict[int, Line]] = WeakKeyDictionary()
-
-
-def line_to(group: Any, rank: int) -> Line | None:
-    """Return the line to a rank of a group, or None if the group matches tags itself."""
-    if group.name().lower() not in WITHOUT_TAGS:
-        return None
-    return _LINES.setdefault(group, {}).setdefault(rank, Line())
+    def _kept_or_turn(self, tag: int) -> Incoming | None:
+        """Wait for a kept message and return it, or for the turn to read and return None."""
+        with self._changed:
+            self._changed.wait_for(lambda: tag in self._kept or not self._is_being_read)
+            if tag not in self._kept:
+                self._is_being_read = True
+                return None
+            message = self._kept[tag].popleft()
+            if not self._kept[tag]:
+                del self._kept[tag]
+            return message

@@ -9,14 +9,12 @@ from tensordict._core.node import Node
 from tensordict._entries.ragged import Ragged
 from tensordict._ops.combine import cat, stack
 from tensordict._ops.transport import (
-    array_count,
     check_rows,
     from_message,
+    last_tag,
     native_device,
-    receive,
     reduce,
-    send,
-    tags,
+    route_for,
     torch_transport,
     whole_message,
 )
@@ -43,8 +41,8 @@ def _joined(results: list[Any], dim: int, are_rows: bool) -> Any:
 class DistributedMethods(Node):
     """The methods that reach other processes.
 
-    With `torch.distributed`, a container travels as one header and one buffer. Descriptions are
-    pickled, so every rank must be trusted.
+    With `torch.distributed`, descriptions of containers are pickled, so every rank must be
+    trusted.
     """
 
     # Section: Workers.
@@ -153,10 +151,13 @@ class DistributedMethods(Node):
             group_dst: In place of `dst`, the rank in `group`, which need not be registered.
             init_tag: Tells transfers apart. This and the next two must match the receiver's.
             pseudo_rand: Use a tag far from `init_tag`, which is derived from it.
-            consolidated: Use tag 0, and return no tag. The values are one buffer either way.
+            consolidated: Use tag 0, and return no tag. Arrays that lie in one block go in one
+                transfer, also the large ones. That suits a receiver whose arrays lie alike.
+                Repeated calls do not notice an entry of the block that is reshaped in place.
         """
-        link = torch_transport().Link(dst, group, group_dst, "dst")
-        send(self, link, tags(init_tag, pseudo_rand, consolidated, 0)[0]).wait()
+        route = route_for(dst, group, group_dst, init_tag, pseudo_rand, consolidated)
+        work, _ = _parallel.values.send(self, route, torch_transport(), is_awaited=True)
+        work.wait()
 
     def isend(
         self,
@@ -174,12 +175,12 @@ class DistributedMethods(Node):
         With `return_early`, return at once with a list of handles. Call `wait()` on each before
         changing the container.
         """
-        tag, last = tags(init_tag, pseudo_rand, consolidated, array_count(self))
-        work = send(self, torch_transport().Link(dst, group, group_dst, "dst"), tag)
+        route = route_for(dst, group, group_dst, init_tag, pseudo_rand, consolidated)
+        work, count = _parallel.values.send(self, route, torch_transport(), not return_early)
         if return_early:
             return [work]
         work.wait()
-        return None if consolidated else last
+        return last_tag(route, count, pseudo_rand)
 
     def recv(
         self,
@@ -199,10 +200,9 @@ class DistributedMethods(Node):
         Returns:
             The last tag, counting one for each array from `init_tag`. None with `consolidated`.
         """
-        tag, last = tags(init_tag, pseudo_rand, consolidated, array_count(self))
-        link = torch_transport().Link(src, group, group_src, "src")
-        link.in_turn(tag, partial(receive, self, link, tag))
-        return None if consolidated else last
+        route = route_for(src, group, group_src, init_tag, pseudo_rand, consolidated)
+        count = _parallel.values.receive(self, route, torch_transport())
+        return last_tag(route, count, pseudo_rand)
 
     def irecv(
         self,
@@ -220,10 +220,11 @@ class DistributedMethods(Node):
         With `return_premature`, return at once with a list of handles. Call `wait()` on each
         before using the container. It raises what `recv` would.
         """
-        tag, _ = tags(init_tag, pseudo_rand, consolidated, 0)
-        link = torch_transport().Link(src, group, group_src, "src")
-        work = link.in_turn(tag, partial(receive, self, link, tag), return_premature)
-        return [work] if return_premature else None
+        route = route_for(src, group, group_src, init_tag, pseudo_rand, consolidated)
+        if return_premature:
+            return [_parallel.values.start_receiving(self, route, torch_transport())]
+        _parallel.values.receive(self, route, torch_transport())
+        return None
 
     def init_remote(
         self,
@@ -240,7 +241,10 @@ class DistributedMethods(Node):
             device: The GPU that the message leaves from, in a group that uses GPUs.
             use_broadcast: Send to every other rank of the group, in place of `dst`.
         """
-        transport, contents = torch_transport(), partial(whole_message, self)
+        transport, contents = (
+            torch_transport(),
+            partial(whole_message, self, is_collective=use_broadcast),
+        )
         if use_broadcast:
             transport.broadcast(contents, None, group, native_device(device))
         else:
@@ -262,7 +266,7 @@ class DistributedMethods(Node):
                 transport.broadcast(contents, src, group, native_device(device)), device
             )
         link = transport.Link(src, group, None, "src", native_device(device))
-        return from_message(link.in_turn(0, partial(link.receive, 0)), device)
+        return link.in_turn(0, partial(link.receive, 0, partial(from_message, device=device)))
 
     def broadcast(self, src: int, *, group: Any = None, device: Any = None) -> Self:
         """Return, on every rank, a new container equal to that of the global rank `src`.
@@ -270,13 +274,13 @@ class DistributedMethods(Node):
         The other ranks may call it on any container. `device` is where the result goes.
         """
         message = torch_transport().broadcast(
-            partial(whole_message, self), src, group, native_device(device)
+            partial(whole_message, self, is_collective=True), src, group, native_device(device)
         )
         return from_message(message, device)  # type: ignore[no-any-return]
 
     def all_gather(self, *, group: Any = None) -> list[Any]:
         """Return, on every rank, a copy of each rank's container. They may differ in any way."""
-        messages = torch_transport().gather(partial(whole_message, self), None, group)
+        messages = torch_transport().all_gather(partial(whole_message, self), group)
         return [from_message(message, None) for message in messages]
 
     def scatter(

@@ -1,5 +1,6 @@
 """Containers between the ranks of `torch.distributed`. The torch adapter moves the bytes."""
 
+from functools import cache
 from typing import Any
 
 from tensordict import _parallel
@@ -12,33 +13,48 @@ from tensordict.backend._devices import to_device
 _TAGS = 2**31 - 1
 
 
+@cache
 def torch_transport() -> Any:
     return torch_adapter().transport()
 
 
-def tags(init_tag: int, pseudo_rand: bool, consolidated: bool, count: int) -> tuple[int, int]:
-    """Return the tag of a transfer, and the last of the `count` that are set aside for it."""
-    if consolidated:
-        return 0, 0
-    if pseudo_rand:
-        tag = (init_tag + 1) * 48271 % _TAGS
-        return tag, tag
-    return init_tag, init_tag + max(count - 1, 0)
+def route_for(
+    rank: int | None,
+    group: Any,
+    group_rank: int | None,
+    init_tag: int,
+    pseudo_rand: bool,
+    consolidated: bool,
+) -> "_parallel.values.Route":
+    """Return where the values of a container go, or come from."""
+    tag = (init_tag + 1) * 48271 % _TAGS if pseudo_rand else init_tag
+    return _parallel.values.Route(rank, group, group_rank, 0 if consolidated else tag, consolidated)
 
 
-def whole_message(node: Any) -> tuple[list[Array], bytes]:
+def last_tag(route: "_parallel.values.Route", count: int, pseudo_rand: bool) -> int | None:
+    """Return the last of the tags that are set aside for a transfer of `count` arrays."""
+    if route.whole:
+        return None
+    return route.tag if pseudo_rand else route.tag + max(count - 1, 0)
+
+
+def whole_message(node: Any, is_collective: bool = False) -> list[Any]:
     if not isinstance(node, Node):
         raise TypeError(f"Only containers can be sent, got {type(node).__name__}.")
-    return _parallel.parcel.taken_apart(node, torch_transport().BACKEND)
+    transport = torch_transport()
+    arrays, rest = _parallel.parcel.taken_apart(node, transport.BACKEND)
+    return [transport.section(arrays, rest, is_collective)]
 
 
 def from_message(message: Any, device: Any) -> Any:
-    if not isinstance(message.note, bytes):
+    arriving = message.check().sections[-1]
+    note = arriving.description.note
+    if not isinstance(note, bytes):
         raise RuntimeError(
             f"{message.sender} called send, which carries only values. Receive them with recv, "
             "or send with init_remote."
         )
-    node = _parallel.parcel.put_together(message.arrays(native_device(device)), message.note)
+    node = _parallel.parcel.put_together(arriving.arrays(native_device(device)), note)
     return node if device is None else node.to(device)
 
 
@@ -47,43 +63,9 @@ def native_device(device: Any) -> Any:
     return None if place is None else place.on(torch_transport().BACKEND)
 
 
-def array_count(node: Node) -> int:
-    return len(node._models([]))
-
-
-def send(node: Node, link: Any, tag: int) -> Any:
-    def contents() -> tuple[list[Array], Any]:
-        values = _parallel.parcel.Values(_parallel.parcel.Leaves(node), torch_transport().BACKEND)
-        return values.arrays, (values.layout, values.places, values.extras)
-
-    return link.send(contents, tag)
-
-
-def receive(node: Node, link: Any, tag: int) -> None:
-    leaves = _parallel.parcel.Leaves(node)
-    layout = leaves.layout
-
-    def targets(note: Any) -> list[Array] | None:
-        """Return the arrays that the sender's may land in, with nothing else left to do."""
-        if isinstance(note, bytes) or note[0] != layout or note[2]:
-            return None
-        own = _parallel.parcel.Values(leaves, torch_transport().BACKEND)
-        arrays = dict(zip(own.places, own.arrays))
-        return [arrays[place] for place in note[1]] if own.are_own else None
-
-    message = link.receive(tag, targets)
-    if message is None:
-        return
-    if isinstance(message.note, bytes):
-        raise RuntimeError(f"{message.sender} called init_remote. Call from_remote_init here.")
-    theirs, places, extras = message.note
-    _parallel.parcel.check_layout(layout, theirs, message.sender)
-    _parallel.parcel.write(node, leaves, dict(zip(places, message.views())), extras)
-
-
 def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int | None) -> Any:
-    def contents() -> tuple[Any, ...]:
-        leaves = _parallel.parcel.Leaves(node)
+    def by_key() -> tuple[Any, ...]:
+        leaves = _parallel.parcel.Leaves([((), node)])
         values = _parallel.parcel.Values(leaves, torch_transport().BACKEND, with_objects=False)
         arrays = dict(zip(values.places, values.arrays))
         places = sorted(arrays, key=repr)
@@ -92,13 +74,16 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
             layout[place] += (nested.sizes.tobytes(), nested.dims)
 
         def finish(results: list[Array]) -> None:
-            _parallel.parcel.write(node, leaves, dict(zip(places, results)), values.extras)
+            _parallel.parcel.write(node, dict(zip(places, results)), values.extras)
 
         ordered = {place: layout[place] for place in sorted(layout, key=repr)}
         return [arrays[place] for place in places], ordered, values.are_own, finish
 
+    def as_stored() -> tuple[Any, ...]:
+        return _parallel.values.reducible_as_stored(node, torch_transport()) or by_key()
+
     return torch_transport().reduce(
-        contents, _parallel.parcel.check_layout, dst, op, group, bucket_bytes
+        [as_stored, by_key], _parallel.parcel.check_layout, dst, op, group, bucket_bytes
     )
 
 

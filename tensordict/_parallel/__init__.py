@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tensordict._lazy_modules import on_first_use
 
 if TYPE_CHECKING:
-    from tensordict._parallel import job, parcel
+    from tensordict._parallel import job, parcel, values
 else:
     __getattr__ = on_first_use(__name__)
 
-__all__ = ["job", "parcel"]
+__all__ = ["job", "parcel", "values"]

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -38,36 +39,37 @@ ARRAY, NESTED, OBJECTS = "an array", "a nested tensor", "non-tensor data"
 
 
 class Leaves:
-    """A container that has been described for a transfer.
+    """Entries that have been described for a transfer.
+
+    Args:
+        entries: Each entry after its place. That of a whole container is `()`.
 
     Attributes:
-        buffers: Its arrays.
-        items: For the place of each leaf, the leaf's container and its item of the schema.
+        items: For the place of each leaf, its item of the schema and the buffers that go with it.
         layout: What must be equal for one container to take the values of another.
     """
 
-    def __init__(self, node: Node) -> None:
-        schema, self.buffers = describe(node)
-        self.items: dict[Place, tuple[Level, Any]] = {}
+    def __init__(self, entries: Iterable[tuple[Place, Any]]) -> None:
+        self.items: dict[Place, tuple[Any, list[Any]]] = {}
         self.layout: Layout = {}
-        self._containers = 0
-        self._add(schema, ())
+        for place, entry in entries:
+            self._add(*describe(entry, path=path_of(place)), place)
 
-    def _add(self, item: Any, place: Place) -> None:
-        self._containers += 1
+    def _add(self, item: Item, buffers: list[Any], place: Place) -> None:
         if isinstance(item, Stack):
-            if item.dim:
-                form = (f"a stack along dimension {item.dim}", "", ())
-                self.layout["stack", self._containers] = form
+            self.layout |= stack_layout(place, item.dim)
             for number, member in enumerate(item.members):
-                self._add(member, (*place, number))
-            return
-        for key, inner in item.entries.items():
-            here = (*place, key)
-            if isinstance(inner, (Level, Stack)):
-                self._add(inner, here)
-            else:
-                self.items[here], self.layout[here] = (item, inner), _form(inner, self.buffers)
+                self._add(member, buffers, (*place, number))
+        elif isinstance(item, Level):
+            for key, inner in item.entries.items():
+                self._add(inner, buffers, (*place, key))
+        else:
+            self.items[place], self.layout[place] = (item, buffers), _form(item, buffers)
+
+
+def stack_layout(place: Place, dim: int) -> Layout:
+    """Return what a lazy stack adds to the layout of its members."""
+    return {place: (f"a stack along dimension {dim}", "", ())} if dim else {}
 
 
 def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
@@ -84,7 +86,7 @@ def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
 
 def layout_of(node: Node) -> Layout:
     """Return the `layout` of a container's `Leaves`."""
-    return Leaves(node).layout
+    return Leaves([((), node)]).layout
 
 
 def check_layout(own: dict[Place, Any], other: dict[Place, Any], who: str) -> None:
@@ -108,11 +110,13 @@ def check_layout(own: dict[Place, Any], other: dict[Place, Any], who: str) -> No
     )
 
 
-def _path(place: Place) -> tuple[str, ...]:
+def path_of(place: Place) -> tuple[str, ...]:
+    """Return the keys of a place."""
     return tuple([key for key in place if isinstance(key, str)])
 
 
-def _converted(array: Array, backend: Backend, place: Place) -> Array:
+def converted(array: Array, backend: Backend, place: Place) -> Array:
+    """Return the array at a place on the backend of the transport, or raise."""
     try:
         source = backend_of(array)
         if source is not backend:
@@ -120,7 +124,7 @@ def _converted(array: Array, backend: Backend, place: Place) -> Array:
         if getattr(array, "is_sparse", False) or getattr(array, "is_meta", False):
             raise EntryError("Only dense arrays that hold values can be sent. Exclude the entry.")
     except ENTRY_FAULTS as error:
-        raise at_key(error, _path(place)) from error
+        raise at_key(error, path_of(place)) from error
     return array
 
 
@@ -140,7 +144,7 @@ class Values:
         self.arrays: list[Array] = []
         self.places: list[Place] = []
         self.extras: dict[Place, Any] = {}
-        for place, (_, item) in leaves.items.items():
+        for place, (item, buffers) in leaves.items.items():
             if isinstance(item, Objects):
                 if with_objects:
                     self.extras[place] = replace(item, like=None)
@@ -149,27 +153,29 @@ class Values:
                 continue
             if isinstance(item, Nested):
                 self.extras[place], self.are_own = replace(item, buffer=0, native=None), False
-            buffer = leaves.buffers[item.buffer]
-            self.arrays.append(_converted(loaded(buffer), backend, place))
+            buffer = buffers[item.buffer]
+            self.arrays.append(converted(loaded(buffer), backend, place))
             self.places.append(place)
             self.are_own = self.are_own and self.arrays[-1] is buffer
 
 
-def write(node: Node, leaves: Leaves, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
+def _container_at(node: Node, place: Place) -> Node:
+    for key in place:
+        node = node._data[key] if node._members is None else node._members[key]
+    return node
+
+
+def write(node: Node, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
     """Write what `Values` took from a container of the same layout: all of it, or nothing."""
-    groups: dict[Place, tuple[Any, dict[str, Any]]] = {}
-    for place, (holder, _) in leaves.items.items():
-        if place in extras:
-            value = build(Description(extras[place], [values.get(place)]))
-        elif place in values:
-            value = values[place]
-        else:
-            continue
-        groups.setdefault(place[:-1], (holder.like, {}))[1][place[-1]] = value
+    groups: dict[Place, dict[str, Any]] = {}
+    for place, value in values.items():
+        groups.setdefault(place[:-1], {})[place[-1]] = value
+    for place, item in extras.items():
+        groups.setdefault(place[:-1], {})[place[-1]] = build(Description(item, [values.get(place)]))
     # Index no dimension, so that one writer serves containers of any batch size.
     writer = Writer(node, whole(()))
-    for place, (container, entries) in groups.items():
-        writer.write(container, entries, _path(place))
+    for place, entries in groups.items():
+        writer.write(_container_at(node, place), entries, path_of(place))
     writer.commit()
 
 
@@ -192,13 +198,13 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is _Slot:
-            self.arrays.append(_converted(value.array, self.backend, value.place))
+            self.arrays.append(converted(value.array, self.backend, value.place))
             return _array, (len(self.arrays) - 1, backend_of(value.array).name)
         if not isinstance(value, Node) or value._is_non_tensor:
             return NotImplemented
         if not pickles_as_usual(value):  # Its class is tied to a file or a module.
             value = value._plain(dict(value._data), value._shape, value._names)
-        entries = value._data if value._members is None else {}
+        entries = value._holding.stored(value)[0]._data if value._members is None else {}
         places = {id(entry): (key,) for key, entry in entries.items()}
         state = state_of(value, lambda _, array: _Slot(array, places.get(id(array), ())))
         if state["device"] is not None:  # Each process has a device of its own.

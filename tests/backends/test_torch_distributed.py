@@ -12,7 +12,11 @@ from tensordict import TensorDict
 pytest.importorskip("torch")
 
 PROGRAMS = Path(__file__).with_name("programs")
-CHECKS = checks_in(PROGRAMS / "gloo_basics.py") + checks_in(PROGRAMS / "gloo_all.py")
+CHECKS = [
+    name
+    for topic in ("basics", "buffers", "all")
+    for name in checks_in(PROGRAMS / f"gloo_{topic}.py")
+]
 
 
 def test_two_ranks(tmp_path):

@@ -239,6 +239,35 @@ def test_ragged_idx_and_version():
     assert _private.version_of(jagged) > before
 
 
+def test_tensor_guards_compare_all_but_values_and_addresses():
+    check = _private.geometry_check([torch.ones(2, 2), torch.ones(3, dtype=torch.complex64)])
+    square, wave = torch.zeros(2, 2), torch.zeros(3, dtype=torch.complex64)
+    assert check(square, wave)
+    others = [square.T, square[:1], square.int(), square.to("meta"), square.to_sparse()]
+    with torch.inference_mode():
+        others.append(square.clone())
+    assert not any(check(other, wave) for other in [*others, nn.Parameter(square)])
+    assert not check(square, wave.conj())
+
+
+def test_dict_version_changes_with_the_dict():
+    entries = {"a": [], "b": []}
+    versions = [_private.dict_version(entries)]
+    assert _private.dict_version(entries) == versions[0]
+    for change in (lambda: entries.update(a=[]), lambda: entries.pop("b"), entries.clear):
+        change()
+        versions.append(_private.dict_version(entries))
+    assert len({*versions, _private.dict_version({})}) == 5
+
+
+def test_storage_use_count_follows_the_tensors():
+    first = torch.ones(4)
+    second, storage = first[2:].data, first.untyped_storage()
+    before = _private.storage_users(storage)
+    second.data = torch.ones(2)
+    assert _private.storage_users(storage) == before - 1
+
+
 def test_each_name_has_a_test():
     tests = Path(__file__).read_text(encoding="utf-8")
     assert [name for name in _private.__all__ if not re.search(rf"_private\.{name}\b", tests)] == []

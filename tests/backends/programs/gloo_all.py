@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import gloo_basics
+import gloo_buffers
 import numpy as np
 import pytest
 import torch
@@ -267,4 +268,4 @@ def check_bad_ranks():
 
 
 if __name__ == "__main__":
-    gloo_basics.main(vars(gloo_basics) | globals())
+    gloo_basics.main(vars(gloo_basics) | vars(gloo_buffers) | globals())

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from tensordict import TensorDict
+from tensordict import TensorDict, fuse
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from ranks import run_checks
@@ -72,11 +72,25 @@ def check_a_kept_message_does_not_land_in_another_container():
     same(second, sample(100).select("x"))
 
 
+def check_kept_messages_of_several_parts():
+    if RANK == 0:
+        for tag in (100, 200):
+            fuse(sample(tag, width=20_000)).send(1, init_tag=tag)
+        return
+    for tag in (200, 100):
+        td = fuse(sample(0, width=20_000))
+        td.recv(0, init_tag=tag)
+        same(td, sample(tag, width=20_000))
+
+
 def check_collectives():
     same(sample(RANK).broadcast(1), sample(1))
     for rank, td in enumerate(sample(RANK).all_gather()):
         same(td, sample(rank))
     same(sample(0).scatter(0, [sample(5), sample(6)]), sample(5 + RANK))
+    rows = sample(0).unsqueeze(0).clone() if RANK == 0 else sample(4)
+    if rows.gather_and_stack(0) is not None:
+        same(rows[0], sample(4))
     td = sample(RANK).exclude("tag")
     td.all_reduce()
     same(td, sample(0).exclude("tag") + sample(1).exclude("tag"))
