@@ -120,14 +120,14 @@ class Link:
                 return result
         return _taken(self._next_message(tag)[1], take)
 
-    def repeat(self, whole: bool, is_awaited: bool = True) -> Repeat | None:
+    def repeat(self, is_awaited: bool = True) -> Repeat | None:
         """Return the means to repeat what this link has sent or received, if that was a stream's.
 
-        See `Section` for `whole`, and `Repeat.send` for `is_awaited`.
+        See `Repeat.send` for `is_awaited`.
         """
         if self._streamed is None or (self._streamed[1].are_packed and not is_awaited):
             return None
-        return Repeat.of(self._group, self._traffic, *self._streamed, whole)
+        return Repeat.of(self._group, self._traffic, *self._streamed)
 
     def _next_message(self, tag: int) -> tuple[int, Incoming]:
         """Receive a header. Return the tag that it was sent with, and its message."""

@@ -75,7 +75,6 @@ __all__ = [
     "register_pytree_flatten_spec",
     "register_pytree_node",
     "restore_attributes",
-    "storage_users",
     "temporarily_pop_interpreter_stack",
     "transform_level_of",
     "tree_flatten",
@@ -168,12 +167,6 @@ def geometry_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
 
 dict_version: Callable[[dict[Any, Any]], int] = torch._C._dynamo.guards.dict_version
 """Gives a number that no other dict has, and that changes with the dict's keys and values."""
-
-
-def storage_users(storage: torch.UntypedStorage) -> int:
-    """Return a count that falls by one when a tensor lets go of a storage."""
-    return torch._C._storage_Use_Count(storage._cdata)
-
 
 # Autograd and views.
 

@@ -89,7 +89,7 @@ def send(node: Node, route: Route, transport: Any, is_awaited: bool) -> tuple[An
     work = link.send(contents, route.tag)
     if own is None:
         return work, 0  # Waiting for it raises.
-    _remember(key, node, own, link.repeat(route.whole, is_awaited))
+    _remember(key, node, own, link.repeat(is_awaited))
     return work, own.array_count
 
 
@@ -144,7 +144,7 @@ def _receive(node: Node, route: Route, transport: Any, link: Any) -> int:
         arrays.write(*landing)
 
     link.receive(route.tag, take)
-    _remember(_key(node, route, is_sent=False), node, own, link.repeat(route.whole))
+    _remember(_key(node, route, is_sent=False), node, own, link.repeat())
     return own.array_count
 
 

@@ -260,14 +260,6 @@ def test_dict_version_changes_with_the_dict():
     assert len({*versions, _private.dict_version({})}) == 5
 
 
-def test_storage_use_count_follows_the_tensors():
-    first = torch.ones(4)
-    second, storage = first[2:].data, first.untyped_storage()
-    before = _private.storage_users(storage)
-    second.data = torch.ones(2)
-    assert _private.storage_users(storage) == before - 1
-
-
 def test_each_name_has_a_test():
     tests = Path(__file__).read_text(encoding="utf-8")
     assert [name for name in _private.__all__ if not re.search(rf"_private\.{name}\b", tests)] == []
