@@ -45,7 +45,7 @@ def fuse(td: N, *, leaves: Literal["entries", "buffers"] = "entries") -> N:
     are kept beside the buffers. A lazy stack has each of its members fused.
 
     Args:
-        td: A container of any class, which the result has too.
+        td: A container. The result has its class, unless its entries live in a module or a file.
         leaves: What `jax.jit`, `jax.tree.map` and other users of pytrees see. "buffers" is faster
             and gives fused results, but suits only functions that treat all elements alike.
 

@@ -224,6 +224,8 @@ def _held_like(model: Node, stored: Any) -> Any:
         stored._data[key] = _held_like(child, stored._data[key])
     if arrangement is None:
         return stored
+    if any(stored._data[key] is not own._data[key] for key in arrangement.paths):
+        return arrangement.assemble(model._derive({}, model._shape, None), stored)
+    # The buffers were shared in place, so the entries that users hold can stay the container's.
     buffers = [stored._data.pop(key) for key in arrangement.paths]
-    # Unlike `assemble`, this keeps the entries of buffers that were shared in place.
     return model._holding.convert(model, lambda *_: buffers, lambda *_: stored)

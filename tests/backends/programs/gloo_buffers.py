@@ -152,19 +152,6 @@ def check_a_block_spares_the_entries_that_are_left_out():
     same(td, mixed(1).set("k2", mixed(RANK + 1)["k2"]))
 
 
-def check_an_entry_that_was_transposed_in_its_block():
-    def squares():
-        return TensorDict({f"k{n}": torch.arange(4.0).view(2, 2) + n for n in range(9)})
-
-    td = squares().consolidate()
-    for _ in range(4):
-        transfer(td, consolidated=True)
-    if RANK == 0:
-        td["k0"].t_()
-    transfer(td, consolidated=True)
-    same(td, squares().set("k0", squares()["k0"].t()))
-
-
 def check_an_entry_that_has_left_its_block():
     def replace(td, new):
         td.unlock_().set("k0", new).lock_()
@@ -193,13 +180,14 @@ def check_an_entry_that_has_left_its_block():
 
 
 def check_an_entry_that_was_transposed_in_place():
-    td = TensorDict(x=torch.arange(4.0).reshape(2, 2), y=torch.ones(2)).consolidate()
-    for _ in range(4):
-        transfer(td)
-    if RANK == 0:
-        td["x"].t_()
-    transfer(td)
-    assert td["x"].tolist() == [[0, 2], [1, 3]]
+    for whole in (False, True):
+        td = TensorDict(x=torch.arange(4.0).reshape(2, 2), rest=mixed(1)).consolidate()
+        for _ in range(4):
+            transfer(td, consolidated=whole)
+        if RANK == 0:
+            td["x"].t_()
+        transfer(td, consolidated=whole)
+        assert td["x"].tolist() == [[0, 2], [1, 3]]
 
 
 def check_a_stream_ends_without_a_trace():
