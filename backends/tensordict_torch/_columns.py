@@ -69,6 +69,8 @@ def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
         with torch.inference_mode(False), torch.enable_grad():
             return _lasting_views(buffer, groups)
     views = _split(buffer, groups)
+    if buffer.requires_grad:  # After a write, autograd can renew only the first result of a call.
+        views = [view.view_as(view) for view in views]
     if not is_transform_wrapper(buffer) and not buffer.is_inference():
         allow_recorded_writes(views)
     return views

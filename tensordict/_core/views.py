@@ -135,7 +135,11 @@ def link_parts(parent: Node, views: Sequence[Node], indices: Sequence[Index]) ->
 
 def keep_places(node: Node, keys: Sequence[str]) -> None:
     """Give entries a token, by which a write into one can later be told from its replacement."""
-    node._links = {**dict.fromkeys(keys, _Token()), **(node._links or {})}
+    if node._links is None:
+        node._links = {}
+    token = _Token()
+    for key in keys:  # In place, because `link` may be at work on this dict.
+        node._links.setdefault(key, token)
 
 
 def _route(holder: Any, key: str) -> list[tuple[Node | None, Index]]:

@@ -77,6 +77,21 @@ def test_rows_with_gradients_are_written_after_entries_were_read():
     assert rows["b"].grad.tolist() == [2, 3, 1]
 
 
+@pytest.mark.parametrize("key", ["a", "b", "c", ("n", "d")])
+def test_entries_that_were_read_follow_writes_into_a_buffer_with_gradients(key):
+    gradients = []
+    for form in (fuse, TensorDict.clone):
+        source = make(requires_grad=True)
+        td = form(source)
+        total(td)
+        td[0] = 0
+        td[key][1] *= 3
+        td.mul_(2)
+        total(td).backward()
+        gradients.append(source.grad)
+    assert (gradients[0] == gradients[1]).all()
+
+
 def test_a_target_network_follows_a_module():
     online = TensorDict.from_module(torch.nn.Linear(40, 30))
     target, module = fuse(online.detach()).zero_(), torch.nn.Linear(40, 30)

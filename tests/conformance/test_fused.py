@@ -217,6 +217,13 @@ def test_writing_into_an_entry_writes_the_buffer(lib):
     assert not host(rows["next", "agents", "at"]).any()
 
 
+@pytest.mark.parametrize("view", [lambda td: td[...], lambda td: td.detach()])
+def test_a_view_of_the_very_same_buffers_writes_back(lib, view):
+    td = fuse(lib.grid(3))
+    view(td).copy_(lib.grid(3, start=7))
+    lib.check_rows(td, [7, 8, 9])
+
+
 def test_an_entry_that_is_held_sees_writes_to_the_buffer(lib):
     if not lib.mutable:
         pytest.skip("the arrays are immutable")
