@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from tensordict.backend import BackendError, MemoryBlock, get_backend
+from tensordict_torch._foreach import ORDINARY_CLASSES, are_resolved
 from tensordict_torch._private import any_requires_grad, foreach_copy_, geometry_check
 
 _LARGE = 128 * 1024
@@ -177,12 +178,14 @@ class Cargo:
         return self._geometry is not None and self._geometry(*tensors)
 
     def is_writable(self, tensors: Sequence[Tensor]) -> bool:
-        """Tell whether a write into the tensors cannot fail."""
+        """Tell whether `Transfers.fill` can write the tensors, and cannot fail."""
         if self._is_writable is None:
+            targets = list(tensors)
             try:
                 with torch.no_grad():
-                    get_backend("torch").check_writable(list(tensors))
-                self._is_writable = True
+                    get_backend("torch").check_writable(targets)
+                is_ordinary = ORDINARY_CLASSES.issuperset(map(type, targets))
+                self._is_writable = is_ordinary and are_resolved(targets)
             except BackendError:
                 self._is_writable = False  # The usual write raises again, and names the entry.
         return self._is_writable
@@ -275,6 +278,8 @@ def _kind_of_device(tensor: Tensor) -> str:
 
 def _device_if_plain(tensor: Tensor) -> torch.device | None:
     """Return the device of a tensor whose memory holds its values in order, and else None."""
+    if type(tensor) not in ORDINARY_CLASSES:  # A subclass may wrap others, and have no memory.
+        return None
     is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
     return tensor.device if is_plain else None
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from gloo_basics import RANK, Step, same, wait
+from torch.testing._internal.two_tensor import TwoTensor
 
 from tensordict import TensorDict, fuse, is_fused, lazy_stack
 from tensordict._fusion.buffers import Buffers
@@ -82,6 +83,23 @@ def check_strided_entries_of_any_size():
     for _ in range(3):
         transfer(td)
     same(td, mixed(1, large=1))
+
+
+def check_conjugated_and_negated_entries_are_written():
+    def entries(seed):
+        values = torch.full((3,), seed * 1j)
+        return TensorDict(conjugated=values.conj(), negated=values.clone().conj().imag)
+
+    td = entries(RANK + 1)
+    for _ in range(4):
+        transfer(td)
+    same(td, entries(1))
+
+
+def check_a_large_tensor_that_wraps_others():
+    values = torch.full((3 * LARGE,), RANK + 1.0)
+    transfer(TensorDict(x=TwoTensor(values, values.clone()) if RANK == 1 else values))
+    assert (values == 1).all()
 
 
 def check_a_block_is_one_transfer():
