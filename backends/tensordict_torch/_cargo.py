@@ -375,8 +375,8 @@ class Transfers:
 
     def fill(self, arrival: Awaitable) -> None:
         """Wait until `memories` have been received, and complete the tensors."""
+        arrival.wait()  # It raises at the end of a stream, when nothing has been written.
         if len(self._packed) < len(self.tensors):
             increment_version(self.tensors)  # Autograd must learn of the write.
-        arrival.wait()
         if self.are_packed:
             copy(self._packed, self._views)

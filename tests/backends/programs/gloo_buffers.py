@@ -280,6 +280,19 @@ def check_autograd_learns_of_a_landing():
             loss.backward()
 
 
+def check_autograd_ignores_a_refused_message_after_a_stream():
+    td, weight = TensorDict(x=torch.ones(3)), torch.ones((), requires_grad=True)
+    for _ in range(5):
+        transfer(td)
+    loss = (td["x"] * weight).sum()
+    if RANK == 0:
+        TensorDict(y=torch.ones(3)).send(1)
+    else:
+        with pytest.raises(RuntimeError, match="Nothing was written"):
+            td.recv(0)
+    loss.backward()
+
+
 def check_a_large_parameter_stays_a_leaf():
     weight = torch.nn.Parameter(torch.full((3 * LARGE,), RANK + 1.0))
     transfer(TensorDict(w=weight))
