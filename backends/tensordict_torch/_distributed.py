@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from tensordict.backend import any_overlap, get_backend
 from tensordict_torch._cargo import Cargo, copy, empty_bytes, run_from
@@ -180,9 +181,10 @@ def _explain(layout: Any, error: Exception | None, compare: Callable[..., Any], 
     raise ValueError("The ranks passed different values of dst or bucket_bytes. Pass the same.")
 
 
-Reducible = Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None]]]
+Reducible = Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None], bool]]
 """Gives the tensors, a layout that all ranks must share, whether the tensors may be written in
-place, and the function that takes the results otherwise."""
+place, the function that takes the results otherwise, and whether autograd must learn of a write
+in place. It does not learn of those of `torch.distributed`."""
 
 
 @torch.no_grad()
@@ -211,7 +213,7 @@ def reduce(
     for contents in choices:
         layout, error = None, None
         try:
-            tensors, layout, are_own, finish = contents()
+            tensors, layout, are_own, finish, is_counted = contents()
             buckets = _buckets(tensors, bucket_bytes)
         except Exception as caught:
             error = caught
@@ -224,6 +226,8 @@ def reduce(
     is_copied = flats is None
     if flats is None:
         flats = [torch.cat([tensors[n].reshape(-1).to(wire) for n in each]) for each in buckets]
+    elif is_counted:
+        increment_version(tensors)
     start = dist.all_reduce if dst is None else partial(dist.reduce, dst=dst)
     works = [start(flat, op=op, group=group, async_op=True) for flat in flats]
 

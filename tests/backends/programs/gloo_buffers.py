@@ -410,6 +410,14 @@ def check_new_containers_arrive_fused():
         same_with_riders(result, 1)
 
 
+def check_autograd_learns_of_a_fused_reduction():
+    td, weight = fuse(mixed(RANK)), torch.ones((), requires_grad=True)
+    loss = (td["k0"] * weight).sum()
+    td.all_reduce()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def check_fused_reductions():
     td = fuse(mixed(RANK + 1).set("name", f"rank {RANK}"))
     with no_views():
