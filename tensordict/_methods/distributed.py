@@ -153,7 +153,6 @@ class DistributedMethods(Node):
             pseudo_rand: Use a tag far from `init_tag`, which is derived from it.
             consolidated: Use tag 0, and return no tag. Arrays that lie in one block go in one
                 transfer, also the large ones. That suits a receiver whose arrays lie alike.
-                Repeated calls do not notice an entry of the block that is reshaped in place.
         """
         route = route_for(dst, group, group_dst, init_tag, pseudo_rand, consolidated)
         work, _ = _parallel.values.send(self, route, torch_transport(), is_awaited=True)
