@@ -40,6 +40,12 @@ class Target:
 SMALL_ENTRIES = Target(mean=1.35, floor=0.8, in_place_floor=0.6)
 LARGE_ENTRIES = Target(mean=1.15, floor=0.85)
 CORE = Target(mean=1.8, floor=0.6)
+FUSED = {
+    "torch": ("peer", Target(mean=4, floor=1)),
+    "numpy": ("loop", Target(mean=2, floor=0)),
+    "jax": ("loop", Target(mean=5, floor=0)),
+}
+"""For each framework, what fused containers are compared with, and their target."""
 CORE_ON_NUMPY = Target(mean=0.85, floor=0.4)
 
 
@@ -227,6 +233,9 @@ def print_summary(results: dict[str, list[Measurement]]) -> None:
     check_speed("The core operations, against the peer", under("core", on_torch), "peer", CORE)
     check_speed("Entries of 2 MB, against the peer", large, "peer", LARGE_ENTRIES)
     check_memory(large)
+    for framework, (who, target) in FUSED.items():
+        fused = [m for m in under("fused", results.get(framework, [])) if "unfused" not in m.name]
+        check_speed(f"Fused containers on {framework}, against the {who}", fused, who, target)
     on_numpy = [
         m for m in under("core", results.get("numpy", [])) if counts_in_mean(m.name, "numpy")
     ]

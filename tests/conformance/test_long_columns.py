@@ -8,6 +8,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -177,6 +178,7 @@ def test_using_a_few_rows_takes_no_memory_for_the_others(lib, tmp_path, form):
     work()  # Modules are imported, and JAX compiles.
     assert peak_of(work) < 300_000
     if form in ("json", "log"):
+        import_module("tensordict._io.store.append")  # Compiling it takes a megabyte.
         assert peak_of(lambda: append_memmap(path, rows)) < 300_000
         assert load(path)[-1]["text"] == "the text of row 60001"
 
