@@ -507,6 +507,12 @@ def bench_ragged(session: nox.Session) -> None:
     run_shared(session, "tests/benchmarks/packing.py", "--tokenizer=distilbert/distilgpt2")
 
 
+@nox.session(python=False, default=False, requires=["frameworks"], allow_parallel=False)
+def bench_fused(session: nox.Session) -> None:
+    """Time fused containers beside ordinary ones."""
+    run_shared(session, "tests/benchmarks/fusing.py", *session.posargs)
+
+
 @nox.session(python=False, default=False, requires=["frameworks", "peer"])
 def overheads(session: nox.Session) -> None:
     """Measure importing, compiling, growth with size and peak memory, on Linux."""

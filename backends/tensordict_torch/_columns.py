@@ -71,7 +71,8 @@ def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
     views = _split(buffer, groups)
     if buffer.requires_grad:  # After a write, autograd can renew only the first result of a call.
         views = [view.view_as(view) for view in views]
-    if not is_transform_wrapper(buffer) and not buffer.is_inference():
+    can_be_recorded = buffer.dtype.is_floating_point or buffer.dtype.is_complex
+    if can_be_recorded and not is_transform_wrapper(buffer) and not buffer.is_inference():
         allow_recorded_writes(views)
     return views
 

@@ -12,7 +12,7 @@ from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.holding import Deferred
 from tensordict._fusion.buffers import Buffers
-from tensordict._fusion.entries import Entries, blank_container, implied_state, state_of
+from tensordict._fusion.entries import Entries, implied_state, plain_container, state_of
 from tensordict._fusion.layout import (
     BufferDescription,
     BufferLayout,
@@ -152,7 +152,7 @@ def fused_copy(node: Node, is_for_pytrees: bool) -> tuple[Layout, Node]:
         leaves = [leaf for leaf in leaves if backend_of(leaf.array) is backend]
     filled = [_joined(group, len(batch)) for group in _by_buffer(leaves)]
     layout, riders = tree.arranged(filled, is_for_pytrees)
-    stored = blank_container(state_of(node)) if riders is None else copied(riders)
+    stored = plain_container({}, state_of(node)) if riders is None else copied(riders)
     stored._data.update(zip(layout.keys, [each.array for each in filled]))
     return layout, stored
 
@@ -247,5 +247,5 @@ def _adopted(node: Node, level: Level, buffers: Buffers, riders: Any) -> Entries
     for key, inner in level.children.items():
         own = riders._data[key] if inner.keeps_riders else None
         entries.nested[key] = (made[key], _adopted(made[key], inner, buffers, own))
-    entries.adopt(made)
+    entries.watch(node, made)
     return entries

@@ -11,7 +11,7 @@ from tensordict._core.views import keep_places
 from tensordict._entries.holding import Deferred, Holding
 from tensordict._fusion.buffers import Buffers
 from tensordict._fusion.layout import Level
-from tensordict._typing import Names, Shape
+from tensordict._typing import Array, Names, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._devices import Device
 from tensordict.backend._registry import compiling_backend
@@ -34,10 +34,10 @@ def implied_state(parent: State, extra: Shape) -> State:
     return shape + extra, names and names + (None,) * len(extra), device, backend
 
 
-def blank_container(state: State) -> Any:
-    """Return a plain container without entries."""
+def plain_container(data: Any, state: State) -> Any:
+    """Return a `TensorDict` of some entries, checking nothing."""
     node = object.__new__(Node._plain_class)
-    node._data = {}
+    node._data = data
     node._shape, node._names, node._device, node._backend = state
     return node
 
@@ -86,22 +86,24 @@ class Entries(Deferred):
     # Making the entries.
 
     def _children(self) -> Nested:
-        if self.nested is None:
-            self.nested = {key: self._child(key, own) for key, own in self.level.children.items()}
-        return self.nested
-
-    def _child(self, key: str, level: Level) -> tuple[Node, "Entries"]:
+        if self.nested is not None:
+            return self.nested
+        buffers, nested = self.buffers, {}
+        holding = Entries.holding_class(buffers)
         entries: Any
-        if level.keeps_riders:
-            riders = self.riders._data[key]
-            entries = Entries(level, self.buffers, state_of(riders), riders)
-            child = riders._derive(entries, riders._shape, riders._names)
-        else:
-            state = implied_state(self.state, level.extra) if level.extra else self.state
-            child = blank_container(state)
-            child._data = entries = Entries(level, self.buffers, state, None)
-        child._holding, entries.owner = Entries.holding_class(self.buffers), weakref.ref(child)
-        return child, entries
+        for key, level in self.level.children.items():
+            if level.keeps_riders:
+                riders = self.riders._data[key]
+                entries = Entries(level, buffers, state_of(riders), riders)
+                child = riders._derive(entries, riders._shape, riders._names)
+            else:
+                state = implied_state(self.state, level.extra) if level.extra else self.state
+                entries = Entries(level, buffers, state, None)
+                child = plain_container(entries, state)
+            child._holding, entries.owner = holding, weakref.ref(child)
+            nested[key] = (child, entries)
+        self.nested = nested
+        return nested
 
     def _beside(self) -> dict[str, Any]:
         """Return the entries that are not columns."""
@@ -112,40 +114,40 @@ class Entries(Deferred):
         return found
 
     def _make(self) -> dict[str, Any]:
-        if self.made is not None:  # Another thread was quicker.
+        buffers = self.buffers
+        backend = buffers.backend
+        steps_aside = backend.mutable and backend.can_compile_columns(buffers.arrays)
+        return self._fill(buffers.made() if self.level.has_columns else [], steps_aside)
+
+    def _fill(self, columns: list[Array], steps_aside: bool) -> dict[str, Any]:
+        """Make the dicts at every depth. With `steps_aside`, give each to its container."""
+        if self.made is not None:  # For a nested level, or by another thread.
             return self.made
         level = self.level
         made = level.template.copy()
-        if level.columns:
-            columns = self.buffers.made()
-            for key, place in level.places.items():
-                made[key] = columns[place]
-        if len(level.columns) < len(made):
-            made.update(self._beside())
-        self.adopt(made)
+        for key, place in level.places.items():
+            made[key] = columns[place]
+        for key in level.riders:
+            made[key] = self.riders._data[key]
+        if level.children:
+            for key, (child, entries) in self._children().items():
+                made[key] = child
+                entries._fill(columns, steps_aside)
+        node: Any = self.owner()
+        self.watch(node, made)
+        if steps_aside and node is not None and node._data is self:
+            node._data = made
         return made
 
-    def adopt(self, made: dict[str, Any]) -> None:
-        """Take a dict that holds the level's entries, and give it to the container."""
-        self.seen, self.made = [*made.values()], made
-        node: Any = self.owner()
-        if node is None:
-            return
-        backend = self.buffers.backend
-        if not backend.mutable:  # A write will store another array.
+    def watch(self, node: Node | None, made: dict[str, Any]) -> None:
+        """Remember what the dict of a container holds."""
+        if node is not None and not self.buffers.backend.mutable:  # A write stores another array.
             keep_places(node, self.level.columns)
-        elif node._data is self and backend.can_compile_columns(self.buffers.arrays):
-            node._data = made
+        self.seen, self.made = [*made.values()], made
 
     def entries(self) -> dict[str, Any]:
         """Return the dict, and make it if it is not there yet."""
         return in_turn(self._make) if self.made is None else self.made
-
-    def make_all(self) -> None:
-        """Make the entries at every depth."""
-        self.entries()
-        for _, entries in self._children().values():
-            entries.make_all()
 
     def sketch(self, every_key: bool = False) -> dict[str, Any]:
         if self.made is not None or self.buffers.columns is not None:
@@ -219,13 +221,12 @@ class Entries(Deferred):
             if key in level.places and self.buffers.backend.is_compiling():
                 return self.buffers.column_for(entry, level.places[key])
             return entry
-        if key not in level.places:
-            # Without columns, the dict costs nothing to make, and is quicker from then on.
-            return (self._beside() if level.places or compiling_backend() else self.entries())[key]
         # What compiled code makes may belong to a transform in it, so it is not kept.
-        if compiling_backend() is not None:
-            return self.buffers.column(level.places[key])
-        return self.entries()[key]
+        is_compiled = self.buffers.backend.is_compiling()
+        if key in level.places:
+            return self.buffers.column(level.places[key]) if is_compiled else self.entries()[key]
+        is_free = self.buffers.columns is not None and not is_compiled
+        return (self.entries() if is_free else self._beside())[key]
 
     def __contains__(self, key: object) -> bool:
         return key in (self.level.template if self.made is None else self.made)

@@ -7,7 +7,7 @@ from tensordict._core.transform import transformed_array
 from tensordict._core.write import Writer
 from tensordict._fusion.arrange import holds_own_entries
 from tensordict._fusion.buffers import Buffers
-from tensordict._fusion.entries import blank_container
+from tensordict._fusion.entries import plain_container
 from tensordict._fusion.layout import Level
 from tensordict._keys import ENTRY_FAULTS
 from tensordict._plan.index import Index, whole
@@ -111,8 +111,8 @@ class Gathered:
         rows = [transformed_array(array, index) for array in self._buffers.arrays]
         if add:
             rows = backend.full(rows, [tuple(x.shape) for x in rows], [0] * len(rows))
-        draft = blank_container((index.shape, None, None, None))
-        draft._data = {str(at): x for at, x in enumerate(Buffers(layout, backend, rows).made())}
+        present = {str(at): x for at, x in enumerate(Buffers(layout, backend, rows).made())}
+        draft = plain_container(present, (index.shape, None, None, None))
         values = enumerate([value for own in self.columns for value in own])
         writer = Writer(draft, whole(index.shape))
         writer.write(draft, {str(at): value for at, value in values if value is not MISSING}, ())

@@ -26,7 +26,7 @@ from tensordict._entries.holding import (
 from tensordict._entries.walks import MapWalk
 from tensordict._fusion.arrange import rearranged
 from tensordict._fusion.buffers import Buffers, buffers_of
-from tensordict._fusion.entries import ColumnHolding, Entries, State, blank_container, state_of
+from tensordict._fusion.entries import ColumnHolding, Entries, State, plain_container, state_of
 from tensordict._fusion.layout import Layout, layout_for
 from tensordict._fusion.operands import for_function, of_container
 from tensordict._fusion.writes import REFUSALS, updated, written
@@ -127,7 +127,7 @@ class Fusion(ColumnHolding):
             buffers, has_riders = own.buffers, own.riders is not None
             try:
                 arrays = buffers.arrays and kernel(buffers.backend, buffers.arrays)
-                rest = by_key(own.riders if has_riders else blank_container(own.state), kernel)
+                rest = by_key(own.riders if has_riders else plain_container({}, own.state), kernel)
             except REFUSALS:
                 return by_key(entry, kernel)
             if not all(map(is_, arrays, buffers.arrays)):
@@ -197,8 +197,7 @@ class Fusion(ColumnHolding):
         own = None if compiling_backend() else self.usable(node)
         if own is None:
             return node, None
-        stored = blank_container(own.state)
-        stored._data = dict(zip(own.buffers.layout.keys, own.buffers.arrays))
+        stored = plain_container(dict(zip(own.buffers.layout.keys, own.buffers.arrays)), own.state)
         stored._has_batch, stored._structure = node._has_batch, node._structure
         if own.riders is not None:
             stored._data.update(own.riders._data)
@@ -236,7 +235,7 @@ def _finished(node: Node, entries: Entries) -> Node:
     node._holding, entries.owner = Fusion(buffers, entries), weakref.ref(node)
     # Made later, the columns of a tracer might belong to an inner transform.
     if not buffers.backend.mutable and buffers.are_traced():
-        entries.make_all()
+        entries.entries()
     return node
 
 

@@ -12,7 +12,7 @@ from tensordict._core.pairing import over_batch
 from tensordict._entries.base import Entry
 from tensordict._entries.holding import Write
 from tensordict._fusion.buffers import Buffers
-from tensordict._fusion.entries import ColumnHolding, Entries, blank_container
+from tensordict._fusion.entries import ColumnHolding, Entries, plain_container
 from tensordict._fusion.gathering import Gathered
 from tensordict._plan.dims import broadcast_shapes
 from tensordict._typing import SCALAR_TYPES, Array, Shape
@@ -85,7 +85,7 @@ def _of_array(entries: Entries, value: Array) -> Parts | None:
         if not batch and array.dtype is not value.dtype and () in buffer.shapes:
             return None
     over = with_rank(value, 0, len(batch)) if value.ndim else value
-    return over_batch(blank_container(entries.state), arrays, over, batched=True), value
+    return over_batch(plain_container({}, entries.state), arrays, over, batched=True), value
 
 
 def for_write(buffers: Buffers, value: Any, write: Write) -> Parts | None:

@@ -1,6 +1,6 @@
 """What fusing gains and loses beside our own ordinary container.
 
-    python tests/benchmarks/fusing.py [keys] [losses] [widths] [kit]
+    python tests/benchmarks/fusing.py [keys] [floor] [losses] [widths] [kit]
 
 The group `fused` of `run.py` compares with the peer and with loops. The two sides of a ratio take
 turns in one process, and the best turn of each counts.
@@ -15,6 +15,7 @@ import numpy as np
 from neutral import BACKENDS, KIT, best
 
 from tensordict import Spec, TensorDict, func, fuse, random, stack, unfuse
+from tensordict.backend import get_backend
 
 ROWS = 100_000
 
@@ -79,6 +80,27 @@ def measure_keys():
         print(
             f"  {backend:<6}" + ", ".join(f"{name} {b / a:.2f}" for name, (a, b) in times.items())
         )
+
+
+def measure_floor():
+    print("Microseconds on torch: the kernel, the views, and all with each entry read by key:")
+    for keys in (16, 64):
+        buffer, batch, other = (fuse(container("torch", [n], [4] * keys)) for n in (ROWS, 256, 256))
+        big, first, second = (td._holding.buffers.arrays[0] for td in (buffer, batch, other))
+        rows, names = some_rows("torch").long(), list(batch.keys())
+        cases = {
+            "sample": (partial(big.index_select, 0, rows), partial(buffer.__getitem__, rows)),
+            "clone": (first.clone, batch.clone),
+            "+": (partial(first.add, second), partial(batch.add, other)),
+            "update_": (partial(first.copy_, second), partial(batch.update_, other)),
+            "lerp_": (partial(first.lerp_, second, 0.1), partial(batch.lerp_, other, 0.1)),
+        }
+        split = partial(get_backend("torch").split_columns, [first], [(((4,), keys),)])
+        for name, (bare, whole) in cases.items():
+            times = best(bare, split, lambda f=whole, k=names: list(map(f().__getitem__, k)))
+            kernel, views, total = [1e6 * seconds for seconds in times]
+            views = 0 if name.endswith("_") else views
+            print(f"  {keys} keys, {name:<8}{kernel:6.1f}{views:6.1f}{total:6.1f}")
 
 
 def read_all(td):
@@ -167,6 +189,7 @@ def measure_kit():
 if __name__ == "__main__":
     parts = {
         "keys": measure_keys,
+        "floor": measure_floor,
         "losses": measure_losses,
         "widths": measure_widths,
         "kit": measure_kit,

@@ -193,6 +193,8 @@ def check_speed(title: str, measurements: list[Measurement], who: str, target: T
     verdict = "met" if mean >= target.mean else "MISSED"
     print(f"  {verdict:<8}the geometric mean is {mean:.2f}, and the target is {target.mean}")
 
+    if not target.floor:
+        return
     slow = [
         m.name
         for m in measurements
