@@ -290,16 +290,10 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
             self._write_backwards(arrays, index, values, add)
         elif is_basic and suits_list_kernel:
             foreach_copy_(views, values)
-        elif (
-            is_simple
-            and not add
-            and not index.at
-            and (rows := _vector_of(index)) is not None
-            and views[0].is_cpu
-        ):
-            for x, value in zip(views, values):
-                _put_rows(x, rows, value)
         else:
+            is_plain_scatter = is_simple and not (add or len(index.basic) or index.order)
+            if is_plain_scatter and max(map(Tensor.numel, values)) >= _FEWEST_WIDENED:
+                views, values = _widened(views, index, values)
             self._write_each(views, index, values, add)
         return arrays
 
@@ -513,29 +507,27 @@ def _update_each(function: Callable[..., Tensor], arrays: list[Tensor], *operand
         del result  # Before the next one is allocated.
 
 
-def _put_rows(target: Tensor, rows: Tensor, value: Tensor) -> None:
-    """Write at a vector of rows, for tensors on the CPU that `are_simple`."""
-    # The kernel moves one element at a time, so it is twice as fast on the widest dtype.
-    if (
-        value.numel() >= _FEWEST_WIDENED
-        and value.shape[1:] == target.shape[1:]
-        and value.ndim > 1
-        and _can_widen(target)
-        and _can_widen(value)
-    ):
-        target, value = target.view(_WIDEST), value.view(_WIDEST)
-    elif target.dtype in SIGNED:
-        target, value = target.view(SIGNED[target.dtype]), value.view(SIGNED[target.dtype])
-    torch.index_put_(target, (rows,), value)
+def _widened(
+    targets: list[Tensor], index: Index, values: list[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """View tensors that `are_simple` as the widest dtype, where whole rows are written.
+
+    The CPU's kernel moves one element at a time, so that halves its time.
+    """
+    targets, values = list(targets), list(values)
+    for place, (x, value) in enumerate(zip(targets, values)):
+        has_whole_rows = x.ndim > index.ndim and value.shape[-1:] == x.shape[-1:]
+        if x.is_cpu and has_whole_rows and _can_widen(x) and _can_widen(value):
+            targets[place], values[place] = x.view(_WIDEST), value.view(_WIDEST)
+    return targets, values
 
 
 def _can_widen(x: Tensor) -> bool:
     size, step = x.element_size(), _WIDEST.itemsize
-    bounds = (x.data_ptr(), x.storage_offset() * size, x.shape[-1] * size)
-    return (
-        not (any(bound % step for bound in bounds) or x.is_conj() or x.is_neg())
-        and 1 not in x.shape
-    )
+    if x.is_conj() or x.is_neg() or not x.numel() or x.stride(-1) != 1:
+        return False
+    counts = (x.storage_offset(), x.shape[-1], *x.stride()[:-1])
+    return not x.data_ptr() % step and not any(count * size % step for count in counts)
 
 
 def _scatter(target: Tensor, at: int, rows: tuple[Tensor, ...], value: Tensor, add: bool) -> None:

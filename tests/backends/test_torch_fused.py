@@ -208,3 +208,7 @@ def test_wide_rows_keep_every_bit():
     td, rows = TensorDict(x=torch.zeros(400, 128), batch_size=[400]), torch.arange(399, 99, -1)
     td[rows] = {"x": values}
     assert torch.equal(td["x"][rows].view(torch.int32), bits.int())
+    grid = TensorDict(x=torch.zeros(3, 100, 128), flag=torch.zeros(3, 100), batch_size=[3, 100])
+    grid[:, rows[-100:] - 100] = {"x": values.view(3, 100, 128), "flag": torch.ones(3, 100)}
+    assert torch.equal(grid["x"].flip(1).view(torch.int32).flatten(0, 1), bits.int())
+    assert grid["flag"].all()
