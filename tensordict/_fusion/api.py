@@ -68,8 +68,9 @@ def fuse(td: N, *, leaves: Literal["entries", "buffers"] = "entries") -> N:
 def is_fused(td: object) -> bool:
     """Tell whether a container's arrays are the columns of buffers, as `fuse` leaves them.
 
-    Entries that were added or replaced since do not count, as long as one column is left. A lazy
-    stack is fused if all its members are.
+    It is true for each result of `fuse`, also if every entry had to stay beside the buffers, and
+    stays true until the last column is removed or replaced. A lazy stack is fused if all its
+    members are.
     """
     if not isinstance(td, Node) or compiling_backend() is not None:
         return False

@@ -69,9 +69,16 @@ class _Unreadable(Buffers):
         return False
 
 
+def _backend_if_array(leaf: object) -> Backend | None:
+    try:
+        return find_backend(leaf)
+    except TypeError:  # JAX puts abstract values there, which only look like arrays.
+        return None
+
+
 def buffers_of(layout: Layout, leaves: list[Array]) -> Buffers:
     """Return the `Buffers` for values that came from outside, and may not fit the layout."""
-    backends = list(map(find_backend, leaves))
+    backends = list(map(_backend_if_array, leaves))
     backend = backends[0] if backends and backends[0] is not None else host_backend()
     for leaf, own, buffer in zip(leaves, backends, layout.buffers):
         if own is not backend or leaf.shape[-1:] != (buffer.width,):

@@ -44,6 +44,11 @@ def test_a_carry_of_buffers_keeps_its_structure_through_writes_by_key():
     assert (td["a"][:, 0].tolist(), is_fused(td)) == ([0, 0, 1], True)
 
 
+def test_a_carry_that_loses_its_buffers_gets_the_error_of_jax():
+    with pytest.raises(TypeError, match="same pytree structure"):
+        jax.lax.scan(lambda td, _: (td.apply(jnp.sin), None), make(leaves="buffers"), length=2)
+
+
 def test_leaves_that_are_no_buffers_cannot_be_read_as_entries():
     td = make(leaves="buffers")
     norms = jax.tree.map(jnp.linalg.norm, td)
