@@ -112,10 +112,13 @@ class TorchColumns(TorchArrays):
         split = _traced_views if is_dynamo_compiling() else _lasting_views
         return list(map(split, buffers, groups))
 
-    def can_compile_columns(self, buffers: list[Tensor]) -> bool:
+    def place_for_compiler(self, buffers: list[Tensor]) -> str:
         # Code that writes one of several inputs in a storage keeps their offsets from its first
         # call, and would write the wrong rows for another slice.
-        return not is_dynamo_compiling() and not any(map(Tensor.storage_offset, buffers))
+        if is_dynamo_compiling():
+            return "unknown"
+        offsets = list(map(Tensor.storage_offset, buffers))
+        return str(offsets) if any(offsets) else ""
 
     def stand_for_columns(self, buffers: list[Tensor], columns: list[list[Tensor]]) -> bool:
         # `requires_grad_` makes a view a leaf of its own, which its buffer knows nothing of.

@@ -168,6 +168,7 @@ def rearranged(node: Node, old: Buffers) -> Entries:
     layout, riders = tree.arranged(filled, old.layout.is_for_pytrees)
     buffers = Buffers(layout, backend, [each.array for each in filled])
     buffers.columns = [[leaf.array for leaf in each.leaves] for each in filled]
+    buffers.note_place()
     return _adopted(node, layout.root, buffers, riders)
 
 

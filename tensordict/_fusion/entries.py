@@ -116,7 +116,7 @@ class Entries(Deferred):
     def _make(self) -> dict[str, Any]:
         buffers = self.buffers
         backend = buffers.backend
-        steps_aside = backend.mutable and backend.can_compile_columns(buffers.arrays)
+        steps_aside = backend.mutable and not backend.place_for_compiler(buffers.arrays)
         return self._fill(buffers.made() if self.level.has_columns else [], steps_aside)
 
     def _fill(self, columns: list[Array], steps_aside: bool) -> dict[str, Any]:

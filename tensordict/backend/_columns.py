@@ -53,9 +53,9 @@ class ColumnSupport(Primitives):
             columns.append(arrays)
         return columns
 
-    def can_compile_columns(self, buffers: list[Array]) -> bool:
-        """Tell whether the compiler of `is_compiling` can take the views of buffers as inputs."""
-        return True
+    def place_for_compiler(self, buffers: list[Array]) -> str:
+        """Say where buffers lie, if code that was compiled for their views depends on that."""
+        return ""
 
     def stand_for_columns(self, buffers: list[Array], columns: list[list[Array]]) -> bool:
         """Tell whether computing on buffers does all that computing on their views would."""

@@ -176,6 +176,17 @@ def test_compiled_code_writes_the_rows_of_each_slice_that_it_is_given(step):
     assert (td == expected).all()
 
 
+def test_compiled_code_writes_each_slice_of_a_container_that_has_lost_a_key():
+    torch.compiler.reset()
+    compiled = torch.compile(lambda td: td.add_(100), fullgraph=True, backend="aot_eager")
+    td = fuse(stack([make(), make() + 1], 1))
+    del td["a"]
+    expected = td + 100
+    for part in td.split(1):
+        compiled(part)
+    assert (td == expected).all()
+
+
 def test_compiled_code_reads_it_inside_a_transform():
     torch.compiler.reset()
     gradient = torch.func.grad(lambda x, td: (x * td["b"] * td[1:]["n", "d"][0]).sum())
