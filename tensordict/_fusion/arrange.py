@@ -168,7 +168,7 @@ def rearranged(node: Node, old: Buffers) -> Entries:
     layout, riders = tree.arranged(filled, old.layout.is_for_pytrees)
     buffers = Buffers(layout, backend, [each.array for each in filled])
     buffers.columns = [[leaf.array for leaf in each.leaves] for each in filled]
-    buffers.note_place()
+    buffers.note_offsets()
     return _adopted(node, layout.root, buffers, riders)
 
 
@@ -185,9 +185,9 @@ def _without_aliases(node: Node, leaves: list[Leaf], old: Buffers) -> list[Leaf]
     arrays = [x for x in node._models([]) if backend_of(x) is backend]
     uses, others = Counter(map(id, arrays)), set()
     for x in arrays:
-        if id(x) not in known and backend.can_be_column(x) and backend.is_concrete(x):
-            is_inside = any(backend.may_overlap([x, buffer]) for buffer in old.arrays)
-            others |= {backend.identity(x)} if is_inside else set()
+        is_other = id(x) not in known and backend.can_be_column(x) and backend.is_concrete(x)
+        if is_other and any(backend.may_overlap([x, buffer]) for buffer in old.arrays):
+            others.add(backend.identity(x))
     return [
         leaf
         for leaf in leaves

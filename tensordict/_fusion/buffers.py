@@ -16,17 +16,17 @@ class Buffers:
     Attributes:
         backend: The backend of all the buffers.
         columns: For each buffer, the arrays that users get. None until one is needed.
-        place: Where the buffers lie, if they are runs of one memory and a compiler has to know.
+        offsets: Where the buffers lie, if they are runs of one memory and a compiler has to know.
     """
 
-    __slots__ = ("arrays", "backend", "columns", "layout", "place")
+    __slots__ = ("arrays", "backend", "columns", "layout", "offsets")
 
     def __init__(self, layout: Layout, backend: Backend, arrays: list[Array]) -> None:
         self.layout = layout
         self.backend = backend
         self.arrays = arrays
         self.columns: list[list[Array]] | None = None
-        self.place = ""
+        self.offsets = ""
 
     def made(self) -> list[Array]:
         """Return the columns of all the buffers, and make them if they are not there yet."""
@@ -50,10 +50,10 @@ class Buffers:
         is_column = self.columns is not None and entry is self.columns[number][position]
         return self.column(place) if is_column else entry
 
-    def note_place(self) -> None:
-        """Set `place`, for buffers that may be runs of one memory."""
+    def note_offsets(self) -> None:
+        """Set `offsets`, for buffers that may be runs of one memory."""
         if len(self.arrays) > 1 and not self.are_traced():
-            self.place = self.backend.place_for_compiler(self.arrays)
+            self.offsets = self.backend.place_for_compiler(self.arrays)
 
     def are_traced(self) -> bool:
         """Tell whether a transform is tracing one of the buffers."""

@@ -181,7 +181,7 @@ class Fusion(ColumnHolding):
         own = None if node._origin is not None else self.usable(node)
         if own is None or not own.buffers.arrays:
             return False
-        _ = own.buffers.place == ""  # A compiler that reads this compiles anew for another place.
+        _ = own.buffers.offsets == ""  # A compiler that reads this compiles anew for other offsets.
         if own.buffers.backend.mutable and (own.riders is None or _stay_in_place(own.riders)):
             return change(own, given, how) is not None
         return in_turn(_replaced, node, change, given, how)
@@ -223,9 +223,9 @@ def _result(source: Node, buffers: Buffers, arrays: list[Array], state: State, r
     """Return a container of the class of `source`, with `arrays` in the place of the buffers."""
     old = buffers.arrays
     if arrays and (arrays[0] is not old[0] or not all(map(is_, arrays, old))):
-        has_place, buffers = buffers.place, Buffers(buffers.layout, buffers.backend, arrays)
-        if has_place:
-            buffers.note_place()
+        offsets, buffers = buffers.offsets, Buffers(buffers.layout, buffers.backend, arrays)
+        if offsets:
+            buffers.note_offsets()
     entries: Any = Entries(buffers.layout.root, buffers, state, riders)
     return _finished(source._derive(entries, state[0], state[1]), entries)
 

@@ -426,6 +426,11 @@ def test_it_saves_as_an_ordinary_store(lib, tmp_path):
     tensordict.assert_close(loaded, td)
 
 
+def test_only_its_pickle_has_the_second_format(lib):
+    states = [td.__reduce__()[1][0] for td in (plain(lib, 2), fuse(plain(lib, 2)))]
+    assert [state["version"] for state in states] == [1, 2]
+
+
 def test_nothing_waits_for_the_garbage_collector(lib):
     td = fuse(with_riders(lib, 3))
     snapshot(td)

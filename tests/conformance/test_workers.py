@@ -231,6 +231,8 @@ def test_shared_columns_of_torch_keep_their_identity(lib):
 
 
 def test_a_fused_container_of_any_backend_can_be_shared(lib):
+    if not lib.can_map:
+        pytest.skip("memory on a GPU is not the host's")
     td = fuse(wide(lib)).share_memory_()
     sent(td)[0] = {"k1": 9}
     assert host(td["k1"])[:, 0].tolist() == [9, 1, 1, 1]
