@@ -26,7 +26,7 @@ class BadKeyError(KeyError):
     """A key is malformed, missing or already taken."""
 
     _sought: tuple[tuple[str, ...], list[str]] | None = None
-    """The path of a missing key, and the keys that are beside where it would be."""
+    """The path of a missing key, and the keys of the container that lacks it."""
 
     def __str__(self) -> str:
         # KeyError shows the repr of its argument, which garbles a sentence.

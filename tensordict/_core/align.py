@@ -1,8 +1,13 @@
-"""The rule that lines up a container with another that has more batch dimensions.
+"""The rule that lines up two containers when one has fewer batch dimensions than the other.
 
-The one with fewer is a set of rows if each of its arrays has the rank of its match and starts with
-the batch size. Otherwise it is one element, which every row gets whole. If it cannot be one
-element either, arrays that start with the batch size are rows that broadcast within each row.
+Call the container with fewer dimensions the operand, and the other the target. The operand can be
+read in two ways. With a target of batch size [3] whose entry "x" has the shape [3, 2]:
+
+1. The operand is a set of rows if each of its arrays has the rank of the target's array under the
+   same key, and starts with the target's batch size: its "x" has the shape [3, 2] or [3, 1].
+2. Otherwise it is one element, which is broadcast to every row: its "x" has the shape [2].
+3. If it does not broadcast that way either, but its arrays start with the target's batch size, it
+   is a set of rows after all: its "x" has the shape [3], and each value applies to a whole row.
 """
 
 from collections.abc import Mapping
@@ -94,7 +99,8 @@ def broadcast_with(node: N, shape: Shape) -> N:
     if joint is None:
         raise ShapeError(
             f"Batch size {list(node._shape)} does not broadcast with the operand's "
-            f"{list(shape)}. An operand spans the batch dimensions; use apply for the others."
+            f"{list(shape)}. An array operand is matched with the batch dimensions only. "
+            "To match it with the other dimensions of each entry, use apply()."
         )
     return node if joint == node._shape else transform(node, expand(node._shape, joint))
 

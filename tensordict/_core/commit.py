@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensordict._core.dispatch import run_on, sole_backend
+from tensordict._core.dispatch import rows_at, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.outside import Write, check_rows_stay_whole, warn_if_lost, write_or_undo
 from tensordict._core.turns import in_turn
@@ -42,7 +42,10 @@ def paths_at(root: Node, slots: list[Slot]) -> list[Path]:
 
 
 class Staged:
-    """Values that are ready to be written at one index.
+    """Values that have been checked against their entries, and wait to be written at one index.
+
+    One write can need several indices, as in a lazy stack. Each further index is a stage of its
+    own in `_others`, and `commit` checks all the stages before it writes any.
 
     Args:
         root: The container that is written.
@@ -57,7 +60,7 @@ class Staged:
     _has_views = False
     _additions: list[Callable[[], None]] | None = None
     _backend: Backend | None = None
-    """After `_check`, the backend of all the targets, if they are arrays that no parent mirrors."""
+    """After `_check`, the backend of all the targets, if they are all arrays and none a view."""
 
     def __init__(self, root: Node, index: Index, add: bool) -> None:
         self.root = root
@@ -102,12 +105,13 @@ class Staged:
             arrays = destinations(slots)
             if (stale := resized_part(slots)) is not None:
                 raise ShapeError(
-                    f"The nested tensor at {show(paths_at(self.root, [stale])[0])} has another "
-                    "shape in this row than when the row was taken. Index its container again."
+                    f"Cannot write into {show(paths_at(self.root, [stale])[0])} of this row: the "
+                    "row has changed shape in the nested tensor since you indexed it. "
+                    "Index the container again, and write into the new row."
                 )
         if self._has_objects:
             places = [place for place, entry in enumerate(arrays) if not isinstance(entry, Rows)]
-            arrays, slots, values = ([c[p] for p in places] for c in (arrays, slots, values))
+            arrays, slots, values = rows_at((arrays, slots, values), places)
         backend = sole_backend(arrays)
         run_on(backend, _checked, lambda: paths_at(self.root, slots), arrays, values)
         if not self._has_objects and not self._has_views:
@@ -118,7 +122,7 @@ class Staged:
         return paths_at(self.root, [self._slots[place]])[0]
 
     def _unshare(self) -> None:
-        """Copy the immutable targets that are needed elsewhere, so that they can be given away."""
+        """Copy the immutable targets that are also used elsewhere, so that they can be donated."""
         if all(backend.mutable for backend in self.root._backends()):
             return  # A compiler would tie its code to the arrays whose `id` is taken.
         uses = Counter([id(array) for array in self.root._models([]) + self._values])
@@ -146,7 +150,7 @@ class Staged:
             self._values = host_backend().independent(mapped, self._values)
 
     def _stages(self) -> list["Staged"]:
-        """Return this stage and those beside it, without the ones that have nothing to write."""
+        """Return this stage and its `_others`, without the ones that have nothing to write."""
         stages = [self] if self._slots else []
         for other in self._others:
             stages += other._stages()
@@ -184,8 +188,9 @@ class Staged:
                 stage._write(in_place=True, donate=donate and stage is self)
 
     def _replace(self, stages: list["Staged"], donate: bool) -> None:
-        """Carry out writes of which some store new entries."""
-        # Rows must be shared with other containers exactly when the arrays beside them are.
+        """Carry out the writes, when some of them replace an entry instead of changing it."""
+        # Strings and ragged rows are changed in place only if the container's arrays are too.
+        # Otherwise a container that shares them would see new strings with its old arrays.
         has_objects = any(stage._has_objects for stage in stages)
         in_place = not has_objects or all(
             b.mutable for node in self.reached for b in node._backends()

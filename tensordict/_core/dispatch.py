@@ -26,7 +26,7 @@ def sole_backend(arrays: list[Array]) -> Backend | None:
 
 
 def rows_at(columns: tuple[Any, ...], places: list[int]) -> list[Any]:
-    """Return the columns of `dispatch` for some of the arrays."""
+    """Return the items at `places` of each column that is a list, and the other columns whole."""
     return [[c[place] for place in places] if isinstance(c, list) else c for c in columns]
 
 

@@ -128,7 +128,7 @@ class Edit:
         inside = new[: len(old)] == old
         if inside:
             self.set(holder, old[-1:], {}, old[:-1])
-        # The entry is no host data any more, whatever backend the container's others have.
+        # A NumPy entry that only moves must not be converted to the other entries' backend.
         self.placer.keep_backends()
         self.set(self.placer.root, new, entry)
         if not inside:
@@ -160,7 +160,7 @@ class Edit:
         return child
 
     def _merge(self, node: Node, path: Path, value: Any, prefix: Path) -> None:
-        """Store a value without dropping what other spellings of its key have stored."""
+        """Store a value, and keep what is under its key: a source may have "a" and ("a", "b")."""
         existing = node._find(path)
         if existing is None:
             self.set(node, path, value, prefix)

@@ -82,7 +82,7 @@ class Mask(Picker):
         if tuple(self.array.shape) != sizes:
             raise BadIndexError(
                 f"A mask of shape {list(self.array.shape)} does not match the batch dimensions "
-                f"{list(sizes)} from dimension {dim} on. Give it that shape."
+                f"{list(sizes)}, which start at dimension {dim}. Give the mask that shape."
             )
         if self.host is None:
             return list(backend_of(self.array).nonzero(self.array if sizes else self.array[None]))
@@ -111,7 +111,10 @@ def _from_list(item: Any) -> Array:
     try:
         array = np.asarray(item)
     except ValueError as error:
-        raise BadIndexError("A list index must be rectangular. Pad or flatten it.") from error
+        raise BadIndexError(
+            "A list index must be rectangular, but its inner lists differ in length. "
+            "Pad or flatten the list."
+        ) from error
     return array if array.size else array.astype(np.int64)
 
 
@@ -152,7 +155,7 @@ def to_picker(item: Any, computes: bool = True, may_stay: bool = False) -> Posit
     dtype = backend.dtype_name(item.dtype) or ""
     if dtype != "int64" and kind_of(dtype) not in (BOOL, INTEGER):
         raise BadIndexError(
-            f"An index must hold integers or booleans, got {dtype_of(item)}. Cast it first."
+            f"An index must hold integers or booleans, got {dtype_of(item)}. Cast the index first."
         )
     is_remote = backend.is_on_accelerator(item)
     is_left = not computes and (is_remote or backend.is_lazy or backend.is_sharded(item))

@@ -46,7 +46,7 @@ def _of_one_kind(group: list[Any], path: Path) -> list[Any]:
     if len(kinds) > 1:
         raise EntryError(
             f"The containers disagree on {show(path)}: it is "
-            f"{' in some and '.join(kinds)} in others. Store the same kind in all."
+            f"{' in some and '.join(kinds)} in others. Store the same kind of value in all."
         )
     if not isinstance(group[0], Entry) and sole_backend(group) is None:
         raise mixed_backends(path, group)
@@ -109,8 +109,8 @@ def joined_shape(shapes: list[Shape], dim: int, stack: bool, path: Path) -> Shap
             rule = "match" if stack else f"match outside dimension {dim}"
             raise ShapeError(
                 f"Cannot join {show(path)}: it has shape {list(first)} in container 0 and "
-                f"{list(shape)} in container {place}. The shapes must {rule}; "
-                "pad_sequence batches containers of different lengths."
+                f"{list(shape)} in container {place}. The shapes must {rule}. "
+                "To batch containers of different lengths, use pad_sequence."
             )
     size = len(shapes) if stack else sum([shape[dim] for shape in shapes])
     return (*before, size, *after)

@@ -47,20 +47,21 @@ class Node(Entry):
             it, so each sets its hook here.
         _stack_class: `LazyStackedTensorDict`.
         _persistent_class: `PersistentTensorDict`.
-        _ragged_batch: Makes the container for a batch size with -1.
+        _ragged_batch: The function that builds a container for a batch size with a -1.
         _dense_class: For a lazy stack of typed records or a record in a file, the records' class.
-        _on_exit: What a `with` block on this container calls with it at the end.
+        _on_exit: Called with this container when a `with` block on it ends.
         _names: The dimension names, or None if no dimension has one.
-        _device: Where entries are moved to.
-        _backend: What entries are converted to.
+        _device: The device that new entries are moved to, or None.
+        _backend: The backend that new entries are converted to, or None.
         _lockers: The locked containers that hold this one.
-        _level: How deep this container was put into another.
-        _links: Which entries still count as the same memory as a view's or a parent's.
+        _level: How deeply this container is nested in others, to enforce `MAX_DEPTH`.
+        _links: For each key, a token that is shared with the views and the parent whose entries
+            stand for the same memory. See `_core/views.py`.
         _location: The store or the shared memory that the entries were put in.
-        _structure: What `pytree.unflatten` made this container from.
-        _has_batch: False if it made it from placeholders that have no shape.
+        _structure: The structure that `pytree.unflatten` built this container from.
+        _has_batch: False if `pytree.unflatten` was given placeholders that have no shape.
         _members: The containers that a lazy stack is made of. None for any other container.
-        _stack_dim: The batch dimension along which those lie.
+        _stack_dim: The batch dimension along which the members are stacked.
     """
 
     if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
@@ -175,7 +176,7 @@ class Node(Entry):
         return (self._members is None) == (other._members is None)
 
     def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
-        shaped, own_ndim = operand, operand.ndim  # Neighbours mostly need the same, and share it.
+        shaped, own_ndim = operand, operand.ndim  # Consecutive entries of one rank share a view.
         for key, value in self._data.items():
             if not isinstance(value, Entry):
                 if own_ndim and shaped.ndim != value.ndim:
@@ -242,7 +243,10 @@ class Node(Entry):
         return found
 
     def _check_child(self, path: Path, child: Entry) -> None:
-        """Raise if a nested container, which knows no parent, has left our batch size."""
+        """Raise if a nested container was given a batch size that does not start with ours.
+
+        A container does not know its parents, so the assignment itself cannot check that.
+        """
         if child._shape[: len(self._shape)] != self._shape and getattr(child, "_has_batch", True):
             raise ShapeError(
                 f"The batch size of the nested {show(path)} was changed to {list(child._shape)}, "
@@ -336,7 +340,7 @@ class Node(Entry):
                     entry._check_read_exactly((*inner, key))
 
     def _settle_in_batch(self) -> None:
-        """Look again at what was stored while this container had no batch dimensions."""
+        """Check again the values that were stored before this container had batch dimensions."""
 
     def _holds_view(self) -> bool:
         """Tell whether a container in this one writes back to a parent."""
@@ -522,12 +526,12 @@ class Node(Entry):
                 ):
                     raise LockedError(
                         f"Cannot unlock {show(path)}, which is part of another locked container. "
-                        "Unlock that one first, or work on a copy()."
+                        "Unlock the outer container first, or work on a copy()."
                     )
         for _, node in tree:
             node._locked = False
             if node._location is not None:
-                node._location = None  # Its keys may now part from the store's.
+                node._location = None  # Its keys may now change, and differ from the store's.
 
     def _locked_like(self, source: "Node") -> Self:
         return self._lock() if source._locked else self

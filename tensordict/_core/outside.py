@@ -1,4 +1,4 @@
-"""The part of a write that goes to files, where it can fail or vanish after all the checks."""
+"""The part of a write that goes to files, which can fail or be lost even after all checks pass."""
 
 from collections.abc import Callable
 from typing import Any

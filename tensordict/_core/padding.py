@@ -56,8 +56,8 @@ def refuse_number_lists(entries: Sequence[Any], path: Path) -> None:
     shapes = [numeric_shape(value) for value in values]
     if None not in shapes and any(shape != shapes[0] for shape in shapes):
         raise EntryError(
-            f"Cannot pad {show(path)}: lists of different lengths are non-tensor data. Store "
-            "them as nested.nested_tensor(lists) to pad them, or as tuples to keep them."
+            f"Cannot pad {show(path)}: lists of different lengths are non-tensor data. To pad "
+            "them, store nested.nested_tensor(lists). To keep them unpadded, store tuples."
         )
 
 
@@ -103,8 +103,8 @@ class Padder:
         if pads and self.left:
             arguments.append("padding_side='left'")
         return (
-            f"collate({', '.join(arguments)}) stacks the other entries as they are, and also takes "
-            "length and pad_to_multiple_of."
+            f"collate({', '.join(arguments)}) pads only the entries that it names, and stacks the "
+            "others as they are. It also accepts length and pad_to_multiple_of."
         )
 
     def _padded_shape(self, shapes: Sequence[Shape], dim: int | None, path: Path) -> Shape:
@@ -205,8 +205,8 @@ class Padder:
         length = self.length_for(self._padded_shape(shapes, dim, path)[dim], path)
         if dim + 1 < len(batch) and length != batch[dim + 1]:
             raise ShapeError(
-                f"pad_dim {self.pad_dim} is a batch dimension of {show(path)} and not of other "
-                "entries, so its length cannot change. Use a pad_dim that is not negative. "
+                f"pad_dim {self.pad_dim} is a batch dimension of {show(path)}, but not of the "
+                "other entries, so it cannot be padded. Use a pad_dim that is not negative. "
                 f"Otherwise, {self._use_collate()}"
             )
         lengths = [shape[dim] for shape in shapes]

@@ -86,7 +86,7 @@ def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]
 
 
 def each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) -> list[Array]:
-    """Like `beside`, with an operand for each array. Neighbours share the copy of a shared one."""
+    """Like `beside`, with an operand for each array. A repeated operand is converted once."""
     found: list[Array] = []
     start = 0
     for place, operand in enumerate(operands, 1):
@@ -99,7 +99,7 @@ def each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) ->
 def _with_ranks_of(arrays: list[Array], operands: list[Array]) -> list[Array]:
     """Give each operand trailing dimensions of size 1, up to the rank of its array."""
     found: list[Array] = []
-    last = ndim = shaped = None  # Neighbours mostly need the same, so they share one.
+    last = ndim = shaped = None  # Consecutive arrays of one rank share a view.
     for array, operand in zip(arrays, operands):
         if operand is not last or array.ndim != ndim:
             last, ndim = operand, array.ndim

@@ -140,6 +140,12 @@ def _stored_form(node: Node) -> tuple[Node, Arrangement | None]:
     return (node, None) if has_gradients or is_partly_locked else (stored, arrangement)
 
 
+def _class_to_pickle(node: Node) -> type | None:
+    """Return the container's class, or None if `_rebuild` finds it from the contents."""
+    is_builtin = type(node) in (Node._plain_class, Node._stack_class)
+    return None if is_builtin or node._is_non_tensor or node._dense_class else type(node)
+
+
 def state_of(
     node: Node, form: Form = _compact, replacement: Replacement = _if_container
 ) -> dict[str, Any]:
@@ -162,11 +168,7 @@ def state_of(
     return {
         "version": VERSION if arranged else 1,
         **arranged,
-        "class": None
-        if type(node) in (Node._plain_class, Node._stack_class)
-        or node._is_non_tensor
-        or node._dense_class
-        else type(node),
+        "class": _class_to_pickle(node),
         "only": "data" if node._is_non_tensor else None,  # Stands for this one of its entries.
         "entries": entries,
         "stack": None if members is None else (list(members), node._stack_dim),

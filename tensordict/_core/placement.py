@@ -1,4 +1,8 @@
-"""Deciding the backend and device of what goes into a container."""
+"""Deciding the backend and device of what goes into a container.
+
+Numbers, lists of numbers and NumPy arrays are *host data*. They are converted to the backend that
+the container is pinned to, or else to the backend that its other arrays share.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import is_
@@ -43,7 +47,7 @@ def unsettled(
     """
     shape, device, pinned = node._shape, node._device, node._backend
     keys: dict[Any, None] = {}  # A set that keeps its order.
-    # What the last array had that passed, because comparing is quicker than deciding.
+    # The class and shape of the last array that was kept. A like array needs no new decision.
     kept_class = fitting = device_of = native = None
     for key, value in values.items():
         if type(value) is not kept_class:
@@ -86,13 +90,13 @@ def _holds_numpy(node: Node) -> bool:
     """Tell, without a look at more than one array, that NumPy arrays stay so in `node`."""
     if node._backend is not None:
         return True
-    # Beside a NumPy array, another follows NumPy or, in a mix, has nothing to follow.
+    # If one array is NumPy's, either all are or the backends are mixed. A new one stays NumPy.
     first = next(iter(node._data.values()), None)
     return type(first) is ndarray and get_default_backend() in (None, HOST)
 
 
 def goes_as_given(node: Node, value: Any) -> bool:
-    """Tell, quickly, that `node` would store `value` unchanged. False may be wrong."""
+    """Tell, quickly, that `node` would store `value` unchanged. False means "not sure"."""
     backend = BY_TYPE.get(type(value))
     if backend is None or node._members is not None:
         return False
@@ -151,7 +155,7 @@ def _pinned(result: E, backend: Backend | None, device: Device | None) -> E:
 
 
 def _scan(value: Any, found: list[Backend], depth: int) -> bool:
-    """Add the backends of the arrays in `value` to `found`, and report any loose NumPy array."""
+    """Add the backends of the arrays in `value` to `found`, and tell whether it has host arrays."""
     if type(value) is dict:
         return _scan_items(value.values(), found, depth)
     if is_host(value):

@@ -18,8 +18,9 @@ def _plan(node: Node, shape: Shape, path: Path, changes: list[Change]) -> None:
     if node._members is not None:
         if shape != node._shape:
             raise ShapeError(
-                f"The batch size of a lazy stack follows its members, so {show(path)} cannot go "
-                f"from {list(node._shape)} to {list(shape)}. Use contiguous() or densify() first."
+                f"Cannot change the batch size of {show(path)} from {list(node._shape)} to "
+                f"{list(shape)}: it is a lazy stack, whose batch size comes from its members. "
+                "Use contiguous() or densify() first."
             )
         return
     entries = {}

@@ -138,8 +138,9 @@ def thaw(record: tuple[Any, ...], holder: Node, key: str, checked: bool) -> Any:
     batch, items = fields
     if checked and batch != holder._shape:
         reason = (
-            f"Non-tensor values that differ from row to row cannot follow a transform, such as "
-            f"vmap or scan, that turns batch size {list(batch)} into {list(holder._shape)}. "
+            "Non-tensor values that differ from row to row cannot pass through a transform that "
+            f"changes the batch size, as vmap and scan do. It went from {list(batch)} to "
+            f"{list(holder._shape)}. "
             "Exclude the entry first, for example with filter_non_tensor_data()."
         )
         raise at_key(EntryError(reason), (key,))

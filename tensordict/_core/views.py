@@ -1,4 +1,4 @@
-"""Views of arrays that have none.
+"""Making `td[0]` write through to `td` where the arrays of the two share no memory.
 
 A container taken by a basic index writes through to its parent. Most arrays do that by sharing
 memory. For the others (immutable arrays, or torch's reversed slices) the view remembers how it
@@ -279,7 +279,7 @@ def _grouped(slots: list[Slot]) -> list[_Group]:
 
 
 def places_by_route(slots: list[Slot]) -> list[list[int]]:
-    """Part the positions of slots by the way that they were taken, ancestors first."""
+    """Group the positions of slots by the indices that they were taken with, ancestors first."""
     linked = [group.places for group in _grouped(slots)]
     others = sorted(set(range(len(slots))).difference(*linked))
     return [others, *linked] if others else linked

@@ -7,6 +7,7 @@ from typing import Any
 from tensordict._callers import is_called_by_torchrl
 from tensordict._core.align import for_writing
 from tensordict._core.commit import Staged
+from tensordict._core.dispatch import rows_at
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, scalar_for
 from tensordict._core.node import Node
@@ -39,13 +40,13 @@ class Writer(Staged):
     Args:
         root: The container that the user called.
         index: Where to write in each entry.
-        edit: Takes the entries for keys that do not exist yet. Without it they are an error.
+        edit: Adds the keys that do not exist yet. Without an edit, such a key is an error.
         add: Add to the arrays instead, and leave non-tensor entries alone.
 
     Attributes:
-        fills_unbatched: Whether a number for all the entries reaches those without rows too.
-        extra_keys: If it is a list, it takes the error for each key that does not exist, and the
-            write goes on.
+        fills_unbatched: Whether writing one number into everything includes unbatched entries.
+        extra_keys: If this is a list, the error for each key that does not exist is appended to
+            it instead of raised, and the write goes on.
     """
 
     fills_unbatched = False
@@ -65,7 +66,7 @@ class Writer(Staged):
         source = for_writing(source, node, self.index)
         is_other_size = isinstance(source, Node) and source._shape != self.index.shape
         if is_other_size and not source._has_arrays():
-            check_compatible(source, self.index.shape)  # Otherwise an array shows it, by name.
+            check_compatible(source, self.index.shape)  # With arrays, the error names an entry.
         return source
 
     def beside(self, index: Index, *, add: bool | None = None) -> "Writer":
@@ -202,10 +203,9 @@ class Writer(Staged):
 
     def _prepare(self, non_blocking: bool, is_alone: bool) -> None:
         if self._uncast:  # All at once, so that the check waits for a GPU only once.
-            values, likes = ([c[p] for p in self._uncast] for c in (self._values, self._targets))
-            for place, value in zip(
-                self._uncast, _cast_at(values, likes, [*self._uncast.values()])
-            ):
+            values, likes = rows_at((self._values, self._targets), [*self._uncast])
+            cast = _cast_at(values, likes, [*self._uncast.values()])
+            for place, value in zip(self._uncast, cast):
                 self._values[place] = value
         super()._prepare(non_blocking, is_alone)
 
@@ -242,7 +242,7 @@ class Writer(Staged):
         if shape != region and broadcast_shapes(shape, region) != region:
             raise ShapeError(
                 f"Cannot write a value of shape {list(given)} into {show(path)}, which expects "
-                f"{list(region)} there. Reshape the value, or replace the entry with set()."
+                f"{list(region)} at this index. Reshape the value, or replace the entry with set()."
             )
         return value if shape == given else backend_of(value).reshape([value], len(given), shape)[0]
 
@@ -281,7 +281,7 @@ def check_compatible(source: Node, shape: Shape) -> None:
     if any(a != b and -1 not in (a, b) for a, b in zip(source._shape, shape)):
         raise ShapeError(
             f"Batch dimension mismatch: the source has batch size {list(source._shape)}, where "
-            f"{list(shape)} is expected. Index, reshape or expand it."
+            f"{list(shape)} is expected. Index, reshape or expand the source."
         )
 
 

@@ -21,7 +21,7 @@ def ready_values(
     non_blocking: bool,
 ) -> list[Any]:
     """Return the values to write. `backend` is that of all the targets, if it is known."""
-    if non_blocking or index.is_unread:  # Such an index has to meet the values on its device.
+    if non_blocking or index.is_unread:  # An index on a GPU needs the values there too.
         values = [_sent_ahead(x, value, non_blocking or None) for x, value in zip(targets, values)]
     if index.is_unread:
         read_unless_beside(index, [x for x in targets + values if find_backend(x)])
@@ -47,8 +47,10 @@ def _last_winning(
     backend: Backend | None, targets: list[Any], values: list[Any], index: Index
 ) -> list[Any]:
     """Make the last value win where the index repeats a row."""
-    # Numbers are the same for every row, and non-tensor and nested entries settle their own.
-    places, arrays = [place for place, value in enumerate(values) if type(value) in BY_TYPE], values
+    # Only arrays need this. A number is the same for every row, and non-tensor data and nested
+    # tensors handle repeated rows themselves.
+    places = [place for place, value in enumerate(values) if type(value) in BY_TYPE]
+    arrays = values
     if len(places) < len(values):
         targets, arrays = [targets[p] for p in places], [values[p] for p in places]
     if backend is None and set(map(type, targets)).issubset(BY_TYPE):

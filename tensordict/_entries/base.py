@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 class Entry:
     """Anything that a container stores other than a plain array, containers included.
 
-    Each kind of entry is a subclass. The core asks an entry to read, write, pair and join itself,
-    and does not ask which kind it is. `tests/core/test_new_kind.py` defines a small one.
+    Each kind of entry is a subclass. The walks of the core ask an entry to read, write, pair and
+    join itself, whatever its kind. `tests/core/test_new_kind.py` defines a small one.
 
     Attributes:
         _data: The arrays and entries that this one holds.
@@ -357,7 +357,7 @@ def different_kinds(path: Path, first: Any, second: Any) -> EntryError:
     """Build the error for two operands that hold different kinds of entry under one key."""
     return EntryError(
         f"The containers disagree on {show(path)}: it is {kind_name(first)} in the first and "
-        f"{kind_name(second)} in the second. Store the same kind in both."
+        f"{kind_name(second)} in the second. Store the same kind of value in both."
     )
 
 
@@ -376,5 +376,5 @@ def mixed_backends(path: Path, arrays: list[Array]) -> BackendError:
     names = sorted({backend_of(array).name for array in arrays})
     return BackendError(
         f"The containers hold {show(path)} on different backends: {names}. "
-        "Convert them to one with to_backend."
+        "Convert them to one backend with to_backend."
     )

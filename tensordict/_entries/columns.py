@@ -192,15 +192,15 @@ def warn_if_rows(value: Any, batch: Shape, path: Path) -> None:
         )
     if looks_like_rows:
         fix = (
-            "give it the batch's length and convert it"
+            f"give it {batch[0]} rows and convert it"
             if batch
             else "pass a batch size, or convert it"
         )
         warn_user(
             f"The {type(value).__name__} at {show(path)} seems to have rows, but is stored as one "
-            f"object for all of batch size {list(batch)}, which indexing will not change. To store "
-            f"rows, {fix}, for example with from_any. To store "
-            "one object without this warning, wrap it in NonTensorData."
+            f"object for all of batch size {list(batch)}, so indexing the container will not "
+            f"select from it. To store rows, {fix}, for example with from_any. To store one "
+            "object without this warning, wrap it in NonTensorData."
         )
 
 
@@ -227,13 +227,16 @@ def check_tuple_of_rows(rows: tuple[Any, ...], batch: Shape, path: Path) -> None
     """Warn about a tuple whose items could be entries as well, or raise if they must be."""
     if not batch or not _holds_rows(rows, batch):
         return
-    fix = "a dict or from_any of it for entries, or NonTensorData for one object"
+    fix = (
+        "To store each item as an entry, pass a dict or from_any(the_tuple). "
+        "To store the tuple as one object, wrap it in NonTensorData."
+    )
     if len(rows) != batch[0]:
         raise ShapeError(
-            f"A tuple is read as rows, and this one has {len(rows)} where the batch size is "
-            f"{list(batch)}. Pass {fix}."
+            f"A tuple is read as rows, but this one has {len(rows)} items and the batch size is "
+            f"{list(batch)}. {fix}"
         )
     warn_user(
         f"The tuple at {show(path)} is read as {len(rows)} rows, but it could be {len(rows)} "
-        f"entries of batch size {list(batch)}. Pass a list for rows, {fix}."
+        f"entries of batch size {list(batch)}. To store rows, pass a list. {fix}"
     )

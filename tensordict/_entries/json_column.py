@@ -123,7 +123,7 @@ class JsonColumn(LazyItems):
         return values
 
     def _damaged(self) -> StoreError:
-        return StoreError(f"{self.file} is garbled, or its index of offsets is. {RESTORE}")
+        return StoreError(f"{self.file} or its index of offsets is garbled. {RESTORE}")
 
     def is_longer_than(self, size: int) -> bool:
         """Tell whether the values, with their commas, take more than `size` bytes."""

@@ -431,7 +431,8 @@ def read_numpy(value: Any) -> Any:
     if type(value) is not np.ndarray:
         if type(value).__module__.startswith("numpy.ma"):
             raise TypeError(
-                "A masked array would lose its mask. Store array.filled() and array.mask apart."
+                "A masked array would lose its mask. "
+                "Store array.filled() and array.mask under two keys."
             )
         if not isinstance(value, np.memmap):
             value = np.asarray(value)

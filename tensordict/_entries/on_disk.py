@@ -194,8 +194,8 @@ class OnDisk(Rows):
             narrowed = values.astype(read)
         if not np.array_equal(narrowed, values, equal_nan=True):
             raise DataLossError(
-                f"{show(path)} is stored as {stored.name} and read as {read}, so updating it in "
-                "place would round its values on disk. Enable 64-bit types, or load it with "
+                f"The {show(path)} is stored as {stored.name} and read as {read}, so updating it "
+                "in place would round its values on disk. Enable 64-bit types, or load it with "
                 "backend='numpy'."
             )
 
@@ -213,7 +213,10 @@ class OnDisk(Rows):
 
 def _refuse_adding(walk: WriteWalk, path: Path) -> None:
     if walk.add:
-        raise EntryError(f"Cannot add at an index of {show(path)}, which is on disk. Use set.")
+        raise EntryError(
+            f"Cannot add at an index of {show(path)}, which is on disk. "
+            "Compute the new rows, and write them with at[index].set()."
+        )
 
 
 class PartsOnDisk(OnDisk):

@@ -97,7 +97,7 @@ class OffsetStore(Store):
 
     Attributes:
         buffer: The rows of the parts, and the spare ones.
-        bounds: The offsets, as default integers beside the buffer.
+        bounds: The offsets, as default integers on the device of the buffer.
     """
 
     __slots__ = ("_lengths", "_used", "bounds", "buffer")
@@ -174,7 +174,7 @@ class OffsetStore(Store):
 def capacity_for(used: int, capacity: int | None, multiple: int | None) -> int:
     """Read the arguments of `with_capacity`, for parts that have `used` rows."""
     if capacity is not None and multiple is not None:
-        raise ValueError("Pass either capacity or multiple_of.")
+        raise ValueError("Pass capacity or multiple_of, not both.")
     if multiple is not None:
         step = to_int(multiple, "multiple_of")
         if step < 1:
@@ -184,8 +184,8 @@ def capacity_for(used: int, capacity: int | None, multiple: int | None) -> int:
         return 1 << max(used - 1, 0).bit_length()
     if to_int(capacity, "capacity") < used:
         raise ShapeError(
-            f"The parts have {used} rows together, more than capacity={capacity}. "
-            "Raise the capacity, or cut the parts, as in nt[:, :512]."
+            f"The row lengths add up to {used}, which is more than capacity={capacity}. "
+            "Raise the capacity, or shorten the rows, as in nt[:, :512]."
         )
     return int(capacity)
 
@@ -217,8 +217,9 @@ class _Lengths(NamedTuple):
         """Take a NumPy vector of offsets, or raise if they do not fit a buffer."""
         if offsets.dtype.kind not in "iu":
             raise EntryError(
-                "The offsets of the nested tensor are no longer integers, as after jax.tree.map "
-                "or jax.grad. Use its map method, or tensordict.func.grad."
+                "The offsets of the nested tensor are no longer integers. jax.tree.map and "
+                "jax.grad cause this, because they treat the offsets as data. Use the nested "
+                "tensor's map method, or tensordict.func.grad."
             )
         own = offsets.astype(np.int64)
         lengths = own[1:] - own[:-1]
@@ -231,8 +232,8 @@ class _Lengths(NamedTuple):
         start, stop = int(offsets[0]), int(offsets[-1])
         if start < 0 or stop > capacity:
             raise ShapeError(
-                f"The offsets go from {start} to {stop}, and the values have {capacity} rows. "
-                "Keep the offsets between 0 and that number."
+                f"The offsets go from {start} to {stop}, but the values have {capacity} rows. "
+                f"Keep the offsets between 0 and {capacity}."
             )
         return cls(start, lengths, own - start if start else own)
 

@@ -46,11 +46,11 @@ class Parts:
         shapes = [tuple(array.shape) for array in arrays]
         for place, shape in enumerate(shapes):
             if not shape:
-                raise ShapeError(f"Part {place} has no dimensions. Give each part at least one.")
+                raise ShapeError(f"Row {place} has no dimensions. Give each row at least one.")
             if len(shape) != len(shapes[0]):
                 raise ShapeError(
-                    f"Part 0 has shape {list(shapes[0])} and part {place} has {list(shape)}. "
-                    "Give all the parts the same number of dimensions."
+                    f"Row 0 has shape {list(shapes[0])} and row {place} has {list(shape)}. "
+                    "Give all the rows the same number of dimensions."
                 )
         sizes = np.array(shapes, np.int64)
         dims = ragged_dims(sizes)
@@ -77,7 +77,10 @@ class Parts:
         """Return the parts of all the members, which must have one rank, in a new buffer."""
         ranks = sorted({len(member.dims) for member in members})
         if len(ranks) > 1:
-            raise ShapeError(f"Parts of {ranks} dimensions cannot mix. Give them all the same.")
+            raise ShapeError(
+                f"Cannot join nested tensors whose rows have {ranks} dimensions. "
+                "Give all the rows the same number of dimensions."
+            )
         dims = common_sizes([member.dims for member in members])
         values = [member.with_dims(dims).values for member in members]
         check_joinable(values)
@@ -124,15 +127,15 @@ class Parts:
         return backend.from_numpy(table, backend.device_of(self.values))
 
     def offsets_array(self) -> Array:
-        """Return `offsets` beside the buffer."""
+        """Return `offsets` as an array on the device of the buffer."""
         return self.beside(self.offsets.copy())
 
     def owners(self) -> Array:
-        """Return the number of the part that each row of the buffer is in, beside the buffer."""
+        """Return the number of the part that each row of the buffer is in, on its device."""
         return self.beside(np.repeat(np.arange(self.count), self.counts()))
 
     def positions(self) -> Array:
-        """Return the position in its part of each row of the buffer, beside the buffer."""
+        """Return the position in its part of each row of the buffer, on its device."""
         return self.beside(positions_in_runs(self.counts()))
 
     def flattened(self) -> "Parts":
@@ -199,7 +202,7 @@ class Parts:
         return valid
 
     def mask_array(self, shape: Shape, left: bool) -> Array:
-        """Return `mask` beside the buffer."""
+        """Return `mask` as an array on the device of the buffer."""
         return self.beside(self.mask(shape, left))
 
     def padded(self, shape: Shape, value: Scalar, left: bool = False) -> Array:

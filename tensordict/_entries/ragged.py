@@ -42,6 +42,8 @@ _WHAT = "A nested tensor"
 class Ragged(Rows):
     """A strided view of packed parts. `NestedTensor` adds the public methods.
 
+    A *part* is the array of one element of the batch. Messages for users call it a row.
+
     Attributes:
         _public_class: `NestedTensor`, whose module sets it. What a container holds has this class.
         _native: The framework's own layout that users gave this entry in, and get it back in.
@@ -289,7 +291,8 @@ class Ragged(Rows):
         if operand.ndim - ndim >= parts.values.ndim:
             raise ShapeError(
                 f"An array of shape {list(operand.shape)} reaches into a ragged dimension of "
-                f"{show(path)}. Make it a nested tensor of the same lengths."
+                f"{show(path)}. Pass one value for each row, or a nested tensor with the same "
+                "row lengths."
             )
         each = backend.broadcast([with_rank(operand, operand.ndim, ndim)], ndim, self._shape)
         (flat,) = backend.reshape(each, ndim, (parts.count,))
@@ -321,7 +324,10 @@ class Ragged(Rows):
         self, value: Any, walk: WriteWalk, holder: "Node", path: Path, aligned: bool
     ) -> None:
         if walk.add:
-            raise EntryError(f"Cannot add at an index of the nested {show(path)}. Use set.")
+            raise EntryError(
+                f"Cannot add at an index of {show(path)}, which is a nested tensor. "
+                "Compute the new rows, and write them with at[index].set()."
+            )
         try:
             fitted = self._fit_value(walk.index, value)
         except ENTRY_FAULTS as error:
@@ -338,7 +344,8 @@ class Ragged(Rows):
         parts, shape = _read_parts(value, region)
         if shape != region:
             raise ShapeError(
-                f"Got {list(shape)} parts for {list(region)} rows. Give one for each row."
+                f"The value has the batch size {list(shape)}, but the rows to write have "
+                f"{list(region)}. Give one array for each row."
             )
         # A copy, because the value may be a view of another entry that is written first.
         values = convert(
@@ -352,27 +359,29 @@ class Ragged(Rows):
         check_concrete(index, _WHAT)
         if self._store.is_fetched:
             raise EntryError(
-                "It was read from disk, and a write would not go back there. "
-                "Write through its container, or into a copy()."
+                "This nested tensor is a copy that was read from disk, so a write would not reach "
+                "the file. Write through its container, or into a copy()."
             )
         parts, new = self._store.parts, value._store.parts
         if len(parts.dims) != len(new.dims):
             raise ShapeError(
-                f"Its parts have {len(parts.dims)} dimensions, and the value's have "
-                f"{len(new.dims)}. Reshape the value, or replace the entry with set()."
+                f"Each row of the nested tensor has {len(parts.dims)} dimensions, but each row of "
+                f"the value has {len(new.dims)}. "
+                "Reshape the value, or replace the entry with set()."
             )
         if self._store.leaves() is not None and new.dims != parts.dims:
             raise ShapeError(
-                f"Its lengths are data, so its parts keep the shape {list(parts.dims)}, and the "
-                f"value's have {list(new.dims)}. Write into with_static_lengths()."
+                f"The nested tensor has a capacity, so its rows must keep the shape "
+                f"{list(parts.dims)}, but the rows of the value have {list(new.dims)}. "
+                "Write into the result of with_static_lengths()."
             )
         backend_of(parts.values).check_writable([parts.values])
         if self._is_shared and value is not self:
             sizes = parts.sizes_of(self._selected_ids(index))
             if not np.array_equal(sizes, new.sizes[value._ids().ravel()]):
                 raise ShapeError(
-                    "Its parts lie in a file or shared memory, where they cannot change shape. "
-                    "Write parts of the same shapes, or write into a clone() and save that."
+                    "The nested tensor is in a file or shared memory, where its rows cannot change "
+                    "shape. Write rows of the same shapes, or write into a clone() and save that."
                 )
 
     def _for_donation(self, uses: Mapping[int, int]) -> Self:
@@ -437,7 +446,9 @@ def _read_parts(value: Any, region: Shape) -> tuple[Parts, Shape]:
         rows = [host_backend().from_python(v) if numeric_shape(v) else v for v in value]
         return pack_parts(rows), (len(rows),)
     if isinstance(value, Entry) or find_backend(value) is None or value.ndim <= len(region):
-        raise EntryError("A nested tensor takes an array for each row, or one number for all.")
+        raise EntryError(
+            "To write into a nested tensor, give an array for each row, or one number for all."
+        )
     return Parts.of_dense(value, len(region)), tuple(value.shape[: len(region)])
 
 
@@ -450,13 +461,16 @@ def matching_values(first: Parts, second: Parts, path: Path) -> tuple[Array, Arr
         first.sizes[:, :head], second.sizes[:, :head]
     ):
         raise ShapeError(
-            f"The parts of {show(path)} have different shapes in the two operands. "
-            "Give them the same, or pad both."
+            f"The rows of {show(path)} have different shapes in the two operands. "
+            "Use nested tensors with the same row lengths, or pad both."
         )
     if first.head == second.head:
         return first.values, second.values
     if not first.has_sizes_of(second):
-        raise ShapeError(f"The parts of {show(path)} differ in shape. Give them the same shapes.")
+        raise ShapeError(
+            f"The rows of {show(path)} differ in shape between the two operands. "
+            "Reshape one operand to match the other."
+        )
     backend, shape = backend_of(second.values), tuple(first.values.shape)
     return first.values, backend.reshape([second.values], second.values.ndim, shape)[0]
 

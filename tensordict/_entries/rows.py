@@ -36,7 +36,7 @@ class Rows(Entry):
         return False
 
     def _check_beside(self, mappings: list[MemoryMap]) -> None:
-        """With `_writes_files`, raise unless a write goes where one into `mappings` does."""
+        """Raise if a write into this entry and one into `mappings` would reach different stores."""
 
     def _mapped_arrays(self) -> list[Array]:
         """Return the arrays that `_write` changes, if they may be mapped from a file."""
@@ -104,6 +104,6 @@ def check_concrete(index: Index, what: str) -> None:
     """Read the positions of an index for `what`, a kind of entry, or raise if they are traced."""
     if not read_positions(index):
         raise EntryError(
-            f"{what} cannot follow a traced index. "
+            f"{what} cannot be indexed with a traced index, whose values are not known yet. "
             "Exclude the entry, or index it outside the compiled function."
         )

@@ -78,7 +78,7 @@ class SharedStore(Store):
             self.check(new, value)
 
     def check_beside(self, mappings: list[MemoryMap]) -> None:
-        """Raise if a write into this store and one into some mapped arrays would not meet."""
+        """Raise if a write into this store and one into `mappings` would reach different stores."""
 
     def write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:
         """Write through `entry`, which is a view of this store."""
@@ -109,5 +109,5 @@ class FixedStore(SharedStore):
     def check(self, new: Store, value: NonTensor) -> None:
         raise EntryError(
             "Non-tensor data cannot change inside a single file. Save the container again, or "
-            "keep it in a directory."
+            "save it as a store (a directory), whose non-tensor data is writable."
         )

@@ -25,7 +25,7 @@ def check_rows(
     is_inside = starts.min(initial=0) >= 0 and stops.max(initial=0) <= length
     agree = np.array_equal(sizes[:, : head_of(dims)].prod(1), stops - starts)
     if not (is_inside and agree and fits_dims(sizes, dims)):
-        raise StoreError(f"{file} holds invalid shapes, or its offsets do. {RESTORE}")
+        raise StoreError(f"{file} holds invalid shapes or offsets. {RESTORE}")
 
 
 class StoredParts(Parts):

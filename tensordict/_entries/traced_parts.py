@@ -34,7 +34,7 @@ class TracedParts(Parts):
     have spare rows, of any content, before and after the parts.
 
     Attributes:
-        bounds: The offsets, as an array of default integers beside the buffer.
+        bounds: The offsets, as an array of default integers on the buffer's device.
     """
 
     __slots__ = ("bounds",)
@@ -52,16 +52,16 @@ class TracedParts(Parts):
             return parts
         if parts.head != 1:
             raise EntryError(
-                f"Parts of shape {list(parts.dims)} cannot meet parts whose lengths are traced. "
-                "Only their first dimension may be ragged."
+                f"Cannot combine a nested tensor whose rows have the shape {list(parts.dims)} with "
+                "one whose lengths are traced. Only the first dimension of a row may be ragged."
             )
         return cls(parts.values, parts.offsets_array())
 
     @property
     def sizes(self) -> NoReturn:
         raise EntryError(
-            "This needs the lengths of a nested tensor, and they are traced. Do it outside the "
-            "compiled function, or pass the nested tensor in with_static_lengths()."
+            "This operation needs the row lengths of a nested tensor, but they are traced. Do it "
+            "outside the compiled function, or pass nt.with_static_lengths() to the function."
         )
 
     offsets = sizes
@@ -121,9 +121,9 @@ class TracedParts(Parts):
         )
 
     def _places(self, length: int, left: bool) -> tuple[Array, Array]:
-        """Return the row of the buffer for each position of a padded array, and whether it is."""
+        """Return the row of the buffer for each position of a padded array, and a mask of data."""
         backend, lengths = backend_of(self.values), self.lengths_array()
-        message = f"A part is longer than length={length}. Cut it with nt[:, :{length}] first."
+        message = f"A row is longer than length={length}. Cut it with nt[:, :{length}] first."
         lengths = guarded(lengths, lengths <= length, message)[:, None]
         steps = backend.xp.arange(length, device=backend.device_of(self.bounds))
         positions = steps + (lengths - length) if left else steps + lengths * 0
@@ -134,7 +134,10 @@ class TracedParts(Parts):
 
     def padded(self, shape: Shape, value: Scalar, left: bool = False) -> Array:
         if shape[1:] != self.dims[1:]:
-            raise EntryError("With traced lengths, only the ragged dimension can be padded.")
+            raise EntryError(
+                "With traced lengths, only the ragged dimension can be padded. "
+                "Pad the other dimensions of the result."
+            )
         backend, (places, valid) = backend_of(self.values), self._places(shape[0], left)
         rows = take_or_zeros(backend, self.values, backend.xp.reshape(places, (-1,)))
         flags = as_column(backend.xp.reshape(valid, (-1,)), rows)
@@ -145,7 +148,7 @@ class TracedParts(Parts):
         """Return the same parts, whose use fails unless the others have the same lengths."""
         if other.bounds is self.bounds:
             return self
-        message = "Two nested tensors have different lengths. Give them the same, or pad both."
+        message = "Two nested tensors have different lengths. Make them equal, or pad both."
         agree = self.lengths_array() == other.lengths_array()
         return TracedParts(self.values, guarded(self.bounds, agree, message))
 

@@ -53,7 +53,8 @@ class UnbatchedTensor(Entry):
 
     Args:
         data: An array, or numbers to make one of.
-        batch_size: The batch size of the container that holds it, which sets it.
+        batch_size: The batch size of its container. You rarely need this, because a container
+            sets it when it stores the entry.
 
     Example:
         >>> import numpy as np
@@ -102,7 +103,7 @@ class UnbatchedTensor(Entry):
     def _spread(self, operand: Array, found: list[Array], unbatched: Array | None = None) -> None:
         if operand.ndim and unbatched is None:
             raise EntryError(
-                "An operand that spans the batch cannot apply to an unbatched array. "
+                "The operand has a value for each row, but an unbatched array has no rows. "
                 "Exclude the entry."
             )
         found.append(operand if unbatched is None else unbatched)

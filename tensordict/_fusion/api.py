@@ -39,15 +39,19 @@ def _fused(node: Node, is_for_pytrees: bool) -> Node:
 def fuse(td: N, *, leaves: Literal["entries", "buffers"] = "entries") -> N:
     """Return a copy whose arrays are the columns of one buffer for each dtype and device.
 
-    Indexing, writing rows, reshaping, stacking, copying and element-wise maths then make one call
-    for each buffer, however many keys there are, and their results are fused too. The entries are
-    strided views. Entries of more than 2 KiB a row, strings, nested tensors and unbatched arrays
-    are kept beside the buffers. A lazy stack has each of its members fused.
+    Use this to speed up a container of many small entries. Indexing, writing rows, reshaping,
+    stacking, copying and element-wise maths then make one framework call per buffer instead of one
+    per entry, and their results are fused too. Each entry is a strided view of its buffer.
+
+    Entries of more than 2 KiB per row, strings, nested tensors and unbatched arrays stay in the
+    container as ordinary entries. For a lazy stack, each member is fused separately.
 
     Args:
-        td: A container. The result has its class, unless its entries live in a module or a file.
-        leaves: What `jax.jit`, `jax.tree.map` and other users of pytrees see. "buffers" is faster
-            and gives fused results, but suits only functions that treat all elements alike.
+        td: The container to copy. The result has the same class, except that `TensorDictParams`
+            and `PersistentTensorDict` become a `TensorDict`.
+        leaves: Whether `jax.jit`, `jax.tree.map` and other pytree functions see the entries or the
+            buffers. "buffers" is faster and keeps their results fused, but is correct only for
+            functions that treat every element in the same way, such as Adam.
 
     Example:
         >>> from tensordict import fuse, is_fused
@@ -59,7 +63,7 @@ def fuse(td: N, *, leaves: Literal["entries", "buffers"] = "entries") -> N:
     if leaves not in ("entries", "buffers"):
         raise ValueError(f"leaves must be 'entries' or 'buffers', got {leaves!r}.")
     node = _container(td, "fuse")
-    if compiling_backend() is not None:  # It joins the calls itself, and cannot trace a layout.
+    if compiling_backend() is not None:  # torch.compile fuses calls, and cannot trace a layout.
         return unfuse(td)
     result: N = node._memberwise(_fused, leaves == "buffers")
     return result
@@ -68,9 +72,9 @@ def fuse(td: N, *, leaves: Literal["entries", "buffers"] = "entries") -> N:
 def is_fused(td: object) -> bool:
     """Tell whether a container's arrays are the columns of buffers, as `fuse` leaves them.
 
-    It is true for each result of `fuse`, also if every entry had to stay beside the buffers, and
-    stays true until the last column is removed or replaced. A lazy stack is fused if all its
-    members are.
+    This is true for every result of `fuse`, even if no entry could be put in a buffer. It becomes
+    false when the last entry of the buffers is removed or replaced. A lazy stack is fused if all
+    its members are. Under `torch.compile`, this is always false.
     """
     if not isinstance(td, Node) or compiling_backend() is not None:
         return False

@@ -30,7 +30,8 @@ from tensordict.backend._registry import BY_TYPE, backend_of
 WIDEST_ROW = 2048
 """An entry with more bytes in each row stays out of the buffers.
 
-One call more costs little beside moving it, and it would push its neighbours' rows far apart.
+For such an entry, one more call is cheap compared with moving its data. And in a buffer it would
+spread the rows of the small entries far apart, which makes reading one of them slow.
 """
 
 

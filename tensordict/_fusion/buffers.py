@@ -67,9 +67,10 @@ class _Unreadable(Buffers):
 
     def made(self) -> list[Array]:
         raise EntryError(
-            f"Cannot read {show(self.layout.buffers[0].paths[0])}: the buffers were replaced by "
-            "leaves that are not arrays with the same last dimension. To map such a function over "
-            "the entries, fuse without leaves='buffers'."
+            f"Cannot read {show(self.layout.buffers[0].paths[0])}: a function such as "
+            "jax.tree.map replaced the buffers of this fused container with values that are not "
+            "arrays with the same last dimension. To map that function over the entries, fuse "
+            "without leaves='buffers'."
         )
 
     def are_traced(self) -> bool:

@@ -1,10 +1,10 @@
 """Running the core's operations on the buffers of a fused container.
 
-An operation that is refused has changed nothing. It then runs once more by key, and that error
-names the entry at fault.
+An error must name the entry at fault, and a buffer has no key. So an operation that raises on the
+buffers, which changes nothing, runs again entry by entry ("by key") and raises from there.
 
-A compiler that reads Python joins the calls itself, so under one, reading works by key. Writing
-does not: for a write into a column, the compiled code would copy the whole buffer.
+Under `torch.compile`, reading always works by key, because the compiler fuses the calls itself.
+Writing still uses the buffers: compiled code copies a whole buffer to write one of its columns.
 """
 
 import weakref
@@ -43,9 +43,9 @@ class Fusion(ColumnHolding):
     """The holding of a fused container.
 
     Args:
-        buffers: Those that it has some of the columns of.
-        entries: What it got from them. If that is None, or the container has changed since, the
-            next operation finds out which columns it has.
+        buffers: The buffers that some of the container's entries are columns of.
+        entries: The record of which entries those are. If it is None, or the container's keys have
+            changed since, the next operation works it out again.
     """
 
     __slots__ = ("buffers", "entries")
@@ -181,7 +181,8 @@ class Fusion(ColumnHolding):
         own = None if node._origin is not None else self.usable(node)
         if own is None or not own.buffers.arrays:
             return False
-        _ = own.buffers.offsets == ""  # A compiler that reads this compiles anew for other offsets.
+        # This comparison makes torch.compile guard on the offsets, and recompile for other ones.
+        _ = own.buffers.offsets == ""
         if own.buffers.backend.mutable and (own.riders is None or _stay_in_place(own.riders)):
             return change(own, given, how) is not None
         return in_turn(_replaced, node, change, given, how)

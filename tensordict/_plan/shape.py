@@ -138,7 +138,7 @@ def _complete(target: Shape, count: int, what: str) -> Shape:
     if numel(shape) != count or (unknown and not is_solvable):
         raise ShapeError(
             f"Cannot give {what} of {count} elements the shape {list(target)}. "
-            f"The sizes must multiply to {count}, and at most one may be an unambiguous -1."
+            f"The sizes must multiply to {count}. One of them may be -1, unless another is 0."
         )
     return shape
 
@@ -221,7 +221,9 @@ def move(shape: Shape, source: Any, destination: Any) -> Permute:
     old = [to_dim(dim, shape) for dim in to_ints(source, "source")]
     new = [to_dim(dim, shape) for dim in to_ints(destination, "destination")]
     if not len(set(old)) == len(set(new)) == len(old) == len(new):
-        raise DimError(f"Cannot move dimensions {old} to {new}. Give each one a place of its own.")
+        raise DimError(
+            f"Cannot move dimensions {old} to {new}. Give one distinct destination for each."
+        )
     order = [dim for dim in range(len(shape)) if dim not in old]
     for place, dim in sorted(zip(new, old)):
         order.insert(place, dim)

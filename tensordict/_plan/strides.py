@@ -69,7 +69,7 @@ class Layout:
         only_ones = isinstance(plan, Broadcast) and numel(shape) == numel(self.shape)
         layout = self.reshape(shape) if isinstance(plan, Reshape) or only_ones else None
         if layout is None and isinstance(plan, View):
-            raise EntryError("Its memory layout allows no such view. Use reshape.")
+            raise EntryError("The memory layout allows no such view. Use reshape.")
         return layout
 
     def index(self, basic: Basic) -> "Layout":

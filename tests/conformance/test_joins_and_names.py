@@ -71,7 +71,7 @@ def test_auto_batch_size_limits_an_empty_nested_container(lib):
 def test_auto_batch_size_cannot_shorten_a_lazy_stack(lib):
     lazy = lazy_stack([lib.make({"x": lib.zeros(3)}, [3]) for _ in range(2)])
     assert lazy.auto_batch_size_().batch_size == (2, 3)
-    with refused(lazy, RuntimeError, "follows its members"):
+    with refused(lazy, RuntimeError, "comes from its members"):
         lazy.auto_batch_size_(1)
 
 

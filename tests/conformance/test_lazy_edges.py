@@ -99,8 +99,8 @@ def test_filtering_and_renaming_keep_the_members_apart(lib):
     ("index", "message"),
     [
         ((0, 0, 0, 0), "[Tt]oo many"),
-        (([0, 1], [0, 1, 1]), "this mix of index arrays"),
-        ((slice(0), 0), "without any member"),
+        (([0, 1], [0, 1, 1]), "this combination of arrays"),
+        ((slice(0), 0), "when none is selected"),
     ],
 )
 def test_indices_that_an_uneven_stack_cannot_take(lib, index, message):

@@ -317,7 +317,7 @@ def test_a_row_whose_own_length_has_changed_refuses_a_write(lib):
     td = ragged_rows(lib)
     row = td[0]
     td[0] = {"ids": lib.array([7, 7])}
-    with pytest.raises(RuntimeError, match="'ids' has another shape"):
+    with pytest.raises(RuntimeError, match="'ids' of this row: the row has changed shape"):
         row.update_({"x": 3, "ids": lib.array([4])})
     assert (td["ids"].tolist(), host(td["x"]).tolist()) == ([[7, 7], [0]], [0, 0])
 

@@ -117,7 +117,7 @@ REFUSED = {
     "Sum a mask": lambda nt: nested.from_padded(nt.to_padded_tensor(0), nt.mask()),
     "one length for each row": lambda nt: nested.from_padded(nt.to_padded_tensor(0), [1]),
     "more than capacity=2": lambda nt: nt.with_capacity(2),
-    "either capacity or multiple_of": lambda nt: nt.with_capacity(4, multiple_of=4),
+    "capacity or multiple_of, not both": lambda nt: nt.with_capacity(4, multiple_of=4),
     "more than length=1": lambda nt: nt.to_padded_tensor(0, length=1),
     "output_size sets the length": lambda nt: nt.to_padded_tensor(0, (2, 4), length=4),
 }

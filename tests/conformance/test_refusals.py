@@ -110,7 +110,7 @@ NESTED_CALLS = {
     "new_tensor copies plain arrays": lambda td: td.new_tensor([1]),
     "with a dim cannot take the nested": lambda td: td.sum(0, reduce=True),
     "Cannot add at an index": lambda td: td.at[0].add(1),
-    "takes an array for each row": lambda td: td.set_at_("parts", "text", slice(None)),
+    "give an array for each row": lambda td: td.set_at_("parts", "text", slice(None)),
 }
 
 

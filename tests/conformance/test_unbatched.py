@@ -49,7 +49,7 @@ def test_as_an_index_it_is_its_array(lib):
 
 def test_an_operand_may_reach_it_only_without_batch_dimensions(lib, td):
     lib.check((td * lib.array(2.0))["table"].data, [6, 8, 10])
-    with refused(td, RuntimeError, "'table'.*spans the batch"):
+    with refused(td, RuntimeError, "'table'.*has a value for each row"):
         td *= lib.array([2.0, 3.0])
 
 

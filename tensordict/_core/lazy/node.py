@@ -89,8 +89,8 @@ def _joined(members: Sequence[Node], dim: int) -> Any:
     except ShapeError as error:
         raise ShapeError(
             # TorchRL knows an uneven entry by the first sentence.
-            f"Failed to stack tensors within a tensordict. {error} On a lazy stack, get() has "
-            "as_list, as_padded_tensor and as_nested_tensor."
+            f"Failed to stack tensors within a tensordict. {error} To read such an entry of a lazy "
+            "stack, pass as_list, as_padded_tensor or as_nested_tensor to get()."
         ) from None
 
 
@@ -123,7 +123,8 @@ class LazyNode(Node):
     members instead, and what needs whole arrays works on `_dense()`.
 
     Attributes:
-        _twin: The dense equal that a transform made this stack from, until members are needed.
+        _twin: The same data as a dense container, if a transform such as `vmap` built this stack
+            from stacked arrays. It is split into members when they are first needed.
     """
 
     _held: list[Node] | None = None
@@ -309,8 +310,9 @@ class LazyNode(Node):
         return self._restacked([member._shallow() for member in self._members])
 
     def _locate(self, path: Path, batched: bool) -> Iterator[tuple[Path, Entry, str]]:
-        for member in () if batched else self._members:
-            yield from member._locate(path, batched)
+        if not batched:
+            for member in self._members:
+                yield from member._locate(path, batched)
 
     def _batched(self, found: list[Array]) -> list[Array]:
         return found
@@ -404,8 +406,9 @@ class LazyNode(Node):
 
     def _check_unlocked(self, path: Path, nested: bool = False) -> None:
         super()._check_unlocked(path, nested)
-        for member in () if nested else self._members:
-            member._check_unlocked(path)
+        if not nested:  # Otherwise the members have just been checked, as children.
+            for member in self._members:
+                member._check_unlocked(path)
 
     def _set_entry(self, edit: Edit, path: Path, value: Any, prefix: Path) -> None:
         if not edit.ignore_lock and len(path) == 1:

@@ -60,7 +60,7 @@ def uneven_index(node: Node, index: Any) -> Index:
     if ranks[place] not in ((1, 0), (1, 1)) or (
         is_paired and (picks[0] or place or any(ranks[p] != (1, 1) for p in picks))
     ):
-        raise _uneven(shape, "take this mix of index arrays")
+        raise _uneven(shape, "be indexed with this combination of arrays")
     rows = _chosen(len(members), items[place])
     rests = [_without(tuple(items), place) for _ in rows]
     for p in picks[1:]:  # Each member takes one position of the other arrays.
@@ -70,17 +70,19 @@ def uneven_index(node: Node, index: Any) -> Index:
             or positions.host is None
             or len(positions.host) != len(rows)
         ):
-            raise _uneven(shape, "take this mix of index arrays")
+            raise _uneven(shape, "be indexed with this combination of arrays")
         for rest, position in zip(rests, positions.host.tolist()):
             rest[p - 1] = position
     if not rows:
-        raise _uneven(shape, "be indexed further without any member")
+        raise _uneven(shape, "be indexed within members when none is selected")
 
     each = [uneven_index(members[row], tuple(rest)) for row, rest in zip(rows, rests)]
     sizes = list(common_sizes([plan.shape for plan in each]))
     sources = [s if s is None else s + (s >= dim) for s in each[0].sources]
-    dims = (sum([given for _, given in ranks[:place]]),) * ranks[place][1]
-    for at in dims:
+    dims: Shape = ()
+    if ranks[place][1]:  # The stack dimension stays, unless an integer took one member.
+        at = sum([given for _, given in ranks[:place]])
+        dims = (at,)
         sizes.insert(at, len(rows))
         sources.insert(at, dim)
     found = Route([(members[row], plan) for row, plan in zip(rows, each)], dims, tuple(sizes))
@@ -104,15 +106,15 @@ def _chosen(count: int, item: Any) -> list[int]:
 
 def _uneven(shape: Shape, what: str) -> ShapeError:
     return ShapeError(
-        f"The members of this lazy stack differ in batch size, {list(shape)}, so it cannot {what}. "
-        "Pad it first, with to_padded_tensor."
+        f"The members of this lazy stack differ in batch size, {list(shape)}, so the stack cannot "
+        f"{what}. Pad it first, with to_padded_tensor."
     )
 
 
 def check_even(shape: Shape, dim: int) -> None:
     """Raise if the members of a lazy stack differ in the size of a dimension."""
     if shape[dim] < 0:
-        raise _uneven(shape, f"be taken apart along dimension {dim}")
+        raise _uneven(shape, f"be split along dimension {dim}")
 
 
 def _without(items: tuple[object, ...], place: int) -> list[object]:
@@ -215,7 +217,7 @@ def route(node: Node, plan: plans.Plan) -> Route:
     elif isinstance(plan, plans.Broadcast) and -1 not in own:
         at = dim + len(shape) - len(own)
         each = plans.expand(members[0]._shape, shape[:at] + shape[at + 1 :])
-        repeated = members * (shape[at] if len(members) == 1 else 1)
+        repeated = members * shape[at] if len(members) == 1 else members
         found = Route([(member, each) for member in repeated], (at,), shape)
     if found is None and -1 in own:
         raise _uneven(own, "be rearranged in this way")
