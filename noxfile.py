@@ -41,7 +41,7 @@ PEER = "tensordict==0.15.7"
 RUFF = "ruff==0.17.8"
 MYPY = "mypy==2.5.0"
 IMPORT_LINTER = "import-linter==2.18"
-MKDOCS = ["mkdocs==1.6.1", "mkdocs-material==9.8.3", "mkdocstrings-python==2.0.11"]
+SITE_TOOLS = ["zensical==0.1.6", "mkdocstrings-python==2.0.12"]
 
 # What a machine with a GPU adds. torch brings the CUDA 13 toolkit, so the others must use that too.
 JAX_ON_GPU, CUPY_ON_GPU = "jax[cuda13]", "cupy-cuda13x[ctk]"
@@ -366,8 +366,9 @@ def doctests(session: nox.Session) -> None:
 @nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into build/manual, and fail on a broken link or docstring."""
-    session.install("-e", ".", *MKDOCS, RUFF)  # ruff lays out the signatures.
-    session.run("mkdocs", "build", "--strict", "--config-file=.mkdocs.yml", *session.posargs)
+    session.install("-e", ".", *SITE_TOOLS, RUFF)  # ruff lays out the signatures.
+    session.run("python", "docs/theme/pages.py")
+    session.run("zensical", "build", "--strict", "--clean", "--config-file=.zensical.yml")
 
 
 @nox.session

@@ -27,6 +27,12 @@ def test_each_python_block_is_a_doctest_or_an_excerpt_of_a_linked_program():
     assert untested == []
 
 
+def test_the_site_leads_to_every_page():
+    listed = re.findall(r"(\S+\.md)$", (ROOT / ".zensical.yml").read_text(encoding="utf-8"), re.M)
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")]
+    assert sorted(listed) == sorted(["index.md", *pages])  # The home page is the README.
+
+
 def test_the_readme_names_every_page_and_extra():
     text = README.read_text(encoding="utf-8")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]

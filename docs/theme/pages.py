@@ -1,29 +1,31 @@
-"""MkDocs hooks: the README as the home page, and an API reference that follows the code.
+"""Write the pages that Zensical turns into the site to `build/pages`.
 
-A page lists the methods under the comments `# Section: TITLE.` in `tensordict/_methods` with
-`<!-- methods: TITLE -->`. It lists a module's public names with `<!-- names: MODULE -->`, less
-those that a page has placed with mkdocstrings' own `:::`. The build fails if a public method is on
-no page.
+They are the pages of `docs`, with the README as the home page and with the API reference filled in
+from the code. In a page of `docs/api`:
+
+- `<!-- methods: TITLE -->` becomes the methods that follow a comment `# Section: TITLE.` in
+  `tensordict/_methods`. This script fails if a public method is on no page.
+- `<!-- names: MODULE -->` becomes the module's public names, except those that a page already
+  shows with mkdocstrings' `:::`.
 """
 
 import functools
 import importlib
 import inspect
 import re
+import shutil
 import sys
 from pathlib import Path
-
-from mkdocs.exceptions import PluginError
-from mkdocs.structure.files import File
 
 import tensordict
 from tensordict import TensorDictBase
 
 ROOT = Path(__file__).parents[2]
+PAGES = ROOT / "build/pages"
 SECTION = re.compile(r"# Section: (.+)\.")
 METHODS = re.compile(r"<!-- methods: (.+) -->")
-source_of = functools.cache(inspect.getsource)
 NAMES = re.compile(r"<!-- names: (.+) -->")
+source_of = functools.cache(inspect.getsource)
 
 
 def reference() -> str:
@@ -71,18 +73,27 @@ def list_names(match: re.Match[str]) -> str:
     return "\n\n".join(blocks)
 
 
-def on_files(files, config):
-    """Add the home page, and check that the reference is whole."""
+def for_the_site(markdown: str) -> str:
+    """Expand the comments of a page, and have its doctests highlighted as sessions."""
+    markdown = NAMES.sub(list_names, METHODS.sub(list_methods, markdown))
+    return markdown.replace("```python\n>>>", "```pycon\n>>>")
+
+
+def main() -> None:
+    """Write the pages, in place of those of the last build."""
     missing = methods_by_section().keys() - METHODS.findall(reference())
     if missing:
-        raise PluginError(f"No page in docs/api lists the methods of {sorted(missing)}.")
-    readme = (ROOT / "README.md").read_text(encoding="utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "index.md", content=readme))
-    files.append(File.generated(config, "LICENSE.txt", abs_src_path=str(ROOT / "LICENSE")))
-    return files
+        sys.exit(f"No page in docs/api lists the methods of {sorted(missing)}.")
+    shutil.rmtree(PAGES, ignore_errors=True)
+    tools = shutil.ignore_patterns("__pycache__", "pages.py", "docstrings.py")
+    shutil.copytree(ROOT / "docs", PAGES, ignore=tools)
+    shutil.copy(ROOT / "LICENSE", PAGES / "LICENSE.txt")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    home = readme.replace("](docs/", "](").replace("(LICENSE)", "(LICENSE.txt)")
+    (PAGES / "index.md").write_text(home, encoding="utf-8")
+    for page in PAGES.rglob("*.md"):
+        page.write_text(for_the_site(page.read_text(encoding="utf-8")), encoding="utf-8")
 
 
-def on_page_markdown(markdown, **_):
-    """Expand the comments, and highlight doctests as sessions."""
-    markdown = NAMES.sub(list_names, METHODS.sub(list_methods, markdown))
-    return markdown.replace("```python\n>>>", "```pycon\n>>>").replace("(LICENSE)", "(LICENSE.txt)")
+if __name__ == "__main__":
+    main()

@@ -1,23 +1,16 @@
 # `nox -s docs` builds the manual into build/manual.
 site_name: tensordict
 site_description: A nested dict of arrays that behaves like one array, on NumPy, PyTorch, JAX and CuPy.
+docs_dir: build/pages # Written by docs/theme/pages.py.
 site_dir: build/manual
-strict: true
 use_directory_urls: false # So that the built files work without a server.
-hooks: [docs/theme/hooks.py]
-exclude_docs: |
-  theme/*.py
-  __pycache__/
 extra_css: [theme/extra.css]
 
 validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
+  invalid_links: true
+  invalid_link_anchors: true
 
 theme:
-  name: material
   font: false
   icon: {logo: material/table-large}
   features: [navigation.sections, navigation.tabs, navigation.footer, search.highlight]
@@ -57,6 +50,7 @@ nav:
   - Manual:
       - Overview: index.md
       - first-steps.md
+      - changelog.md
       - Containers:
           - indexing.md
           - containers.md
