@@ -39,3 +39,13 @@ def test_the_readme_names_every_page_and_extra():
     expected = [f"](docs/{page.name})" for page in ROOT.glob("docs/*.md")]
     expected += [f"`{extra}`" for extra in project["optional-dependencies"]]
     assert [item for item in expected if item not in text] == []
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+\.py)`", text)
+    missing = [
+        p for p in paths if not (ROOT / p).exists() and not (ROOT / "tensordict" / p).exists()
+    ]
+    assert paths
+    assert missing == []
