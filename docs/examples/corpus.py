@@ -1,10 +1,11 @@
-"""Tokenise a text that is larger than the memory that this program is allowed, and train from it.
+"""Tokenise a text that is larger than this program's memory limit, and train a model on it.
 
-The text goes into a store a few thousand lines at a time, each line as a string and as a ragged row
-of tokens. DataLoader workers then sample lines from the store for a small next-token model.
+The text is appended to a store (a directory of memory-mapped files) a few thousand lines at a time.
+Each row of the store has one line as a string, and that line's tokens. DataLoader workers then
+sample rows from the store to train a small model that predicts the next token.
 
-    python corpus.py                      # a made-up text of 128 MiB, with 64 MiB allowed
-    python corpus.py --text books.txt     # your own, with one document on each line
+    python corpus.py                      # 128 MiB of generated text, with a limit of 64 MiB
+    python corpus.py --text books.txt     # your own text, with one document on each line
 """
 
 import argparse
@@ -27,17 +28,22 @@ CONTEXT = 32
 
 
 def make_text(path: Path, size: int) -> None:
-    """Write lines in which each word mostly follows from the one before."""
-    rng, words = np.random.default_rng(0), np.array([f"word-number-{n}" for n in range(200)])
+    """Write `size` bytes of text that a model can learn: each word has only two successors."""
+    rng = np.random.default_rng(0)
+    words = np.array([f"word-number-{n}" for n in range(200)])
     with path.open("w", encoding="utf-8") as file:
         while file.tell() < size:
             chain = words[np.cumsum(rng.integers(1, 3, 20_000)) % len(words)].tolist()
-            cuts = np.cumsum(rng.integers(10, 90, 200)).tolist()
-            file.writelines(" ".join(chain[a:b]) + "\n" for a, b in zip([0, *cuts], cuts))
+            line_ends = np.cumsum(rng.integers(10, 90, 200)).tolist()
+            for start, end in zip([0, *line_ends], line_ends):
+                file.write(" ".join(chain[start:end]) + "\n")
 
 
 def limit_memory(size: int) -> None:
-    """Let this process and its workers allocate only `size` more bytes. Mapped files are free."""
+    """On Linux, let this process and each of its workers allocate only `size` more bytes.
+
+    Memory-mapped files do not count towards the limit.
+    """
     if sys.platform == "linux":
         import resource
 
@@ -47,7 +53,7 @@ def limit_memory(size: int) -> None:
 
 @lru_cache(20_000)
 def token_of(word: str) -> int:
-    """Hash a word to a token. Token 0 is for padding."""
+    """Hash a word to a token. Token 0 is reserved for padding."""
     return zlib.crc32(word.encode()) % (VOCABULARY - 1) + 1
 
 
@@ -55,6 +61,7 @@ def tokenised(text: Path) -> Iterator[TensorDict]:
     """Yield the lines of a text with their tokens, about a megabyte at a time."""
     with text.open(encoding="utf-8-sig") as file:
         while block := file.readlines(MIB):
+            # Training needs at least two words in a line: an input and a target.
             lines = [line.strip() for line in block if len(line.split(None, 1)) > 1]
             tokens = [np.fromiter(map(token_of, line.split()), np.int32) for line in lines]
             if lines:
@@ -64,7 +71,7 @@ def tokenised(text: Path) -> Iterator[TensorDict]:
 
 
 def build_store(text: Path, store: Path) -> None:
-    """Save the first rows, and append the others."""
+    """Create the store from the first block of lines, and append each later block."""
     for rows in tokenised(text):
         if store.exists():
             append_memmap(store, rows)
@@ -72,14 +79,14 @@ def build_store(text: Path, store: Path) -> None:
             rows.save(store)
 
 
-def padded(rows: TensorDict) -> TensorDict:
-    """Make a batch of some rows. This runs in a worker."""
+def pad_batch(rows: TensorDict) -> TensorDict:
+    """Pad the tokens of the sampled rows to one length. This runs in a DataLoader worker."""
     tokens = rows["tokens"].to_padded_tensor(0)[:, :CONTEXT].long()
     return TensorDict(tokens=tokens, text=rows["text"], batch_size=rows.batch_size)
 
 
 def loss_of(model: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
-    """Score the prediction of each token from the one before it."""
+    """Return the cross-entropy of predicting each token from the previous token."""
     logits = model(tokens[:, :-1]).flatten(0, 1)
     return torch.nn.functional.cross_entropy(logits, tokens[:, 1:].flatten(), ignore_index=0)
 
@@ -100,7 +107,7 @@ def run(text: Path, store: Path, allowed: int, steps: int) -> None:
     )
 
     sampler = RandomSampler(corpus, replacement=True, num_samples=32 * steps)
-    loader = DataLoader(corpus, 32, sampler=sampler, num_workers=2, collate_fn=padded)
+    loader = DataLoader(corpus, 32, sampler=sampler, num_workers=2, collate_fn=pad_batch)
     for step, batch in enumerate(loader, 1):
         loss = loss_of(model, batch["tokens"])
         optimizer.zero_grad()
@@ -111,11 +118,11 @@ def run(text: Path, store: Path, allowed: int, steps: int) -> None:
 
 
 def main() -> None:
-    """Read the options, and run in a temporary directory."""
+    """Parse the command line, and run the example in a temporary directory."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--text", type=Path, help="a UTF-8 file; by default a made-up one")
-    parser.add_argument("--memory", type=int, default=64, help="MiB allowed, beyond the imports")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--text", type=Path, help="a UTF-8 file (default: generated text)")
+    parser.add_argument("--memory", type=int, default=64, help="memory limit in MiB, after imports")
+    parser.add_argument("--steps", type=int, default=200, help="number of training steps")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         text = options.text or Path(folder, "text.txt")

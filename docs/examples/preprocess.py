@@ -1,7 +1,9 @@
-"""Preprocess a store that is larger than the memory allowed, locally and on a Dask cluster.
+"""Preprocess a dataset that is larger than the memory limit, locally and on a Dask cluster.
 
-It makes a store of noise images, shrinks and standardises each into a second store, and prints a
-digest of the result for each engine. The limit on memory needs Linux.
+The program fills a store (a directory of memory-mapped files) with random images. It then uses
+`map` to shrink and standardise the images into a second store, once with local worker processes and
+once with Dask. It prints a hash of each result, and the two hashes must be equal. The memory limit
+works only on Linux.
 """
 
 import argparse
@@ -26,23 +28,23 @@ MIB = 2**20
 
 
 def limit_memory(mib: int) -> None:
-    """Limit the memory that this process, and each that it starts, can allocate.
+    """Limit the memory that this process and each of its child processes can allocate.
 
-    Pages of a file that is mapped for writing belong to the system, which evicts them as it
-    needs. So they count towards `RLIMIT_AS`, but not towards `RLIMIT_DATA`.
+    The limit is `RLIMIT_DATA`, which does not count files that are mapped for writing: the
+    operating system can evict their pages at any time. `RLIMIT_AS` would count them.
     """
     resource.setrlimit(resource.RLIMIT_DATA, (mib * MIB, mib * MIB))
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each of its threads reserves a large buffer.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each OpenBLAS thread reserves a large buffer.
 
 
 def fill(chunk: TensorDict) -> None:
-    """Write noise into a chunk of a store."""
+    """Write random images into a chunk of the store. This runs in a worker."""
     rng = np.random.default_rng(int(chunk["id"][0]))
     chunk.set_("image", rng.integers(256, size=chunk["image"].shape, dtype=np.uint8))
 
 
 def make_store(path: Path, mib: int) -> TensorDict:
-    """Make a store of about this size, without ever holding it in memory."""
+    """Create a store of about `mib` MiB, without ever holding all of it in memory."""
     rows = mib * MIB // SIDE**2
     row = TensorDict(id=np.int64(0), image=np.zeros((SIDE, SIDE), np.uint8))
     store = row.expand(rows).memmap_like(path)
@@ -52,9 +54,10 @@ def make_store(path: Path, mib: int) -> TensorDict:
 
 
 def preprocess(chunk: TensorDict) -> TensorDict:
-    """Shrink each image to a quarter of its side, and give it mean 0 and deviation 1."""
+    """Shrink each image to a quarter of its side, and scale it to mean 0 and variance 1."""
     small = chunk["image"][:, ::4, ::4].astype(np.float32)
-    mean, std = small.mean((1, 2), keepdims=True), small.std((1, 2), keepdims=True)
+    mean = small.mean((1, 2), keepdims=True)
+    std = small.std((1, 2), keepdims=True)
     stats = {"mean": mean.ravel(), "std": std.ravel()}
     return TensorDict(
         id=chunk["id"], image=(small - mean) / std, stats=stats, batch_size=len(chunk)
@@ -63,7 +66,7 @@ def preprocess(chunk: TensorDict) -> TensorDict:
 
 @contextmanager
 def dask_cluster() -> Iterator[Executor]:
-    """Start a cluster on this machine. `Client(address)` would use one that is running."""
+    """Start a cluster on this machine. To use an existing cluster, call `Client(address)`."""
     from distributed import Client, LocalCluster
 
     cluster = LocalCluster(
@@ -87,11 +90,11 @@ def digest(store: TensorDict) -> str:
 
 
 def main() -> None:
-    """Run the program."""
+    """Create the store, preprocess it in both ways, and compare the results."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", type=int, default=2048, help="its size in MiB")
-    parser.add_argument("--memory", type=int, default=512, help="MiB allowed to each process")
-    parser.add_argument("--folder", help="where to keep the stores while it runs")
+    parser.add_argument("--store", type=int, default=2048, help="size of the store in MiB")
+    parser.add_argument("--memory", type=int, default=512, help="MiB that each process may use")
+    parser.add_argument("--folder", help="directory for the temporary stores")
     args = parser.parse_args()
 
     limit_memory(args.memory)
@@ -104,10 +107,14 @@ def main() -> None:
             print("The store does not fit in memory.")
         digests = set()
         for name, engine in {"local": nullcontext, "dask": dask_cluster}.items():
+            # Processing one row gives the keys, shapes and dtypes of the output store.
             out = preprocess(store[:1]).expand(len(store)).memmap_like(Path(folder, name))
             with engine() as executor:
-                store.map(preprocess, 0, WORKERS, out=out, chunksize=CHUNK, executor=executor)
-            digests.add(result := digest(out))
+                store.map(
+                    preprocess, num_workers=WORKERS, out=out, chunksize=CHUNK, executor=executor
+                )
+            result = digest(out)
+            digests.add(result)
             print(f"{name}: {result}")
     if len(digests) > 1:
         sys.exit("The results differ.")
