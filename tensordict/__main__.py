@@ -10,19 +10,19 @@ def main(arguments: list[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     parser = argparse.ArgumentParser("python -m tensordict", description="Inspect a saved store.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, about in (
+    for name, summary in (
         ("show", "print the tree, shapes, dtypes and sizes, without loading the data"),
-        ("verify", "check the structure, sizes and checksums, and exit with 1 on damage"),
+        ("verify", "check the structure, sizes and checksums, and exit with status 1 if damaged"),
     ):
-        command = commands.add_parser(name, help=about, description=about)
-        command.add_argument("path", help="a store's directory or a .tdz archive, or its URL")
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("path", help="the path or URL of a store's directory or .tdz archive")
     given = parser.parse_args(arguments)
     try:
         if given.command == "show":
             print(describe(given.path))
             return 0
         problems, extent = verify(given.path)
-    except BrokenPipeError:
+    except BrokenPipeError:  # The output was piped to a program such as `head`.
         return 0
     except (OSError, ImportError) as error:
         problems, extent = [str(error)], ""
