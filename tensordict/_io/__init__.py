@@ -1,7 +1,7 @@
-"""Stores and file formats, one module or package a format.
+"""Stores and file formats, with one module or package for each format.
 
-The layers above reach them as `_io.store.load.load` and so on. That imports each on first use, and
-keeps `import tensordict` light.
+Higher layers access them as attributes, as in `_io.store.load.load`. Each module is then imported
+on first use, which keeps `import tensordict` light.
 """
 
 from typing import TYPE_CHECKING

@@ -1,6 +1,7 @@
 """Checks on a schema that comes from a file, which may be damaged or hostile.
 
-Each raises `ValueError` with the end of a sentence. A format's reader puts the file's name first.
+Each check raises `ValueError` with a message that lacks its subject, such as "has the invalid shape
+[-1]". The format's reader puts the file's name in front.
 """
 
 from typing import Any
@@ -18,11 +19,14 @@ MAX_RANK = 64
 _MAX_ELEMENTS = 2**57
 
 SHORT_TABLE = 4096
-"""The most parts whose shapes are read when a file is opened. More get an index of offsets."""
+"""The largest number of parts of a nested tensor whose shapes are read when a file is opened.
+
+A nested tensor with more parts is saved with an index of offsets, and is read on demand.
+"""
 
 
 def valid_shape(value: Any, lowest: int = 0) -> Shape:
-    """Return a list of sizes as a shape."""
+    """Check that a JSON value is a list of sizes of at least `lowest`, and return the shape."""
     if isinstance(value, list) and len(value) <= MAX_RANK:
         count = 1
         for size in value:
@@ -36,14 +40,14 @@ def valid_shape(value: Any, lowest: int = 0) -> Shape:
 
 
 def valid_names(names: Any, shape: Shape) -> Names | None:
-    """Return the names of a container's dimensions."""
+    """Return dimension names from JSON, checking for a distinct name or None for each."""
     if names is None:
         return None
-    named = [name for name in names if name is not None] if isinstance(names, list) else [0]
-    is_valid = all(isinstance(name, str) for name in named) and len(set(named)) == len(named)
-    if not is_valid or len(names) != len(shape):
-        raise ValueError("has names that do not fit its batch size")
-    return compact(names)
+    if isinstance(names, list) and len(names) == len(shape):
+        named = [name for name in names if name is not None]
+        if all(isinstance(name, str) for name in named) and len(set(named)) == len(named):
+            return compact(names)
+    raise ValueError("has dimension names that do not fit its batch size")
 
 
 def check_batch(shape: Shape, batch: Shape | None) -> None:
@@ -53,7 +57,7 @@ def check_batch(shape: Shape, batch: Shape | None) -> None:
 
 
 def stack_shape(shapes: list[Shape], dim: Any, count: int) -> Shape:
-    """Return the batch size of a lazy stack of `count` members, given those of some of them."""
+    """Return the batch size of a lazy stack of `count` members, given some members' shapes."""
     first = shapes[0]
     if type(dim) is not int or not 0 <= dim <= len(first):
         raise ValueError("has members whose batch sizes do not stack")
@@ -109,7 +113,7 @@ def nested_item(
 def level_item(
     shape: Any, names: Any, entries: dict[str, Item], buffers: list[Stored], record: Any = None
 ) -> Level:
-    """Describe a container. Entries without rows are given its batch size."""
+    """Describe a container. Entries that hold one value for all rows get its batch size."""
     batch = valid_shape(shape)
     for key, item in entries.items():
         if isinstance(item, Unbatched):

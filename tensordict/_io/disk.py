@@ -1,4 +1,4 @@
-"""What every atomic write needs: syncing a directory, and locking one."""
+"""Syncing, renaming and locking files and directories, for atomic writes."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from tensordict._errors import StoreError
 from tensordict._system import system
 
 LOCK = "%lock"
-"""The empty file that is locked for its directory. Windows and NFS cannot lock a directory."""
+"""An empty file that is locked in place of its directory, which Windows and NFS cannot lock."""
 
 
 def sync_folder(path: str | Path) -> None:
@@ -20,7 +20,7 @@ def sync_folder(path: str | Path) -> None:
 
 
 def move(source: str | Path, target: str | Path) -> None:
-    """Put one file in the place of another, in one step."""
+    """Rename a file atomically, replacing the target."""
     system.when_free(target, lambda: os.replace(source, target))
 
 
@@ -55,7 +55,7 @@ def _is_at(descriptor: int, path: str) -> bool:
 
 @contextmanager
 def locked(folder: str | Path, *, exclusive: bool, wait: bool = True) -> Iterator[None]:
-    """Lock a directory. Readers share the lock, and a writer has it alone.
+    """Lock a directory. Readers share the lock, and a writer holds it exclusively.
 
     A directory that no writer has locked yet has no lock file, so the directory itself is locked
     too where the system can do that.
@@ -76,13 +76,14 @@ def locked(folder: str | Path, *, exclusive: bool, wait: bool = True) -> Iterato
                 break
         was_missing = descriptor is None and not os.path.lexists(path)
         yield
-        if was_missing and os.path.lexists(path):  # On Windows or NFS, the first writer has come.
+        # On Windows and NFS, a reader that found no lock file could not keep the first writer out.
+        if was_missing and os.path.lexists(path):
             raise StoreError(f"{folder} was written to while it was being read. Load it again.")
 
 
 @contextmanager
 def locked_file(path: str, *, exclusive: bool) -> Iterator[None]:
-    """Lock a file that exists for another purpose, and is not changed. A missing one is free."""
+    """Use an existing data file as a lock, without changing it. Do nothing if it is missing."""
     with ExitStack() as cleanup:
         while (descriptor := _open_existing(path, exclusive)) is not None:
             _lock(cleanup, descriptor, exclusive, wait=True)
@@ -111,7 +112,7 @@ def remove_lock_file(folder: str | Path) -> None:
 
 
 def clear_if_abandoned(folder: str | Path) -> None:
-    """Remove a writer's private directory if the writer has been killed. A live one locks it."""
+    """Remove a writer's temporary directory, unless the writer is alive and still locks it."""
     if os.path.islink(folder):
         return
     with suppress(OSError):

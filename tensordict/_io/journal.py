@@ -29,7 +29,7 @@ class Folder(Protocol):
     def prune(self, names: list[str]) -> None: ...
 
     def move(self, name: str, target: str) -> None:
-        """Give `target` the content of a staged file, unless an earlier call has. It may stay."""
+        """Move or copy a staged file to `target`. Do nothing if an earlier call has moved it."""
 
 
 class Changes(NamedTuple):
@@ -40,13 +40,13 @@ class Changes(NamedTuple):
 
 
 class Journal:
-    """The commits to one folder.
+    """Atomic replacement of the files under one prefix.
 
     Args:
-        folder: The files.
-        home: The folder in it that holds a save in progress.
-        stage: The folder that holds the new files, which is `home` or one in it.
-        head: The file without which the others do not load.
+        folder: The files under the prefix.
+        home: The subfolder that holds the journal and everything else of a save in progress.
+        stage: The subfolder that holds the new files. It is `home`, or a folder inside `home`.
+        head: The top-level metadata file, without which the other files do not load.
         threads: Move this many files at a time.
     """
 
@@ -72,7 +72,7 @@ class Journal:
         return Changes(found["move"], found["remove"])
 
     def finish(self) -> None:
-        """Carry out a commit that has been made, and clear what any save has left."""
+        """Complete an unfinished commit, if there is one, and remove the leftovers of any save."""
         changes, emptied = self.pending(), [self._name]
         if changes is not None:
             self._apply(changes)
@@ -89,7 +89,8 @@ class Journal:
         def move(name: str) -> None:
             folder.move(f"{self.stage}/{name}", name)
 
-        # The head is first to go and last to come, so a reader that knows no journal sees no mix.
+        # Remove the head first and move it in last, so that a reader that ignores the journal
+        # cannot load a mix of old and new files.
         if is_head_staged:
             folder.remove(self._head)
         in_threads(self._threads, folder.remove, changes.remove)
@@ -100,30 +101,30 @@ class Journal:
 
     @contextmanager
     def staging(self) -> Iterator[None]:
-        """Surround the writing of the files in `stage`, and the call of `commit`."""
+        """Start a save. Within the block, write the new files to `stage` and call `commit`."""
         self.finish()
         try:
             self.folder.write(self._claim, b"")
             yield
         except BaseException:
-            with suppress(Exception):  # What stays is cleared by the next save.
+            with suppress(Exception):  # The next save removes any leftovers.
                 if self.folder.has(self._claim) and self.pending() is None:
                     self.finish()
             raise
         self.finish()
 
     def commit(self, names: list[str], owned: Collection[str]) -> None:
-        """Make the staged `names` the store, in place of the files that it `owned` so far."""
+        """Commit the staged files `names`, which replace the old store's files `owned`."""
         if not self.folder.has(self._claim):  # Each save begins by clearing the folder.
             raise StoreError(
-                f"Another save to {self.folder.url} began during this one, which is given up. "
-                "A URL has no lock, so save there from one process at a time."
+                f"Another save to {self.folder.url} began during this save, so this save was "
+                "cancelled. A URL cannot be locked, so save to it from one process at a time."
             )
         changes = Changes(names, sorted(set(owned).difference(names)))
         self.folder.write(self._name, json.dumps(changes._asdict()).encode())
 
     def in_the_way(self, name: str) -> FileInTheWayError:
-        """Build the error for a file that is not the store's, where one of the store's would go."""
+        """Build the error for an unrelated file that the save would have to overwrite."""
         return FileInTheWayError(
             f"Saving would overwrite {self.folder.url}/{name}, which is not part of a store that "
             "can be read. Move or remove it, or save to another prefix."

@@ -1,4 +1,4 @@
-"""The place that entries are put in, and what a container remembers of it."""
+"""Where a container's entries are stored, and telling local paths from URLs."""
 
 import os
 import re
@@ -12,19 +12,20 @@ MAPPED, LOADED, SHARED, CONSOLIDATED = "mapped", "loaded", "shared", "consolidat
 
 
 class Location(NamedTuple):
-    """A store, or shared memory.
+    """The store or the shared memory that a container is in, and how it was opened.
 
     Attributes:
-        kind: How the container came to be there.
+        kind: `MAPPED` after a save, `LOADED` after a load, `SHARED` after `share_memory_`, or
+            `CONSOLIDATED` after `consolidate`.
         root: The path of the store, or None for memory.
         folder: The container's directory in the store.
-        follows: Whether non-tensor entries show the writes of others.
-        allow_pickle: Whether their values may be pickled.
-        writes: Whether writes reach the store. If not, they stay in this process.
+        follows: Whether non-tensor entries show the writes of other processes and containers.
+        allow_pickle: Whether non-tensor values may be pickled.
+        writes: Whether writes change the store. If not, they stay in this process.
         records: Whether typed records were given their classes.
-        is_private: Whether it is a block of this process's memory, and the only reason for the
-            container's lock. A pickle has neither the block nor the lock.
-        is_denied: Whether writes stay in this process only because the store may not be written.
+        is_private: Whether the container was consolidated in this process's own memory, and is
+            locked only for that reason. Its unpickled copy is neither consolidated nor locked.
+        is_denied: Whether writes stay in this process only for lack of write permission.
     """
 
     kind: str
@@ -39,7 +40,7 @@ class Location(NamedTuple):
 
     @property
     def directory(self) -> str | None:
-        """The container's own directory, if the store is one."""
+        """The container's own directory, or None if it is in an archive, a file or memory."""
         if self.root is None or not os.path.isdir(self.root):
             return None
         return f"{self.root}/{self.folder}" if self.folder else self.root
@@ -58,18 +59,23 @@ def url_of(path: object) -> str | None:
     if os.path.exists(scheme[0]):
         return None
     raise StoreError(
-        f"{text} is a URL that has lost a slash, as it does in pathlib.Path. Pass it as a string "
-        f"that starts with '{scheme[1]}://'. For a local path of that name, give it in full."
+        f"{text} is a URL that has lost a slash, which happens when a URL is put in a "
+        f"pathlib.Path. Pass it as a string that starts with '{scheme[1]}://'. If you meant a "
+        "local path, pass it as an absolute path."
     )
 
 
 def local_path(path: str | os.PathLike[str]) -> str:
-    """Return a path as text, or that of a `file://` URL. Another URL would name a folder `s3:`."""
+    """Return a local path or a `file://` URL as a path string.
+
+    Any other URL raises an error, because using it as a path would create a folder such as `s3:`.
+    """
     text = os.fsdecode(path)
     if url_of(text) is not None:
         raise StoreError(
-            f"{text} is a URL, and this call needs a local path. Work on a local copy, which "
-            "load_memmap(url).save(path) makes, and upload it with load_memmap(path).save(url)."
+            f"{text} is a URL, and this call needs a local path. Make a local copy with "
+            "load_memmap(url).save(path), work on the copy, and upload it with "
+            "load_memmap(path).save(url)."
         )
     if text.startswith("file://"):
         from urllib.request import url2pathname  # Slow to import.

@@ -32,7 +32,7 @@ class Raw(NamedTuple):
         array: The array or the `OnDisk` entry. None stands for zeros.
         dtype: The name of its dtype.
         shape: Its shape.
-        backend: The backend that users know it on.
+        backend: Its backend. For an `OnDisk` entry, this is the backend that reading converts to.
     """
 
     array: Any
@@ -42,21 +42,23 @@ class Raw(NamedTuple):
 
     @classmethod
     def of(cls, array: Any) -> "Raw":
-        """Take one of the buffers of a description."""
-        backend = array.backend if isinstance(array, OnDisk) else None
-        dtype = dtype_of(array.like() if isinstance(array, OnDisk) else array)
+        """Wrap one of the buffers that `describe` returns."""
+        if isinstance(array, OnDisk):
+            backend, dtype = array.backend, dtype_of(array.like())
+        else:
+            backend, dtype = None, dtype_of(array)
         if not DTYPE_NAME.fullmatch(dtype):
             raise TypeError(f"Arrays of dtype {dtype} cannot be stored. Convert them to numbers.")
         return cls(array, dtype, tuple(array.shape), backend or backend_of(array))
 
     @property
     def nbytes(self) -> int:
-        """The size of the elements."""
+        """The total size of the elements, in bytes."""
         return numel(self.shape) * itemsize(self.dtype)
 
     @property
     def held(self) -> Array | None:
-        """The array, or the mapped one behind an entry on disk. None if there is neither."""
+        """The array itself, or the mapped array that an `OnDisk` entry reads from, or None."""
         array = self.array.source if type(self.array) is OnDisk else self.array
         return None if isinstance(array, OnDisk) else array
 
@@ -66,7 +68,7 @@ class Raw(NamedTuple):
         return None if array is None else backend_of(array).mapping_of(array)
 
     def is_all_of(self, mapping: MemoryMap) -> bool:
-        """Tell whether the array, which views `mapping`, is exactly its bytes in order."""
+        """Tell whether the array, which is a view of `mapping`, covers all of it contiguously."""
         return self.nbytes == mapping.size and backend_of(self.held).is_contiguous(self.held)
 
     def chunks(self) -> Iterator[Array]:
@@ -75,11 +77,12 @@ class Raw(NamedTuple):
             zeros = np.zeros(min(self.nbytes, _CHUNK), np.uint8)
             yield from (zeros[: self.nbytes - at] for at in range(0, self.nbytes, _CHUNK))
             return
-        for items in blocks(self.shape, itemsize(self.dtype)) if self.nbytes else ():
-            yield self.read(items)
+        if self.nbytes:
+            for items in blocks(self.shape, itemsize(self.dtype)):
+                yield self.read(items)
 
     def read(self, items: list[Any]) -> Array:
-        """Return the bytes of the elements at a basic index, as `chunks` does for all."""
+        """Return the elements at a basic index, as row-major, little-endian bytes."""
         index = plan_index(self.shape, items)
         if isinstance(self.array, OnDisk):
             host = self.array.read(index)
@@ -99,24 +102,24 @@ class Raw(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Bytes that are made while they are written, a part at a time."""
+    """Bytes that are generated in chunks as they are written. A writer can use it like a `Raw`."""
 
     nbytes: int
     chunks: Callable[[], Iterable[Any]]
 
     @property
     def dtype(self) -> str:
-        """The dtype of the array that the bytes are, as in a `Raw`."""
+        """The dtype of the bytes, seen as an array."""
         return "uint8"
 
     @property
     def shape(self) -> Shape:
-        """The shape of that array."""
+        """The shape of the bytes, seen as an array."""
         return (self.nbytes,)
 
 
 class Stored(NamedTuple):
-    """An array in a file that has been opened: a buffer of the description that a reader gives.
+    """An array in an open file. A format's reader returns these as the buffers of a description.
 
     Attributes:
         memory: A NumPy vector of its bytes, which is mapped if possible.
@@ -131,7 +134,7 @@ class Stored(NamedTuple):
     backend: str
 
     def host(self) -> Array:
-        """Return the bits as a NumPy array of the right shape."""
+        """Return the data as a NumPy array of this shape. See `typed` for its dtype."""
         return typed(self.memory, self.dtype, self.shape)
 
 
@@ -147,5 +150,5 @@ def blocks(shape: Shape, width: int) -> Iterator[list[Any]]:
 
 
 def typed(memory: Array, dtype: str, shape: Shape) -> Array:
-    """View a NumPy vector of bytes as the carrier of a dtype."""
+    """View a vector of bytes as `dtype`, or as unsigned integers if NumPy lacks that dtype."""
     return memory.view(carrier(dtype)).reshape(shape)

@@ -1,4 +1,4 @@
-"""Typed records in files, which name their class."""
+"""Finding the classes of typed records, which a file refers to by name."""
 
 from typing import Any
 
@@ -9,14 +9,14 @@ from tensordict._keys import show
 
 
 def record_name(cls: Any) -> str | None:
-    """Return the name in the `repr` of a class, which is how PyTorch's tensordict stores it."""
+    """Return "a.B" for the text "<class 'a.B'>", which is how files name a class, or else None."""
     if isinstance(cls, str) and cls.startswith("<class '"):
         return cls.removeprefix("<class '").removesuffix("'>")
     return None
 
 
 def classes_in(schema: Item) -> dict[str, type]:
-    """Return the record classes of a container that has been described, by their names."""
+    """Return the record classes in the schema of a live container, keyed by their names."""
     levels = [item for _, item in items_in(schema) if isinstance(item, Level)]
     return {level.record: level.cls for level in levels if level.record is not None}
 
@@ -39,13 +39,14 @@ def defined_class(name: str) -> Any:
 def find_classes(
     schema: Item, file: str, records: bool | type, known: dict[str, type] | None = None
 ) -> None:
-    """Give the records in a schema their classes. Nothing is imported.
+    """Set the class of each record in a schema that was read from a file. Nothing is imported.
 
     Args:
-        schema: What has been read.
-        file: Where it was read from.
-        records: False makes a plain container of each. A class is that of the outermost one.
-        known: Classes by their names, which go before those that the program has defined.
+        schema: The schema, which is modified in place.
+        file: The path of the file, for error messages.
+        records: True looks each class up by its name. False sets no class, so that records load as
+            `TensorDict`s. A class is used for the outermost container, and otherwise acts as True.
+        known: Classes by name. They take priority over other classes with the same name.
     """
     classes = dict(known or {})
     for path, item in items_in(schema):
@@ -67,11 +68,11 @@ def _check_fields(item: Level, where: str) -> None:
     if cls is None:
         raise StoreError(
             f"{where} holds a record of the class {item.record}, which is not defined. Import or "
-            "define the class first, or load with records=False."
+            "define the class before loading, or pass records=False to load it as a TensorDict."
         )
     extra = [key for key in item.entries if cls._is_closed and key not in cls._schema.keys]
     if extra:
         raise StoreError(
             f"{where} has the fields {extra}, which {cls.__name__} lacks. Add them to the class, "
-            "or load with records=False."
+            "or pass records=False to load the record as a TensorDict."
         )

@@ -1,4 +1,4 @@
-"""Lazy stacks in formats that hold them as dense containers."""
+"""Deciding whether a file format can store a lazy stack as a dense container without loss."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from tensordict._io.raw import Raw
 
 
 def _form(item: Item, buffers: list[Any]) -> Any:
-    """Return what is equal for entries that stack and come apart again unchanged."""
+    """Return a value that is equal for entries that can be stacked and then unbound unchanged."""
     match item:
         case Dense():
             return Raw.of(buffers[item.buffer])[1:]
@@ -17,7 +17,7 @@ def _form(item: Item, buffers: list[Any]) -> Any:
             return item.cls, item.shape, {k: _form(v, buffers) for k, v in item.entries.items()}
         case Stack() if is_regular(item, buffers):
             return item.shape, _form(item.members[0], buffers)
-    return object()
+    return object()  # Equal to nothing else.
 
 
 def is_regular(stack: Any, buffers: list[Any]) -> bool:

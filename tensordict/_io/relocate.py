@@ -21,21 +21,21 @@ _ALIGNMENT = 64
 
 
 class Block:
-    """Where each array of a container goes in a block.
+    """The layout of a container's arrays in one block of memory.
 
     Args:
         node: The container.
         native: Leave out the arrays that their framework can move to its own shared memory.
-        stays: Returns an entry if it remains as it is, and otherwise None.
+        stays: Called with each entry. Returns the entry to leave it where it is, or else None.
 
     Attributes:
-        size: The number of bytes.
+        size: The size of the block, in bytes.
     """
 
     def __init__(self, node: Node, native: bool = False, stays: Replacement | None = None) -> None:
         self._node, self._description = node, describe(node, stays)
         self.size = 0
-        # By `id`, so that one array under two keys stays one.
+        # Keyed by `id`, so that an array that is under two keys is placed only once.
         self._places: dict[int, tuple[Raw, int, Path]] = {}
         self._has_left_out = False
         for path, item in items_in(self._description.schema):
@@ -73,7 +73,7 @@ class Block:
     ) -> Any:
         """Return the container whose arrays view `memory`.
 
-        `objects` is given a copy of each non-tensor entry, and returns the one to use.
+        `objects` is called with a copy of each non-tensor entry, and returns the entry to use.
         """
         target, views = Target.like(self._node), {}
         for key, (raw, offset, _) in self._places.items():
@@ -81,6 +81,7 @@ class Block:
             views[key] = target.array(host, raw.dtype, raw.backend.name)
         if self.size:
             spans = [(offset, offset + raw.nbytes) for raw, offset, _ in self._places.values()]
+            # The constructor registers the block, so that its arrays can be copied in one piece.
             MemoryBlock(memory, memory.ctypes.data, spans)
         for path, item in items_in(self._description.schema):
             if isinstance(item, Level | Stack):

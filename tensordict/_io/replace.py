@@ -17,12 +17,15 @@ from tensordict._system import system
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path to write, whose file takes the place of `path` if the block succeeds.
+    """Yield a temporary path to write, whose file replaces `path` if the block succeeds.
 
-    The path has the name of `path` and does not exist yet. Close the file within the block, or
-    open it with `system.open_movable`. It is synced before it is renamed, and takes the
-    permissions of the file that it replaces. A symlink is followed. A pipe or a device cannot be
-    replaced, and is yielded as it is. For a URL the file is uploaded, and has another name.
+    The temporary path has the same file name as `path`, and does not exist yet. Close the file
+    within the block, or open it with `system.open_movable`. The new file is synced before it is
+    renamed, and gets the permissions of the file that it replaces. If `path` is a symlink, its
+    target is replaced.
+
+    A pipe or a device cannot be replaced, so its own path is yielded. For a URL, the temporary file
+    has a different name, and is uploaded after the block.
     """
     if (url := url_of(path)) is not None:
         with uploading(url) as local:
@@ -36,7 +39,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         return
     target = Path(os.path.realpath(given))
     if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "Create the folder first", str(target.parent))
+        raise FileNotFoundError(
+            errno.ENOENT,
+            "The directory does not exist. Create the folder first",
+            str(target.parent),
+        )
     # A rename would get around a file's write protection.
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only", str(given))
@@ -59,7 +66,10 @@ def replacing_directory(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     if Path.cwd().is_relative_to(target) or os.path.ismount(target):
         raise OSError(
-            errno.EBUSY, "A directory in use cannot be replaced. Use one in it", str(path)
+            errno.EBUSY,
+            "Cannot replace a directory that is in use as a mount point, as the working directory "
+            "or as one of its parents. Save to a subdirectory instead",
+            str(path),
         )
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "The directory is read-only", str(path))
@@ -84,9 +94,11 @@ def replacing_directory(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def _workspace(target: Path) -> Iterator[Path]:
-    """Yield a private folder beside `target`, locked for as long as its writer lives.
+    """Yield a temporary folder next to `target`, and remove those that killed writers left there.
 
-    The lock is on a folder because libraries such as HDF5 lock the file that they write.
+    The folder stays locked while its writer is alive, which is how other writers tell that it is
+    not abandoned. The lock is on a folder because libraries such as HDF5 lock the file that they
+    write.
     """
     prefix = f".tensordict-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
     with suppress(OSError):

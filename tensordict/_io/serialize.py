@@ -1,4 +1,4 @@
-"""Python values in files: as JSON where that gives them back, and else as a pickle."""
+"""Storing Python values: as JSON if they survive the round trip, and otherwise as a pickle."""
 
 import pickle
 from typing import Any
@@ -17,10 +17,16 @@ _ATOMS = frozenset([str, float, bool, type(None)])
 
 
 def is_json(value: Any, path: tuple[Any, ...], tuples: list[Any]) -> bool:
-    """Tell whether JSON keeps a value, apart from the tuples in it, whose paths are collected."""
+    """Tell whether a value survives a round trip through JSON, apart from its tuples.
+
+    JSON turns tuples into lists, so the path of each tuple is appended to `tuples`. `with_tuples`
+    uses those paths to restore them.
+    """
     kind = type(value)
-    if kind in _ATOMS or kind is int:
-        return kind is not int or value.bit_length() < 4096
+    if kind in _ATOMS:
+        return True
+    if kind is int:
+        return bool(value.bit_length() < 4096)  # Python limits the digits of an int that it parses.
     if kind not in (list, tuple, dict) or len(path) > MAX_DEPTH:
         return False
     if kind is dict and not all(type(key) is str for key in value):
@@ -30,7 +36,7 @@ def is_json(value: Any, path: tuple[Any, ...], tuples: list[Any]) -> bool:
             if not is_json(item, (*path, key), tuples):
                 return False
     if kind is tuple:
-        tuples.append(path)  # After those inside it, which can then be replaced first.
+        tuples.append(path)  # Inner tuples come first, to be restored while this is still a list.
     return True
 
 
@@ -44,20 +50,21 @@ def json_column(items: list[Any] | LazyItems) -> JsonColumn | None:
 
 
 def long_column(items: list[Any] | LazyItems) -> JsonColumn | None:
-    """Like `json_column`, but return None too for a column that is not worth an index."""
+    """Like `json_column`, but also return None for a column that is too short to need an index."""
     column = json_column(items)
     return column if column is not None and column.is_longer_than(SHORT_TEXT) else None
 
 
 def cannot_store(item: Any, path: Path) -> EntryError:
-    """Build the error for an `Opaque` item."""
+    """Build the error for an `Opaque` item, which is an entry that no file format can hold."""
     return EntryError(
-        f"Cannot write {show(path)}, which is {kind_name(item.entry)}, to a file. Exclude it."
+        f"Cannot write {show(path)}, which is {kind_name(item.entry)}, to a file. "
+        "Remove it with exclude() before saving."
     )
 
 
 def with_tuples(data: Any, paths: Any) -> Any:
-    """Return parsed JSON with tuples again at the paths that `is_json` collected."""
+    """Turn the lists at the paths that `is_json` collected back into tuples."""
     box = [data]
     for path in paths:
         holder, key = box, 0
@@ -68,8 +75,11 @@ def with_tuples(data: Any, paths: Any) -> Any:
 
 
 def pickled(value: Any) -> bytes:
-    """Return the pickle of an entry's value, or raise an error for `at_key`."""
+    """Pickle an entry's value. On an error, the caller adds the key with `at_key`."""
     try:
         return pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise EntryError(f"Its value cannot be pickled ({error}). Exclude it.") from error
+        raise EntryError(
+            f"The value cannot be pickled ({error}), so it cannot be saved. Use a value "
+            "that can be pickled, or remove the entry with exclude()."
+        ) from error

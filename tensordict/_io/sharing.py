@@ -1,4 +1,4 @@
-"""Shared memory, which has no name and so cannot be left behind."""
+"""Moving containers to shared memory. The memory has no name, so it cannot outlive its users."""
 
 import importlib
 import os
@@ -31,17 +31,22 @@ from tensordict.backend._registry import backend_of
 
 N = TypeVar("N", bound=Node)
 
-# Passing a descriptor would import these in a queue's thread. `handles` says why it must not.
+# Otherwise, sending a descriptor would import these in the background thread of a queue.
+# `_parallel/handles.py` explains why that must not happen.
 for _module in ("hmac", "multiprocessing.connection", "multiprocessing.resource_sharer"):
     importlib.import_module(_module)
 
 _HEADER = struct.Struct("<Q")
 _THREADS = lock_across_forks()
-"""A record lock keeps other processes out, but not this one's threads."""
+"""A lock on the file excludes other processes. This lock excludes the threads of this process."""
 
 
 class Board:
-    """The non-tensor values of one container, in a file that has a version and then a pickle."""
+    """The non-tensor values of one shared container, in an unnamed file that processes share.
+
+    The file holds a version number, followed by a pickle of all the values. Each write increments
+    the version, so a reader unpickles the file only when it has changed.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor, self._close = descriptor, os.close
@@ -56,7 +61,7 @@ class Board:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep everyone else out."""
+        """Exclude other threads and processes. The lock is reentrant."""
         with _THREADS:
             if self._is_locked:
                 yield
@@ -69,7 +74,7 @@ class Board:
                     self._is_locked = False
 
     def stores(self) -> list[Store]:
-        """Return the values as they are now."""
+        """Return the current values of every entry, reading the file again if it has changed."""
         if system.read_at(self.descriptor, _HEADER.size, 0) != _HEADER.pack(self._version):
             with self.locked():
                 data = system.read_at(self.descriptor, os.fstat(self.descriptor).st_size, 0)
@@ -78,7 +83,7 @@ class Board:
         return self._stores
 
     def publish(self, stores: list[Store]) -> None:
-        """Replace the values, while `locked`."""
+        """Replace the values. The caller holds `locked`."""
         data, at = _HEADER.pack(self._version + 1) + pickle.dumps(stores), 0
         while at < len(data):
             at += system.write_at(self.descriptor, memoryview(data)[at:], at)
@@ -90,7 +95,7 @@ def _received(handle: Any) -> Board:
 
 
 class BoardStore(SharedStore):
-    """One entry's values on a board."""
+    """The values of one non-tensor entry, which are at position `place` in a `Board`."""
 
     __slots__ = ("board", "place")
 
@@ -112,8 +117,9 @@ class BoardStore(SharedStore):
     def check(self, new: Store, value: NonTensor) -> None:
         if new.items is not None and self.current().items is None:
             raise EntryError(
-                "It was shared as one value for the whole batch, so its rows cannot differ. "
-                "Make it a NonTensorStack before sharing."
+                "The entry was moved to shared memory as one value for the whole batch, so its "
+                "rows cannot differ. To write a different value into each row, make the entry a "
+                "NonTensorStack before sharing the container."
             )
         _check_picklable(value)
 
@@ -127,11 +133,14 @@ def _check_picklable(entry: NonTensor) -> None:
     try:
         pickle.dumps(entry.copy()._store)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise EntryError(f"Its value cannot be pickled ({error}), so cannot be shared.") from error
+        raise EntryError(
+            f"The value cannot be pickled ({error}), so it cannot be shared with other processes. "
+            "Use a value that can be pickled."
+        ) from error
 
 
 def _is_shared(entry: Any) -> bool:
-    """Tell whether other processes can already be given an entry to write to."""
+    """Tell whether an entry is already in shared memory, or writes to a store."""
     if isinstance(entry, NonTensor):
         return entry._store.is_live if isinstance(entry._store, FileStore) else entry._is_shared
     if isinstance(entry, UnbatchedTensor):
@@ -150,12 +159,12 @@ def _if_shared(entry: Any) -> Any:
 def in_shared_memory(
     node: N, location: Location, zeros: bool = False, native: bool = False, keep: bool = False
 ) -> N:
-    """Return a container in one new block of shared memory.
+    """Return a copy of a container whose arrays are views of one new block of shared memory.
 
     Args:
         node: The container.
-        location: What the result remembers.
-        zeros: Leave the arrays' values behind.
+        location: The `Location` to record on the result.
+        zeros: Fill the arrays with zeros instead of copying their values.
         native: Let a framework that has its own shared memory move its arrays there instead.
         keep: Leave the entries that are in a store or in shared memory where they are.
     """
@@ -171,7 +180,8 @@ def in_shared_memory(
             raise at_key(error, path) from error
         if not own.is_single and own._store.items is None and native:
             own = NonTensor.column(own.flat(), own._shape)
-        boards[:] = boards or [Board(unnamed_file())]
+        if not boards:
+            boards.append(Board(unnamed_file()))
         stores.append(own._store)
         return NonTensor(BoardStore(boards[0], len(stores) - 1), packed(own._shape), own.role)
 
@@ -186,7 +196,7 @@ def in_shared_memory(
 
 
 def shared_as_stored(node: N) -> N:
-    """Return what `share_memory_` makes of a container. Its arrays are held as they were."""
+    """Return the shared form of a container, for `share_memory_`. A fused container stays fused."""
     location = Location(SHARED)
     stored = in_shared_memory(_stored_forms(node), location, native=True, keep=True)
     result: N = _held_like(node, stored)
@@ -196,7 +206,11 @@ def shared_as_stored(node: N) -> N:
 
 
 def _stored(node: Node) -> tuple[Node, Arrangement | None]:
-    """Do `Holding.stored`, unless arrays cannot view shared memory and so are read by key."""
+    """Return `Holding.stored(node)`, which has a fused container's buffers as its entries.
+
+    If the buffers' backend cannot view shared memory, return the container unchanged, so that its
+    entries are shared one by one.
+    """
     stored, arrangement = node._holding.stored(node)
     buffers = [] if arrangement is None else [stored._data[key] for key in arrangement.paths]
     if all(backend_of(buffer).maps_memory for buffer in buffers):
@@ -205,7 +219,7 @@ def _stored(node: Node) -> tuple[Node, Arrangement | None]:
 
 
 def _stored_forms(node: Node) -> Node:
-    """Return a container with its stored form in place of each container in it."""
+    """Apply `_stored` to a container and to every container nested in it."""
     if node._members is not None:
         return node._restacked(list(map(_stored_forms, node._members)))
     stored = _stored(node)[0]
@@ -226,6 +240,6 @@ def _held_like(model: Node, stored: Any) -> Any:
         return stored
     if any(stored._data[key] is not own._data[key] for key in arrangement.paths):
         return arrangement.assemble(model._derive({}, model._shape, None), stored)
-    # The buffers were shared in place, so the entries that users hold can stay the container's.
+    # The buffers were shared in place, so entries that the user holds remain valid views of them.
     buffers = [stored._data.pop(key) for key in arrangement.paths]
     return model._holding.convert(model, lambda *_: buffers, lambda *_: stored)

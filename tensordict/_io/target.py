@@ -1,4 +1,4 @@
-"""Making entries of loaded bytes, on the backend and the device that they are meant for."""
+"""Turning loaded bytes into entries, on the requested backend and device."""
 
 from typing import Any
 
@@ -15,13 +15,18 @@ from tensordict.backend._registry import get_backend, host_backend, imported_bac
 
 
 class Target:
-    """Where loaded data goes.
+    """The backend and the device that loaded data is put on.
 
     Args:
         backend: The user's `backend=`.
         device: The user's `device=`.
         as_saved: Give each entry the backend that it was saved from, whatever the default.
-        non_blocking: How arrays move to the device.
+        non_blocking: Copy arrays to the device asynchronously.
+
+    Attributes:
+        pinned: The backend that the loaded container converts later entries to, if any.
+        chosen: The backend of all loaded entries. With None, each entry gets the backend that it
+            was saved from if the program has imported that, and otherwise NumPy.
     """
 
     def __init__(
@@ -32,13 +37,17 @@ class Target:
         self.chosen = self.pinned or (self.device and self.device.backend)
         if self.chosen is None and not as_saved and get_default_backend() is not None:
             self.chosen = fallback_backend(numbers=False)
-        # Only these: a name in a file must never make us import anything.
+        # Only backends that are already imported: a name in a file must never cause an import.
         self._imported = {known.name: known for known in imported_backends()}
         self._used: set[Backend] = set()
 
     @classmethod
     def like(cls, node: Node) -> "Target":
-        """Return the target for a container's own copy: its device too, unless it is mapped."""
+        """Return the target for a saved or shared copy of a container.
+
+        The copy has the container's backends. It also has the container's device, unless its arrays
+        will be views of host memory.
+        """
         is_mapped = any(backend.maps_memory for backend in node._held_backends())
         target = cls(None, None if is_mapped else node._device, as_saved=True)
         target.pinned, target.chosen = node._backend, None
@@ -52,7 +61,7 @@ class Target:
         return backend
 
     def stays_on_host(self) -> bool:
-        """Tell whether entries can go on viewing the store, as opposed to being copied now."""
+        """Tell whether entries stay backed by the store, instead of being copied to a device."""
         if self.device is None or self.device.name.partition(":")[0] == "cpu":
             return True
         return not self.device.host_for(self.chosen or fallback_backend(numbers=True)).maps_memory
@@ -67,7 +76,7 @@ class Target:
         )
 
     def array(self, host: Array, dtype: str, saved: str) -> Any:
-        """Return an entry that views `host`: an array, or one that is converted when read."""
+        """Return an entry backed by `host`: an array, or an `OnDisk` if the backend cannot map."""
         backend = self.backend_for(saved)
         if backend.maps_memory:
             return self._on(backend, host, dtype)
@@ -78,7 +87,7 @@ class Target:
         return self.array(array.host(), array.dtype, array.backend)
 
     def built(self, description: Description) -> Any:
-        """Return what users get for the description of a whole file."""
+        """Build the public container for the description of a whole file."""
         entry = build(description, self.load)
         if isinstance(entry, NonTensor):
             return self.node({}, entry._shape, None)._exposed(entry)
@@ -86,7 +95,7 @@ class Target:
         return entry
 
     def node(self, data: dict[str, Any], shape: Shape, names: Any, cls: Any = None) -> Any:
-        """Make a container of loaded entries, checking nothing."""
+        """Create a container from loaded entries, without validating them."""
         node: Node = object.__new__(cls or Node._plain_class)
         node._data, node._shape, node._names = data, shape, names
         return node
@@ -94,7 +103,10 @@ class Target:
     def settle(self, root: Node) -> None:
         """Give a finished container its device and its pinned backend."""
         on_host = all(backend.maps_memory for backend in self._used)
-        device = self.device or (Device("cpu") if on_host and self._used else None)
-        pinned = self.pinned if device is None else self.pinned and device.host_for(self.pinned)
+        device, pinned = self.device, self.pinned
+        if device is None and on_host and self._used:
+            device = Device("cpu")
+        if device is not None and pinned is not None:
+            pinned = device.host_for(pinned)
         for path, node in root._tree():
             node._device, node._backend, node._level = device, pinned, len(path)

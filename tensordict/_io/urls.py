@@ -1,4 +1,4 @@
-"""Files at URLs, through fsspec. Each format works on a local copy, which is made or sent here."""
+"""Downloading and uploading files through fsspec. Each format then works on a local copy."""
 
 import atexit
 import errno
@@ -18,10 +18,10 @@ from tensordict._io.store.names import folders_of
 
 
 class Remote:
-    """The file or the folder at a URL. Methods take a name below it, or "" for itself.
+    """The file or the folder at a URL. Methods accept a relative name, or "" for the URL itself.
 
-    Only those calls of fsspec are used that take one literal path. The others expand patterns,
-    which a name with `[` would be taken for, or report a failed request as a missing file.
+    This class uses only the fsspec calls that accept one literal path. The other calls either
+    treat a name that contains `[` as a glob pattern, or report a failed request as a missing file.
     """
 
     def __init__(self, url: str) -> None:
@@ -37,11 +37,11 @@ class Remote:
         self.system.invalidate_cache()  # Others may have written since it was last listed.
 
     def path(self, name: str = "") -> str:
-        """Return what the file system calls a file."""
+        """Return the path that fsspec uses for a file."""
         return f"{self._root.rstrip('/')}/{name}" if name else self._root
 
     def info(self, name: str = "") -> dict[str, Any]:
-        """Return the `type` and the `size` of a file or a folder, or nothing if it is missing."""
+        """Return the `type` and the `size` of a file or a folder, or {} if it is missing."""
         try:
             return dict(self.system.info(self.path(name)))
         except (FileNotFoundError, NotADirectoryError):
@@ -79,13 +79,13 @@ class Remote:
         self.system.put_file(local, self._prepared(name))
 
     def _prepared(self, name: str) -> str:
-        """Return the path of a new file, whose folder is made where the system has folders."""
+        """Return the path for a new file, and create its folder if the file system has folders."""
         path = self.path(name)
         self.system.makedirs(posixpath.dirname(path), exist_ok=True)
         return path
 
     def move(self, name: str, target: str) -> None:
-        """Put a file, if it exists, in the place of another, without sending its data again."""
+        """Move a file over `target` on the server. Do nothing if the file is missing."""
         if self.has(name):
             self._move(self.path(name), self._prepared(target))
 
@@ -102,31 +102,31 @@ class Remote:
             self.system.rm_file(self.path(name))
 
     def prune(self, names: list[str]) -> None:
-        """Remove the folders on the way to some files, where they are empty."""
+        """Remove the parent folders of some files, if those folders are empty."""
         for folder in reversed(folders_of(names)):
             if self.is_folder(folder) and not self.system.ls(self.path(folder)):
                 with suppress(OSError):
                     self.system.rmdir(self.path(folder))
 
     def replace(self, local: str) -> None:
-        """Upload the file at the URL itself. The old one stays until all of the new is there."""
+        """Upload a file to the URL itself. The old file stays until the upload is complete."""
         if self.is_folder():
             raise IsADirectoryError(errno.EISDIR, "Expected the URL of a file", self.url)
         target = self._prepared("")
-        beside = posixpath.join(
+        temporary = posixpath.join(
             posixpath.dirname(target), f".tensordict-{secrets.token_hex(8)}.tmp"
         )
         try:
-            self.system.put_file(local, beside)
-            self._move(beside, target)
+            self.system.put_file(local, temporary)
+            self._move(temporary, target)
         except BaseException:
             with suppress(Exception):
-                self.system.rm_file(beside)
+                self.system.rm_file(temporary)
             raise
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Explain the error of a file system that lacks a call which the block needs."""
+        """Turn the `NotImplementedError` of a read-only file system into a `StoreError`."""
         try:
             yield
         except NotImplementedError as error:
@@ -138,10 +138,11 @@ class Remote:
 
 @contextmanager
 def scratch(url: str) -> Iterator[str]:
-    """Yield a free local path for a copy of what is at a URL. Errors name the URL in its place.
+    """Yield an unused temporary path for a local copy of the data at a URL.
 
-    The path is removed after the block. What is mapped or open by then keeps its data, and gives
-    the room back when it is freed. Windows cannot remove such a file, so it is tried again at exit.
+    In error messages from the block, the temporary path is replaced by the URL. The path is removed
+    after the block. A file that is still mapped or open keeps its data until it is closed. Windows
+    cannot remove such a file, so the removal is repeated when the program exits.
     """
     folder = os.path.realpath(tempfile.mkdtemp(prefix="tensordict-"))
     local = os.path.join(folder, "copy")
@@ -159,7 +160,7 @@ def scratch(url: str) -> Iterator[str]:
 
 @contextmanager
 def downloaded(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Yield a local path as it is, or else that of a temporary copy of the file at a URL."""
+    """Yield a local path unchanged. For a URL, download the file and yield its temporary path."""
     url = url_of(path)
     if url is None:
         yield local_path(path)
@@ -177,7 +178,7 @@ def downloaded(path: str | os.PathLike[str]) -> Iterator[str]:
 
 @contextmanager
 def uploading(url: str) -> Iterator[str]:
-    """Yield a local path to write, whose file replaces the one at a URL if the block succeeds."""
+    """Yield a temporary path to write. If the block succeeds, upload that file to the URL."""
     remote = Remote(url)
     with scratch(url) as local:
         yield local
@@ -186,15 +187,18 @@ def uploading(url: str) -> Iterator[str]:
 
 
 def not_in_place(url: str, what: str, fix: str) -> StoreError:
-    """Build the error for a call whose writes would have to reach a URL."""
+    """Build the error for a call that writes into files in place, but was given a URL."""
     return StoreError(f"{url} is a URL, and {what} needs a local path to write in place. {fix}")
 
 
 class Uploaded:
-    """What a save to a URL returns, in place of a container whose writes could not get there.
+    """The result of a save to a URL. Using it as a container raises an error.
+
+    A local save returns a container whose writes change the saved files. That is impossible at a
+    URL, and returning an ordinary container would lose such writes silently.
 
     Attributes:
-        url: Where the data went.
+        url: The URL that the data was uploaded to.
     """
 
     url: str
@@ -208,8 +212,9 @@ class Uploaded:
 
     def _refuse(self, *arguments: Any) -> NoReturn:
         raise StoreError(
-            f"A save to a URL returns no container, because writes could not reach {self.url}. "
-            f"Download it with {self._loader}({self.url!r}), and save it again after a change."
+            f"A save to a URL returns no container, because the data at {self.url} cannot be "
+            f"memory-mapped. Download the data with {self._loader}({self.url!r}). If you change "
+            "it, save it to the URL again."
         )
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -22,10 +22,10 @@ NO_FOLLOW = os.O_NOFOLLOW | os.O_NONBLOCK
 """Flags with which `os.open` neither follows a symlink nor waits for the other end of a pipe."""
 
 BINARY = 0
-"""The flag with which `os.open` leaves a file's bytes alone."""
+"""The flag that opens a file in binary mode. Only Windows needs one."""
 
 WORKSPACE_MODE = 0o700
-"""The mode of the directory in which a new file is written before it takes its place."""
+"""The permissions of the temporary directory in which a replacement file is written."""
 
 # Without it, Linux refuses a private mapping that is larger than memory and swap.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
@@ -78,13 +78,13 @@ class View:
 
 
 class ReadOnlyView(View):
-    """A view that cannot be written, and so counts against no limit on memory."""
+    """A read-only view, which does not count towards limits on the process's memory."""
 
     _access = mmap.PROT_READ
 
 
 def are_deleted(addresses: list[int]) -> bool:
-    """Tell whether the files that are mapped at some addresses are all known to have no name."""
+    """Tell whether all the files mapped at these addresses are known to have been deleted."""
     left = set(addresses)
     with suppress(OSError), open("/proc/self/maps", "rb") as lines:
         for line in lines:
@@ -109,7 +109,7 @@ def unlock(descriptor: int) -> None:
 
 @contextmanager
 def locked_for_process(descriptor: int) -> Iterator[None]:
-    """Keep other processes out of a file, also those that got its descriptor from this one."""
+    """Lock a file against other processes, including those that share this descriptor."""
     fcntl.lockf(descriptor, fcntl.LOCK_EX)
     try:
         yield
@@ -128,7 +128,7 @@ read_at, write_at = os.pread, os.pwrite
 
 
 def extend(descriptor: int, size: int) -> None:
-    """Give an empty file `size` bytes of zeros, which take no room until they are written."""
+    """Give an empty file `size` bytes of zeros, which use no disk space until they are written."""
     os.ftruncate(descriptor, size)
 
 
@@ -145,7 +145,7 @@ def sync(path: str | os.PathLike[str]) -> None:
 
 
 def sendable(descriptor: int) -> Any:
-    """Return what `multiprocessing` can pickle, and `received` turns into a descriptor again."""
+    """Wrap a descriptor so that `multiprocessing` can send it. `received` unwraps it."""
     return DupFd(descriptor)
 
 
@@ -157,7 +157,7 @@ def received(handle: Any) -> int:
 # Names.
 
 stat = os.stat
-"""Describe the file at a path, with the identity that `os.fstat` gives it while it is open."""
+"""Like `os.stat`. On every system, the inode matches the one that `os.fstat` reports."""
 
 
 def can_name(path: str) -> bool:
@@ -171,20 +171,22 @@ def open_movable(path: str, flags: int) -> int:
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:
-    """Raise if a file is in use or read-only, on a system that then cannot replace or remove it."""
+    """Raise if this system cannot replace or remove a file because it is in use or read-only."""
 
 
 def when_free(path: str | os.PathLike[str], action: Callable[[], object]) -> None:
-    """Rename, replace or remove `path` by `action`, which on some systems fails while it is open.
+    """Call `action`, which renames, replaces or removes `path`.
+
+    On Windows the action fails while the file is open, so it is retried for a short time.
 
     Raises:
-        FileInUseError: If the file stays open on such a system.
+        FileInUseError: On Windows, if the file stays open.
     """
     action()
 
 
 def exchange(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:
-    """Swap two paths in one step, or return False."""
+    """Swap two paths atomically. Return False if that fails or is not supported."""
     rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     if rename is None:
         return False

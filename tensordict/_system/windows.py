@@ -25,14 +25,14 @@ from multiprocessing.reduction import DupHandle  # noqa: E402
 REPLACES_OPEN_FILES = False
 NO_FOLLOW = 0
 BINARY = os.O_BINARY  # Without it, opening a file for writing cuts off a last byte of 26.
-WORKSPACE_MODE = 0o777  # With 0o700, the file would keep other users out after it has left.
+WORKSPACE_MODE = 0o777  # With 0o700, the file would stay private after it is moved into place.
 
 _READ, _WRITE, _DELETE = 0x80000000, 0x40000000, 0x10000
 _SHARE_NOTHING, _SHARE_ALL = 0, 7
 _END_OF_FILE, _LOCK_VIOLATION = 38, 33
 _IN_USE = (5, 32, 145)  # Access denied, a sharing violation, and a directory that is not empty.
 _PAUSE, _PATIENCE = 0.001, 1.0
-"""Seconds between two tries, and until a file that stays in use is an error."""
+"""The seconds between two attempts on a file that is in use, and the seconds before giving up."""
 
 
 class View:
@@ -48,7 +48,7 @@ class View:
 
 
 class ReadOnlyView(View):
-    """A view that cannot be written, and so counts against no limit on memory."""
+    """A read-only view, which does not count towards limits on the process's memory."""
 
     def __init__(
         self, descriptor: int, size: int, path: str | None, is_shared: bool, status: os.stat_result
@@ -59,7 +59,7 @@ class ReadOnlyView(View):
 
 
 def are_deleted(addresses: list[int]) -> bool:
-    """Tell whether no file is mapped at some addresses: a mapped one cannot be deleted."""
+    """Return True only for an empty list, because Windows cannot delete a mapped file."""
     return not addresses
 
 
@@ -67,7 +67,7 @@ def are_deleted(addresses: list[int]) -> bool:
 
 
 class _Position(ctypes.Structure):
-    """An OVERLAPPED structure, as far as it gives a place in a file."""
+    """An OVERLAPPED structure, used only to give an offset in a file."""
 
     _fields_ = (("internal", LPVOID * 2), ("offset", ctypes.c_uint64), ("event", HANDLE))
 
@@ -88,7 +88,7 @@ def _call_at(offset: int, function: Any, descriptor: int, *arguments: Any) -> No
 
 
 _LOCKED_BYTE = 2**62
-"""Nobody else can read a byte that is locked, so it lies past the end of any file."""
+"""The byte to lock. It is past the end of any file, because a lock blocks reads of its bytes."""
 
 
 def lock(descriptor: int, *, exclusive: bool, wait: bool) -> None:
@@ -109,8 +109,9 @@ def unlock(descriptor: int) -> None:
 
 @contextmanager
 def locked_for_process(descriptor: int) -> Iterator[None]:
-    """Keep other processes out of a file."""
-    # The processes share one open file, so one that waited in it would block the holder's reads.
+    """Lock a file against other processes."""
+    # Poll for the lock. The processes share one open file, so a blocking wait would also block
+    # the reads of the process that holds the lock.
     while True:
         with suppress(BlockingIOError):
             lock(descriptor, exclusive=True, wait=False)
@@ -128,7 +129,7 @@ def open_folder(path: str) -> int | None:
 
 
 def read_at(descriptor: int, count: int, offset: int, /) -> bytes:
-    """Read up to `count` bytes, wherever another thread or process has moved in the file."""
+    """Read up to `count` bytes at `offset`, regardless of the file's current position."""
     buffer, done = ctypes.create_string_buffer(count), DWORD()
     try:
         _call_at(offset, _kernel.ReadFile, descriptor, buffer, count, ctypes.byref(done))
@@ -162,7 +163,7 @@ def sync(path: str | os.PathLike[str]) -> None:
 
 
 def sendable(descriptor: int) -> Any:
-    """Return what `multiprocessing` can pickle, and `received` turns into a descriptor again."""
+    """Wrap a descriptor so that `multiprocessing` can send it. `received` unwraps it."""
     return DupHandle(msvcrt.get_osfhandle(descriptor), _READ | _WRITE)
 
 
@@ -211,7 +212,7 @@ def open_movable(path: str, flags: int) -> int:
 
 
 def when_free(path: str | os.PathLike[str], action: Callable[[], object]) -> None:
-    """Do what fails while a file is in use. A reader or a virus scanner may be about to finish."""
+    """Retry `action` while a file is in use: a reader or a virus scanner may be about to finish."""
     deadline, has_collected = time.monotonic() + _PATIENCE, False
     while True:
         try:
@@ -228,8 +229,8 @@ def when_free(path: str | os.PathLike[str], action: Callable[[], object]) -> Non
             else:
                 raise FileInUseError(
                     f"{os.fspath(path)} is open or mapped, and Windows cannot replace such a file. "
-                    "Delete the containers and arrays that come from it, in every process (a save "
-                    "returns one too), or save to another path."
+                    "In every process, delete the containers and arrays that were loaded from it, "
+                    "including the container that save() returned. Or save to another path."
                 ) from error
 
 

@@ -27,7 +27,7 @@ def in_one_block(node: Node, threads: int, share: bool, pin: bool) -> Any:
 
 
 def is_one_block(node: Node) -> bool:
-    """Tell whether a container is still as it was consolidated."""
+    """Tell whether a container is consolidated, and its arrays still view the block or file."""
     location = node._location
     if location is None or location.kind != CONSOLIDATED:
         return False

@@ -1,8 +1,8 @@
 """Consolidated files: the bytes of the arrays, then JSON, then the length of the JSON.
 
-PyTorch's tensordict refuses any field that it does not know. Our manifest therefore comes first
-under a name that is used again, and a JSON parser keeps only the second value. A line break follows
-the manifest, so that we need not read the rest.
+PyTorch's tensordict refuses any field that it does not know. Our manifest is therefore hidden under
+a duplicate key: the JSON has "cls" twice, and an ordinary parser keeps only the second value. A
+line break follows the manifest, so that we can read the manifest without parsing the rest.
 """
 
 import json
@@ -40,7 +40,7 @@ _STEP = 1 << 16
 
 
 class _Layout:
-    """Places the arrays of a manifest one after another, also those that it gains later."""
+    """Places the arrays of a manifest one after another, including arrays that are added later."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._arrays = manifest.arrays
@@ -56,7 +56,7 @@ class _Layout:
 
 
 def save(node: Node, path: str, threads: int, opens: bool) -> Any:
-    """Write a file. With `opens`, return a container whose writes reach it."""
+    """Write a file. With `opens`, return a container that is mapped from the file for writing."""
     description = describe(node._stored())
     manifest, device = Manifest(description, path), None if node._device is None else "cpu"
     layout = _Layout(manifest)
@@ -66,7 +66,7 @@ def save(node: Node, path: str, threads: int, opens: bool) -> Any:
     if len(ours) > MAX_METADATA:
         raise ShapeError(
             f"The keys and non-tensor values take more than {MAX_METADATA:,} bytes, which is too "
-            "much for a consolidated file. Use save()."
+            "much for a consolidated file. Write a store with save() instead."
         )
     text = f"{_START}{ours}}},\n{json.dumps(common)[1:]}".encode()
     with replacing(path) as temporary, ExitStack() as cleanup:
@@ -123,26 +123,29 @@ def _read_ours(manifest: Any, file: Array, size: int, path: str) -> Description:
 
 
 def _first_line(text: Array, path: str) -> str:
-    """Return our manifest and what is before it, or else all of the JSON."""
-    is_ours, end = text[: len(_START)].tobytes() == _START.encode(), text.size
-    for at in range(0, min(text.size, MAX_METADATA), _STEP) if is_ours else ():
-        found = text[at : at + _STEP].tobytes().find(b"\n")
-        if found >= 0:
-            end = at + found
-            break
+    """Return the JSON up to the end of our manifest, or all of it if there is no manifest."""
+    end = text.size
+    if text[: len(_START)].tobytes() == _START.encode():
+        for at in range(0, min(text.size, MAX_METADATA), _STEP):
+            found = text[at : at + _STEP].tobytes().find(b"\n")
+            if found >= 0:
+                end = at + found
+                break
     if end > MAX_METADATA + _STEP:
         raise too_long(f"The metadata of {path}", MAX_METADATA)
     return str(text[:end], "utf-8")
 
 
 def load(path: str, target: Target, records: bool) -> Any:
-    """Map a file privately."""
+    """Load a file by mapping it copy-on-write, so that writes do not change the file."""
     with open_file(path) as file:
         memory = mapped(file, path)
     with interpreting(path, "a consolidated file"):
         end = memory.size - _LENGTH.size
-        (length,) = _LENGTH.unpack(span(memory, end, memory.size, "its length").tobytes())
-        text = _first_line(span(memory, end - length, end, "its metadata"), path)
+        (length,) = _LENGTH.unpack(
+            span(memory, end, memory.size, "the metadata's length").tobytes()
+        )
+        text = _first_line(span(memory, end - length, end, "the metadata"), path)
         if text.startswith(_START):
             about, at = json.JSONDecoder().raw_decode(text, len(_START))
             description = _read_ours(about, memory, end - length, path)
@@ -150,10 +153,8 @@ def load(path: str, target: Target, records: bool) -> Any:
                 about = json.loads("{" + text[at:].removeprefix("}, "))["cls_metadata"]
         else:
             root = json.loads(text)
-            description, about = (
-                read_common(root, memory[: end - length], path),
-                root["cls_metadata"],
-            )
+            description = read_common(root, memory[: end - length], path)
+            about = root["cls_metadata"]
         device, is_locked = about.get("device"), about["is_locked"]
     result = container(description, path, target, records)
     if device is not None and target.device is None:

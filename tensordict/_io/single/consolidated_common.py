@@ -28,8 +28,8 @@ class CommonWriter:
     """Describes those parts of a schema that PyTorch's tensordict can represent.
 
     Args:
-        manifest: Has the arrays, and gains the offsets of jagged tensors.
-        place: Returns where one of those starts and stops in the file.
+        manifest: Lists the arrays. The offsets of jagged tensors are added to it.
+        place: Returns where an array of the manifest starts and stops in the file.
         device: The device to record.
         is_locked: Whether the container is locked.
     """
@@ -122,7 +122,7 @@ class _Reader:
 
     def _leaf(self, leaf: Any, key: str) -> Stored:
         dtype, (shape, start, stop, padding) = leaf[0].removeprefix("torch."), leaf[1:5]
-        array = stored(span(self._memory, start, stop - padding, key), dtype, shape)
+        array = stored(span(self._memory, start, stop - padding, repr(key)), dtype, shape)
         if start % min(itemsize(dtype), 8):
             raise ValueError(f"the data of {key!r} is not aligned")
         return array
@@ -179,6 +179,6 @@ class _Reader:
 
 
 def read_common(root: Any, memory: Array, path: str) -> Description:
-    """Return what PyTorch's tensordict has described. Call it within `interpreting`."""
+    """Read the metadata that PyTorch's tensordict writes. Call this within `interpreting`."""
     reader = _Reader(memory, path)
     return Description(reader.item(root, 0), reader.buffers)

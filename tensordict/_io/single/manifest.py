@@ -1,6 +1,7 @@
-"""A schema as JSON, which is how a single file describes itself to this library.
+"""The manifest of a single file: the JSON form of a schema.
 
-The JSON names arrays by number. Each format keeps them in its own way, and lists where.
+The JSON refers to arrays by number. Each format stores the arrays in its own way, and adds the
+location of each array to the manifest.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,7 @@ class Manifest:
         root: The JSON of the schema.
         arrays: What the file has to hold: the buffers, in their order, and then the tables of
             nested tensors and the text of long columns.
-        keys: The key that each of those belongs to.
+        keys: The key path that each of `arrays` belongs to.
     """
 
     def __init__(self, description: Description, path: str) -> None:
@@ -49,7 +50,7 @@ class Manifest:
         return {"version": VERSION, "root": self.root, "arrays": arrays}
 
     def add(self, array: Raw | Stream, key: Path) -> int:
-        """Have the file hold one more array, and return its number."""
+        """Add an array to the file, and return its number."""
         self.arrays.append(array)
         self.keys.append(key)
         return len(self.arrays) - 1
@@ -103,7 +104,8 @@ class Manifest:
         if not is_json(data, (), tuples):
             raise EntryError(
                 f"Cannot write {show(path)} to {self._path}: its value is not JSON (str, int, "
-                "float, bool, None, list, tuple or dict). Exclude it, or use save()."
+                "float, bool, None, list, tuple or dict). Remove the entry with exclude(), or "
+                "write a store with save(), which can pickle values."
             )
         about = {"kind": "value", "role": item.role} if items is None else {"kind": "values"}
         return {**about, "shape": item.shape, "data": data, "tuples": tuples}

@@ -22,7 +22,7 @@ from tensordict.backend._mapping import MemoryMap
 
 @contextmanager
 def interpreting(path: str, kind: str) -> Iterator[None]:
-    """Report what goes wrong while metadata is taken apart as damage to the file."""
+    """Report any error from parsing a file's metadata as a `StoreError` about a damaged file."""
     try:
         yield
     except StoreError:
@@ -47,7 +47,7 @@ def open_file(path: str) -> IO[bytes]:
 
 
 def mapped(file: IO[bytes], path: str, is_shared: bool = False) -> Array:
-    """Return all of an open file as a vector of bytes. Unless shared, writes do not reach it."""
+    """Return all of an open file as a vector of bytes. Writes change the file only if shared."""
     size = os.fstat(file.fileno()).st_size
     if not size:
         return np.zeros(0, np.uint8)
@@ -55,14 +55,14 @@ def mapped(file: IO[bytes], path: str, is_shared: bool = False) -> Array:
 
 
 def span(memory: Array, start: Any, stop: Any, what: str) -> Array:
-    """Return some of the bytes of a file, for `interpreting`."""
+    """Return a range of a file's bytes, named `what` in errors. Call this within `interpreting`."""
     if type(start) is not int or type(stop) is not int or not 0 <= start <= stop <= memory.size:
-        raise ValueError(f"the data of {what!r} lies outside the file")
+        raise ValueError(f"the data of {what} lies outside the file")
     return memory[start:stop]
 
 
 def stored(memory: Array, dtype: Any, shape: Any, backend: Any = REFERENCE) -> Stored:
-    """Describe the array that is all of some bytes, for `interpreting`."""
+    """Describe the array that fills `memory` exactly. Call this within `interpreting`."""
     if not DTYPE_NAME.fullmatch(dtype) or not isinstance(backend, str):
         raise ValueError(f"the dtype {dtype[:40]!r} is unknown")
     array = Stored(memory, dtype, valid_shape(shape), backend)
@@ -72,7 +72,7 @@ def stored(memory: Array, dtype: Any, shape: Any, backend: Any = REFERENCE) -> S
 
 
 def container(description: Description, path: str, target: Target, records: bool) -> Any:
-    """Return what a single file holds. It has no device unless `target` does."""
+    """Build the container that a single file describes. It has a device only if `target` does."""
     find_classes(description.schema, path, records)
     result = target.built(description)
     if target.device is None:

@@ -1,4 +1,4 @@
-"""Safetensors files. Their library writes and checks them, and the arrays are then mapped."""
+"""Safetensors files. The safetensors library writes and validates them, and we map the arrays."""
 
 import json
 import struct
@@ -48,7 +48,7 @@ Stacks = dict[Path, Any]
 
 
 def _with_dense_stacks(node: Node) -> tuple[Description, Stacks]:
-    """Describe a container, with those lazy stacks dense that unbinding gives back as they are."""
+    """Describe a container, making each lazy stack dense if unbinding can restore it exactly."""
     (schema, buffers), stacks = describe(node._stored()), Stacks()
 
     def replaced(item: Item, path: Path) -> Any:
@@ -73,14 +73,13 @@ def _unstacked(node: Any, path: Path, stacks: Stacks) -> Any:
     """Undo `_with_dense_stacks`."""
     if path in stacks:
         dim = stacks[path]
-        return (
-            Node._stack_class._of(list(node.unbind(dim)), dim, node.names[dim])
-            if node.shape[dim]
-            else node
-        )
-    for key, entry in node._data.items() if node._members is None else ():
-        if isinstance(entry, Node):
-            node._data[key] = _unstacked(entry, (*path, key), stacks)
+        if not node.shape[dim]:
+            return node
+        return Node._stack_class._of(list(node.unbind(dim)), dim, node.names[dim])
+    if node._members is None:
+        for key, entry in node._data.items():
+            if isinstance(entry, Node):
+                node._data[key] = _unstacked(entry, (*path, key), stacks)
     return node
 
 
@@ -95,7 +94,7 @@ def _spec(library: Any, dtype: str, shape: list[int], data: Array) -> Any:
 def _common(item: Item, path: Path, names: dict[int, str], stacks: Stacks) -> dict[str, Any] | None:
     """Describe an item for PyTorch's tensordict, or return None if that cannot represent it.
 
-    `names` has the tensor of each array whose dtype the format knows.
+    `names` maps a buffer's number to its tensor's name, for the dtypes that safetensors supports.
     """
     if isinstance(item, Dense | Unbatched) and item.buffer in names:
         flag = {"unbatched": True} if isinstance(item, Unbatched) else {}
@@ -129,7 +128,7 @@ def save(node: Node, path: str) -> None:
     manifest = Manifest(description, path)
     tensors: dict[str, Any] = {}
     places, names = [], {}
-    buffers = []  # The library is given only their addresses.
+    buffers = []  # Keeps the bytes alive, because the library is given only their addresses.
     for number, (array, key) in enumerate(zip(manifest.arrays, manifest.keys)):
         name = ".".join(key).encode(errors="backslashreplace").decode()
         while name in tensors or name == "__metadata__":
@@ -171,11 +170,11 @@ def _structure(names: list[str]) -> dict[str, Any]:
 
 
 class _Tensors:
-    """The tensors of a mapped file. `unused` has the names of those that nobody has asked for."""
+    """The tensors of a mapped file. `unused` names the tensors that `take` has not returned."""
 
     def __init__(self, memory: Array) -> None:
-        (length,) = struct.unpack("<Q", span(memory, 0, 8, "its header").tobytes())
-        self.header = json.loads(span(memory, 8, 8 + length, "its header").tobytes())
+        (length,) = struct.unpack("<Q", span(memory, 0, 8, "the header").tobytes())
+        self.header = json.loads(span(memory, 8, 8 + length, "the header").tobytes())
         self.metadata = self.header.pop("__metadata__", None) or {}
         self.unused = dict.fromkeys(self.header)
         self._memory = memory[8 + length :]
@@ -187,7 +186,7 @@ class _Tensors:
         if about["dtype"] not in _DTYPES:
             raise TypeError(f"{name!r} has the dtype {about['dtype']}, which cannot be read")
         dtype, (start, stop) = _DTYPES[about["dtype"]], about["data_offsets"]
-        data = span(self._memory, start, stop, name)
+        data = span(self._memory, start, stop, repr(name))
         is_aligned = data.ctypes.data % itemsize(dtype) == 0
         return stored(data if is_aligned else np.array(data), dtype, about["shape"])
 
@@ -201,7 +200,7 @@ class _Tensors:
 
 
 def _read_common(root: Any, tensors: _Tensors) -> tuple[Description, Stacks]:
-    """Return what PyTorch's tensordict has described."""
+    """Read the metadata that PyTorch's tensordict writes."""
     buffers, stacks = list[Stored](), Stacks()
 
     def item(about: Any, path: Path) -> Item:
@@ -236,21 +235,22 @@ def _read(tensors: _Tensors, path: str) -> tuple[Description, Stacks]:
 
 
 def load(path: str, target: Target, records: bool) -> Any:
-    """Map a file privately."""
+    """Load a file by mapping it copy-on-write, so that writes do not change the file."""
     library = require("safetensors", "safetensors")
     with open_file(path) as file:
         try:
             library.safe_open(path, "numpy")
         except library.SafetensorError as error:
             raise StoreError(
-                f"{path} is not a whole safetensors file ({error}). {RESTORE}"
+                f"{path} is not a valid safetensors file ({error}). {RESTORE}"
             ) from None
         memory = mapped(file, path)
     with interpreting(path, "a safetensors file that can be read"):
         tensors = _Tensors(memory)
         description, stacks = _read(tensors, path)
-        for name in tensors.unused:
-            raise ValueError(f"its metadata has no place for the tensor {name!r}")
+        if tensors.unused:
+            name = next(iter(tensors.unused))
+            raise ValueError(f"its metadata does not list the tensor {name!r}")
     result = container(description, path, target, records)
     with interpreting(path, "a safetensors file that can be read"):
         return _unstacked(result, (), stacks) if stacks else result

@@ -1,8 +1,9 @@
 """Adding rows to a store in a directory.
 
-The rows go past the ends of the arrays' files, where readers ignore them, and a commit of the
-metadata then makes them count. The JSON list of a long column cannot grow in that way and stay
-valid. Its file is padded with spaces, and the commit writes the list's new end over them.
+The new rows are written at the end of each array's file. Readers ignore those bytes until a commit
+replaces the metadata, which has the shapes. The JSON list of a long column would become invalid if
+it grew in that way. Its file is padded with spaces instead, and the commit writes the list's new
+end over the spaces.
 """
 
 import json
@@ -56,11 +57,25 @@ _KINDS = {
 }
 
 
+def _stored_kind(stored: Listed) -> str:
+    """Name the kind of a stored entry, in the words of `_KINDS`."""
+    match stored:
+        case ArrayFile():
+            return _KINDS[Unbatched if stored.is_unbatched else Dense]
+        case PartsFile():
+            return _KINDS[Nested]
+        case ObjectsFolder():
+            return _KINDS[Objects]
+    return _KINDS[Level]
+
+
 def _grown(old: Shape, new: Shape) -> Shape:
+    """Return the shape after rows of shape `new` are appended to shape `old`."""
     if not old or len(new) != len(old) or new[1:] != old[1:]:
         raise ShapeError(
             f"The store has shape {list(old)} and the rows have {list(new)}. "
-            "They must have a first dimension, and match in all the others."
+            "To append, both shapes need a first dimension, and must match in all the other "
+            "dimensions."
         )
     return (old[0] + new[0], *old[1:])
 
@@ -73,10 +88,11 @@ class _Growth:
     """Checks rows against a store, and collects what has to be written.
 
     Attributes:
-        tails: For each file that grows, its present size and what follows.
-        ends: For each JSON list that grows, where it changes, and its old and its new end.
-        encoder: Has the files that are replaced.
-        removed: The files that go.
+        tails: For each file that grows, its current size and the content to add.
+        ends: For each JSON list that grows, the offset at which it changes, and the old and the
+            new bytes from that offset on.
+        encoder: Collects the files that are replaced.
+        removed: The files to remove.
     """
 
     def __init__(self, files: Directory, buffers: list[Any], allow_pickle: bool) -> None:
@@ -90,9 +106,10 @@ class _Growth:
         if not isinstance(stored, LevelFolder) or not isinstance(rows, Level):
             raise EntryError(
                 f"Rows cannot be appended to {show(path)}, which is not stored as a dense "
-                "container. Save its contiguous() instead."
+                "container. If it is a lazy stack, call contiguous() before you save the store."
             )
-        for key in sorted(stored.entries.keys() ^ rows.entries.keys()):
+        if unmatched := stored.entries.keys() ^ rows.entries.keys():
+            key = min(unmatched)
             raise KeyMismatchError(
                 f"Only the {'rows have' if key in rows.entries else 'store has'} "
                 f"{show((*path, key))}. Give the rows exactly the keys of the store."
@@ -129,8 +146,11 @@ class _Growth:
                 stored.about["shape"] = _grown(stored.shape, raw.shape)
                 self.tails[stored.name] = (stored.nbytes, raw)
             case _:
-                kind = _KINDS.get(type(item), "an entry that no file holds")
-                raise EntryError(f"The rows have {kind}, and the store another kind.")
+                kind = _KINDS.get(type(item), "an entry that cannot be stored")
+                raise EntryError(
+                    f"The rows have {kind}, but the store has {_stored_kind(stored)}. "
+                    "Give the rows the same kind of entry as the store."
+                )
 
     def _as_stored(self, buffer: int, dtype: str) -> Raw:
         """Return rows in the dtype of their file, or raise if that would change a value."""
@@ -143,14 +163,18 @@ class _Growth:
         data = self._files.read(stored.name, None)[: stored.nbytes] if stored.nbytes else b""
         raw = self._as_stored(item.buffer, stored.dtype) if isinstance(item, Unbatched) else None
         if raw is None or raw.shape != stored.shape or data != b"".join(raw.chunks()):
-            raise EntryError("The store has another unbatched array. Give the rows the same one.")
+            raise EntryError(
+                "The store has an unbatched array under this key, and the rows have a different "
+                "value. An unbatched array applies to every row, so give the rows an equal "
+                "UnbatchedTensor."
+            )
 
     def _parts(self, stored: PartsFile, item: Nested) -> None:
         old, table, about = stored.nested, stored.table, stored.values.about
         if len(item.dims) != len(old.dims) or table.shape != old.sizes.shape:
             raise ShapeError(
-                f"The store's parts have {table.shape[1]} dimensions, and those of the rows "
-                f"have {len(item.dims)}. Reshape them."
+                f"The parts of the stored nested tensor have {table.shape[1]} dimensions, but the "
+                f"parts to append have {len(item.dims)}. Reshape the new parts to match."
             )
         ours = about.setdefault(OURS, {})
         ours["shape"] = _grown(old.shape, item.shape)
@@ -185,8 +209,8 @@ class _Growth:
         files = encoded(described, stored.ours.get("id"), stored.layout)
         if has_pickle(files) and not self._allow_pickle:
             raise EntryError(
-                "Its values would have to be pickled into the store. Pass allow_pickle=True, "
-                "or append strings, numbers, lists and dicts."
+                "The values cannot be stored as JSON, so they would have to be pickled. Pass "
+                "allow_pickle=True, or append only strings, numbers, lists and dicts."
             )
         self.encoder.files |= {joined(stored.folder, name): data for name, data in files.items()}
         self.removed += [name for name in stored.files if name not in self.encoder.files]
@@ -213,7 +237,7 @@ class _Growth:
 
 
 def _extend(path: str, size: int, content: Content, crc: int) -> int:
-    """Write after the first `size` bytes of a file, and return the checksum of both."""
+    """Write `content` at offset `size` of a file, and return `crc` updated with that content."""
     with open(path, "r+b" if size else "xb") as file:
         before = os.fstat(file.fileno())
         file.seek(size)
@@ -221,33 +245,34 @@ def _extend(path: str, size: int, content: Content, crc: int) -> int:
             file.write(chunk)
             crc = zlib.crc32(chunk, crc)
     system.sync(path)
-    with suppress(OSError):  # To those who have it mapped, a new time means a write in place.
+    # Restore the modification time, or processes that map the file would infer a write in place.
+    with suppress(OSError):
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     return crc
 
 
 class _Writer:
-    """Writes a growth, short of the commit.
+    """Writes the data that a `_Growth` has collected, without committing it.
 
     Attributes:
         sums: The checksums of the store as it will be, if it has any.
         staged: The files that the commit moves in.
         tails: For each file that the commit writes into, where it does that.
-        parted: This process's mappings of the files that the commit replaces by copies.
+        replaced_mappings: This process's mappings of the files that the commit replaces by copies.
     """
 
     def __init__(self, stage: Staging, sums: Sums) -> None:
         self._stage, self.sums = stage, sums
         self.staged: list[str] = []
         self.tails: dict[str, int] = {}
-        self.parted: list[MemoryMap] = []
+        self.replaced_mappings: list[MemoryMap] = []
 
     def _record(self, name: str, size: int, crc: int) -> None:
         if self.sums:
             self.sums[name] = [size, crc]
 
     def _writable(self, name: str, size: int) -> str:
-        """Return the file to extend: a staged copy, if the store's is also some other store's."""
+        """Return the path to extend. A linked file may be in another store, so it is copied."""
         path, stage = f"{self._stage.root}/{name}", self._stage
         is_linked = os.path.realpath(path) != os.path.normpath(path)
         if size and not is_linked and system.stat(path).st_nlink == 1:
@@ -257,7 +282,7 @@ class _Writer:
         if size:
             shutil.copyfile(path, f"{stage.path}/{name}")
             mappings = mapped_for_writing(system.stat(path))
-            self.parted += [each for each in mappings if each.path == os.path.normpath(path)]
+            self.replaced_mappings += [m for m in mappings if m.path == os.path.normpath(path)]
         return f"{stage.path}/{name}"
 
     def extend(self, name: str, size: int, content: Content) -> None:
@@ -282,7 +307,7 @@ class _Writer:
 
 
 def _dense_like(entry: Any, stored: Listed | None) -> Any:
-    """Stack those lazy stacks that are dense in the store. This reads nothing else from disk."""
+    """Make lazy stacks dense where the store is dense, without loading any other entry."""
     if (
         not isinstance(entry, Node)
         or not isinstance(stored, LevelFolder)
@@ -298,11 +323,16 @@ def append(path: Any, rows: Node, allow_pickle: bool) -> None:
     """Add rows to a store, all of them or none."""
     root = os.path.realpath(local_path(path))
     if not os.path.isdir(root):
-        raise StoreError(f"{path} is not a store in a directory. Save or unpack one there first.")
+        raise StoreError(
+            f"{path} is not a store in a directory, so rows cannot be appended to it. Create the "
+            "store with save(), or convert an archive to a directory with unpack_memmap()."
+        )
     with staging(root, durable=True, keep_lock=True) as stage:
         files = Directory(root)
         if not files.has(META):
-            raise StoreError(f"{path} holds no store to append to. Save the first rows there.")
+            raise StoreError(
+                f"{path} holds no store to append to. Write the first rows with save()."
+            )
         reader = Reader(files)
         stored = reader.item()
         schema, buffers = describe(_dense_like(rows, stored))
@@ -320,8 +350,9 @@ def append(path: Any, rows: Node, allow_pickle: bool) -> None:
             writer.staged += write_files(stage, {CHECKSUMS: manifest(kept)})
         owned = [*reader.names, CHECKSUMS, META]
         stage.commit(writer.staged, owned, growth.removed, writer.tails)
-    for mapping in writer.parted:
+    for mapping in writer.replaced_mappings:
         LOSING_WRITES[mapping.address] = (
-            f"{mapping.path} was a link, so an append has replaced it by a copy. This write goes "
-            "to the file that it was linked to. Call memmap_refresh_() to write to the store."
+            f"{mapping.path} was a link, so append_memmap() replaced it with a copy. This write "
+            "changes the old, linked file and not the store. Call memmap_refresh_() to write to "
+            "the store."
         )

@@ -32,6 +32,7 @@ _METHODS = {
     "bzip2": zipfile.ZIP_BZIP2,
     "lzma": zipfile.ZIP_LZMA,
 }
+_LEVELS = {zipfile.ZIP_DEFLATED: range(-1, 10), zipfile.ZIP_BZIP2: range(1, 10)}
 _ALIGNMENT, _PADDING_FIELD = 64, 0x6474
 _LOCAL_HEADER, _ZIP64_FIELD = 30, 20
 _STEP = 1 << 20
@@ -45,10 +46,23 @@ def method_of(compression: str | int | None) -> int:
     return method
 
 
+def check_level(method: int, level: int | None) -> None:
+    """Raise for an invalid `compresslevel`, which `zipfile` reports as an unrelated error."""
+    levels = _LEVELS.get(method)
+    if level is not None and levels is not None and level not in levels:
+        raise ValueError(
+            f"compresslevel must be from {levels[0]} to {levels[-1]} for this compression, "
+            f"got {level!r}."
+        )
+
+
 def write_archive(
     path: str, files: Mapping[str, Content], method: int, level: int | None, progress: bool
 ) -> IO[bytes]:
-    """Replace the file at `path` by a zip of `files`, and return it open: another may follow."""
+    """Replace the file at `path` with a zip of `files`, and return the open file.
+
+    Opening `path` afterwards would not do, because another save may have replaced it by then.
+    """
     with ExitStack() as on_error:
         with replacing(path) as temporary:
             _write_zip(temporary, files, method, level, progress)
@@ -114,8 +128,9 @@ class Archive:
                 self._directory = archive.start_dir
         except (zipfile.BadZipFile, ValueError, OSError, NotImplementedError) as error:
             raise StoreError(
-                f"{path} is a file, and not a whole archive ({error}). Load a directory or a .tdz "
-                "file, or use the loader of its format, such as from_consolidated."
+                f"{path} is not a zip archive, or is an incomplete one ({error}). A store is a "
+                "directory or a .tdz file. For another format, use that format's loader, such as "
+                "from_consolidated()."
             ) from None
 
     def where(self, name: str) -> str:
@@ -183,7 +198,7 @@ class Archive:
                 chunk = engine.decompress(data, _STEP)
                 is_full = len(chunk) == _STEP
                 yield chunk
-        except Exception as error:  # Each library has its own.
+        except Exception as error:  # Each compression library has its own exception type.
             raise StoreError(f"{self.where(name)} is garbled ({error}). {RESTORE}") from None
 
     def stream(self, name: str, check: bool = True) -> Iterator[bytes]:
@@ -192,7 +207,7 @@ class Archive:
         for chunk in self._expanded(name):
             crc, left = zlib.crc32(chunk, crc), left - len(chunk)
             if left < 0:
-                raise StoreError(f"{self.where(name)} expands past its declared size.")
+                raise StoreError(f"{self.where(name)} expands past its declared size. {RESTORE}")
             yield chunk
         if left or (check and crc != self.members[name].CRC):
             raise StoreError(f"{self.where(name)} fails its checksum. {RESTORE}")
@@ -234,7 +249,7 @@ class Archive:
         return next(self.stream(name), b"").startswith(start)
 
     def _whole(self, name: str) -> bytearray:
-        data = bytearray()  # Grown as it comes: the declared size may be a lie.
+        data = bytearray()  # Not preallocated, because the declared size may be wrong.
         for chunk in self.stream(name):
             data += chunk
         return data
@@ -246,7 +261,7 @@ class Archive:
             self._ready = dict(zip(names, in_threads(threads, self._whole, names)))
 
     def mismatches(self) -> tuple[list[StoreError], list[str]]:
-        """Return an error for each damaged member, and those that may just have been written."""
+        """Return an error for each damaged member, and the members being written in place."""
         errors, busy = [], []
         for name in self.members:
             try:
@@ -260,7 +275,7 @@ class Archive:
         return errors, busy
 
     def refresh(self) -> None:
-        """Write each member's present checksum into both of its headers."""
+        """Recompute each array's checksum, and write it to the central and the local header."""
         descriptor, at = self._file.fileno(), self._directory
         while (header := system.read_at(descriptor, 46, at)).startswith(b"PK\1\2"):
             sizes = struct.unpack("<HHH", header[28:34])
@@ -269,8 +284,9 @@ class Archive:
             if info and name.endswith(".memmap") and info.compress_type == zipfile.ZIP_STORED:
                 for chunk in self.stream(name, check=False):
                     crc = zlib.crc32(chunk, crc)
-                for place in (at + 16, info.header_offset + 14) if crc != info.CRC else ():
-                    system.write_at(descriptor, struct.pack("<I", crc), place)
+                if crc != info.CRC:
+                    for place in (at + 16, info.header_offset + 14):
+                        system.write_at(descriptor, struct.pack("<I", crc), place)
             at += 46 + sum(sizes)
 
 
@@ -282,6 +298,6 @@ def open_archive(path: str, mode: str = "r") -> Iterator[Archive]:
 
 
 def refresh_checksums(path: str) -> None:
-    """Make an archive's checksums those of its arrays as they are now."""
+    """Update an archive's checksums to match the current content of its arrays."""
     with open_archive(path, "r+") as archive:
         archive.refresh()

@@ -1,4 +1,4 @@
-"""The checksums of a snapshot."""
+"""The checksums of a snapshot, which is a store that `save` wrote."""
 
 import json
 import zlib
@@ -28,7 +28,7 @@ def crc_before(crc: int, end: bytes) -> int:
 
 
 def recorded(files: Directory) -> Sums:
-    """Return the checksums that a store has, which are none unless it was saved as a snapshot."""
+    """Return the checksums in a store's checksum file, or {} if there is no such file."""
     if not files.has(CHECKSUMS):
         return {}
     sums = parsed(files, CHECKSUMS, None).get("crc32")

@@ -1,16 +1,17 @@
 """The files of a long column of non-tensor values, which is read a row at a time.
 
-Beside the JSON of the values lies an index: a table of int64 pairs, with the start and the stop of
-each value. The pair before those has the *edition*, a random number that ties the index to its
-text. A rewritten column takes the other of two *slots* in its file names, so that replacing the
-metadata alone switches readers from the old files to the new.
+The values are stored as JSON text, with an index in another file. The index is a table of int64
+pairs: a header, and then the start and the stop of each value. The header starts with the
+*edition*, a random number that ties the index to its text. The file names contain a *slot*, 0 or 1.
+A rewritten column uses the other slot, so replacing the metadata switches readers from the old
+files to the new ones in one step.
 
 There are two layouts:
 
 - "json": the values are the list in the metadata, where PyTorch's tensordict reads them too. The
   batch size follows the list, so an append changes only the end of the file.
-- "log": the values have a file of their own, with free room in it. A row's new value goes into that
-  room, and the index then points there. The pair with the edition says where the room starts.
+- "log": the values have a file of their own, with free space in it. A row's new value is written to
+  that space, and the index then points there. The header says where the free space starts.
 """
 
 import json
@@ -35,11 +36,11 @@ LOG = "log"
 SHAPE = "%shape"
 START = b'{"_type": "<class \'tensordict.tensorclass.NonTensorStack\'>"'
 PAIR = 16
-"""The bytes of one row of an index."""
+"""The size of one row of an index, in bytes."""
 
 _DATA, _SHAPE = b', "data": ', f', "{SHAPE}": '.encode()
 _ENDS = 4096
-"""More bytes than come before the list in the metadata, or after it."""
+"""An upper bound on the bytes that come before the list in the metadata, and on those after it."""
 _STEP = 1 << 20
 _LEAST_ROOM = 1024
 
@@ -51,14 +52,14 @@ def file_names(slot: int) -> tuple[str, str]:
 
 @dataclass
 class ColumnFiles:
-    """A column whose index has been found to fit its text.
+    """An open column, whose index has been checked against its text.
 
     Attributes:
         values: The values, unread.
         slot: 0 or 1.
-        is_log: Which layout it has.
+        is_log: Whether the layout is "log", as opposed to "json".
         end: Where appended values go in the text.
-        limit: Where the free room of a log ends.
+        limit: Where the free space of a log ends.
     """
 
     values: JsonColumn
@@ -77,7 +78,7 @@ def trailer(shape: Shape) -> bytes:
 
 
 def _index(files: Files, folder: str, about: Any, shape: Shape, is_live: bool) -> Array:
-    """Return the spans of the values, or raise `ValueError` if the index is not theirs."""
+    """Return the spans of the values, or raise `ValueError` if the index does not match."""
     if about["slot"] not in (0, 1) or not shape or 0 in shape:
         raise ValueError("it has no index")
     name, count = joined(folder, file_names(int(about["slot"]))[0]), numel(shape) + 1
@@ -130,12 +131,13 @@ def open_log(files: Files, folder: str, about: Any, shape: Shape) -> ColumnFiles
     text = files.view(name, is_live=True)
     if not 0 <= limit <= end <= text.size:
         raise StoreError(f"{files.where(name)} is cut short. {RESTORE}")
-    files.size(index)
+    files.size(index)  # Raises if the file is missing.
     try:
         spans = _index(files, folder, about, shape, is_live=True)
     except (ValueError, LookupError):
         raise StoreError(
-            f"{files.where(index)} is cut short, or belongs to other values. {RESTORE}"
+            f"{files.where(index)} is cut short, or belongs to another version of the entry. "
+            f"{RESTORE}"
         ) from None
     return ColumnFiles(JsonColumn(text, spans, files.where(name), True), slot, True, end, limit)
 
@@ -164,7 +166,7 @@ def _between(before: bytes, middle: Any, after: Any) -> Stream:
 def column_files(
     column: JsonColumn, shape: Shape, meta: dict[str, Any], layout: str | None, slot: int
 ) -> dict[str, Any]:
-    """Return the files of a column, its metadata last. `meta` is that without the values."""
+    """Return the files of a column, its metadata last. `meta` lacks the values so far."""
     (index, log), ours = file_names(slot), meta[OURS]
     about = ours["index"] = {"slot": slot, "edition": int.from_bytes(os.urandom(6))}
     if layout != LOG:
@@ -173,7 +175,7 @@ def column_files(
         head = json.dumps(meta).encode().removesuffix(b"}") + _DATA
         text = _between(head, lists, Stream(len(end), lambda: [end]))
         return {index: _index_file((about["edition"], 0), lists.spans, len(head)), META: text}
-    # The room is as large as the column, so rewriting a full log costs a constant for each write.
+    # The free space is as large as the column, so rewriting a full log has constant amortised cost.
     lists = column.as_lists((len(column),))
     room = Raw.of(np.broadcast_to(np.uint8(0), max(lists.nbytes + PAIR * len(column), _LEAST_ROOM)))
     text = _between(b"", lists, room)

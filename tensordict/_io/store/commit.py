@@ -1,9 +1,9 @@
-"""Changing many files of a directory at once.
+"""Changing many files of a directory atomically.
 
 A directory cannot be swapped whole: it may hold other files, or be a mount point. So new files
 are written to a staging directory inside it, with a journal of what to move and remove. Renaming
-that directory is the commit. From then on readers look there first, and whoever writes next
-finishes the moves if this process does not.
+that directory is the commit. From then on, readers look for each file there first. If this process
+does not finish moving the files, the next writer does.
 """
 
 import json
@@ -38,12 +38,12 @@ def _remove(path: str) -> None:
 
 
 def _links(root: str, names: Iterable[str]) -> list[str]:
-    """Return the directories on the way to some files that are symlinks, and so lead outside."""
+    """Return the files' parent directories that are symlinks, and so may lead outside the store."""
     return [folder for folder in folders_of(names) if os.path.islink(f"{root}/{folder}")]
 
 
 def _write_tail(root: str, name: str, at: int, durable: bool) -> None:
-    """Write a commit's staged bytes into a file of the store, which never leads outside it."""
+    """Write a commit's staged bytes into a file at the offset `at`, without following symlinks."""
     path = f"{root}/{name}"
     if _links(root, [name]) or os.path.islink(path) or not os.path.isfile(path):
         return
@@ -55,15 +55,17 @@ def _write_tail(root: str, name: str, at: int, durable: bool) -> None:
 
 
 def finish(root: str, durable: bool = True) -> None:
-    """Carry out a commit that has been made, if there is one. The caller holds the lock."""
+    """Complete an unfinished commit, if there is one. The caller holds the lock."""
     committed = f"{root}/{COMMITTED}"
     if not os.path.isdir(committed):
         return
     moved, removed, tails = read_journal(root)
-    staged = _links(committed, moved)
-    pending = [name for name in moved if os.path.isfile(f"{committed}/{name}") and not staged]
+    pending = []
+    if not _links(committed, moved):  # A symlink could bring in files from outside the store.
+        pending = [name for name in moved if os.path.isfile(f"{committed}/{name}")]
     if META in pending:
-        # First to go and last to come, so that a reader that knows no journal sees no mix.
+        # Remove the metadata first and move it in last, so that a reader that ignores the journal
+        # cannot load a mix of old and new files.
         pending.sort(key=lambda name: name == META)
         with suppress(FileNotFoundError):
             _remove(f"{root}/{META}")
@@ -90,7 +92,7 @@ def finish(root: str, durable: bool = True) -> None:
 
 
 class Staging:
-    """A directory of new files. Make it while holding the store's lock.
+    """A temporary directory for the new files of a save. Create it while holding the store's lock.
 
     Attributes:
         path: The directory.
@@ -115,8 +117,8 @@ class Staging:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def keep(self, name: str, mapping: MemoryMap) -> bool:
-        """Stage a file of the store that is mapped, as it is. Return False if that cannot be."""
-        if not system.REPLACES_OPEN_FILES:  # Then no other save can take it away.
+        """Stage a mapped file of the store by a hard link. Return False if that fails."""
+        if not system.REPLACES_OPEN_FILES:  # No other save can replace the file, so it can stay.
             self._in_place.add(name)
             return True
         staged = f"{self.path}/{name}"
@@ -136,15 +138,15 @@ class Staging:
             os.makedirs(f"{self.path}/{folder}", exist_ok=True)
 
     def ignores_case(self) -> bool:
-        """Tell whether the file system takes names that differ in case for one."""
+        """Tell whether the file system is case-insensitive."""
         return os.path.exists(f"{self.root}/{os.path.basename(self.path).upper()}")
 
     def check_unlinked(self, names: Iterable[str]) -> None:
-        """Raise if a symlink leads to one of some files. A commit would drop the link."""
+        """Raise if any of the files is under a symlinked directory, which a commit would unlink."""
         for link in _links(self.root, names):
             raise FileInTheWayError(
-                f"{self.root}/{link} is a symlink, so changing it would reach outside the store. "
-                "Save the store again first."
+                f"{self.root}/{link} is a symlink, so this change would modify files outside the "
+                "store. Save the store again first, which replaces the symlink with a directory."
             )
 
     def commit(
@@ -154,27 +156,27 @@ class Staging:
         removed: list[str],
         tails: dict[str, int],
     ) -> None:
-        """Move the staged `names` in and remove others. The caller holds the store's lock.
+        """Move staged files into the store, and remove old ones. The caller holds the store's lock.
 
         Args:
-            names: The files that have been written.
-            owned: The files of the store as it is. Any other is never replaced.
-            removed: Those of them that go.
-            tails: Those that get staged bytes written into them, each with the position.
+            names: The staged files.
+            owned: The files of the existing store. No other file is ever replaced.
+            removed: The owned files to remove.
+            tails: The owned files to write staged bytes into, each with the offset to write at.
         """
         finish(self.root)
         names = [name for name in names if name not in self._in_place]
         self._check_room(names, set(owned))
         for name in [*names, *removed]:
             system.check_replaceable(f"{self.root}/{name}")
-        # Windows cannot rename a directory that holds an open file. Nobody clears this one
-        # meanwhile, because that takes the store's lock.
+        # Windows cannot rename a directory that holds an open file. No other writer can remove
+        # the unlocked staging directory, because that requires the store's lock.
         self._claim.close()
         with suppress(FileNotFoundError):
             os.unlink(f"{self.path}/{LOCK}")
         with open(f"{self.path}/{JOURNAL}", "x") as file:
             file.write(json.dumps({"move": names, "remove": removed, "tails": tails}))
-        durable = self.durable and bool(owned)  # Otherwise there is nothing to lose.
+        durable = self.durable and bool(owned)  # Without an old store, there is nothing to lose.
         if durable:
             staged = [*names, *[name + TAIL for name in tails]]
             for name in [*staged, JOURNAL]:
@@ -187,6 +189,7 @@ class Staging:
             finish(self.root, durable)
 
     def _check_room(self, names: Collection[str], owned: set[str]) -> None:
+        """Raise if moving `names` in would overwrite a file that is not `owned` by the store."""
         root, ours = self.root, set(folders_of(owned))
         taken = [name for name in names if name not in owned and os.path.lexists(f"{root}/{name}")]
         for folder in folders_of(names):

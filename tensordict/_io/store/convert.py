@@ -1,4 +1,4 @@
-"""Between the two forms of a store: a directory and an archive."""
+"""Saving archives, and converting a store between a directory and an archive."""
 
 import os
 from pathlib import Path
@@ -30,7 +30,7 @@ def save_archive(node: Node, path: str, options: Options, compression: Any) -> A
     root = os.path.realpath(local_path(path))
     method = archive.method_of(compression)
     if not options.existsok and os.path.exists(root):
-        raise FileInTheWayError(f"{path} already exists. Pass existsok=True.")
+        raise FileInTheWayError(f"{path} already exists. Pass existsok=True to replace it.")
     schema, buffers = describe(node._stored())
     encoder = Encoder(buffers, options.zeros, options.escapes)
     encoder.directory(schema)
@@ -49,7 +49,7 @@ def save_archive(node: Node, path: str, options: Options, compression: Any) -> A
 
 
 def _contents(files: Files) -> dict[str, Content]:
-    """Return the files of a store that is whole, its metadata last."""
+    """Check a store's structure and return its files, with the top-level metadata last."""
     reader = Reader(files)
     reader.item()
     contents: dict[str, Content] = {}
@@ -62,11 +62,14 @@ def _contents(files: Files) -> dict[str, Content]:
 def pack(prefix: Any, path: Any, compression: Any, level: int | None) -> None:
     """Write the store in a directory as an archive."""
     method = archive.method_of(compression)
+    archive.check_level(method, level)
     root, file = (url_of(each) or os.path.realpath(local_path(each)) for each in (prefix, path))
     if Path(root) in Path(file).parents:
-        raise StoreError(f"{path} lies inside the store. Put the archive beside it.")
+        raise StoreError(
+            f"{path} is inside the store that is being packed. Choose a path outside it."
+        )
     with opened(prefix) as files:
-        check_whole(files)  # The archive's own checksums would vouch for the damage.
+        check_whole(files)  # Otherwise the archive would get valid checksums for damaged data.
         contents = _contents(files)
     archive.write_archive(path, contents, method, level, False).close()
 
@@ -75,7 +78,9 @@ def unpack(path: Any, prefix: Any) -> None:
     """Write the store in an archive to a directory, in place of any store there."""
     with opened(path) as files:
         if isinstance(files, Directory):
-            raise StoreError(f"{path} is a directory, not an archive. Load it as it is.")
+            raise StoreError(
+                f"{path} is a directory, not an archive. Open it directly with load_memmap()."
+            )
         check_whole(files)
         contents = _contents(files)
     with directory(local_path(prefix)) as root, staging(root, durable=True) as stage:

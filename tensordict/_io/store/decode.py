@@ -92,7 +92,7 @@ def decode(
     Args:
         files: The store.
         listed: What a `Reader` has found in it.
-        location: What the containers remember of the store. None if nothing.
+        location: The `Location` to record on the containers, or None to leave them unconnected.
         allow_pickle: Whether values may be unpickled.
         batch: The batch size of the container that holds `listed`.
     """

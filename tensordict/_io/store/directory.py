@@ -81,21 +81,21 @@ def parsed(files: Files, name: str, limit: int | None = MAX_METADATA) -> dict[st
 
 
 def check_name(root: str, name: str) -> None:
-    """Raise if this system cannot hold a store's file under its name, as Windows cannot "aux"."""
+    """Raise if this system forbids a file name that a store uses, as Windows forbids "aux"."""
     if not system.can_name(name):
         raise StoreError(
             f"The store at {root} has a file {name!r}, and this system does not allow that name. "
-            "Pack the store where it was saved, with pack_memmap, and load the archive."
+            "Call pack_memmap() on the system that saved the store, and load the archive here."
         )
 
 
-class Journal(NamedTuple):
-    """What a commit does.
+class Commit(NamedTuple):
+    """The changes that a commit's journal lists.
 
     Attributes:
-        moved: The files that it moves in.
-        removed: Those that it removes.
-        tails: Those that it writes staged bytes into, each with the position.
+        moved: The files to move into the store.
+        removed: The files to remove.
+        tails: The files to write staged bytes into, each with the offset to write at.
     """
 
     moved: list[str]
@@ -103,11 +103,11 @@ class Journal(NamedTuple):
     tails: dict[str, int]
 
 
-def read_journal(root: str) -> Journal:
+def read_journal(root: str) -> Commit:
     """Return the journal of an unfinished commit, which is empty if there is none."""
     name = f"{COMMITTED}/{JOURNAL}"
     if not os.path.exists(os.path.join(root, name)):
-        return Journal([], [], {})
+        return Commit([], [], {})
     journal = parsed(Directory(root, pending=False), name, None)
     tails = journal.get("tails", {})
     is_table = isinstance(tails, dict) and all(type(at) is int and at >= 0 for at in tails.values())
@@ -118,7 +118,7 @@ def read_journal(root: str) -> Journal:
         raise StoreError(f"{os.path.join(root, name)} lists paths outside the store. {RESTORE}")
     for listed in [*journal["move"], *journal["remove"], *tails]:
         check_name(root, listed)
-    return Journal(journal["move"], journal["remove"], tails)
+    return Commit(journal["move"], journal["remove"], tails)
 
 
 class Directory:
@@ -126,12 +126,13 @@ class Directory:
 
     Args:
         root: An absolute path.
-        mode: "r+" maps files for writing, "r" privately, and None for writing where permitted.
+        mode: "r+" maps files for writing, "r" maps them copy-on-write, and None maps them for
+            writing where that is permitted.
         pending: Look for an unfinished commit.
 
     Attributes:
-        is_snapshot: Whether a write in place has to be recorded.
-        warns: Whether the user expects writes to reach the files, and so must hear if they do not.
+        is_snapshot: Whether the store has valid checksums, so a write in place must be recorded.
+        warns: Whether to warn about a write that changes only this process's memory.
         mappings: The files that `map` has mapped for writing.
     """
 
@@ -140,7 +141,7 @@ class Directory:
         self.mode = mode
         self.is_snapshot = self.warns = False
         self.mappings: list[weakref.ref[MemoryMap]] = []
-        moved, removed, self._tails = read_journal(root) if pending else Journal([], [], {})
+        moved, removed, self._tails = read_journal(root) if pending else Commit([], [], {})
         self._moved, self._removed = set(moved), set(removed)
         self._seen: dict[Any, str] = {}
 
@@ -182,8 +183,9 @@ class Directory:
         first = self._seen.setdefault((status.st_dev, status.st_ino, folded(name)), name)
         if first != name and status.st_nlink == 1:
             raise StoreError(
-                f"{self.where(name)} and {first} are one file here. Copy the store from where it "
-                "was saved to a file system that tells case apart, or use a .tdz archive."
+                f"{self.where(name)} and {first} are one file on this file system, which ignores "
+                "case. Copy the original store to a case-sensitive file system, or convert it to a "
+                ".tdz archive with pack_memmap() on the system that saved it."
             )
 
     def size(self, name: str) -> int:
@@ -260,7 +262,7 @@ def staged_tail(root: str, name: str, room: int) -> bytes:
 
 
 def count_members(names: Iterable[str]) -> int:
-    """Return how many members a lazy stack with these subdirectories has, a missing one too."""
+    """Count a lazy stack's members from its highest subdirectory, so that gaps are included."""
     numbers = [int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 10]
     return max(numbers, default=-1) + 1
 

@@ -1,4 +1,4 @@
-"""Laying a description out as the files of a store, without writing any."""
+"""Working out the files of a store from a container's description, without writing them."""
 
 import json
 import os
@@ -31,7 +31,7 @@ from tensordict._system import system
 from tensordict._typing import Path
 
 _MAX_PATH = 600
-"""Past this, entries get short file names, so that 100 levels stay within a system's limit."""
+"""Past this path length, entries get short file names, so that 100 levels fit a system's limit."""
 
 _SUFFIXES: dict[type, list[str]] = {
     Dense: [".memmap"],
@@ -53,14 +53,14 @@ class Encoder:
 
     Args:
         buffers: The arrays that the items refer to.
-        zeros: Lay the arrays out without their values.
-        escapes: Escape keys in file names, also where they are safe as they are.
-        layout: That of long columns of non-tensor data.
+        zeros: Store zeros instead of the arrays' values.
+        escapes: Percent-encode keys in file names, even if the plain key is a safe file name.
+        layout: The `text_layout` for long columns of non-tensor data.
 
     Attributes:
-        ignores_case: Tells whether the file system takes "a" and "A" for one name.
-        is_kept: Tells whether a non-tensor entry is left out, because it is in a directory already.
-        files: The content of each file, a directory's metadata after what it describes.
+        ignores_case: Tells whether the file system is case-insensitive.
+        is_kept: Tells whether to skip a non-tensor entry, because it is already in the store.
+        files: The content of each file. A directory's metadata comes after the files it describes.
         has_pickle: Whether some value has been pickled.
     """
 
@@ -73,7 +73,7 @@ class Encoder:
     ) -> None:
         self._buffers, self._escapes = buffers, escapes
         self.zeros, self.layout = zeros, layout
-        self.ignores_case: Callable[[], bool] = bool
+        self.ignores_case: Callable[[], bool] = lambda: False
         self.is_kept: Callable[[Objects, str, Path], bool] = lambda item, folder, path: False
         self.files: dict[str, Content] = {}
         self.has_pickle = False
@@ -83,7 +83,10 @@ class Encoder:
         """Add the metadata of a directory."""
         text = self.files[joined(folder, META)] = json.dumps(meta).encode()
         if len(text) > MAX_METADATA:
-            raise ShapeError(f"There are too many keys in {show(path)} to store. Nest them.")
+            raise ShapeError(
+                f"There are too many keys in {show(path)} to store: their metadata would exceed "
+                f"{MAX_METADATA:,} bytes. Group the keys into nested containers."
+            )
 
     def directory(self, item: Item, folder: str = "", path: Path = (), wraps: bool = True) -> str:
         """Add a container or non-tensor data, and return the short name of its class.
@@ -143,7 +146,7 @@ class Encoder:
         return meta
 
     def _stem(self, taken: dict[str, set[str]], folder: str, key: str, ends: list[str]) -> str:
-        """Choose a file name for a key, and take it with each of the suffixes `ends`."""
+        """Choose a file name for a key, and add it to `taken` with each of the suffixes `ends`."""
         is_plain = not self._escapes and is_component(key) and key[0] != "%"
         stem, number = key if is_plain else escaped(key), len(taken)
         while True:
@@ -162,7 +165,7 @@ class Encoder:
     def entry(
         self, meta: dict[str, Any], taken: dict[str, set[str]], folder: str, path: Path, item: Item
     ) -> None:
-        """Add an entry to the metadata of its container, beside the file names `taken`."""
+        """Add an entry's files, avoiding the names in `taken`, and describe the entry in `meta`."""
         key = path[-1]
         stem = self._stem(taken, folder, key, _SUFFIXES.get(type(item), [""]))
         about: dict[str, Any]
@@ -173,10 +176,11 @@ class Encoder:
                 raise at_key(error, path) from error
         else:
             about = {"type": self.directory(item, joined(folder, stem), path)}
-        is_foreign = isinstance(item, Unbatched) or (
+        # What PyTorch's tensordict cannot read goes in our own field, which that library ignores.
+        needs_our_field = isinstance(item, Unbatched) or (
             isinstance(item, Nested) and (len(item.shape) > 1 or 0 in item.shape)
         )
-        if is_foreign or key in FIELDS or stem not in (escaped(key), key):
+        if needs_our_field or key in FIELDS or stem not in (escaped(key), key):
             about.setdefault(OURS, {})["file"] = stem
             meta.setdefault(OURS, {"version": VERSION}).setdefault("entries", {})[key] = about
         else:

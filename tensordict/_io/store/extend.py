@@ -1,4 +1,4 @@
-"""Adding one entry to a store in a directory, and leaving the others as they are."""
+"""Adding one entry to a store in a directory, without rewriting its other entries."""
 
 import os
 from typing import Any
@@ -30,15 +30,16 @@ def add_entry(
     adopted: str | None = None,
     existsok: bool = False,
 ) -> Any:
-    """Store `entry` under the last part of `path`, and return what `holder` should hold for it.
+    """Store `entry` under the last part of `path`, and return its memory-mapped form.
 
     Args:
         holder: A container that is mapped in a directory.
         path: The key of the entry, for messages.
-        entry: An entry that fits `holder`.
-        zeros: Leave the values of its arrays behind.
-        escapes: Escape the key in file names, also where it is safe as it is.
-        adopted: A file that already has the values, and must be the one that the entry takes.
+        entry: An entry whose shape starts with the batch size of `holder`.
+        zeros: Store zeros instead of the values of its arrays.
+        escapes: Percent-encode the key in file names, even if the plain key is a safe file name.
+        adopted: An existing file that already holds the values. It must be at the path where the
+            entry would be written.
         existsok: Replace a file that has the entry's name, and that no entry uses.
     """
     location: Location = holder._location
@@ -47,12 +48,18 @@ def add_entry(
         reader = Reader(Directory(root))
         level = reader.item(folder)
         if not isinstance(level, LevelFolder) or level.shape != holder._shape:
-            raise StoreError(f"The store at {root} has changed. Call memmap_refresh_() first.")
+            raise StoreError(
+                f"The store at {root} has changed since this container was opened. "
+                "Call memmap_refresh_() before adding an entry."
+            )
         if key in level.entries:
-            raise KeyMismatchError(f"The store already has {show(path)}. Call memmap_refresh_().")
+            raise KeyMismatchError(
+                f"The store already has {show(path)}, although this container does not. "
+                "Call memmap_refresh_() to load that entry."
+            )
         taken: dict[str, set[str]] = {}
         for name in reader.names:
-            first = name[len(folder) + bool(folder) :].partition("/")[0]
+            first = name.removeprefix(joined(folder, "")).partition("/")[0]
             taken.setdefault(folded(first), set()).add(first)
         schema, buffers = describe(entry, path=path)
         encoder = Encoder(buffers, zeros, escapes)
@@ -64,8 +71,8 @@ def add_entry(
             names = [name for name in encoder.files if os.path.normpath(f"{root}/{name}") == real]
             if not names or os.path.getsize(adopted) < encoder.files[names[0]].nbytes:  # type: ignore[union-attr]
                 raise StoreError(
-                    f"{adopted} is not the file for {show(path)}, or is too short. "
-                    "Copy it in with make_memmap_from_tensor."
+                    f"{adopted} is not the file that the store uses for {show(path)}, or is too "
+                    "short for the shape. Copy the data in with make_memmap_from_tensor() instead."
                 )
             del encoder.files[names[0]]
         encoder.put_json(folder, level.meta, path)

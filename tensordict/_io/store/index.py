@@ -1,4 +1,4 @@
-"""What a store holds, as its metadata says. Making one of these reads no array and no pickle."""
+"""A store's contents according to its metadata. Building these reads no array and no pickle."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tensordict.backend._dtypes import itemsize
 
 @dataclass
 class ArrayFile:
-    """An array, which `about` describes in its parent. Without elements it has no file."""
+    """An array. `about` is its object in the container's metadata. An empty array has no file."""
 
     name: str
     dtype: str
@@ -24,7 +24,7 @@ class ArrayFile:
 
     @property
     def nbytes(self) -> int:
-        """The size of the elements."""
+        """The total size of the elements, in bytes."""
         return numel(self.shape) * itemsize(self.dtype)
 
 
@@ -44,9 +44,9 @@ class ObjectsFolder:
     Attributes:
         folder: Its directory.
         meta: Its metadata, which has the values unless another file does.
-        ours: Our additions to that.
+        ours: The `%xp` field of the metadata.
         is_column: Whether there is a value for each element.
-        shape: Its batch size, which only the values can tell if it is None.
+        shape: Its batch size, or None if that has to be inferred from the values.
         role: Which of the public classes it is.
         pickle: The file that holds the values, if they are pickled.
         files: All its files other than the metadata.
@@ -71,7 +71,7 @@ class ObjectsFolder:
 
 @dataclass
 class LevelFolder:
-    """A container. `record` names its class, and `fields` are more values for all its rows."""
+    """A container. For a record, `record` names the class and `fields` has non-tensor fields."""
 
     folder: str
     meta: dict[str, Any]
@@ -97,7 +97,7 @@ Listed: TypeAlias = ArrayFile | PartsFile | ObjectsFolder | LevelFolder | StackF
 
 
 def walk(item: Listed) -> Iterator[Listed]:
-    """Yield an item and all those in it."""
+    """Yield an item and all of its descendants."""
     yield item
     if isinstance(item, StackFolder):
         for member in item.members:

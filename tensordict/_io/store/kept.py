@@ -1,4 +1,4 @@
-"""Saving a container over the store that it is mapped in, without parting it from the store."""
+"""Saving a container over its own store, so that it stays connected to the store's files."""
 
 import os
 import zlib
@@ -36,16 +36,18 @@ def _is_own(content: Content, path: str) -> bool:
 
 
 class Kept:
-    """The entries that a save finds in their places. All who have them open go on sharing them.
+    """The entries of a save that are already mapped from the files that the save would write.
+
+    These files are kept instead of replaced, so every process that has them open still shares them.
 
     Args:
-        stage: Takes the files of those that are arrays.
-        encoder: Lays the container out.
-        schema: That of the container. If the store has grown since, nothing is kept.
+        stage: The staging directory, into which the files of kept arrays are linked.
+        encoder: The encoder, which this class runs on `schema`.
+        schema: The container's schema. If the store has another batch size, nothing is kept.
 
     Attributes:
         mapped: The files that the container's arrays are mapped from.
-        arrays: Those of them that have been staged as they are.
+        arrays: The mapped files that have been staged without being rewritten.
         others: The files of the entries that are not kept, and the containers' metadata.
     """
 
@@ -87,7 +89,7 @@ class Kept:
         return crcs
 
     def values(self) -> dict[str, Content]:
-        """Return the files of the non-tensor entries, under the lock, so that no write is lost."""
+        """Encode the kept non-tensor entries. Hold the store's lock, so that no write is lost."""
         files: dict[str, Content] = {}
         for folder, (entry, path) in self._objects.items():
             store: Any = entry._store

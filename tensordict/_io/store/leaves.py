@@ -24,13 +24,13 @@ T = TypeVar("T")
 
 
 class LeafReader:
-    """The part of a `Reader` that needs no container.
+    """The base class of `Reader`, with the methods that read arrays and non-tensor entries.
 
     Args:
         files: The store.
         tolerant: Leave out an entry that is damaged, and note the error in `problems`.
-        escapes: Expect the file names of keys to be escaped, unless only the plain one exists.
-        will_map: Leave it to `Directory.map` to check the files of plain arrays.
+        escapes: Expect keys to be percent-encoded in file names, but accept a plain name too.
+        will_map: Skip checking the files of dense arrays, because `Directory.map` will check them.
 
     Attributes:
         names: Every file that the metadata has named so far.
@@ -65,7 +65,7 @@ class LeafReader:
             return None
 
     def _valid(self, name: str, check: Callable[..., T], *args: Any) -> T:
-        """Call one of `checks` on what the file `name` says."""
+        """Call a function of `checks`, and report its error as damage to the file `name`."""
         try:
             return check(*args)
         except ValueError as error:
@@ -117,7 +117,7 @@ class LeafReader:
         name, count = table.name.removesuffix(".shape.memmap") + OFFSETS, table.shape[0]
         if not count:
             return np.zeros(table.shape, np.int64), None
-        # The file is ours also if another program has saved over the entry, and left it behind.
+        # Claim the file even if it is stale, as after another program has saved over the entry.
         size = self.files.size(self._claim(name)) if self.files.has(name) else 0
         if ours.get("indexed") and "dims" in ours and size >= 8 * (count + 1):
             data, offsets = self.files.view(table.name), self.files.view(name)
@@ -137,11 +137,12 @@ class LeafReader:
         if extra and len(extra) < sizes.shape[1] and (sizes[:, : len(extra)] == extra).all():
             if numel(extra) * len(sizes) > self.files.size(array.name):
                 raise self._damaged(name, "holds invalid shapes")
-            # Each row is one component there, and has a part for each batch element here.
+            # PyTorch's tensordict stores one part for each row of the first dimension. Split each
+            # of those into one part for each batch element.
             shape, sizes = shape + extra, np.repeat(sizes[:, len(extra) :], numel(extra), 0)
         dims = self._shape(ours["dims"], meta, lowest=-1) if "dims" in ours else ragged_dims(sizes)
-        how = (ours.get("native", "strided"), self.files.where(name))
-        nested = self._valid(name, checks.nested_item, 0, shape, dims, sizes, offsets, *how)
+        native, file = ours.get("native", "strided"), self.files.where(name)
+        nested = self._valid(name, checks.nested_item, 0, shape, dims, sizes, offsets, native, file)
         self._check_batch(name, shape, batch)
         array.shape = (numel(nested.buffer_shape),)
         return PartsFile(table, self._checked(array), nested)
@@ -172,15 +173,19 @@ class LeafReader:
                 own.append("json_types.json")
         files = [self._claim(joined(folder, file)) for file in own]
         for file in files:
-            self.files.size(file)
+            self.files.size(file)  # Raises if the file is missing.
         if is_log:
             column = open_log(self.files, folder, ours["index"], shape or ())
         if shape is not None and is_column:
             self._check_batch(name, shape, batch)
         elif batch is not None:
             shape = batch
-        role = STACK if is_column or ours.get("role") == STACK else DATA
-        role = METADATA if kind == "MetaData" else role
+        if kind == "MetaData":
+            role = METADATA
+        elif is_column or ours.get("role") == STACK:
+            role = STACK
+        else:
+            role = DATA
         return ObjectsFolder(folder, meta, ours, is_column, shape, role, pickle, files, column)
 
 

@@ -1,4 +1,4 @@
-"""Non-tensor values that follow their files, as mapped arrays do."""
+"""Non-tensor entries that stay in sync with their files, as memory-mapped arrays do."""
 
 import os
 import time
@@ -34,7 +34,7 @@ from tensordict._typing import Shape
 from tensordict.backend._mapping import MemoryMap, kept_in_process
 
 _UNREAD = "unread"
-"""A stamp that no file has."""
+"""A stamp (see `stamp_of`) that matches no file, and so forces the entry to be read again."""
 
 _THREADS = lock_across_forks()
 """Held while an entry is read again or written, and taken after the store's own lock."""
@@ -59,10 +59,13 @@ class _SomeRows(LazyItems):
 
 
 class FileStore(SharedStore):
-    """The values of one entry of a directory. A write replaces its file, or adds to its log.
+    """The values of one non-tensor entry in a store's directory.
 
-    When another save takes the directory, the values stay as they were and become private, as
-    the arrays beside them do. In a store that is only read, the first write does that.
+    A read reloads the file if it has changed. A write replaces the file, or adds to its log.
+
+    When another save replaces the store, the entry keeps its values and becomes private: it stops
+    reading and writing the file. That matches what happens to the store's mapped arrays. If the
+    store was opened read-only, the entry becomes private on its first write.
 
     Args:
         location: The store, and how it was opened.
@@ -72,7 +75,7 @@ class FileStore(SharedStore):
         siblings: The arrays that were opened with it.
 
     Attributes:
-        token: What tells the save that wrote the entry from any other.
+        token: A random identifier of the save that wrote the entry.
         layout: The `text_layout` that it was saved with.
     """
 
@@ -146,7 +149,7 @@ class FileStore(SharedStore):
 
     @property
     def is_live(self) -> bool:
-        """Whether writes still reach the file."""
+        """Whether writes still change the file."""
         self._refresh()
         return self._writes and not self._is_private and stamp_of(self._meta) is not None
 
@@ -172,7 +175,8 @@ class FileStore(SharedStore):
             can_reopen = self.is_sent_unread() and self._column is not None
             sent.__dict__.update(self.__dict__, _column=None)
         content = sent._content
-        # A few rows should arrive even if the store goes. A log's file does not show its changes.
+        # Send a few rows by value, so that they arrive even if the store is removed. Always reopen
+        # a log, because a write to it does not change the stamp that a receiver would check.
         if can_reopen and (count > FEW_ROWS or count == content.size or self.layout == LOG):
             sent._content, sent._stamp = Store(content.size, None, None), _UNREAD
         elif content.items is not None and count < content.size:
@@ -182,7 +186,7 @@ class FileStore(SharedStore):
         return NonTensor(sent, entry._layout, entry.role)
 
     def _open_again(self) -> None:
-        """Read the entry, whatever is known of it. The caller holds the store's lock."""
+        """Read the entry, even if its file seems unchanged. The caller holds the store's lock."""
         self._stamp = _UNREAD
         self._refresh()
 
@@ -214,8 +218,8 @@ class FileStore(SharedStore):
         if needs_pickle(data):
             if not self._allow_pickle:
                 raise EntryError(
-                    "The value would have to be pickled into the store. Load the store with "
-                    "allow_pickle=True, or write strings, numbers, lists and dicts."
+                    "The value cannot be stored as JSON, so it would have to be pickled. Load the "
+                    "store with allow_pickle=True, or write only strings, numbers, lists and dicts."
                 )
             pickled(data)
 
@@ -233,7 +237,11 @@ class FileStore(SharedStore):
                     self.publish(new)
 
     def _write_encoded(self, places: list[int], values: list[Any]) -> bool:
-        """Write rows without decoding the others. Return False unless all are indexed JSON."""
+        """Write some rows without decoding the others.
+
+        Return False, having written nothing, if the column has no index or if a new value is not a
+        string, a number or None.
+        """
         column, latest = self._column, dict(zip(places, values))
         places = sorted(latest)
         values = [latest[place] for place in places]
@@ -294,7 +302,7 @@ def _received(state: dict[str, Any]) -> FileStore:
             store._open_again()
     if store._stamp == _UNREAD:
         raise StoreError(
-            f"{store._meta} was replaced or removed while its container was being sent. Send it "
-            "again, or send a clone()."
+            f"{store._meta} was replaced or removed while its container was being sent to "
+            "another process. Send the container again, or send its clone()."
         )
     return store

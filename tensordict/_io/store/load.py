@@ -46,7 +46,7 @@ def opened(path: Any, mode: str | None = "r") -> Iterator[Files]:
 
 
 def check_sums(files: Any) -> tuple[list[StoreError], list[str]] | None:
-    """Return the damaged files' errors and the files being written, or None without checksums."""
+    """Check a store's checksums. Return the result of `mismatches`, or None if there are none."""
     if not isinstance(files, Directory):
         return files.mismatches()  # type: ignore[no-any-return]
     return mismatches(files, recorded(files)) if files.is_snapshot else None
@@ -54,8 +54,9 @@ def check_sums(files: Any) -> tuple[list[StoreError], list[str]] | None:
 
 def check_whole(files: Files) -> None:
     """Raise for the first file that fails its checksum, if the store has any."""
-    for error in (check_sums(files) or ([], []))[0]:
-        raise error
+    errors, _ = check_sums(files) or ([], [])
+    if errors:
+        raise errors[0]
 
 
 def _descend(item: Listed, subpath: Path, path: Any) -> LevelFolder | StackFolder | ObjectsFolder:
@@ -68,8 +69,8 @@ def _descend(item: Listed, subpath: Path, path: Any) -> LevelFolder | StackFolde
             item = item.entries[key]
         else:
             raise StoreError(
-                f"{path} has no container at {to_key(subpath)!r}. "
-                "List its keys with: python -m tensordict show PATH"
+                f"{path} has no container at {to_key(subpath)!r}. subpath must name a nested "
+                "container, not an array. List the keys with: python -m tensordict show PATH"
             )
     return item  # type: ignore[return-value]
 
@@ -90,7 +91,7 @@ def load(
 ) -> Any:
     """Open a store, or the container in one of its folders. See `TensorDict.load_memmap`.
 
-    `records` may be the class to give the result.
+    `records` may also be a record class, which the result is then an instance of.
     """
     with opened(path, mode) as files:
         reader = Reader(
@@ -102,7 +103,9 @@ def load(
         root, location = files.root, None
         if isinstance(files, Directory):
             writable = mode == "r+" or (mode is None and os.access(files.path(META), os.W_OK))
-            files.mode, files.warns = files.mode if writable else "r", mode is None
+            files.warns = mode is None
+            if not writable:
+                files.mode = "r"
         else:
             writable = mode == "r+"
             files.expand(list(reader.names), threads)  # type: ignore[attr-defined]
@@ -113,7 +116,8 @@ def load(
         elif mode == "r+":
             warn_user(
                 f"The entries of {path} are copied to the device, so writes will not reach the "
-                "store. Leave device out, and move the rows that you read."
+                "store despite mode='r+'. To write to the store, load it without device=, and "
+                "move the rows that you need with td[index].to(device)."
             )
         description = decode(files, item, location, allow_pickle)
         find_classes(description.schema, root, records)

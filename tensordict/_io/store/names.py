@@ -17,23 +17,24 @@ OURS = "%xp"
 """The field that holds our additions, which PyTorch's tensordict ignores."""
 CHECKSUMS = "%checksums.json"
 WRITTEN = "%written"
+"""Marks a store that has been written in place, so that its checksums do not apply."""
 COMMITTED = "%committed"
 STAGING = "%staging-"
 JOURNAL = "%journal.json"
 NEXT = "%next"
-"""The name of a non-tensor entry's new file, until it is whole."""
+"""The temporary name of a non-tensor entry's new file, while it is being written."""
 TAIL = "%tail"
-"""Ends the staged name of bytes that a commit writes into a file, instead of replacing it."""
+"""The suffix of a staged file whose bytes a commit writes into an existing file."""
 OFFSETS = ".%offs.memmap"
-"""Ends the name of a nested tensor's offsets. It is no longer than ".shape.memmap"."""
+"""The suffix of a nested tensor's offsets file. It must not be longer than ".shape.memmap"."""
 
 VERSION = 2
 """The version of our additions. Every earlier one is read too."""
 FORMAT = 1
-"""The version of the format that they are added to."""
+"""The version of the base format, which is that of PyTorch's tensordict."""
 
 FIELDS = ("shape", "device", "_type", OURS)
-"""The fields of a container that no entry may displace."""
+"""The fields of a container's metadata that an entry with the same key must not overwrite."""
 
 _UNSAFE = re.compile(r'[\x00-\x20\x7f/\\<>:"|?*%]')
 _WHOLE = {"": "%", ".": "%2E", "..": "%2E%2E"}
@@ -59,12 +60,12 @@ def is_component(name: Any) -> bool:
 
 
 def is_inside(path: Any) -> bool:
-    """Tell whether a value is a relative path that only goes down."""
+    """Tell whether a value is a relative path that cannot lead out of its directory."""
     return isinstance(path, str) and all(is_component(part) for part in path.split("/"))
 
 
 def folded(name: str) -> str:
-    """Return what a file system that ignores case and accents' encoding makes of a name."""
+    """Normalise a name as a file system does that ignores case and Unicode normal forms."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFD", name.casefold())
 
 
@@ -74,7 +75,7 @@ def joined(folder: str, name: str) -> str:
 
 
 def folders_of(names: Iterable[str]) -> list[str]:
-    """Return the directories that lead to some files, each after its parent."""
+    """Return all the parent directories of some files, each after its own parent."""
     found: set[str] = set()
     for name in names:
         while (name := name.rpartition("/")[0]) and name not in found:

@@ -30,11 +30,17 @@ class Reader(LeafReader):
     def item(
         self, folder: str = "", batch: Shape | None = None, depth: int = 0, only: Path = ()
     ) -> LevelFolder | StackFolder | ObjectsFolder:
-        """Read a directory whose parent has the batch size `batch`, or just one path in it."""
+        """Read a directory's metadata. `batch` is the parent's batch size, if it is known.
+
+        With `only`, read just the entry at that key path.
+        """
         name = joined(folder, META)
         if depth > MAX_DEPTH or folder.count("/") > 3 * MAX_DEPTH:
-            raise StoreError(f"{self.files.where(name)} lies more than {MAX_DEPTH} levels deep.")
-        if folder:  # The root's may be some other program's file.
+            raise StoreError(
+                f"{self.files.where(name)} is nested more than {MAX_DEPTH} levels deep, which is "
+                "the limit for a store."
+            )
+        if folder:  # The root's meta.json is claimed later, since it may be an unrelated file.
             self._claim(name)
         meta, column = self._metadata(folder)
         found = _CLASS.fullmatch(meta["_type"]) if isinstance(meta.get("_type"), str) else None
@@ -61,7 +67,7 @@ class Reader(LeafReader):
         return item
 
     def _metadata(self, folder: str) -> tuple[dict[str, Any], ColumnFiles | None]:
-        """Return a directory's metadata. If a long column in it has an index, that stays unread."""
+        """Return a directory's metadata. The values of an indexed long column stay unread."""
         name = joined(folder, META)
         if self.files.size(name) <= serialize.SHORT_TEXT or not self.files.starts_with(name, START):
             return parsed(self.files, name), None

@@ -1,4 +1,4 @@
-"""Copying a store to a URL and from one. What its files hold does not matter here."""
+"""Uploading a store to a URL and downloading it, without interpreting its files."""
 
 import os
 import secrets
@@ -31,16 +31,15 @@ from tensordict.backend._mapping import LOSING_WRITES, MemoryMap, kept_in_proces
 
 
 def _journal(remote: Remote, threads: int = 0) -> Journal:
-    """Return commits laid out as a directory's are, so that a plain copy of the prefix loads."""
+    """Return a journal with the layout of a local store's, so that a copy of the prefix loads."""
     return Journal(remote, COMMITTED, COMMITTED, META, threads)
 
 
 class RemoteDirectory:
     """The files under a URL, as they will be once any unfinished commit is carried out.
 
-    A file is downloaded into the local directory `folder` when it is first read or mapped. As for
-    an archive that is only read, writes into what is mapped stay in this process. With `warns`,
-    such a write gives a warning.
+    A file is downloaded into the local directory `folder` when it is first read or mapped. Writes
+    into a mapped file change only this process's memory. If `warns` is set, they give a warning.
     """
 
     warns = False
@@ -58,16 +57,16 @@ class RemoteDirectory:
         return _journal(self._remote).pending(), self._remote.read(CHECKSUMS)
 
     def check_unchanged(self) -> None:
-        """Raise if a save has come in between, so that the files may be of two stores."""
+        """Raise if the store has been saved over, because the downloads may mix two versions."""
         if self._current_version() != self._version:
             raise StoreError(f"{self.root} was saved over while it was being read. Load it again.")
 
     def as_directory(self) -> Directory:
-        """Return `self`, for the functions that use no more of a `Directory` than it has."""
+        """Return `self` typed as a `Directory`, for functions that use only the shared methods."""
         return cast(Directory, self)
 
     def _find(self, name: str) -> tuple[str, int | None] | None:
-        """Return where a file is now and its size, if the server tells, or None if it is gone."""
+        """Return a file's current name and its size (None if unknown), or None if it is missing."""
         if name in self._removed:
             return None
         if name not in self._found:
@@ -86,7 +85,7 @@ class RemoteDirectory:
         return found
 
     def path(self, name: str) -> str:
-        """Return the local copy of a file. It is not named alike: this system may forbid that."""
+        """Download a file, and return its path. The name is random: the real one may be illegal."""
         if name not in self._copies:
             local = os.path.join(self._folder, secrets.token_hex(8))
             self._remote.get(self._place(name)[0], local)
@@ -121,7 +120,7 @@ class RemoteDirectory:
         return mapping.bytes()
 
     def _copy(self, name: str) -> tuple[Directory, str]:
-        """Download a file, and return where it is as a local `Directory` knows it."""
+        """Download a file, and return a local `Directory` and the file's name in it."""
         return Directory(self._folder, pending=False), os.path.basename(self.path(name))
 
     def view(self, name: str, is_live: bool = False) -> Array:
@@ -170,7 +169,7 @@ def opened(url: str, mode: str | None) -> Iterator[Files]:
             try:
                 yield files
             except OSError:
-                files.check_unchanged()  # That would explain it.
+                files.check_unchanged()  # A concurrent save would be the real cause of the error.
                 raise
             files.check_unchanged()
             return
@@ -197,9 +196,10 @@ def is_archive(url: str) -> bool:
 
 @contextmanager
 def writing(path: str | os.PathLike[str], options: Options) -> Iterator[str]:
-    """Yield a local path as it is, or else one whose store then replaces the store at a URL.
+    """Yield a local path to save a directory or an archive to.
 
-    That may be a directory or an archive.
+    A local `path` is yielded unchanged. For a URL, a temporary path is yielded, and the store that
+    the block saves there is then uploaded.
     """
     url = url_of(path)
     if url is None:
@@ -217,7 +217,7 @@ def writing(path: str | os.PathLike[str], options: Options) -> Iterator[str]:
 
 def _upload_archive(local: str, remote: Remote, options: Options) -> None:
     if not options.existsok and remote.info():
-        raise FileInTheWayError(f"{remote.url} already exists. Pass existsok=True.")
+        raise FileInTheWayError(f"{remote.url} already exists. Pass existsok=True to replace it.")
     with bytes_bar(options.progress, os.path.getsize(local)) as advance:
         remote.replace(local)
         advance(os.path.getsize(local))
@@ -238,16 +238,19 @@ def _upload_directory(local: Path, remote: Remote, options: Options) -> None:
         with scratch(remote.url) as folder:
             owned = set(owned_in(RemoteDirectory(remote, folder).as_directory()))
         if owned and not options.existsok:
-            raise FileInTheWayError(f"{remote.url} already holds a store. Pass existsok=True.")
-        for name in _in_the_way(remote, list(sizes), owned):
-            raise journal.in_the_way(name)
+            raise FileInTheWayError(
+                f"{remote.url} already holds a store. Pass existsok=True to replace it."
+            )
+        blocking = next(_in_the_way(remote, list(sizes), owned), None)
+        if blocking is not None:
+            raise journal.in_the_way(blocking)
         with bytes_bar(options.progress, sum(sizes.values())) as advance:
             in_threads(options.threads, put, sizes)
         journal.commit(list(sizes), owned)
 
 
 def _in_the_way(remote: Remote, names: list[str], owned: set[str]) -> Iterator[str]:
-    """Yield the files of others that lie where a new file or one of its folders would go."""
+    """Yield unrelated files that are at the path of a new file, or of one of its folders."""
     folders = set(folders_of(names))
     for name in sorted(folders.union(names) - owned):
         if remote.has(name):

@@ -1,4 +1,4 @@
-"""Describing and checking a store without loading it."""
+"""The `show` and `verify` commands, which describe and check a store without loading it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -51,7 +51,8 @@ def _printable(text: str) -> str:
 
 def _kind(item: Listed) -> str:
     if isinstance(item, ArrayFile):
-        return f"{'unbatched ' * item.is_unbatched}{item.dtype}{list(item.shape)}"
+        what = f"{item.dtype}{list(item.shape)}"
+        return f"unbatched {what}" if item.is_unbatched else what
     if isinstance(item, PartsFile):
         return f"nested {item.values.dtype}{[*item.nested.shape, *item.nested.dims]}"
     if isinstance(item, ObjectsFolder):
@@ -84,7 +85,7 @@ def describe(path: Any) -> str:
 
 
 def _read_all(files: Files, item: Listed) -> None:
-    """Raise for damage that loading would find only in the rows that it reads."""
+    """Check every row of an entry whose rows are otherwise checked only when they are read."""
     if isinstance(item, ObjectsFolder) and item.pickle is None:
         items = decoded(files, item, allow_pickle=False)[0].items or []
         for start in range(0, len(items), _BLOCK):
@@ -98,7 +99,7 @@ def _read_all(files: Files, item: Listed) -> None:
 
 
 def verify(path: Any) -> tuple[list[str], str]:
-    """Return what is wrong with a store, and how far it could be checked."""
+    """Return a message for each problem in a store, and a description of what was checked."""
     with opened(path) as files:
         reader = Reader(files, tolerant=True)
         for item in walk(reader.item()):
@@ -112,5 +113,5 @@ def verify(path: Any) -> tuple[list[str], str]:
     if sums is None:
         extent = "structure and sizes (it has no checksums, or has been written in place)"
     elif busy:
-        extent += f", except for {busy}, which changed and which a process has mapped for writing"
+        extent += f", except for {busy}, which have changed but are mapped for writing"
     return list(dict.fromkeys(map(str, [*reader.problems, *errors]))), extent

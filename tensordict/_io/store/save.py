@@ -1,4 +1,4 @@
-"""Saving a container to a directory, whole or not at all."""
+"""Saving a container to a directory atomically."""
 
 import os
 from collections.abc import Iterator
@@ -26,7 +26,17 @@ from tensordict._io.target import Target
 
 
 class Options(NamedTuple):
-    """How to save. See `TensorDict.memmap`."""
+    """The options of a save. `TensorDict.memmap` documents them under their public names.
+
+    Attributes:
+        snapshot: Record checksums, as `save` does.
+        zeros: Write zeros instead of the arrays' values, as `memmap_like` does.
+        escapes: The option `robust_key`.
+        durable: The option `atomic`.
+        follows: The option `share_non_tensor`.
+        threads: The option `num_threads`.
+        layout: The option `text_layout`.
+    """
 
     snapshot: bool = False
     zeros: bool = False
@@ -41,7 +51,7 @@ class Options(NamedTuple):
 
 
 def owned_files(root: str) -> list[str]:
-    """Return the files of the store in a directory, as far as a damaged one still tells."""
+    """Return the files of the store in a directory, even if the store is damaged."""
     return owned_in(Directory(root))
 
 
@@ -51,7 +61,8 @@ def owned_in(files: Directory) -> list[str]:
     with suppress(StoreError):
         reader.item()
     with suppress(StoreError):
-        # They name what damaged metadata cannot, but never the files of a newer format.
+        # The checksums list files that damaged metadata does not. The metadata of a newer format
+        # is left out, so that a save refuses to overwrite such a store.
         listed = [name for name in recorded(files) if name != META or _is_garbled(files)]
     return [n for n in dict.fromkeys([*reader.names, *listed, CHECKSUMS, WRITTEN]) if files.has(n)]
 
@@ -70,7 +81,8 @@ def check_copies(files: dict[str, Content], root: str) -> None:
         mapping = content.mapping() if isinstance(content, Raw) else None
         if mapping and mapping.path and not Path(mapping.path).is_relative_to(root):
             raise StoreError(
-                f"{name} would be a copy of {mapping.path}. Pass copy_existing=True to allow that."
+                f"Saving {name} would copy an array that is already memory-mapped from "
+                f"{mapping.path}. Pass copy_existing=True to allow the copy."
             )
 
 
@@ -96,7 +108,9 @@ def replace_store(stage: Staging, names: list[str], existsok: bool, ours: list[s
     finish(stage.root)
     owned = owned_files(stage.root)
     if owned and not existsok:
-        raise FileInTheWayError(f"{stage.root} already holds a store. Pass existsok=True.")
+        raise FileInTheWayError(
+            f"{stage.root} already holds a store. Pass existsok=True to replace it."
+        )
     kept = set(names)
     stage.commit(names, [*owned, *ours], [name for name in owned if name not in kept], {})
 
@@ -110,7 +124,8 @@ def save_directory(node: Node, path: str, options: Options) -> Any:
         kept = Kept(stage, encoder, schema)
         if not options.copy_existing:
             check_copies(encoder.files, root)
-        # Whoever writes to a store without checksums would not say so, and would seem damage.
+        # Processes that opened the store without checksums do not record their writes. If they
+        # stay connected to it, new checksums would make those writes look like damage.
         snapshot = options.snapshot and (not kept or is_snapshot(Directory(root)))
         files = kept.others
         crcs = write_files(stage, files, snapshot, options.threads, options.progress)

@@ -1,4 +1,4 @@
-"""A non-tensor entry as the files of its directory in a store."""
+"""Encoding and decoding the files of a non-tensor entry, which has its own directory in a store."""
 
 import json
 import pickle
@@ -21,18 +21,19 @@ from tensordict._typing import Shape
 
 _PICKLES = ("pickle.pkl", "other.pickle")
 FILES = ("%values.json", *_PICKLES, "json_types.json", *file_names(0), *file_names(1))
-"""The files that an entry may have beside its metadata."""
+"""The files that an entry may have in addition to its metadata."""
 
 _CLASSES = {"dict": dict, "list": list, "tuple": tuple, "OrderedDict": OrderedDict}
+"""Classes that, stored as values, are also named in JSON and so load without unpickling."""
 
 
 def needs_pickle(value: Any) -> bool:
-    """Tell whether storing a value takes a pickle that loading would have to run."""
+    """Tell whether a stored value could be loaded only by unpickling it."""
     return not is_json(value, (), []) and not any(value is cls for cls in _CLASSES.values())
 
 
 def has_pickle(files: dict[str, Content]) -> bool:
-    """Tell whether the files of an entry hold a pickle that loading would have to run."""
+    """Tell whether the files of an entry can be loaded only by unpickling."""
     return not files.keys().isdisjoint(_PICKLES) and "json_types.json" not in files
 
 
@@ -44,7 +45,7 @@ def kind_of_objects(item: Objects) -> str:
 
 
 def for_layout(item: Objects, layout: str | None) -> Objects:
-    """Spell out the rows of a log that are all the same, so that its first write need not."""
+    """For the log layout, expand a repeated value into rows, so that the first write is fast."""
     store = item.store
     if layout != LOG or item.role != STACK or store.items is not None or not item.shape:
         return item
@@ -60,9 +61,9 @@ def encoded(
 
     Args:
         item: The entry.
-        token: Tells one save from another.
-        layout: That of a long column, now or later.
-        slot: For the names of a long column's files. See `columns.py`.
+        token: A random identifier of this save.
+        layout: The `text_layout`. It is recorded even if the entry is not a long column yet.
+        slot: The number in the names of a long column's files. See `columns.py`.
     """
     kind, items = kind_of_objects(item), item.store.items or []
     is_column = kind == "NonTensorStack"
@@ -122,7 +123,7 @@ def _unpickled(files: Files, item: ObjectsFolder, name: str, allow_pickle: bool)
             return cls
     if not allow_pickle:
         raise StoreError(
-            f"{files.where(name)} is a pickle, and loading one can run any code. "
+            f"{files.where(name)} is a pickle, and loading a pickle can run arbitrary code. "
             "If you trust the store, pass allow_pickle=True."
         )
     try:
@@ -146,7 +147,9 @@ def decoded(files: Files, item: ObjectsFolder, allow_pickle: bool) -> tuple[Stor
         try:
             data = with_tuples(holder["data"], holder["tuples"])
         except (LookupError, TypeError):
-            raise StoreError(f"{where} lists tuples that it lacks. {RESTORE}") from None
+            raise StoreError(
+                f"{where} marks values as tuples that are not in its data. {RESTORE}"
+            ) from None
     if not item.is_column:
         shape = item.shape or ()
         return Store(numel(shape), data, None), shape

@@ -48,7 +48,11 @@ def bytes_bar(show: bool, total: int) -> Iterator[Callable[[int], object]]:
 
 
 def backdate(path: str) -> None:
-    """Age a new file by a moment: within one tick of the clock, a write would not show."""
+    """Set a new file's modification time slightly in the past.
+
+    A write in place is detected by a changed modification time. Without this step, a write within
+    the same tick of the clock would go unnoticed.
+    """
     with suppress(OSError):
         os.utime(path, (time.time(), time.time() - 2))
 
