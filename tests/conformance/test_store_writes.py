@@ -333,7 +333,7 @@ def test_sharing_a_loaded_container_leaves_it_in_its_store(lib, tmp_path, method
 
 
 def test_an_append_needs_a_store(lib, tmp_path):
-    with pytest.raises(RuntimeError, match="Save the first rows"):
+    with pytest.raises(RuntimeError, match="Write the first rows"):
         tensordict.append_memmap(tmp_path, lib.grid(2))
     assert os.listdir(tmp_path) == []
 

@@ -38,14 +38,16 @@ def flat_parts():
 CALLS = {
     "rows must be a container": lambda td, path: append_memmap(path, {"id": grid(1)}),
     "not a store in a directory": lambda td, path: append_memmap(path / "meta.json", td),
-    "'table'.*another unbatched": lambda td, path: append_memmap(
+    "'table'.*unbatched array.*different value": lambda td, path: append_memmap(
         path, td.set("table", UnbatchedTensor(np.zeros((1, 2), "float32")))
     ),
-    "'parts'.*Reshape them": lambda td, path: append_memmap(path, td.set("parts", flat_parts())),
+    "'parts'.*Reshape the new parts": lambda td, path: append_memmap(
+        path, td.set("parts", flat_parts())
+    ),
     "is a file": lambda td, path: td.save(path / "meta.json"),
     "already exists": lambda td, path: td.save(path / "meta.json", archive=True, existsok=False),
     "compression must be": lambda td, path: td.save(path / "a.tdz", compression="zstd"),
-    "lies inside the store": lambda td, path: pack_memmap(path, path / "a.tdz"),
+    "is inside the store": lambda td, path: pack_memmap(path, path / "a.tdz"),
     "is a directory, not an archive": lambda td, path: unpack_memmap(path, path.parent / "new"),
     "is not an archive": lambda td, path: refresh_archive_checksums(path),
     "holds no store": lambda td, path: load_memmap(path.parent),
