@@ -181,10 +181,9 @@ def _explain(layout: Any, error: Exception | None, compare: Callable[..., Any], 
     raise ValueError("The ranks passed different values of dst or bucket_bytes. Pass the same.")
 
 
-Reducible = Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None], bool]]
-"""Gives the tensors, a layout that all ranks must share, whether the tensors may be written in
-place, the function that takes the results otherwise, and whether autograd must learn of a write
-in place. It does not learn of those of `torch.distributed`."""
+Reducible = Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None]]]
+"""Returns four things: the tensors, a layout that all ranks must share, whether the tensors may be
+reduced in place, and the function that stores the results if they are not."""
 
 
 @torch.no_grad()
@@ -213,7 +212,7 @@ def reduce(
     for contents in choices:
         layout, error = None, None
         try:
-            tensors, layout, are_own, finish, is_counted = contents()
+            tensors, layout, are_own, finish = contents()
             buckets = _buckets(tensors, bucket_bytes)
         except Exception as caught:
             error = caught
@@ -226,7 +225,9 @@ def reduce(
     is_copied = flats is None
     if flats is None:
         flats = [torch.cat([tensors[n].reshape(-1).to(wire) for n in each]) for each in buckets]
-    elif is_counted:
+    else:
+        # `torch.distributed` writes without telling autograd, so a later `backward` would use the
+        # reduced values in place of those that it saved.
         increment_version(tensors)
     start = dist.all_reduce if dst is None else partial(dist.reduce, dst=dst)
     works = [start(flat, op=op, group=group, async_op=True) for flat in flats]
