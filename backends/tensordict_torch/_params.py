@@ -253,6 +253,7 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
 
     # A write sets the values of parameters, and is no step of a computation.
     __setitem__ = torch.no_grad()(TensorDictBase.__setitem__)
+    set_ = torch.no_grad()(TensorDictBase.set_)
     set_at_ = torch.no_grad()(TensorDictBase.set_at_)
     update = torch.no_grad()(TensorDictBase.update)
     update_ = torch.no_grad()(TensorDictBase.update_)

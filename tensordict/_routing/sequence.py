@@ -81,6 +81,8 @@ class KeyedSequence(Keyed):
         self.inplace = inplace
         is_one_collection = len(modules) == 1 and isinstance(modules[0], (list, Mapping))
         self._set_steps(modules[0] if is_one_collection else modules)
+        if isinstance(selected_out_keys, str):
+            selected_out_keys = [selected_out_keys]
         if selected_out_keys is not None:
             self.select_out_keys(*selected_out_keys)
 

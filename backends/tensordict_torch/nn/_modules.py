@@ -208,6 +208,10 @@ class TensorDictModuleWrapper(TensorDictModuleBase):
         return self.td_module(*args, **kwargs)
 
 
+def _listed(keys: list[NestedKey] | str | None) -> list[NestedKey]:
+    return [keys] if isinstance(keys, str) else unravel_key_list(list(keys or ()))
+
+
 class WrapModule(TensorDictModuleBase):
     """A function from container to container, as a module.
 
@@ -229,8 +233,8 @@ class WrapModule(TensorDictModuleBase):
         super().__init__()
         self.func = func
         self.inplace = inplace
-        self.in_keys = unravel_key_list(list(in_keys or ()))
-        self.out_keys = unravel_key_list(list(out_keys or ()))
+        self.in_keys = _listed(in_keys)
+        self.out_keys = _listed(out_keys)
 
     def forward(self, data: Any, *args: Any, **kwargs: Any) -> Any:
         """Call the function."""

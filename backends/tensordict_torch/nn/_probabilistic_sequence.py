@@ -47,6 +47,8 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         super().__init__(*modules, partial_tolerant=partial_tolerant, inplace=inplace)
         self._composite_choice = return_composite
         self._review_steps(self._steps())
+        if isinstance(selected_out_keys, str):
+            selected_out_keys = [selected_out_keys]
         if selected_out_keys is not None:
             self.select_out_keys(*selected_out_keys)
 
