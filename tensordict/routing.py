@@ -1,6 +1,6 @@
-"""Feeding plain functions from a container's keys, on any backend.
+"""Run functions of arrays on a container, by naming the keys that they read and write.
 
-`tensordict.nn` has the same classes as torch modules.
+These classes work on every backend. `tensordict.nn` has equivalents that are torch modules.
 """
 
 from tensordict._routing.function import KeyedFunction

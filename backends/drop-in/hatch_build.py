@@ -21,7 +21,7 @@ class CopyMetadata(MetadataHookInterface):
                 metadata[field] = MAIN["project"][field]
         source = (CHECKOUT / MAIN["tool"]["hatch"]["version"]["path"]).read_text(encoding="utf-8")
         (version,) = re.findall(r'^__version__ = "(.+)"', source, re.MULTILINE)
-        # The label tells this build from PyTorch's, for people and for tensordict/_clash.py.
+        # Users and tensordict/_clash.py recognise this build by the suffix.
         metadata["version"] = f"{version}+xp"
 
 

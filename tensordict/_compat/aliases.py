@@ -1,4 +1,4 @@
-"""Private functions and methods of PyTorch's tensordict, spelt with ours.
+"""Private functions and methods of PyTorch's tensordict, implemented with this library's.
 
 TorchRL and other clients call these. Importing this module adds the methods to the public classes,
 and `tensordict.base` and `tensordict.utils` re-export the functions.
@@ -44,7 +44,7 @@ def accepted_classes() -> tuple[type, ...]:
     return (TensorDictBase, *BY_TYPE)
 
 
-# The functions of `tensordict.utils`. The last two are public there, but deprecated.
+# The functions of `tensordict.utils`. The last two are deprecated in PyTorch's tensordict.
 
 _unravel_key_to_tuple = unravel_key_to_tuple
 _is_non_tensor = is_non_tensor_class
@@ -94,7 +94,8 @@ def _methods_of(target: type) -> Callable[[type], None]:
 
 @_methods_of(TensorDictBase)
 class _Container:
-    # `nested`, `checked` and `num_threads` permit shortcuts, which these methods need not take.
+    # `nested`, `checked` and `num_threads` are ignored. They only allow optimisations, and do not
+    # change the result.
 
     @staticmethod
     def _new_unsafe(*args: Any, nested: bool = True, **options: Any) -> TensorDict:
@@ -105,7 +106,7 @@ class _Container:
         if type(entry) in BY_TYPE and not options:
             return entry
         if entry is None and default is MISSING:
-            self._holder((key,))
+            self._holder((key,))  # Raises if the key is missing.
         return TensorDictBase.get(self, key, default, **options)
 
     def _set_str(
@@ -122,7 +123,7 @@ class _Container:
             return self.set_(key, value, non_blocking=non_blocking)
         if ignore_lock:
             return self.update({key: value}, non_blocking=non_blocking, ignore_lock=True)
-        # The caller vouches for the shape and the device.
+        # With `validated`, the caller has already checked the shape and the device.
         if validated and type(self) is TensorDict and not self._locked and self._backend is None:
             if type(value) is TensorDict:
                 needs_no_work = value._names == self._names
@@ -156,7 +157,7 @@ class _Container:
 @_methods_of(NonTensorData)
 class _NonTensorData:
     def maybe_to_stack(self: Any) -> Any:
-        """Return the value as a `NonTensorStack` that has it in each row, if there are rows."""
+        """Return a `NonTensorStack` that repeats the value, or `self` if the batch size is `[]`."""
         entry = NonTensor.constant(self.data, self._shape, STACK)
         return Node._exposed(self, entry) if self._shape else self
 
@@ -170,12 +171,12 @@ class _Record:
         # TorchRL wraps this hook, and torch.compile can trace it only as a Python function.
         if not hasattr(type(self), name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        # A property has raised. Looking again raises its error, with its message.
+        # A property raised AttributeError. Read it again, so that the user sees that error.
         return object.__getattribute__(self, name)
 
 
 def _uncover_getattr(cls: Any) -> None:
-    """Give a record class the `__getattr__` of a mixin, which the one above would hide."""
+    """Let a record class use its mixin's `__getattr__`, which `TensorClass`'s would hide."""
     hooks = [vars(base)["__getattr__"] for base in cls.__mro__ if "__getattr__" in vars(base)]
     if len(hooks) > 1 and hooks[0] is vars(TensorClass)["__getattr__"]:
         cls.__getattr__ = hooks[1]

@@ -1,6 +1,6 @@
 """The private names of PyTorch's `tensordict.nn` that TorchRL uses, as aliases.
 
-Importing this module adds the attributes among them to the classes. `tensordict.nn` imports it.
+Importing this module adds the private attributes to their classes. `tensordict.nn` imports it.
 """
 
 import functools
@@ -23,7 +23,7 @@ _use_generator = drawing_from
 def _compute_in_and_out_keys(self: Any, modules: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     steps = list(modules)
     in_keys, out_keys = self.keys_of(steps)
-    # TorchRL compares the result with the steps' own out keys, in which "_" counts.
+    # TorchRL compares the result with the steps' own out keys, which include "_".
     if any("_" in getattr(step, "out_keys", ()) for step in steps):
         out_keys.append("_")
     return in_keys, out_keys

@@ -1,4 +1,4 @@
-"""Views of rows through which new keys reach the parent too."""
+"""`_get_sub_tensordict`: a view of some rows, where setting a new key adds it to the parent."""
 
 from collections.abc import Iterator, MutableMapping
 from typing import Any, Self
@@ -16,7 +16,7 @@ from tensordict._plan.index import Index, select
 
 
 class _Rows(MutableMapping[str, Any]):
-    """The entries of a dense container at a basic index, taken when they are asked for."""
+    """The entries of a dense container at a basic index. Each read indexes the parent again."""
 
     def __init__(self, parent: Node, index: Index) -> None:
         self.parent = parent
@@ -63,7 +63,9 @@ class RowView(ExternalTensorDict):
 def _view(parent: Node, index: Index) -> Any:
     if parent._members is not None:
         pieces, dims, _ = route(parent, index)
-        members = [_view(m, own) if isinstance(own, Index) else m for m, own in pieces]
+        members = [
+            _view(member, inner) if isinstance(inner, Index) else member for member, inner in pieces
+        ]
         return lazy_stack(members, dims[0]) if dims else members[0]
     view = parent._derive({}, index._shape_for(parent._shape), None, RowView)
     view._names = parent._names and index._names_for(parent._names)
@@ -78,8 +80,8 @@ def rows_of(parent: Node, idx: Any) -> Any:
         return _view(parent, index)
     if len(index.basic) or len(index.arrays) > 1 or index.arrays[0].ndim != 1:
         raise BadIndexError(
-            "A view of rows takes integers and forward slices, or one vector. "
-            "Write through the parent instead: td[index] = value."
+            "_get_sub_tensordict accepts integers and slices with a positive step, or a single "
+            "1-D index array. For any other index, write td[index] = value."
         )
     rows = index.arrays[0].tolist()
     return lazy_stack(

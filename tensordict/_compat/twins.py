@@ -1,7 +1,8 @@
-"""A record and a plain container that are two faces of one state.
+"""`record._tensordict` and `Record._from_tensordict`, which clients use.
 
-In PyTorch's tensordict a record wraps a container, and clients reach it as `record._tensordict`.
-Our records are containers themselves, so the twin is a second object with the same `__dict__`.
+In PyTorch's tensordict a record wraps a container, which clients access as `record._tensordict`.
+Here a record is a container itself. So these functions return a "twin": a second object of the
+other class that shares the same `__dict__`. A change to either object is a change to both.
 """
 
 import weakref
@@ -25,7 +26,7 @@ def _twin(node: Node, cls: Any) -> Any:
 def record_twin(
     cls: Any, tensordict: Any, non_tensordict: Mapping[str, Any] | None = None, safe: bool = True
 ) -> Any:
-    """Return a record whose fields are the entries of `tensordict`, now and later."""
+    """Return a record that shares its entries with `tensordict`, including those set later."""
     cls = cls._dense_class or cls
     if type(tensordict) is cls and not non_tensordict:
         return tensordict
@@ -44,7 +45,7 @@ def record_twin(
 
 
 class _StackOfRecords(LazyStackedTensorDict):
-    """The plain twin of a lazy stack of records. What is added to it becomes a record too."""
+    """The untyped twin of a lazy stack of records. It converts new members to records."""
 
     def _add(self, index: int, new: list[Any]) -> None:
         first = self._members[0]
@@ -73,14 +74,17 @@ class _WatchedState(dict[str, Any]):
         try:
             record.__class__ = type(new)
         except TypeError as error:
-            raise FieldError("This record cannot become a lazy stack. Use lazy_stack.") from error
+            raise FieldError(
+                f"Cannot replace the content of this {type(record).__name__} with a lazy stack. "
+                "Create a new stack of records with lazy_stack instead."
+            ) from error
         state = dict(new.__dict__)
         self.clear()
         self.update(state)
 
 
 def plain_twin(record: Node) -> Any:
-    """Return a plain container whose entries are the fields of `record`, now and later."""
+    """Return an untyped container that shares its entries with `record`."""
     twin = _twin(record, TensorDict if record._members is None else _StackOfRecords)
     twin.__dict__.record = weakref.ref(record)
     return twin

@@ -1,1 +1,1 @@
-"""Feeding functions from a container's keys, and storing what they return."""
+"""The implementation of `tensordict.routing`, which `tensordict.nn` builds on."""

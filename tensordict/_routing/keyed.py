@@ -1,4 +1,4 @@
-"""What everything with `in_keys` and `out_keys` shares."""
+"""The base class of callables that have `in_keys` and `out_keys`, and the `dispatch` decorator."""
 
 import functools
 import inspect
@@ -19,7 +19,7 @@ SKIP = "_"
 
 
 def to_keys(keys: Any, what: str) -> list[Any]:
-    """Return one key, or a list of keys, as a list."""
+    """Return one key, or a list of keys, as a list. `what` names the argument in errors."""
     listed = [keys] if isinstance(keys, (str, tuple)) else keys
     try:
         return [to_key(to_path(key)) for key in listed]
@@ -43,12 +43,16 @@ def destination(source: TensorDictBase, out: Any, inplace: bool | str | None) ->
 
 
 def store(target: TensorDictBase, results: dict[Any, Any]) -> TensorDictBase:
-    """Set all the results, or none. Unlike `update`, it replaces nested containers."""
+    """Set the results in `target`, which stays unchanged if one of them is invalid.
+
+    Unlike `update`, this replaces a nested container instead of merging into it.
+    """
     if len(results) == 1:
         ((key, value),) = results.items()
         return target.set(key, value)
     holder, by_name = _common_holder(target, results)
-    # NumPy arrays are left to `Edit`, which knows whether they follow another backend.
+    # Values that need no conversion are set directly, which saves the undo log of `Edit`. NumPy
+    # arrays always go through `Edit`, because it may have to convert them to another backend.
     if holder is not None and not unsettled(holder, by_name, _keeps_no_numpy):
         for name, value in by_name.items():
             holder._bind(name, value)
@@ -64,7 +68,10 @@ def _keeps_no_numpy(node: Any) -> bool:
 
 
 def _common_holder(target: TensorDictBase, results: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return the plain, unlocked container that all the keys lie in, or None, and their names."""
+    """Return the container that is the parent of all the keys, and the results by name in it.
+
+    The container is None unless there is one such parent and it is an unlocked `TensorDict`.
+    """
     parent, by_name = None, {}
     for key, value in results.items():
         path = (key,) if type(key) is str else to_path(key)
@@ -76,9 +83,20 @@ def _common_holder(target: TensorDictBase, results: dict[Any, Any]) -> tuple[Any
 
 
 class Keyed:
-    """A callable that reads `in_keys` from a container and writes `out_keys`.
+    """The base class for callables that read `in_keys` from a container and write `out_keys`.
 
-    A subclass sets both, and defines `forward(self, tensordict)`.
+    In a subclass, set both attributes and define `forward(self, tensordict)`.
+
+    Example:
+        >>> from tensordict.routing import Keyed
+        >>> class Double(Keyed):
+        ...     in_keys = ["x"]
+        ...     out_keys = ["y"]
+        ...
+        ...     def forward(self, tensordict):
+        ...         return tensordict.set("y", 2 * tensordict["x"])
+        >>> Double()(TensorDict(x=np.ones(2)))["y"]
+        array([2., 2.])
     """
 
     in_keys: list[Any]
@@ -87,16 +105,27 @@ class Keyed:
     _all_out_keys: list[Any] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Run `forward`, and keep the selected out keys."""
+        """Run `forward`, and drop any results that `select_out_keys` has excluded."""
         return self._drop_unselected(self.forward(*args, **kwargs))
 
     @property
     def out_keys_source(self) -> list[Any]:
-        """All the keys that are computed, selected or not."""
+        """All the keys that are computed, including those that `select_out_keys` has excluded."""
         return self.out_keys if self._all_out_keys is None else self._all_out_keys
 
     def select_out_keys(self, *out_keys: NestedKey) -> Self:
-        """Keep only these results from now on, and return `self`. Inputs are never dropped."""
+        """Keep only these results in later calls, and return `self`.
+
+        The other results are still computed, and then dropped. A key that is also one of `in_keys`
+        is never dropped. `reset_out_keys` undoes the selection.
+
+        Example:
+            >>> from tensordict.routing import KeyedFunction
+            >>> split = KeyedFunction(np.modf, in_keys=["x"], out_keys=["fraction", "integer"])
+            >>> split = split.select_out_keys("integer")
+            >>> list(split(TensorDict(x=np.array([1.5]))).keys())
+            ['x', 'integer']
+        """
         keys, available = to_keys(list(out_keys), "out_keys"), self.out_keys_source
         unknown = [key for key in keys if key not in to_keys(list(available), "out_keys")]
         if unknown:
@@ -110,7 +139,7 @@ class Keyed:
         return self
 
     def _wrapped(self) -> Any:
-        """Return the attribute `module`, which a framework may have a quicker way to."""
+        """Return `self.module`. The torch subclasses override this with a faster lookup."""
         return self.module  # type: ignore[attr-defined]
 
     def _drop_unselected(self, result: Any) -> Any:
@@ -140,13 +169,17 @@ def dispatch(
     """Let a function of a container also be called with arrays, and then return arrays.
 
     Use it as `@dispatch` or `@dispatch(...)` on a function or method whose first argument is
-    named `tensordict`. Arrays are given in the order of the input keys, or by their names.
+    named `tensordict`. Callers can then pass arrays in the order of the input keys, or by name.
+    Such a call returns a tuple with an array for each output key, or the array if there is one key.
 
     Args:
-        separator: Joins the parts of a nested key into a keyword.
-        source: The input keys, or the name of the attribute that holds them.
-        dest: The output keys, or the name of the attribute that holds them.
-        auto_batch_size: Take the batch size from the arrays. Otherwise it is empty.
+        separator: The string that joins the parts of a nested key into an argument name. By
+            default, the key `("b", "c")` is passed as `b_c=`.
+        source: The list of input keys. For a method, it can also be the name of the attribute of
+            `self` that holds the list.
+        dest: The list of output keys, or the name of an attribute as for `source`.
+        auto_batch_size: Whether to infer the batch size of the container from the arrays. If
+            False, the container has no batch dimensions.
 
     Example:
         >>> from tensordict.routing import dispatch
@@ -161,24 +194,25 @@ def dispatch(
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         names = list(inspect.signature(function).parameters)
-        bound = int(names[:1] == ["self"])
-        if names[bound : bound + 1] != ["tensordict"]:
+        is_method = names[:1] == ["self"]
+        position = 1 if is_method else 0  # Of the container among the arguments.
+        if names[position : position + 1] != ["tensordict"]:
             raise RuntimeError(
                 f"dispatch needs the first argument of {function.__name__} to be named "
                 "'tensordict'. Rename it."
             )
-        if not bound and (isinstance(source, str) or isinstance(dest, str)):
+        if not is_method and (isinstance(source, str) or isinstance(dest, str)):
             raise RuntimeError(
-                f"{function.__name__} is not a method, so it has no attributes to read keys from. "
-                "Give dispatch lists as source and dest."
+                f"{function.__name__} is not a method, so dispatch cannot read its keys from "
+                "attributes of self. Pass lists of keys: @dispatch(source=[...], dest=[...])."
             )
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            has_container = len(args) > bound and isinstance(args[bound], TensorDictBase)
+            has_container = len(args) > position and isinstance(args[position], TensorDictBase)
             if has_container or not set_dispatch.current():
                 return function(*args, **kwargs)
-            owner, rest = args[:bound], list(args[bound:])
+            owner, rest = args[:position], list(args[position:])
             inputs = getattr(owner[0], source) if isinstance(source, str) else source
             if "tensordict" in kwargs and "tensordict" not in inputs:
                 return function(*args, **kwargs)
@@ -190,14 +224,15 @@ def dispatch(
             values = tuple([result[key] for key in outputs if key != SKIP])
             return values[0] if len(values) == 1 else values
 
-        # Callers that bind arguments by the signature, such as torch.export, may give only arrays.
+        # Some callers, such as torch.export, check the arguments against the signature. Make
+        # `tensordict` optional there, so that a call with only named arrays passes that check.
         signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
         if all(
             p.default is not p.empty or p.kind > p.POSITIONAL_OR_KEYWORD
-            for p in parameters[bound + 1 :]
+            for p in parameters[position + 1 :]
         ):
-            parameters[bound] = parameters[bound].replace(default=None)
+            parameters[position] = parameters[position].replace(default=None)
             call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return call
 
@@ -207,12 +242,12 @@ def dispatch(
 def _arguments(
     keys: Any, args: list[Any], kwargs: dict[str, Any], separator: str
 ) -> dict[Any, Any]:
-    """Take the value of each input key out of `args` and `kwargs`."""
+    """Return the value for each input key, and remove those values from `args` and `kwargs`."""
     values: dict[Any, Any] = {}
     for key in keys:
         name = separator.join(to_path(key))
         if args and name in kwargs:
-            raise RuntimeError(f"Got {key!r} both by position and as {name}=. Give it once.")
+            raise RuntimeError(f"{key!r} was passed both by position and as {name}=. Pass it once.")
         if key not in values and (args or name in kwargs):
             values[key] = args.pop(0) if args else kwargs.pop(name)
     return values

@@ -1,4 +1,4 @@
-"""Keyed callables, one after the other."""
+"""A sequence of steps that read and write the keys of one container."""
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,7 +24,7 @@ def _keys(step: Any, name: str) -> list[Any]:
 
 
 def _overlaps(key: Any, others: list[Any]) -> bool:
-    """Tell whether one of `others` is `key`, holds it or lies in it."""
+    """Tell whether one of `others` equals `key`, is a parent of it, or is nested under it."""
     path = to_path(key)
     return any(all(a == b for a, b in zip(path, to_path(other))) for other in others)
 
@@ -45,24 +45,33 @@ def _takes_one_list(cls: type) -> bool:
 
 
 class KeyedSequence(Keyed):
-    """Runs steps on one container, each of which can read what the earlier ones wrote.
+    """Runs steps in order on one container. Each step can read what the earlier steps wrote.
 
-    Its `in_keys` are those that no earlier step writes, and its `out_keys` all that are written.
-    It can be indexed, sliced and edited like a list, or by name like a dict.
+    The sequence's `in_keys` are the keys that a step reads and no earlier step writes. Its
+    `out_keys` are all the keys that the steps write. You can index, slice and edit a sequence like
+    a list. If you create it from a dict, you can also index it by name.
 
     Args:
-        *modules: The steps, or one list or dict of them. A step takes and returns a container.
-        partial_tolerant: Skip the steps whose inputs are missing. In a lazy stack, such a step
-            runs on the members that have them.
-        selected_out_keys: See `select_out_keys`.
-        inplace: Where the out keys go in the end, as in `KeyedFunction`. By default each step
-            decides.
+        *modules: The steps, or one list or dict of steps. A step is any callable that accepts and
+            returns a container.
+        partial_tolerant: If True, skip a step when one of its `in_keys` is missing. On a lazy
+            stack, such a step runs on the members that have all of its `in_keys`.
+        selected_out_keys: The results to keep. See `select_out_keys`.
+        inplace: Where to store the results after the last step, with the same choices as for
+            `KeyedFunction`. By default, each step follows its own `inplace` setting.
 
     Example:
         >>> from tensordict.routing import KeyedFunction, KeyedSequence
-        >>> steps = KeyedSequence(KeyedFunction(np.exp, "x", "y"), KeyedFunction(np.log, "y", "z"))
-        >>> steps.in_keys, steps.out_keys
-        (['x'], ['y', 'z'])
+        >>> steps = KeyedSequence(
+        ...     KeyedFunction(np.square, in_keys=["x"], out_keys=["y"]),
+        ...     KeyedFunction(np.negative, in_keys=["y"], out_keys=["z"]),
+        ... )
+        >>> steps(TensorDict(x=np.array([3])))["z"]
+        array([-9])
+        >>> steps.in_keys
+        ['x']
+        >>> steps.out_keys
+        ['y', 'z']
     """
 
     module: Any
@@ -87,7 +96,7 @@ class KeyedSequence(Keyed):
             self.select_out_keys(*selected_out_keys)
 
     def _hold(self, steps: list[Any] | dict[str, Any]) -> Any:
-        """Return the list or dict to keep as `module`. A framework may need its own kind."""
+        """Return the object to store as `self.module`. The torch subclass returns a module."""
         return steps
 
     def _is_named(self) -> bool:
@@ -114,12 +123,12 @@ class KeyedSequence(Keyed):
         return in_keys, out_keys
 
     def _set_steps(self, steps: Any) -> None:
-        """Hold a list or a dict of steps, and work out the keys."""
+        """Store a list or a dict of steps, and recompute `in_keys` and `out_keys`."""
         is_named = isinstance(steps, Mapping)
         by_name: dict[Any, Any] = dict(steps if is_named else enumerate(steps))
         for name, step in by_name.items():
             if not callable(step):
-                raise TypeError(f"Step {name!r} is not callable: {step!r}. Give a function.")
+                raise TypeError(f"Step {name!r} is not callable: {step!r}. Pass a function.")
         in_keys, out_keys = self.keys_of(by_name.values())
         selected = None if self._all_out_keys is None else self.out_keys
         self.module = self._hold(by_name if is_named else list(steps))
@@ -145,7 +154,13 @@ class KeyedSequence(Keyed):
     def forward(
         self, tensordict: TensorDictBase, tensordict_out: Any = None, **kwargs: Any
     ) -> TensorDictBase:
-        """Run the steps. The out keys go into `tensordict_out` if given, and `kwargs` to each."""
+        """Run the steps, and return the container that holds their results.
+
+        Args:
+            tensordict: The container to read `in_keys` from.
+            tensordict_out: A container to store the results in. The input then gets no new keys.
+            **kwargs: Keyword arguments for every step.
+        """
         return self._run_and_store(tensordict, tensordict_out, kwargs)
 
     def _run_and_store(
@@ -159,14 +174,14 @@ class KeyedSequence(Keyed):
         current = self._run_steps(tensordict if is_direct else tensordict.copy(), kwargs)
         if current is tensordict:
             return tensordict
-        # An input that a step has rewritten counts as written, selected or not.
+        # If a step overwrites one of the inputs, the caller's container gets the new value even if
+        # `select_out_keys` has excluded that key.
         rewritten = [key for key in self.out_keys_source if key in self.in_keys]
-        in_source = tensordict_out is None and self.inplace in (None, True)
-        keys = self.out_keys + rewritten if in_source else self.out_keys
-        results = {key: current.get(key) for key in keys if key in current}
-        return store(
-            destination(tensordict, tensordict_out, in_source or self.inplace or False), results
-        )
+        if tensordict_out is None and self.inplace in (None, True):
+            target, keys = tensordict, self.out_keys + rewritten
+        else:
+            target, keys = destination(tensordict, tensordict_out, self.inplace), self.out_keys
+        return store(target, {key: current.get(key) for key in keys if key in current})
 
     def _run_steps(self, tensordict: TensorDictBase, kwargs: dict[str, Any]) -> TensorDictBase:
         is_tolerant = self.partial_tolerant
@@ -191,25 +206,42 @@ class KeyedSequence(Keyed):
         return result  # `forward` has stored only the selected keys.
 
     def select_subsequence(self, in_keys: Any = None, out_keys: Any = None) -> Self:
-        """Return the steps that can run from `in_keys`, and that `out_keys` depend on."""
+        """Return a new sequence with only the steps that compute `out_keys` from `in_keys`.
+
+        Args:
+            in_keys: The keys that will be available. Steps that need other inputs are dropped.
+                The default is the sequence's `in_keys`.
+            out_keys: The keys that you want. Steps that do not contribute to them are dropped.
+                The default is the sequence's `out_keys`.
+
+        Example:
+            >>> from tensordict.routing import KeyedFunction, KeyedSequence
+            >>> steps = KeyedSequence(
+            ...     KeyedFunction(np.exp, in_keys=["x"], out_keys=["y"]),
+            ...     KeyedFunction(np.log, in_keys=["x"], out_keys=["z"]),
+            ... )
+            >>> steps.select_subsequence(out_keys=["z"]).out_keys
+            ['z']
+        """
         available = to_keys(self.in_keys if in_keys is None else in_keys, "in_keys")
         needed = to_keys(self.out_keys if out_keys is None else out_keys, "out_keys")
         items = self._needed(self._runnable(available), needed)
         if not items:
             raise ValueError(
-                f"No step leads from {in_keys or self.in_keys} to {out_keys or self.out_keys}. "
-                "Choose other keys."
+                f"No steps of the sequence compute out_keys={needed} from in_keys={available}. "
+                f"The sequence reads {self.in_keys} and writes {self.out_keys}."
             )
         return cast(Self, self._with_steps(items))
 
     def _narrowed(self, items: list[tuple[Any, Any]]) -> Any:
-        """Return a nested sequence with only these steps, or whole if it cannot be rebuilt."""
+        """Return a sequence with only these steps, or `self` if its class cannot build one."""
         try:
             return self._with_steps(items)
         except TypeError:  # A subclass whose constructor takes something other than steps.
             return self
 
     def _runnable(self, available: list[Any]) -> list[tuple[Any, Any]]:
+        """Return the names and steps that can run if the container has the `available` keys."""
         kept = []
         for name, step in self._items():
             if isinstance(step, KeyedSequence):
@@ -220,6 +252,7 @@ class KeyedSequence(Keyed):
         return kept
 
     def _needed(self, items: list[tuple[Any, Any]], needed: list[Any]) -> list[tuple[Any, Any]]:
+        """Return the names and steps among `items` that the `needed` keys depend on."""
         kept = []
         for name, step in reversed(items):
             if isinstance(step, KeyedSequence):
@@ -261,7 +294,7 @@ class KeyedSequence(Keyed):
         self._set_steps(self._collected(items))
 
     def insert(self, index: int, step: Any) -> Self:
-        """Put a step before position `index`, and return `self`."""
+        """Insert a step before position `index`, and return `self`."""
         steps = self._unnamed_steps()
         steps.insert(index, step)
         self._set_steps(steps)
@@ -278,5 +311,8 @@ class KeyedSequence(Keyed):
 
     def _unnamed_steps(self) -> list[Any]:
         if self._is_named():
-            raise TypeError("The steps have names. Add one with sequence[name] = step.")
+            raise TypeError(
+                "The steps of this sequence have names, so a new step needs a name too. "
+                "Write sequence[name] = step."
+            )
         return self._steps()

@@ -1,4 +1,4 @@
-"""Settings that change what keyed callables do, inside a block or a decorated function."""
+"""Settings for `Keyed` callables, which apply inside a `with` block or a decorated function."""
 
 import functools
 import threading
@@ -12,12 +12,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        # The thread's own value as a 1-tuple, which is empty while it follows the process.
+        # The thread's own value as a 1-tuple. It is empty while the thread uses the shared value.
         self.own: tuple[Any, ...] = ()
 
 
 class _State:
-    """The value of one switch: the process's, unless the thread has its own."""
+    """The value of one switch. All threads share a value, and each thread can override it."""
 
     def __init__(self, default: Any) -> None:
         self.shared = default
@@ -25,14 +25,24 @@ class _State:
 
 
 class Switch:
-    """A setting that holds in a `with` block, in a decorated function, or after `set()`.
+    """The base class for a global setting that you can change temporarily.
 
-    Each subclass that gives a `default` is one setting: `class verbose(Switch, default=False)`.
+    To define a setting, subclass `Switch` with a `default`. To change the setting, use an instance
+    as a `with` block or as a decorator, or call its `set()` and `unset()`.
 
     Args:
-        mode: The value.
-        thread_local: Change the value for this thread only. Blocks that the thread enters
-            meanwhile stay in the thread too. By default the whole process sees the change.
+        mode: The new value of the setting.
+        thread_local: If True, change the value for the current thread only. Blocks of the same
+            setting that are nested in this one then also affect only this thread. By default,
+            every thread sees the change.
+
+    Example:
+        >>> from tensordict.routing import Switch
+        >>> class verbose(Switch, default=False):
+        ...     pass
+        >>> with verbose(True):
+        ...     verbose.current()
+        True
     """
 
     _state: ClassVar[_State]
@@ -49,13 +59,13 @@ class Switch:
 
     @classmethod
     def current(cls) -> Any:
-        """Return the value in force."""
+        """Return the current value of the setting, as this thread sees it."""
         state = cls._state
         own = state.thread.own
         return own[0] if own else state.shared
 
     def set(self) -> None:
-        """Make the change until `unset` is called."""
+        """Change the setting until you call `unset`."""
         self._replaced.append(self._replace())
 
     def unset(self) -> None:
@@ -65,13 +75,13 @@ class Switch:
         self._restore(*self._replaced.pop())
 
     def clone(self) -> Self:
-        """Return a switch with the same arguments, which has not been entered."""
+        """Return a new switch with the same arguments, which you can set and unset separately."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _replaced=[])
         return twin
 
     def _replace(self) -> tuple[bool, Any]:
-        """Make the change, and return the arguments of `_restore`."""
+        """Change the setting, and return the arguments for `_restore`."""
         state = self._state
         own = state.thread.own
         if self.thread_local or own:
@@ -93,7 +103,7 @@ class Switch:
         self.unset()
 
     def __call__(self, function: Function) -> Function:
-        """Make the change during each call of `function`."""
+        """Decorate `function`, so that the setting is changed during each call."""
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -107,26 +117,36 @@ class Switch:
 
 
 class set_dispatch(Switch, default=True):
-    """With False, functions under `dispatch` get their arguments as given, even bare arrays."""
+    """Turn the `dispatch` decorator on or off.
+
+    Inside `set_dispatch(False)`, a decorated function receives its arguments unchanged: arrays are
+    not collected into a container. See `Switch` for the arguments.
+    """
 
 
 class set_skip_existing(Switch, default=False):
-    """Make keyed callables return their input untouched if it has all of their out keys.
+    """Skip a function or module if the container already has all of its `out_keys`.
 
-    A callable that rewrites one of its in keys, or has no out keys, always runs. As a decorator,
-    it gives the same rule to a method `forward(self, tensordict)` of your own.
+    A skipped call returns its input unchanged. A function always runs if it overwrites one of its
+    `in_keys`, or if it has no `out_keys`.
+
+    To make your own `forward(self, tensordict)` method skippable, decorate it with
+    `@set_skip_existing(None)`.
 
     Args:
-        mode: True, False, or a list of the only keys that need not be computed again. A decorator
-            also takes None, which follows the enclosing block.
-        in_key_attr: For a decorator, the attribute that holds the in keys.
-        out_key_attr: For a decorator, the attribute that holds the out keys.
+        mode: True to skip, or False not to. With a list of keys, a call is skipped only if all of
+            its `out_keys` are in the list. A decorator also accepts None, which uses the mode of
+            the caller's `with` block.
+        in_key_attr: For a decorator, the name of the attribute of `self` with the input keys.
+        out_key_attr: For a decorator, the name of the attribute of `self` with the output keys.
         thread_local: See `Switch`.
 
     Example:
         >>> from tensordict.routing import KeyedFunction, set_skip_existing
+        >>> exp = KeyedFunction(np.exp, in_keys=["x"], out_keys=["y"])
+        >>> td = TensorDict(x=np.ones(1), y=np.zeros(1))
         >>> with set_skip_existing():
-        ...     KeyedFunction(np.exp, "x", "y")(TensorDict(x=np.ones(1), y=np.zeros(1)))["y"]
+        ...     exp(td)["y"]
         array([0.])
     """
 
@@ -147,12 +167,13 @@ class set_skip_existing(Switch, default=False):
     def set(self) -> None:
         if self.mode is None:
             raise RuntimeError(
-                "set_skip_existing(None) is only a decorator. Give True, False or a list of keys."
+                "set_skip_existing(None) is only a decorator. For a with block or set(), pass "
+                "True, False or a list of keys."
             )
         super().set()
 
     def __call__(self, function: Function) -> Function:
-        """Skip the calls of a method whose results are there already."""
+        """Decorate a method, so that it is skipped if the container already has its results."""
         in_key_attr, out_key_attr = self.in_key_attr, self.out_key_attr
 
         @functools.wraps(function)
@@ -167,7 +188,7 @@ class set_skip_existing(Switch, default=False):
 
 
 def skip_existing() -> Any:
-    """Return the mode of `set_skip_existing`: False, True or a list of keys."""
+    """Return the current mode of `set_skip_existing`: False, True or a list of keys."""
     return set_skip_existing.current()
 
 

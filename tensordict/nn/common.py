@@ -1,4 +1,4 @@
-"""The modules that feed a function from keys."""
+"""Modules that read their inputs from a container, and store their results in it."""
 
 from tensordict.routing import dispatch
 from tensordict_torch.nn._modules import (

@@ -1,4 +1,4 @@
-"""Modules that get values from distributions."""
+"""Modules that sample from distributions."""
 
 from tensordict._compat.nn import _use_generator as _use_generator
 from tensordict_torch.nn._interaction import InteractionType, interaction_type, set_interaction_type

@@ -1,4 +1,4 @@
-"""Modules that run in turn."""
+"""A sequence of modules that run in order on one container."""
 
 from tensordict_torch.nn._modules import TensorDictSequential
 

@@ -1,4 +1,4 @@
-"""The switches of modules, and the functions that make a scale positive."""
+"""Global settings for modules, and functions that make a distribution's scale positive."""
 
 from tensordict._compat.nn import _set_dispatch_td_nn_modules as _set_dispatch_td_nn_modules
 from tensordict._compat.nn import _set_skip_existing_None as _set_skip_existing_None

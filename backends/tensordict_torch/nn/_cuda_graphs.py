@@ -35,7 +35,7 @@ def _describe(value: Any) -> Any:
 
 
 def _leaves(arguments: Any) -> dict[str, Any]:
-    """Return the arguments by a name for messages, with containers taken apart."""
+    """Flatten the arguments and their containers. Each key describes its value for errors."""
     leaves: dict[str, Any] = {}
     values, structure = tree_flatten(arguments, is_leaf=is_tensor_collection)
     for place, value in enumerate(values):
@@ -58,13 +58,16 @@ class _Recording:
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, stream=stream):
             self._output = function(*own_args, **own_kwargs)
-        _refuse_gradients(self._output, "returns", "Detach the result.")
+        _refuse_gradients(self._output, "returns", "Call detach() on the result.")
 
     def replay(self, args: Any, kwargs: Any) -> Any:
         given = _leaves((args, kwargs))
         for name, recorded in self._inputs.items():
             if name not in given:
-                raise KeyError(f"{name} was there when the graph was recorded. Give it again.")
+                raise KeyError(
+                    f"{name} was present when the graph was recorded, but is missing now. "
+                    "Pass the same inputs in every call."
+                )
             if _describe(given[name]) != _describe(recorded):
                 raise ValueError(
                     f"{name} was {_describe(recorded)} when the graph was recorded, and now it is "
@@ -80,26 +83,30 @@ class _Recording:
 def _refuse_gradients(tree: Any, verb: str, fix: str) -> None:
     if any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in _leaves(tree).values()):
         raise RuntimeError(
-            f"The function {verb} a tensor that requires a gradient, and autograd cannot follow "
-            f"a replay. {fix}"
+            f"The function {verb} a tensor that requires a gradient, but autograd cannot track "
+            f"the replay of a CUDA graph. {fix}"
         )
 
 
 class CudaGraphModule:
     """Records the CUDA kernels of a function once, and replays them with one launch.
 
-    Without CUDA it warns, and calls the function each time. Recording has not been run on a GPU.
+    Without CUDA, it warns and calls the function normally. Recording has not been tested on a GPU.
 
     The function must run the same kernels on the same shapes in every call. Its tensor arguments
-    are on the GPU and need no gradient, and its other arguments never change. Results are copies.
-    Writes into the arguments' memory are lost after the warm-up, but a module that adds entries to
-    its input container still does.
+    must be on the GPU and must not require a gradient. Its other arguments must never change.
+
+    After the warm-up, the function works on copies of its arguments, and returns copies of its
+    results. An in-place write into an argument then no longer changes your tensor. Entries that a
+    module adds to its input container do still appear in your container.
 
     Args:
-        module: A function or a module, of tensors or of a container.
-        warmup: The call that records. The calls before it run the function on a side stream.
-        in_keys: The keys that a function of a container reads, unless it has its own `in_keys`.
-        out_keys: Likewise, the keys that it writes.
+        module: A function or a module that accepts tensors or a container.
+        warmup: The number of the call that records the graph, counting from 1. Earlier calls run
+            the function normally, on a separate CUDA stream.
+        in_keys: For a function of a container, the keys that it reads. If `module` has its own
+            `in_keys`, those are used instead.
+        out_keys: The keys that the function writes, unless `module` has its own `out_keys`.
         device: The GPU. The default is the current one.
     """
 
@@ -112,7 +119,7 @@ class CudaGraphModule:
         device: torch.device | str | None = None,
     ) -> None:
         if not isinstance(warmup, int) or warmup < 1:
-            raise ValueError(f"warmup is {warmup!r}. Give an integer of at least 1.")
+            raise ValueError(f"warmup is {warmup!r}. Pass an integer of at least 1.")
         self.module = module
         self.device = device
         self.in_keys = _keys_of(module, "in_keys", in_keys)
@@ -155,7 +162,7 @@ class CudaGraphModule:
         return result if out is None else out.update(result)
 
     def _check_absent_keys(self, tensordict: TensorDictBase) -> None:
-        """Refuse an optional input that the graph was recorded without, and so would not read."""
+        """Raise for an optional input that was absent at recording, and so would be ignored."""
         if self._recording is None:
             self._absent_keys = [key for key in self.in_keys or () if key not in tensordict]
         for key in self._absent_keys:
@@ -180,7 +187,11 @@ class CudaGraphModule:
         return current.exclude(*untouched)
 
     def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        _refuse_gradients((args, kwargs), "takes", "Let the function find it in its scope.")
+        _refuse_gradients(
+            (args, kwargs),
+            "receives",
+            "Detach it, or let the function read it from a module or a closure instead.",
+        )
         if self.counter + 1 < self._warmup:
             result = self._warm_up(function, args, kwargs)
         else:
@@ -205,7 +216,7 @@ class CudaGraphModule:
         for name, value in _leaves(arguments).items():
             if isinstance(value, Tensor) and value.device != self._stream.device:
                 raise ValueError(
-                    f"{name} is on {value.device}, where a graph cannot follow it. "
+                    f"{name} is on {value.device}, but a CUDA graph needs its inputs on its GPU. "
                     f"Move it to {self._stream.device}."
                 )
 
@@ -221,13 +232,13 @@ class CudaGraphModule:
         for module, recorded in self._interaction_types:
             if (interaction_type() or module.default_interaction_type) != recorded:
                 warnings.warn(
-                    f"The graph was recorded with the interaction type '{recorded}', and repeats "
-                    "it. Use one CudaGraphModule for each interaction type.",
+                    f"The graph was recorded with the interaction type '{recorded}', so it ignores "
+                    "the current type. Use one CudaGraphModule for each interaction type.",
                     stacklevel=2,
                 )
                 return
 
-    def state_dict(self) -> Any:
+    def state_dict(self) -> dict[str, Any]:
         """Return the state of the module, or an empty dict for a plain function."""
         return self.module.state_dict() if hasattr(self.module, "state_dict") else {}
 
@@ -251,7 +262,8 @@ def _keys_of(module: Any, name: str, given: list[NestedKey] | None) -> list[Any]
         return listed
     if listed and set(listed) != set(own):
         warnings.warn(
-            f"The module's own {name}, {own}, are used in place of {listed}. Leave {name} out.",
+            f"{name}={listed} is ignored, because the module has its own {name}, {own}. "
+            "Remove the argument.",
             stacklevel=3,
         )
     return list(own)

@@ -15,12 +15,22 @@ from tensordict_torch.nn._modules import TensorDictModuleBase
 class EnsembleModule(TensorDictModuleBase):
     """Runs copies of a module, each with its own parameters, and stacks their outputs.
 
-    The copies are in `params_td`, and start from the submodules' `reset_parameters`.
+    The parameters of all the copies are stacked in the attribute `params_td`. Each copy is
+    initialised separately, with the `reset_parameters` methods of the submodules.
 
     Args:
-        module: The module. Its own parameters are not used.
-        num_copies: The size of the first dimension of the output.
-        expand_input: Give every copy the whole input. With False, each gets one row of it.
+        module: The module to copy. Its own parameters are not used.
+        num_copies: The number of copies, which is the first batch dimension of the output.
+        expand_input: If True, every copy receives the entire input. If False, the first batch
+            dimension of the input must have size `num_copies`, and each copy receives one row.
+
+    Example:
+        >>> import torch
+        >>> from tensordict.nn import TensorDictModule
+        >>> critic = TensorDictModule(torch.nn.Linear(3, 1), in_keys=["obs"], out_keys=["value"])
+        >>> critics = EnsembleModule(critic, num_copies=2)
+        >>> critics(TensorDict(obs=torch.ones(5, 3), batch_size=[5]))["value"].shape
+        torch.Size([2, 5, 1])
     """
 
     def __init__(
@@ -46,10 +56,11 @@ class EnsembleModule(TensorDictModuleBase):
         return torch.vmap(call, in_dims)(tensordict, self.params_td)
 
     def reset_parameters_recursive(self, parameters: TensorDictBase | None = None) -> Any:
-        """Give each row of `parameters`, such as `params_td`, new values in place."""
+        """Initialise each row of `parameters` again, in place. Usually you pass `params_td`."""
         if parameters is None:
             raise ValueError(
-                "An ensemble does not use the parameters of its module. Pass ensemble.params_td."
+                "An EnsembleModule needs to be told which parameters to reset. "
+                "Call ensemble.reset_parameters_recursive(ensemble.params_td)."
             )
         if not parameters.ndim:
             return self.module.reset_parameters_recursive(parameters)
@@ -69,23 +80,35 @@ def functional_vmap(
     method: str | None = None,
     loop: bool = False,
 ) -> Any:
-    """Call a module once for each row of `params`. Outputs start with the batch size of `params`.
+    """Call a module once for each set of stacked parameters, and stack the outputs.
+
+    The shape of each output starts with the batch size of `params`.
 
     Args:
         module: The module.
-        params: Its parameters and buffers, as `from_modules` stacks them.
-        args: Positional arguments, which every call gets whole.
-        kwargs: Keyword arguments, likewise, except for those in `in_dims`.
-        in_dims: For a keyword argument that has a slice for each row, the dimension at which the
-            batch size of `params` starts in it.
+        params: The stacked parameters and buffers, as `from_modules` returns them. Each row is one
+            set of parameters.
+        args: Positional arguments. Every call receives the same values.
+        kwargs: Keyword arguments. Every call receives the same values, except for the arguments
+            that `in_dims` names.
+        in_dims: The keyword arguments to split between the calls, as a dict from name to
+            dimension. With `{"x": 0}`, call `i` receives `x[i]`. If `params` has several batch
+            dimensions, the argument must have all of them, starting at that dimension.
         randomness: As in `torch.vmap`.
-        chunk_size: How many rows are computed at once.
-        method: The name of a method to call instead of the module.
-        loop: Use a Python loop, for a module that `torch.vmap` cannot run. Each call then draws
-            its own random numbers.
+        chunk_size: How many rows to compute at once. The default is all of them.
+        method: The name of a method of `module`, to call instead of `module` itself.
+        loop: If True, use a Python loop, for a module that `torch.vmap` cannot run. Each call then
+            draws its own random numbers.
+
+    Example:
+        >>> import torch
+        >>> models = [torch.nn.Linear(2, 1) for _ in range(3)]
+        >>> params = from_modules(*models)
+        >>> functional_vmap(models[0], params=params, args=(torch.ones(5, 2),)).shape
+        torch.Size([3, 5, 1])
     """
     if loop and randomness == "same":
-        raise ValueError("A loop cannot give randomness='same'. Use loop=False.")
+        raise ValueError("loop=True does not support randomness='same'. Use loop=False.")
     shared = dict(kwargs or {})
     sliced = {}
     for name, dim in (in_dims or {}).items():
@@ -126,17 +149,20 @@ def _own_structure(value: Any) -> Any:
 
 
 def _rows_first(name: str, value: Any, dim: int, batch_size: tuple[int, ...]) -> Any:
-    """Return an argument with the dimensions of the parameters as its one first dimension."""
+    """Flatten the dimensions of an argument that match `batch_size`, and move them first."""
     if not batch_size:
-        raise ValueError(f"in_dims names {name!r}, but params has no batch dimension. Stack them.")
+        raise ValueError(
+            f"in_dims names {name!r}, but params has no batch dimension to split it along. "
+            "Stack the parameters with from_modules, or remove in_dims."
+        )
 
     def move(array: Any) -> Any:
         start = dim + array.ndim if dim < 0 else dim
         end = start + len(batch_size)
         if start < 0 or tuple(array.shape[start:end]) != batch_size:
             raise ValueError(
-                f"{name!r} has shape {list(array.shape)}, and must have the batch size of params, "
-                f"{list(batch_size)}, at dimension {dim}. Correct in_dims."
+                f"{name!r} has shape {list(array.shape)}, but must have the batch size of params, "
+                f"{list(batch_size)}, starting at dimension {dim}. Correct in_dims."
             )
         if end - start > 1:
             array = array.flatten(start, end - 1)

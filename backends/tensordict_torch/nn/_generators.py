@@ -1,4 +1,4 @@
-"""Drawing from a given generator, which torch's distributions have no argument for."""
+"""Sampling with a given generator. torch's distributions have no argument for one."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ def _default_generator(device: torch.device) -> Any:
 
 
 class drawing_from:
-    """A block whose draws advance `generator`, and leave torch's global generator as it was.
+    """A `with` block that samples from `generator`, and leaves torch's global generator unchanged.
 
-    It does nothing for None, and in compiled code, which has random numbers of its own.
+    It does nothing if `generator` is None, or in compiled code, which has its own random numbers.
     """
 
     def __init__(self, generator: torch.Generator | None) -> None:

@@ -15,11 +15,17 @@ from tensordict_torch.nn._truncated_normal import TruncatedNormal, TruncatedStan
 
 
 class InteractionType(enum.StrEnum):
-    """How a probabilistic module gets its value. Strings in any case stand for the members.
+    """Which value a probabilistic module takes from its distribution.
 
-    `RANDOM` draws. `MODE`, `MEDIAN` and `MEAN` read that attribute of the distribution.
-    `DETERMINISTIC` reads `deterministic_sample`, or else the mode of a distribution whose values
-    can be listed and the mean of any other.
+    Wherever a member is expected, you can pass its name as a string, in upper or lower case.
+
+    Attributes:
+        MODE: The distribution's `mode`.
+        MEDIAN: The distribution's `median`.
+        MEAN: The distribution's `mean`, or an average of samples if that is not implemented.
+        RANDOM: A sample, which is differentiable if the distribution has `rsample`.
+        DETERMINISTIC: The distribution's `deterministic_sample`, if it has one. Otherwise the mode
+            if its values can be enumerated, as for `Categorical`, and the mean if they cannot.
     """
 
     MODE = enum.auto()
@@ -30,7 +36,7 @@ class InteractionType(enum.StrEnum):
 
     @classmethod
     def from_str(cls, type_str: str) -> Self:
-        """Return the member with this name, in any case."""
+        """Return the member with this name, in upper or lower case."""
         return cls(type_str)
 
     @classmethod
@@ -43,11 +49,20 @@ class InteractionType(enum.StrEnum):
 
 
 class set_interaction_type(Switch, default=None):
-    """Choose how all probabilistic modules get their values, in a block or a decorated function.
+    """Choose whether probabilistic modules sample, or use a fixed value such as the mean.
+
+    Use it as a `with` block or as a decorator.
 
     Args:
-        type: An `InteractionType` or its name. With None, each module uses its own default.
-        thread_local: Make the choice for this thread only.
+        type: An `InteractionType` or its name. With None, each module uses its own
+            `default_interaction_type`.
+        thread_local: If True, affect the current thread only. By default, every thread sees the
+            change.
+
+    Example:
+        >>> with set_interaction_type("random"):
+        ...     print(interaction_type())
+        random
     """
 
     def __init__(
@@ -63,11 +78,11 @@ class set_interaction_type(Switch, default=None):
 
 
 def interaction_type() -> InteractionType | None:
-    """Return the choice of `set_interaction_type`, or None outside its blocks."""
+    """Return the type that `set_interaction_type` has set, or None if none is set."""
     return set_interaction_type.current()  # type: ignore[no-any-return]
 
 
-# Whether each known class has values that can be listed.
+# Whether the values of each known distribution class can be enumerated.
 _IS_ENUMERABLE = {
     kind: kind.has_enumerate_support is True
     for kind in (*vars(distributions).values(), TruncatedNormal, TruncatedStandardNormal)
@@ -76,7 +91,7 @@ _IS_ENUMERABLE = {
 
 
 def deterministic_value(dist: Any, draws_for_mean: int | None = None) -> Any:
-    """Return the value for `InteractionType.DETERMINISTIC`. See `mean_of` for the number."""
+    """Return the value for `InteractionType.DETERMINISTIC`. `draws_for_mean` goes to `mean_of`."""
     own = getattr(dist, "deterministic_sample", None)
     if own is not None:
         return own
@@ -103,15 +118,15 @@ def _guess_takes_mode(dist: Any) -> bool:
     if not torch.compiler.is_compiling():
         warnings.warn(
             f"{type(dist).__name__} has no deterministic_sample, so its "
-            f"{'mode' if takes_mode else 'mean'} is used. Give it that property, or choose "
-            "another interaction type.",
+            f"{'mode' if takes_mode else 'mean'} is used. Add a deterministic_sample property to "
+            "the class, or choose another type with set_interaction_type.",
             stacklevel=2,
         )
     return takes_mode
 
 
 def mean_of(dist: Any, draws: int | None) -> Any:
-    """Return the mean. Without a formula for it, average that many draws, or raise for None."""
+    """Return the mean. If it is not implemented, average `draws` samples, or raise for None."""
     try:
         return dist.mean
     except (AttributeError, NotImplementedError):
@@ -126,12 +141,13 @@ def statistic(dist: Any, name: str) -> Any:
         return getattr(dist, name)
     except AttributeError as error:
         raise NotImplementedError(
-            f"{type(dist).__name__} has no {name}. Choose another interaction type."
+            f"{type(dist).__name__} has no {name}, which the interaction type '{name}' needs. "
+            "Choose another type with set_interaction_type or default_interaction_type."
         ) from error
 
 
 def draw(dist: Any, shape: Sequence[int]) -> Any:
-    """Draw a value, which is differentiable if the distribution can make it so."""
+    """Return a sample, which is differentiable if the distribution has `rsample`."""
     return dist.rsample(shape) if dist.has_rsample else dist.sample(shape)
 
 
@@ -141,7 +157,7 @@ def score(dist: Any, value: Any) -> Any:
 
 
 def draw_and_score(dist: Any, shape: Sequence[int], *, reparameterize: bool) -> tuple[Any, Any]:
-    """Return a draw and its log-probability, from one call if the distribution has one."""
+    """Return a sample and its log-probability, in one call if the distribution supports that."""
     both = getattr(dist, "rsample_and_log_prob" if reparameterize else "sample_and_log_prob", None)
     if both is not None:
         return both(shape)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Pickling the lambdas and nested functions that a module holds, which `pickle` refuses."""
+"""Pickling the lambdas and nested functions that a module holds, which `pickle` cannot do."""
 
 import copy
 import functools
@@ -21,7 +21,7 @@ def _is_local(value: Any) -> bool:
 
 
 class _ByValue:
-    """Stands for a function in a module's state, and becomes the function again when loaded."""
+    """Wraps a function in a module's state. Unpickling the wrapper returns the function."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
@@ -32,8 +32,8 @@ class _ByValue:
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        # What the function shares with the rest of the model is left to the outer pickler.
-        # Pickled here, a layer that the function calls would come back as a second layer.
+        # Leave modules, tensors and containers to the outer pickler. If a layer that the function
+        # calls were pickled here, it would load as a separate copy of the model's layer.
         shared: list[Any] = []
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -66,7 +66,7 @@ def wrap_local_functions(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def unwrap_functions(state: dict[str, Any]) -> dict[str, Any]:
-    """Undo `wrap_local_functions`, for `copy.copy`, which hands the state over as it is."""
+    """Undo `wrap_local_functions`, for `copy.copy`, which passes the state on without pickling."""
     return {
         name: value.function if isinstance(value, _ByValue) else value
         for name, value in state.items()

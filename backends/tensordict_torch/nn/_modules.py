@@ -1,4 +1,4 @@
-"""The key routing of `tensordict.routing`, as torch modules."""
+"""The classes of `tensordict.routing`, as torch modules."""
 
 import functools
 import inspect
@@ -19,16 +19,16 @@ def _drop_unselected(module: Any, args: Any, result: Any) -> Any:
 
 
 def _with_flat_keys(keys: list[Any]) -> list[Any]:
-    """Spell each key one way, so that lists can be compared. A list that does so is not copied."""
+    """Normalise keys, such as `("a",)` to `"a"`. Return the same list if nothing changes."""
     flat = [(unravel_key(key) or key) if isinstance(key, tuple) else key for key in keys]
     return keys if flat == keys else flat
 
 
 def _reset_children(module: nn.Module) -> None:
-    """Reset the submodules, each after those that it holds, so that its own choices last.
+    """Reset the submodules, children first, so that a parent can override their initial values.
 
-    A wrapper passes the call on, which resets its module twice. That keeps the random numbers in
-    step with PyTorch's tensordict.
+    A wrapper forwards `reset_parameters` to its module, which is therefore reset twice. That is
+    deliberate: a seeded program then gets the same random numbers as on PyTorch's tensordict.
     """
     for child in module.children():
         _reset_children(child)
@@ -38,9 +38,21 @@ def _reset_children(module: nn.Module) -> None:
 
 
 class TensorDictModuleBase(nn.Module, Keyed):
-    """A module whose `forward` takes and returns a container.
+    """The base class for torch modules whose `forward` accepts and returns a container.
 
-    A subclass sets `in_keys` and `out_keys`, in the class or in `__init__`.
+    In a subclass, set `in_keys` and `out_keys` to the keys that `forward` reads and writes. They
+    can be class attributes, or be set in `__init__`.
+
+    Example:
+        >>> import torch
+        >>> class Double(TensorDictModuleBase):
+        ...     in_keys = ["x"]
+        ...     out_keys = ["y"]
+        ...
+        ...     def forward(self, tensordict):
+        ...         return tensordict.set("y", 2 * tensordict["x"])
+        >>> Double()(TensorDict(x=torch.ones(2)))["y"]
+        tensor([2., 2.])
     """
 
     @staticmethod
@@ -58,7 +70,7 @@ class TensorDictModuleBase(nn.Module, Keyed):
         super().__setattr__(name, value)
 
     def _wrapped(self) -> Any:
-        # As an attribute, a submodule is found only after the usual lookup has failed.
+        # `self.module` is slow: torch finds a submodule only after the normal lookup has failed.
         child = children_of(self).get("module")
         return self.module if child is None else child
 
@@ -75,14 +87,21 @@ class TensorDictModuleBase(nn.Module, Keyed):
         return self
 
     def reset_parameters_recursive(self, parameters: TensorDictBase | None = None) -> Any:
-        """Call `reset_parameters` of every submodule that has it, the innermost first.
+        """Call `reset_parameters` on every submodule that has it, starting with the innermost.
 
-        Given `parameters`, which `from_module` could have made, it resets and returns those, and
-        leaves the module's own alone.
+        Args:
+            parameters: A container with the structure that `from_module` returns for this module.
+                If you pass one, its tensors are reset in place instead of the module's own.
+
+        Returns:
+            A container of the new values if you passed `parameters`, and otherwise None.
         """
         if parameters is not None:
             if parameters.ndim:
-                raise RuntimeError("Cannot reset batched parameters. Reset each one, then stack.")
+                raise RuntimeError(
+                    "Cannot reset batched parameters: their batch size must be [], but it is "
+                    f"{list(parameters.batch_size)}. Reset each row of parameters.unbind(0)."
+                )
             with parameters.data.to_module(self):
                 self.reset_parameters_recursive()
                 return TensorDictBase.from_module(self)
@@ -99,9 +118,32 @@ class TensorDictModuleBase(nn.Module, Keyed):
 
 
 class TensorDictModule(TensorDictModuleBase, KeyedFunction):
-    """A module or function of tensors, fed from keys. The arguments are `KeyedFunction`'s.
+    """Calls a torch module on some entries of a container, and stores its results.
 
-    Attributes that it lacks, such as `weight`, are read from the wrapped module.
+    If you call it with tensors instead of a container, it returns tensors. You can read the
+    attributes of the wrapped module, such as `weight`, directly from the wrapper.
+
+    Args:
+        module: A module or a function. It can return one value, a tuple with a value for each of
+            `out_keys`, or a mapping that contains all of `out_keys`.
+        in_keys: The keys of the entries to pass as positional arguments. To pass keyword
+            arguments, use a dict from argument name to key.
+        out_keys: The key to store each result under. Use "_" to discard a result.
+        out_to_in_map: Pass False if your `in_keys` dict maps from key to argument name.
+        inplace: Where to store the results. With True, they go into the input container. With
+            "empty", they go into `input.empty()`, which has the input's batch size. With False
+            or None, they go into a new container without batch dimensions.
+        method: The name of a method of `module`, to call instead of `module` itself.
+        method_kwargs: Keyword arguments to pass in every call.
+        strict: If True, raise an error when one of `in_keys` is missing from the container. By
+            default, the module receives None for a missing entry.
+        get_kwargs: Options for the `get` calls that read the inputs, such as `{"as_list": True}`.
+
+    Example:
+        >>> import torch
+        >>> critic = TensorDictModule(torch.nn.Linear(3, 1), in_keys=["obs"], out_keys=["value"])
+        >>> critic(TensorDict(obs=torch.ones(5, 3), batch_size=[5]))["value"].shape
+        torch.Size([5, 1])
     """
 
     forward = KeyedFunction.forward
@@ -158,7 +200,7 @@ class TensorDictModule(TensorDictModuleBase, KeyedFunction):
 
 
 def _own_or_wrapped(wrapper: nn.Module, name: str, wrapped_name: str, hidden_prefix: str) -> Any:
-    """Return a member of a module, or else the attribute of the module that it wraps."""
+    """Look up an attribute on `wrapper`, and then on the module that it wraps."""
     try:
         return nn.Module.__getattr__(wrapper, name)
     except AttributeError:
@@ -169,13 +211,28 @@ def _own_or_wrapped(wrapper: nn.Module, name: str, wrapped_name: str, hidden_pre
             return getattr(wrapped, name)
         if not isinstance(getattr(type(wrapper), name, None), property):
             raise
-    return object.__getattribute__(wrapper, name)  # The property has failed. Show its own error.
+    # A property raised AttributeError. Read it again, so that the user sees that error.
+    return object.__getattribute__(wrapper, name)
 
 
 class TensorDictModuleWrapper(TensorDictModuleBase):
-    """Acts as the module `td_module`, except where a subclass overrides it.
+    """A base class for changing part of the behaviour of another module.
 
-    Attributes that it lacks, such as `in_keys`, are read from `td_module`.
+    The wrapper forwards calls, and attributes such as `in_keys`, to the wrapped module. Subclass it
+    and override what you want to change.
+
+    Args:
+        td_module: The module to wrap. It accepts and returns a container.
+
+    Example:
+        >>> import torch
+        >>> class Clipped(TensorDictModuleWrapper):
+        ...     def forward(self, tensordict):
+        ...         result = self.td_module(tensordict)
+        ...         return result.set("y", result["y"].clamp(max=2))
+        >>> module = Clipped(TensorDictModule(torch.exp, in_keys=["x"], out_keys=["y"]))
+        >>> module(TensorDict(x=torch.tensor([0.0, 5.0])))["y"]
+        tensor([1., 2.])
     """
 
     def __init__(self, td_module: Any) -> None:
@@ -198,7 +255,7 @@ class TensorDictModuleWrapper(TensorDictModuleBase):
     def _drop_unselected(self, result: Any) -> Any:
         if self._all_out_keys is None or not isinstance(result, tuple):
             return super()._drop_unselected(result)
-        # The call was made with tensors, and `td_module` has returned all of its own.
+        # The call was made with tensors, so `td_module` returned one for each of its own out keys.
         by_key = dict(zip([key for key in self.td_module.out_keys if key != "_"], result))
         selected = tuple([by_key[key] for key in self.out_keys])
         return selected[0] if len(selected) == 1 else selected
@@ -213,13 +270,21 @@ def _listed(keys: list[NestedKey] | str | None) -> list[NestedKey]:
 
 
 class WrapModule(TensorDictModuleBase):
-    """A function from container to container, as a module.
+    """Makes a module from a function that accepts and returns a container.
 
     Args:
         func: The function.
-        inplace: Update the input with the function's result, and return the input.
-        in_keys: The keys that it reads, for a sequence to know. They are not checked.
-        out_keys: The keys that it writes, likewise.
+        inplace: If True, update the input container with the function's result, and return the
+            input.
+        in_keys: The keys that the function reads. A `TensorDictSequential` uses them to work out
+            its own keys. They are not checked.
+        out_keys: The keys that the function writes. They are not checked either.
+
+    Example:
+        >>> import torch
+        >>> double = WrapModule(lambda td: td.set("y", 2 * td["x"]), in_keys=["x"], out_keys=["y"])
+        >>> double(TensorDict(x=torch.ones(2)))["y"]
+        tensor([2., 2.])
     """
 
     def __init__(
@@ -227,8 +292,8 @@ class WrapModule(TensorDictModuleBase):
         func: Callable[..., Any],
         *,
         inplace: bool = False,
-        in_keys: list[NestedKey] | None = None,
-        out_keys: list[NestedKey] | None = None,
+        in_keys: list[NestedKey] | str | None = None,
+        out_keys: list[NestedKey] | str | None = None,
     ) -> None:
         super().__init__()
         self.func = func
@@ -245,7 +310,7 @@ class WrapModule(TensorDictModuleBase):
 
 
 class _Step(WrapModule):
-    """What older pickles hold in place of a `WrapModule`."""
+    """The former name of `WrapModule`, which older pickles refer to."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "function" in state:
@@ -261,7 +326,30 @@ def _as_module(step: Any) -> nn.Module:
 
 
 class TensorDictSequential(TensorDictModule, KeyedSequence):
-    """Modules that run in turn on one container. The arguments are `KeyedSequence`'s."""
+    """Runs modules in order on one container. Each can read what the earlier modules wrote.
+
+    The sequence's `in_keys` are the keys that a module reads and no earlier module writes. Its
+    `out_keys` are all the keys that the modules write. You can index, slice and edit a sequence
+    like a list. If you create it from a dict, you can also index it by name.
+
+    Args:
+        *modules: The modules, or one list, dict, `ModuleList` or `ModuleDict` of them. Each accepts
+            and returns a container. Functions are wrapped in a `WrapModule`.
+        partial_tolerant: If True, skip a module when one of its `in_keys` is missing. On a lazy
+            stack, such a module runs on the members that have all of its `in_keys`.
+        selected_out_keys: The results to keep. See `select_out_keys`.
+        inplace: Where to store the results after the last module, with the same choices as for
+            `TensorDictModule`. By default, each module follows its own `inplace` setting.
+
+    Example:
+        >>> import torch
+        >>> model = TensorDictSequential(
+        ...     TensorDictModule(torch.nn.Linear(3, 8), in_keys=["obs"], out_keys=["hidden"]),
+        ...     TensorDictModule(torch.nn.Linear(8, 1), in_keys=["hidden"], out_keys=["value"]),
+        ... )
+        >>> list(model(TensorDict(obs=torch.ones(5, 3), batch_size=[5])).keys())
+        ['obs', 'hidden', 'value']
+    """
 
     forward = KeyedSequence.forward
 
@@ -275,7 +363,8 @@ class TensorDictSequential(TensorDictModule, KeyedSequence):
         if len(modules) == 1 and isinstance(modules[0], (nn.ModuleList, nn.ModuleDict)):
             held = modules[0]
             modules = (dict(held.items()) if isinstance(held, nn.ModuleDict) else list(held),)
-        # A subclass may put another kind of `TensorDictModule` next in line.
+        # Use `super()`: with multiple inheritance, the next class may be another
+        # `TensorDictModule`, whose `__init__` must run too.
         super().__init__(module=nn.ModuleList(), in_keys=[], out_keys=[])
         KeyedSequence.__init__(
             self,
@@ -294,17 +383,32 @@ class TensorDictSequential(TensorDictModule, KeyedSequence):
         return nn.ModuleList([_as_module(step) for step in steps])
 
 
-def as_tensordict_module(*, in_keys: Any, out_keys: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Decorate a function or a method of tensors, so that it acts as a `TensorDictModule`."""
+def as_tensordict_module(
+    *, in_keys: Any, out_keys: Any
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorate a function or method of tensors, so that you can call it with a container.
 
-    def decorate(function: Callable[..., Any]) -> Any:
+    Args:
+        in_keys: The keys of the entries to pass as arguments, as for `TensorDictModule`.
+        out_keys: The key to store each result under.
+
+    Example:
+        >>> import torch
+        >>> @as_tensordict_module(in_keys=["x"], out_keys=["y"])
+        ... def double(x):
+        ...     return 2 * x
+        >>> double(TensorDict(x=torch.ones(2)))["y"]
+        tensor([2., 2.])
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         keyed = KeyedFunction(function, in_keys, out_keys)
         if next(iter(inspect.signature(function).parameters), None) != "self":
             return functools.wraps(function)(lambda *args, **kwargs: keyed(*args, **kwargs))
 
         @functools.wraps(function)
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            # Not a torch module, which compiled code cannot create.
+            # Use a `KeyedFunction`, because compiled code cannot create a torch module.
             bound = functools.partial(function, self)
             return KeyedFunction(bound, in_keys, out_keys)(*args, **kwargs)
 

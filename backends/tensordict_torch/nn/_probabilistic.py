@@ -1,4 +1,4 @@
-"""A module that builds a distribution from entries, and writes a value from it."""
+"""A module that builds a distribution from a container's entries, and samples from it."""
 
 import contextlib
 import itertools
@@ -26,8 +26,9 @@ from tensordict_torch.nn._interaction import InteractionType
 from tensordict_torch.nn._modules import TensorDictModuleBase
 
 AGGREGATE_CHANGED = (
-    "This {} was built while composite_lp_aggregate() was {}, and now it is {}, which would "
-    "change the keys of its log-probabilities. Build and call it under one setting."
+    "This {} was created while composite_lp_aggregate() was {}, but it is now {}. The setting "
+    "decides the keys of the log-probabilities, so create and call the module under one setting "
+    "of set_composite_lp_aggregate."
 )
 
 
@@ -40,26 +41,46 @@ def _parts(key: Any) -> tuple[str, ...]:
 
 
 class ProbabilisticTensorDictModule(TensorDictModuleBase):
-    """Builds a distribution from entries, and writes a value from it.
+    """Builds a distribution from entries of a container, and stores a value from it.
+
+    By default the value is deterministic, such as the mean. To get a random sample, call the module
+    inside `set_interaction_type("random")`, or pass `default_interaction_type="random"`.
 
     Args:
-        in_keys: The keys of the distribution's arguments, which are named by the last part of
-            each key. Or a dict from argument name to key.
-        out_keys: The key of the value, or of each of its parts. A `CompositeDistribution` has its
-            own keys, which are the default.
-        default_interaction_type: How to get the value outside `set_interaction_type`.
-        distribution_class: The class, or any function that makes a distribution.
-        distribution_kwargs: More arguments for it. A `TensorDictParams` moves with the module.
-        return_log_prob: Also write the log-probability of the value.
-        log_prob_keys: Its key for each out key. The default is `<key>_log_prob`.
-        log_prob_key: The same for one out key. Under `set_composite_lp_aggregate` it is the key of
-            the sum, and "sample_log_prob" by default.
-        cache_dist: Only False: a distribution is built for each call.
-        n_empirical_estimate: How many draws are averaged for a mean that has no formula.
-        num_samples: Get this many values, in a new container with more batch dimensions in front.
-        generator: Where draws come from: a `torch.Generator`, a seed for one, or the key of an
-            entry that holds either. A seed in an entry is replaced by a new one in each call.
-            Compiled code uses torch's global generator instead.
+        in_keys: The keys of the distribution's parameters. Each entry is passed as a keyword
+            argument whose name is the key, or the last part of a nested key. For other names, pass
+            a dict from argument name to key, such as `{"loc": "mu", "scale": "sigma"}`.
+        out_keys: The key to store the value under, or one key for each item if the value is a
+            tuple. For a `CompositeDistribution`, the default is the distribution's own keys.
+        default_interaction_type: Which value to store when `set_interaction_type` has set no type.
+            See `InteractionType`.
+        distribution_class: The class of the distribution, or a function that returns one.
+        distribution_kwargs: More keyword arguments for `distribution_class`. If you pass a
+            `TensorDictParams`, its tensors move with the module in calls such as `to`.
+        return_log_prob: If True, also store the log-probability of the value.
+        log_prob_keys: The key of the log-probability for each of `out_keys`. The default is
+            `<key>_log_prob`.
+        log_prob_key: The key of the log-probability, if there is one out key. With
+            `set_composite_lp_aggregate(True)`, it is the key of the summed log-probability, and the
+            default is "sample_log_prob".
+        cache_dist: Deprecated. True only gives a warning: every call builds a new distribution.
+        n_empirical_estimate: How many samples to average if the distribution does not implement
+            `mean`.
+        num_samples: How many values to store for each row, as a number or a shape. The module then
+            returns a new container whose batch size starts with that shape.
+        generator: The source of random numbers: a `torch.Generator`, an integer seed, or the key of
+            an entry that holds either. If the entry is a seed, each call replaces it with a new
+            seed. Compiled code ignores this argument, and uses torch's global generator.
+
+    Example:
+        >>> import torch
+        >>> sampler = ProbabilisticTensorDictModule(
+        ...     in_keys=["logits"],
+        ...     out_keys=["action"],
+        ...     distribution_class=torch.distributions.Categorical,
+        ... )
+        >>> sampler(TensorDict(logits=torch.tensor([[0.0, 2.0, 1.0]]), batch_size=[1]))["action"]
+        tensor([1])
     """
 
     def __init__(
@@ -81,7 +102,7 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         super().__init__()
         if cache_dist:
             warnings.warn(
-                "cache_dist=True caches nothing: each call builds its distribution. Leave it out.",
+                "cache_dist=True has no effect: each call builds a new distribution. Remove it.",
                 DeprecationWarning,
                 stacklevel=2,
             )
@@ -114,8 +135,8 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         disagree = one is not None and several is not None and _key_list(several) != _key_list(one)
         if disagree or (several is not None and self._aggregates):
             raise RuntimeError(
-                "log_prob_keys goes with neither log_prob_key nor composite_lp_aggregate() being "
-                "True. Give only log_prob_key."
+                "log_prob_keys cannot be used together with a different log_prob_key, or while "
+                "composite_lp_aggregate() is True. Pass only log_prob_key."
             )
         if several is not None:
             keys = _key_list(several)
@@ -127,15 +148,15 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
             return [with_suffix(key, "_log_prob") for key in self._sample_keys]
         if not self._aggregates and len(keys) != len(self._sample_keys):
             raise RuntimeError(
-                f"Got the log-probability keys {keys} for the out keys {self._sample_keys}. "
-                "Give log_prob_keys, with one key for each."
+                f"The number of log-probability keys, {keys}, does not match out_keys, "
+                f"{self._sample_keys}. Pass log_prob_keys, with one key for each out key."
             )
         if self.return_log_prob:
             for key, sample_key in itertools.product(keys, self._sample_keys):
                 if all(a == b for a, b in zip(_parts(key), _parts(sample_key))):
                     raise ValueError(
                         f"The log-probability at {key!r} would overwrite the value at "
-                        f"{sample_key!r}. Choose another key."
+                        f"{sample_key!r}. Choose another log_prob_key."
                     )
         return keys
 
@@ -149,36 +170,40 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         elif generator is None or isinstance(generator, torch.Generator):
             self._generator = generator
         else:
-            raise TypeError(f"generator is {generator!r}. Give a torch.Generator, a seed or a key.")
+            raise TypeError(f"generator is {generator!r}. Pass a torch.Generator, a seed or a key.")
 
     @property
     def out_keys(self) -> list[Any]:  # type: ignore[override]
-        """The keys of the values, and with `return_log_prob` those of the log-probabilities."""
+        """`dist_sample_keys`, followed by the log-probability keys if `return_log_prob` is True."""
         return self._sample_keys + (self._log_prob_keys if self.return_log_prob else [])
 
     @property
     def dist_params_keys(self) -> list[Any]:
-        """The keys of the distribution's arguments."""
+        """The keys that the distribution's parameters are read from."""
         return list(self.in_keys)
 
     @property
     def dist_sample_keys(self) -> list[Any]:
-        """The keys of the values."""
+        """The keys that the values from the distribution are stored under."""
         return list(self._sample_keys)
 
     @property
     def log_prob_keys(self) -> list[Any]:
-        """The keys of the log-probabilities, or under `set_composite_lp_aggregate` of their sum."""
+        """The keys that the log-probabilities are stored under.
+
+        With `set_composite_lp_aggregate(True)`, the list holds only the key of their sum.
+        """
         self._check_aggregates()
         return list(self._log_prob_keys)
 
     @property
     def log_prob_key(self) -> Any:
-        """The only one of `log_prob_keys`."""
+        """The key of the log-probability. Reading it raises an error if there are several."""
         self._check_aggregates()
         if len(self._log_prob_keys) != 1:
             raise RuntimeError(
-                f"The log-probabilities are at {self._log_prob_keys}. Use log_prob_keys."
+                f"log_prob_key needs exactly one key, but the module has {self._log_prob_keys}. "
+                "Use log_prob_keys."
             )
         return self._log_prob_keys[0]
 
@@ -188,14 +213,15 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
             raise RuntimeError(AGGREGATE_CHANGED.format(type(self).__name__, self._aggregates, now))
 
     def select_out_keys(self, *out_keys: NestedKey) -> NoReturn:
-        """Raise an error: the choice is made with `return_log_prob`."""
+        """Raise an error, because this module does not support selecting its results."""
         raise RuntimeError(
-            f"{type(self).__name__} does not support select_out_keys. Set return_log_prob, or put "
-            "the module in a sequence and select there."
+            f"{type(self).__name__} does not support select_out_keys. To omit the "
+            "log-probability, set return_log_prob=False. Otherwise, put the module in a sequence "
+            "and call select_out_keys on the sequence."
         )
 
     def reset_out_keys(self) -> Self:
-        """Return `self`, whose out keys are never selected."""
+        """Return `self`. There is nothing to undo, because `select_out_keys` is not supported."""
         return self
 
     def extra_repr(self) -> str:
@@ -203,7 +229,7 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         return f"{super().extra_repr()}, distribution_class={name}"
 
     def get_dist(self, tensordict: TensorDictBase) -> Any:
-        """Return the distribution for the entries at `in_keys`. A missing one is given as None."""
+        """Build the distribution from the entries at `in_keys`, passing None for a missing one."""
         params = {name: tensordict.get(key) for name, key in zip(self.dist_keys, self.in_keys)}
         try:
             return self.distribution_class(**params, **self.distribution_kwargs)
@@ -215,21 +241,30 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
     def _describe_arguments(self, tensordict: TensorDictBase) -> str:
         missing = [key for key in self.in_keys if key not in tensordict]
         if missing:
-            return f"The distribution got None for the missing keys {missing}. Add them."
+            return (
+                f"The distribution received None for the missing keys {missing}. "
+                "Add those keys to the container, or correct in_keys."
+            )
         return (
-            f"The distribution got {self.in_keys} as its arguments {self.dist_keys}. "
-            "To name them otherwise, give in_keys as a dict from argument name to key."
+            f"The entries {self.in_keys} were passed to the distribution as the keyword arguments "
+            f"{self.dist_keys}. For other names, make in_keys a dict from argument name to key."
         )
 
     def build_dist_from_params(self, tensordict: TensorDictBase) -> Any:
-        """Do `get_dist`. In a sequence, the method of this name skips the earlier steps."""
+        """Return `get_dist(tensordict)`. The two methods differ only on a sequence."""
         return self.get_dist(tensordict)
 
     def log_prob(self, tensordict: TensorDictBase, *, dist: Any = None) -> Any:
-        """Return the log-probability of the stored value under `dist`, by default `get_dist`.
+        """Return the log-probability of the value that is already stored in `tensordict`.
 
-        For a `CompositeDistribution` it is a container. Under `set_composite_lp_aggregate` it is
-        the sum, and the terms are written into `tensordict`.
+        Args:
+            tensordict: A container with the value at `dist_sample_keys`.
+            dist: The distribution to use. The default is `get_dist(tensordict)`.
+
+        Returns:
+            A tensor, or for a `CompositeDistribution` a container with a tensor for each key. With
+            `set_composite_lp_aggregate(True)`, those tensors are stored in `tensordict` instead,
+            and their sum is returned.
         """
         if dist is None:
             dist = self.get_dist(tensordict)
@@ -251,9 +286,13 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         tensordict_out: TensorDictBase | None = None,
         _requires_sample: bool = True,
     ) -> TensorDictBase:
-        """Write the value, into `tensordict_out` if given.
+        """Store a value from the distribution, and return the container that holds it.
 
-        With `_requires_sample=False`, the value in the input is kept and only scored.
+        Args:
+            tensordict: The container to read the distribution's parameters from.
+            tensordict_out: The container to store the results in. The default is `tensordict`.
+            _requires_sample: If False, keep the value that is already in `tensordict`. Only its
+                log-probability is stored, if `return_log_prob` is True.
         """
         dist = self.get_dist(tensordict)
         out = tensordict if tensordict_out is None else tensordict_out
@@ -282,7 +321,10 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         return out
 
     def _generator_for(self, tensordict: TensorDictBase) -> tuple[Any, Any]:
-        """Return the generator of a call, and for a seed in an entry, what replaces that seed."""
+        """Return the generator for a call, and a function that stores the next seed.
+
+        The function is None unless the generator was made from a seed in the container.
+        """
         key = self._generator_key
         if key is None or torch.compiler.is_compiling() or key not in tensordict:
             return self._generator, None
@@ -293,7 +335,10 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         if is_tensor and source.numel() == 1 and not source.is_floating_point():
             shape = source.shape
         elif not isinstance(source, int):
-            raise TypeError(f"{key!r} holds {source!r}. Store one integer or a torch.Generator.")
+            raise TypeError(
+                f"The generator entry {key!r} holds {source!r}. "
+                "Store a single integer seed or a torch.Generator there."
+            )
 
         def store_next_seed(generator: torch.Generator) -> None:
             seed = next_seed(generator)
@@ -348,8 +393,8 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         parts = value if isinstance(value, (tuple, list)) else (value,)
         if len(parts) != len(self._sample_keys):
             raise RuntimeError(
-                f"The distribution gave {len(parts)} values for the out keys "
-                f"{self._sample_keys}. Give one key for each value."
+                f"The distribution gave {len(parts)} values, but out_keys is {self._sample_keys}. "
+                "Pass one key for each value."
             )
         for key, part in zip(self._sample_keys, parts):
             out.set(key, part)
@@ -364,7 +409,7 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
             out.set(self.log_prob_key, summed([log_prob], log_prob.ndim))
 
     def _log_prob_renames(self) -> dict[Any, Any]:
-        """Return the chosen key for each `<key>_log_prob` that has one."""
+        """Map each default key `<key>_log_prob` to the key that the user chose, if it differs."""
         if self._aggregates:
             return {}
         usual = [with_suffix(key, "_log_prob") for key in self._sample_keys]

@@ -11,7 +11,9 @@ from tensordict_torch.nn._interaction import InteractionType, interaction_type, 
 from tensordict_torch.nn._modules import TensorDictSequential
 from tensordict_torch.nn._probabilistic import ProbabilisticTensorDictModule, rename_entries
 
-_NO_DISTRIBUTION = "No step has a distribution. Add a ProbabilisticTensorDictModule as a step."
+_NO_DISTRIBUTION = (
+    "No step has a distribution. Add a ProbabilisticTensorDictModule to the sequence."
+)
 
 
 def _is_probabilistic(step: Any) -> bool:
@@ -19,18 +21,36 @@ def _is_probabilistic(step: Any) -> bool:
 
 
 class ProbabilisticTensorDictSequential(TensorDictSequential):
-    """A sequence with probabilistic steps, which also has `get_dist` and `log_prob`.
+    """A `TensorDictSequential` with probabilistic steps, which adds `get_dist` and `log_prob`.
 
-    If the earlier steps write the values of the last one, it scores them and does not draw.
+    Typically, a network computes the parameters of a distribution, and the last step samples from
+    it. If earlier steps already write all of the last step's `dist_sample_keys`, the last step
+    keeps those values, and only computes their log-probability.
 
     Args:
         *modules: The steps. Usually the last is a `ProbabilisticTensorDictModule`.
         partial_tolerant: See `TensorDictSequential`.
-        return_composite: Whether the distribution is a `CompositeDistribution` of all the
-            probabilistic steps, or that of the last step. The default is True if several steps
-            are `ProbabilisticTensorDictModule`s, or if the last is not probabilistic.
+        return_composite: If True, `get_dist` returns a `CompositeDistribution` of all the
+            probabilistic steps. If False, it returns the distribution of the last step. The
+            default is True if several steps are `ProbabilisticTensorDictModule`s, or if the last
+            step is not probabilistic.
         selected_out_keys: See `TensorDictSequential`.
         inplace: See `TensorDictSequential`.
+
+    Example:
+        >>> import torch
+        >>> from tensordict.nn import TensorDictModule
+        >>> policy = ProbabilisticTensorDictSequential(
+        ...     TensorDictModule(torch.nn.Linear(3, 4), in_keys=["obs"], out_keys=["logits"]),
+        ...     ProbabilisticTensorDictModule(
+        ...         in_keys=["logits"],
+        ...         out_keys=["action"],
+        ...         distribution_class=torch.distributions.Categorical,
+        ...     ),
+        ... )
+        >>> steps = policy(TensorDict(obs=torch.ones(5, 3), batch_size=[5]))
+        >>> policy.log_prob(steps).shape
+        torch.Size([5])
     """
 
     _composite_choice: bool | None = None
@@ -40,10 +60,10 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         *modules: Any,
         partial_tolerant: bool = False,
         return_composite: bool | None = None,
-        selected_out_keys: list[NestedKey] | None = None,
+        selected_out_keys: list[NestedKey] | str | None = None,
         inplace: Any = None,
     ) -> None:
-        # The next class in line may be a subclass's, which takes no more than these options.
+        # With multiple inheritance, the next `__init__` may accept only these options.
         super().__init__(*modules, partial_tolerant=partial_tolerant, inplace=inplace)
         self._composite_choice = return_composite
         self._review_steps(self._steps())
@@ -57,13 +77,13 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         return super()._hold(steps)
 
     def _review_steps(self, steps: list[Any]) -> None:
-        """Check new steps, and note what depends on them."""
+        """Check new steps, and update `return_composite` and `_requires_sample` for them."""
         if not steps:
-            raise ValueError(f"{type(self).__name__} has no steps. Give it at least one module.")
+            raise ValueError(f"{type(self).__name__} has no steps. Pass at least one module.")
         *earlier, last = steps
         if self._composite_choice is False and not _is_probabilistic(last):
             raise TypeError(
-                f"With return_composite=False the last step must be probabilistic, and it is a "
+                f"With return_composite=False the last step must be probabilistic, but it is a "
                 f"{type(last).__name__}. End with a ProbabilisticTensorDictModule."
             )
         if self._composite_choice is None:
@@ -77,15 +97,15 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         )
 
     def _with_steps(self, items: list[tuple[Any, Any]]) -> Any:
-        kinds = [_is_probabilistic(step) for _, step in items]
-        if not any(kinds if self.return_composite else kinds[-1:]):
+        candidates = items if self.return_composite else items[-1:]
+        if not any(_is_probabilistic(step) for _, step in candidates):
             return self._new_sequence(TensorDictSequential, items)
         sequence = super()._with_steps(items)
         sequence._composite_choice = sequence.return_composite = self.return_composite
         return sequence
 
     def _probabilistic_steps(self) -> list[Any]:
-        """Return them, and wrappers around them, with the last one first."""
+        """Return the probabilistic steps, including wrapped ones, in reverse order."""
         return [step for step in self._steps()[::-1] if hasattr(step, "dist_sample_keys")]
 
     def _last_probabilistic(self) -> ProbabilisticTensorDictModule:
@@ -96,36 +116,39 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
 
     @property
     def log_prob_keys(self) -> list[Any]:
-        """The keys of all the log-probabilities, with those of the last step first."""
+        """The log-probability keys of all the steps, starting with the last step."""
         return [key for step in self._probabilistic_steps() for key in step.log_prob_keys]
 
     @property
     def log_prob_key(self) -> Any:
-        """The only one of `log_prob_keys`."""
+        """The key of the log-probability. Reading it raises an error if there are several."""
         keys = self.log_prob_keys
         if len(keys) != 1:
-            raise AttributeError(f"The log-probabilities are at {keys}. Use log_prob_keys.")
+            raise AttributeError(
+                f"log_prob_key needs exactly one key, but the sequence has {keys}. "
+                "Use log_prob_keys."
+            )
         return keys[0]
 
     @property
     def dist_params_keys(self) -> list[Any]:
-        """The keys of all the distributions' arguments, with those of the last step first."""
+        """The keys of the parameters of all the distributions, starting with the last step."""
         return [key for step in self._probabilistic_steps() for key in step.dist_params_keys]
 
     @property
     def dist_sample_keys(self) -> list[Any]:
-        """The keys of all the values, with those of the last step first."""
+        """The keys of the values from all the distributions, starting with the last step."""
         return [key for step in self._probabilistic_steps() for key in step.dist_sample_keys]
 
     @property
     def num_samples(self) -> tuple[int, ...]:
-        """The batch dimensions that the steps add in front."""
+        """The dimensions that the `num_samples` of the steps add in front of the batch size."""
         steps = self._probabilistic_steps()
         return torch.Size([size for step in steps for size in step.num_samples or ()])
 
     @property
     def default_interaction_type(self) -> InteractionType | None:
-        """That of the last step that has one, or else `interaction_type()`."""
+        """The default type of the last step that has one, or else `interaction_type()`."""
         for step in self._steps()[::-1]:
             kind: InteractionType | None = getattr(step, "default_interaction_type", None)
             if kind is not None:
@@ -134,7 +157,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
 
     @property
     def det_part(self) -> TensorDictSequential:
-        """A sequence of all the steps but the last."""
+        """The deterministic part: a `TensorDictSequential` of all the steps except the last."""
         return TensorDictSequential(self._collected(self._items()[:-1]))
 
     @dispatch(auto_batch_size=False)
@@ -145,7 +168,14 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         _requires_sample: bool | None = None,
         **kwargs: Any,
     ) -> TensorDictBase:
-        """Run the steps. `kwargs` go to all but the `ProbabilisticTensorDictModule`s."""
+        """Run the steps, and return the container that holds their results.
+
+        Args:
+            tensordict: The container to read `in_keys` from.
+            tensordict_out: A container to store the results in. The input then gets no new keys.
+            _requires_sample: If False, the last step keeps the value that is in the container.
+            **kwargs: Keyword arguments for every step except a `ProbabilisticTensorDictModule`.
+        """
         if _requires_sample is not None:
             kwargs["_requires_sample"] = _requires_sample
         return self._run_and_store(tensordict, tensordict_out, kwargs)
@@ -165,12 +195,12 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
 
     def _run_each(self, steps: list[Any], tensordict: Any, kwargs: dict[str, Any]) -> Any:
         for step in steps:
-            takes_none = kwargs and isinstance(step, ProbabilisticTensorDictModule)
-            tensordict = self._run_step(step, tensordict, {} if takes_none else kwargs)
+            drops_kwargs = kwargs and isinstance(step, ProbabilisticTensorDictModule)
+            tensordict = self._run_step(step, tensordict, {} if drops_kwargs else kwargs)
         return tensordict
 
     def _run_earlier(self, steps: list[Any], tensordict: Any, kwargs: dict[str, Any]) -> Any:
-        """Run the steps before the last, with its interaction type unless one is set."""
+        """Run the earlier steps. Unless an interaction type is set, use the last step's default."""
         if interaction_type() is not None:
             return self._run_each(steps, tensordict, kwargs)
         with set_interaction_type(self.default_interaction_type, thread_local=True):
@@ -182,7 +212,10 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         tensordict_out: TensorDictBase | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Run all the steps but the last. They write into `tensordict_out` if it is given."""
+        """Run all the steps except the last, and return the container that holds their results.
+
+        The results are stored in `tensordict_out` if you pass one, and otherwise in `tensordict`.
+        """
         earlier = self._steps()[:-1]
         if tensordict_out is None:
             return self._run_earlier(earlier, tensordict, kwargs)
@@ -190,7 +223,10 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         return tensordict_out.update(result.select(*self.keys_of(earlier)[1], strict=False))
 
     def build_dist_from_params(self, tensordict: TensorDictBase) -> Any:
-        """Return the distribution of the last probabilistic module, and run no other step."""
+        """Build the last probabilistic module's distribution, without running any other step.
+
+        `tensordict` must already hold the parameters of the distribution.
+        """
         return self._last_probabilistic().get_dist(tensordict)
 
     def get_dist(
@@ -199,15 +235,18 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         tensordict_out: TensorDictBase | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Run the steps that the distribution depends on, and return it.
+        """Run the steps that compute the distribution's parameters, and return the distribution.
 
-        They write as in `get_dist_params`. With `return_composite` they run on a shallow copy, and
-        each distribution is conditional on the values that the earlier ones gave.
+        The steps store their results in `tensordict_out` if you pass one, and otherwise in
+        `tensordict`.
+
+        With `return_composite`, the steps run on a shallow copy, so neither container gets new
+        entries. Each distribution is conditioned on new values from the earlier distributions.
         """
         if self.return_composite:
             return self._composite(tensordict, kwargs, keep_values=False)
         params = self.get_dist_params(tensordict, tensordict_out, **kwargs)
-        if tensordict_out is not None:  # Some arguments may come straight from the input.
+        if tensordict_out is not None:  # Some parameters may be entries of the input.
             params = tensordict.copy().update(params)
         return self._steps()[-1].get_dist(params)
 
@@ -228,9 +267,9 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
 
         Args:
             current: The container to run on.
-            dists: The distributions by the keys of their values.
-            given: A container whose values are used in place of new ones, or None.
-            kwargs: For the steps that are not probabilistic.
+            dists: The distributions found so far, under the keys of their values.
+            given: A container whose stored values replace the newly sampled ones, or None.
+            kwargs: Keyword arguments for the steps that are not probabilistic.
             is_final: Whether nothing runs afterwards, so that the last step needs no value.
         """
         steps = self._steps()
@@ -264,11 +303,20 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         dist: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Return the log-probability of the values in `tensordict`, under `dist` if it is given.
+        """Return the log-probability of the values that are already stored in `tensordict`.
 
-        With `return_composite`, each value is scored given the stored values before it. The result
-        is then a container, or under `set_composite_lp_aggregate` the sum. With `tensordict_out`,
-        the input gets no new entries.
+        Args:
+            tensordict: A container with the inputs of the sequence and the values. Without
+                `return_composite`, the steps that run store their results in it.
+            tensordict_out: If you pass a container, the steps run on a shallow copy, so that
+                `tensordict` gets no new entries. Nothing is stored in `tensordict_out` itself.
+            dist: The distribution to use. By default, the steps are run to build it.
+            **kwargs: Keyword arguments for the steps.
+
+        Returns:
+            What the last step's `log_prob` returns. With `return_composite`, a container with the
+            log-probability of each value, conditioned on the stored values of the earlier steps.
+            With `set_composite_lp_aggregate(True)`, the sum replaces that container.
         """
         if tensordict_out is not None:
             tensordict = tensordict.copy()

@@ -13,7 +13,7 @@ class containers_as_leaves:
         self._hidden: dict[Any, Any] = {}
 
     def set(self) -> None:
-        """Make the change until `unset` is called."""
+        """Treat containers as leaves until `unset` is called."""
         for kind in list(SUPPORTED_NODES):
             if isinstance(kind, type) and issubclass(kind, TensorDictBase):
                 self._hidden[kind] = SUPPORTED_NODES.pop(kind)

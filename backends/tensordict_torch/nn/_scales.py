@@ -13,13 +13,28 @@ def inv_softplus(bias: float) -> float: ...
 @overload
 def inv_softplus(bias: Tensor) -> Tensor: ...
 def inv_softplus(bias: float | Tensor) -> float | Tensor:
-    """Return the input for which softplus gives `bias`. It is finite even if `bias <= 0`."""
+    """Return the `x` for which `softplus(x)` equals `bias`. The result is finite for `bias <= 0`.
+
+    Example:
+        >>> round(inv_softplus(1.0), 4)
+        0.5413
+    """
     inverse = torch.as_tensor(bias).expm1().clamp_min(1e-6).log()
     return inverse if isinstance(bias, Tensor) else inverse.item()
 
 
 class biased_softplus(nn.Module):
-    """A softplus that is shifted to give `bias` at 0, and that stays above `min_val`."""
+    """A softplus function that is shifted, so that you can choose its value at 0 and its minimum.
+
+    Args:
+        bias: The output for an input of 0.
+        min_val: The lower bound of the output.
+
+    Example:
+        >>> import torch
+        >>> biased_softplus(2.0)(torch.tensor([-100.0, 0.0]))
+        tensor([0.0100, 2.0000])
+    """
 
     def __init__(self, bias: float, min_val: float = 0.01) -> None:
         super().__init__()
@@ -32,7 +47,7 @@ class biased_softplus(nn.Module):
 
 
 def expln(x: Tensor) -> Tensor:
-    """Return `exp(x)` up to 0, and `1 + log(1 + x)` above."""
+    """Return `exp(x)` where `x <= 0`, and `1 + log(1 + x)` elsewhere."""
     # `where` alone would let the overflow or NaN of the unused branch into the gradient.
     is_low = x <= 0
     return torch.where(is_low, x, 0).exp() + torch.where(is_low, 0, x).log1p()
@@ -52,16 +67,25 @@ _MAPPINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def add_custom_mapping(name: str, mapping: Callable[[Tensor], Tensor]) -> None:
-    """Make `mappings` know a function by a name, which replaces any other of that name."""
+    """Register a function under a name that you can pass to `mappings`, or as `scale_mapping`.
+
+    If the name is already in use, the new function replaces the old one.
+    """
     _MAPPINGS[name] = mapping
 
 
 def mappings(key: str) -> Callable[[Tensor], Tensor]:
-    """Return a function that makes a scale out of any real number.
+    """Look up, by name, a function that turns a network's output into a distribution's scale.
 
     Args:
-        key: "softplus", "exp", "relu", "expln", "none", a name given to `add_custom_mapping`, or
-            "biased_softplus", which may be followed by its arguments: "biased_softplus_2.0_0.1".
+        key: "softplus", "exp", "relu", "expln", "none" (the identity), "biased_softplus", or a name
+            that you registered with `add_custom_mapping`. You can append the arguments of
+            `biased_softplus`: "biased_softplus_2.0_0.1" means `bias=2.0, min_val=0.1`.
+
+    Example:
+        >>> import torch
+        >>> mappings("exp")(torch.zeros(2))
+        tensor([1., 1.])
     """
     if key in _MAPPINGS:
         return _MAPPINGS[key]
@@ -80,11 +104,19 @@ def mappings(key: str) -> Callable[[Tensor], Tensor]:
 
 
 class NormalParamExtractor(nn.Module):
-    """Halves the last dimension of a tensor into a location and a positive scale.
+    """Splits a network's output into the `loc` and `scale` of a normal distribution.
+
+    The first half of the last dimension is `loc`. The second half is made positive, and is `scale`.
 
     Args:
-        scale_mapping: The function that makes the scale positive. See `mappings`.
-        scale_lb: The smallest scale.
+        scale_mapping: The name of the function that makes the scale positive. See `mappings`.
+        scale_lb: The lower bound of the scale.
+
+    Example:
+        >>> import torch
+        >>> loc, scale = NormalParamExtractor()(torch.zeros(4))
+        >>> scale
+        tensor([1., 1.])
     """
 
     def __init__(self, scale_mapping: str = "biased_softplus_1.0", scale_lb: float = 1e-4) -> None:
@@ -99,15 +131,24 @@ class NormalParamExtractor(nn.Module):
 
 
 class AddStateIndependentNormalScale(nn.Module):
-    """Takes its input as the location, and adds a learned scale that is the same for any input.
+    """Returns its input as `loc`, together with a learned `scale` that does not depend on it.
+
+    The learned values are in the attribute `state_independent_scale`.
 
     Args:
-        scale_shape: The last dimensions of the location. By default there is one scale for all.
-        scale_mapping: The function that makes the scale positive. See `mappings`.
-        scale_lb: The smallest scale.
-        device: Where the tensor `state_independent_scale` is created.
-        make_param: If False, that tensor is a buffer, which does not train.
-        init_value: Its first value, before the mapping.
+        scale_shape: The shape of the learned values, which must match the last dimensions of the
+            input. By default, all elements share one value.
+        scale_mapping: The name of the function that makes the scale positive. See `mappings`.
+        scale_lb: The lower bound of the scale.
+        device: The device of the learned values.
+        make_param: If False, the values are a buffer instead of a parameter, and are not trained.
+        init_value: The initial value, before `scale_mapping` is applied.
+
+    Example:
+        >>> import torch
+        >>> loc, scale = AddStateIndependentNormalScale(2)(torch.zeros(5, 2))
+        >>> scale.shape
+        torch.Size([5, 2])
     """
 
     state_independent_scale: Tensor
@@ -123,7 +164,7 @@ class AddStateIndependentNormalScale(nn.Module):
         init_value: float = 0.0,
     ) -> None:
         super().__init__()
-        mappings(scale_mapping)  # Refuse an unknown name now, and not at the first call.
+        mappings(scale_mapping)  # Raise for an unknown name now, instead of at the first call.
         if isinstance(scale_shape, int):
             scale_shape = [scale_shape]
         self.scale_shape = torch.Size(scale_shape or ())

@@ -23,12 +23,12 @@ def _finite(bound: Tensor) -> Tensor:
 
 
 class TruncatedStandardNormal(distributions.Distribution):
-    """The standard normal distribution, restricted to `[a, b]`. Draws are differentiable."""
+    """The standard normal distribution, restricted to `[a, b]`. It supports `rsample`."""
 
     arg_constraints = {"a": constraints.real, "b": constraints.real}  # noqa: RUF012
     has_rsample = True
     eps = 1e-6
-    """How near to 0 and 1 the probabilities behind a draw come."""
+    """Cumulative probabilities are clamped to `[eps, 1 - eps]`, which keeps samples finite."""
 
     def __init__(
         self, a: Tensor | float, b: Tensor | float, validate_args: bool | None = None
@@ -36,7 +36,7 @@ class TruncatedStandardNormal(distributions.Distribution):
         self.a, self.b = broadcast_all(a, b)
         super().__init__(self.a.shape, validate_args=validate_args)
         if not torch.compiler.is_compiling() and (self.a >= self.b).any():
-            raise ValueError("The interval is empty. Give an `a` that is below `b` everywhere.")
+            raise ValueError("The interval is empty: every element of a must be less than b.")
         self._mass_below = self._normal_cdf(self.a)
         self._mass = (self._normal_cdf(self.b) - self._mass_below).clamp(self.eps, 1 - self.eps)
 
@@ -102,14 +102,22 @@ class TruncatedStandardNormal(distributions.Distribution):
 
 
 class TruncatedNormal(TruncatedStandardNormal):
-    """A normal distribution, restricted to `[a, b]`. Draws are differentiable.
+    """A normal distribution, restricted to the interval `[a, b]`. It supports `rsample`.
+
+    Cumulative probabilities are clamped to `[1e-6, 1 - 1e-6]`. Results are therefore inaccurate if
+    the entire interval is more than about four standard deviations from `loc`.
 
     Args:
         loc: The mean before the truncation.
-        scale: The standard deviation before the truncation. It is raised to 1e-6 at least.
-        a: The lower bound, in the units of `loc`. The attribute `a` is in standard units.
-        b: The upper bound, likewise.
+        scale: The standard deviation before the truncation. The minimum is 1e-6.
+        a: The lower bound. The attribute `a` holds `(a - loc) / scale`, not this value.
+        b: The upper bound. The attribute `b` holds `(b - loc) / scale`.
         validate_args: As for any torch distribution.
+
+    Example:
+        >>> samples = TruncatedNormal(loc=0.0, scale=5.0, a=-1.0, b=1.0).sample((100,))
+        >>> bool(samples.abs().max() <= 1)
+        True
     """
 
     def __init__(
@@ -149,7 +157,7 @@ class TruncatedNormal(TruncatedStandardNormal):
 
     def icdf(self, value: Tensor) -> Tensor:
         drawn = super().icdf(value) * self.scale + self.loc
-        # Rounding may step over a bound. The correction leaves the gradient as it is.
+        # Rounding can put the value outside the bounds. Clamp it without changing the gradient.
         return drawn + (drawn.clamp(self._low, self._high) - drawn).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Several distributions as one."""
+"""A distribution that combines one distribution for each key."""
 
 from tensordict_torch.nn._composite import CompositeDistribution
 

@@ -1,4 +1,4 @@
-"""A point mass, and the arguments of normal distributions."""
+"""A point mass, and modules that compute the parameters of a normal distribution."""
 
 from tensordict_torch.nn._distributions import Delta
 from tensordict_torch.nn._scales import AddStateIndependentNormalScale, NormalParamExtractor

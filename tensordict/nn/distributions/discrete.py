@@ -1,4 +1,4 @@
-"""One-hot draws."""
+"""Categorical samples in one-hot encoding."""
 
 from tensordict_torch.nn._distributions import OneHotCategorical, rand_one_hot
 
