@@ -28,11 +28,11 @@ from tensordict_torch._transfers import moved_in_bulk, uploaded, wait_for_pinned
 
 Tensor = torch.Tensor
 
-# NumPy has these dtypes only through ml_dtypes, so they cross as integers of the same size.
+# NumPy has bfloat16 and float8 only through ml_dtypes, so they are converted as same-size integers.
 _BITS = {1: "uint8", 2: "int16"}
 
 
-# torch moves these only as the signed integers of the same size.
+# torch lacks many kernels for these dtypes, so they are viewed as signed integers of the same size.
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
@@ -46,14 +46,17 @@ def is_transformed() -> bool:
 
 
 def _is_from_outside(tensor: Tensor) -> bool:
-    """Tell whether a transform runs that has not wrapped a tensor, but would wrap its results."""
+    """Tell whether a `torch.func` transform is running, and the tensor is not one of its own.
+
+    The transform would still wrap the result of any operation on the tensor.
+    """
     return are_transforms_active() and not is_transform_wrapper(tensor)
 
 
 class TorchArrays(Backend):
-    """The half of the torch backend that describes tensors."""
+    """The part of the torch backend for devices, dtypes, conversions and autograd."""
 
-    # No tensor has the class `Buffer`, but the compiler gives it as the `type` of some.
+    # No real tensor has the class `Buffer`, but `type(x)` can return it in compiled code.
     array_types = (Tensor, torch.nn.Parameter, MemoryMappedTensor, torch.nn.Buffer)
     size_type = torch.Size
     maps_memory = True
@@ -101,7 +104,7 @@ class TorchArrays(Backend):
                 f"The torch backend has no device {name!r}. Use a name such as 'cpu' or 'cuda:0'."
             ) from error
         if device.type == "cuda" and not torch.cuda.is_available():
-            raise BackendError(f"torch sees no CUDA device, so it has no {name!r}. Use 'cpu'.")
+            raise BackendError(f"Cannot use {name!r}: torch sees no CUDA device. Use 'cpu'.")
         return device
 
     def device_name(self, device: torch.device) -> str:
@@ -147,7 +150,7 @@ class TorchArrays(Backend):
             moved = [x if x.device == device else x.to(device, non_blocking=early) for x in arrays]
         if non_blocking is not None:
             return moved
-        # A CUDA stream orders later work after the copies. Nothing does that for the host.
+        # Later work on a CUDA stream waits for the copies by itself, but the host must wait here.
         sources = {x.device for x, y in zip(arrays, moved) if x is not y}
         if device.type == "cuda" and sources and not is_transformed():
             wait_for_pinned(arrays, device)
@@ -159,7 +162,7 @@ class TorchArrays(Backend):
 
     def dtype(self, name: str) -> torch.dtype:
         if name not in self._dtypes:
-            raise BackendError(f"The torch backend has no dtype {name!r}. Use another.")
+            raise BackendError(f"The torch backend has no dtype {name!r}. Use another dtype.")
         return self._dtypes[name]
 
     def dtype_name(self, dtype: Any) -> str | None:
@@ -186,8 +189,8 @@ class TorchArrays(Backend):
         stays = device is None or device.type == "cpu"
         if copy is False and not (shareable and stays):
             raise BackendError(
-                "torch cannot share memory that is read-only, reversed or on another device. "
-                "Use copy=None."
+                "copy=False is not possible: torch cannot share memory that is read-only, reversed "
+                "or on another device. Use copy=None to allow a copy."
             )
         if not shareable or (copy and stays):
             array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
@@ -203,7 +206,10 @@ class TorchArrays(Backend):
                 return self.to_numpy(array, copy)
         _check_detached(array)
         if copy is False and (not array.is_cpu or array.is_conj() or array.is_neg()):
-            raise BackendError("Reading this tensor on the host needs a copy. Use copy=None.")
+            raise BackendError(
+                "copy=False is not possible: converting this tensor to NumPy needs a copy. "
+                "Use copy=None to allow a copy."
+            )
         name = self._dtype_names[array.dtype]
         if _is_exotic(name):
             bits = array.view(self._dtypes[_BITS[array.element_size()]])
@@ -221,7 +227,10 @@ class TorchArrays(Backend):
 
     def to_memory(self, array: Tensor) -> Any:
         if array.is_meta or array.layout != torch.strided or array.is_quantized:
-            raise BackendError("Only dense tensors that have data can be stored. Convert it first.")
+            raise BackendError(
+                "Only dense tensors that have data can be stored or sent, but this one is sparse, "
+                "quantized or on the meta device. Convert it first, as with to_dense()."
+            )
         bits = self._dtypes[carrier(self._dtype_names[array.dtype]).name]
         if bits != array.dtype:
             array = array.detach().resolve_conj().resolve_neg().view(bits)
@@ -243,11 +252,11 @@ class TorchArrays(Backend):
 
     def for_dlpack(self, array: Tensor) -> Tensor:
         _check_detached(array)
-        return array.resolve_conj().resolve_neg()  # DLPack would drop a negation in silence.
+        return array.resolve_conj().resolve_neg()  # DLPack would silently drop a lazy negation.
 
     def from_dlpack(self, array: Any, copy: bool) -> Tensor:
         if any(step < 0 for step in getattr(array, "strides", None) or ()):
-            # torch aborts the process on these.
+            # torch aborts the process if it is given negative strides.
             (array,) = get_backend(array).copy([array])
         tensor = torch.utils.dlpack.from_dlpack(array)
         return tensor.clone() if copy else tensor
@@ -269,10 +278,13 @@ class TorchArrays(Backend):
     def check_requires_grad(self, array: Tensor, flag: bool) -> None:
         if flag and not (array.is_floating_point() or array.is_complex()):
             raise BackendError(
-                f"A {array.dtype} tensor cannot require a gradient. Exclude the entry."
+                f"A {array.dtype} tensor cannot require a gradient. Exclude the entry, or cast it "
+                "to a floating-point dtype."
             )
         if not flag and not array.is_leaf:
-            raise BackendError("The tensor was computed from others. Use detach().")
+            raise BackendError(
+                "Cannot turn off requires_grad on a tensor that is not a leaf. Use detach()."
+            )
 
     def set_requires_grad(self, array: Tensor, flag: bool) -> None:
         array.requires_grad_(flag)
@@ -294,8 +306,8 @@ class TorchArrays(Backend):
     def as_index(self, array: Tensor) -> Tensor:
         if array.dtype == torch.uint8:
             raise IndexError(
-                "torch reads a uint8 index as a mask, and other frameworks as positions. "
-                "Cast it to bool or int64."
+                "A uint8 index is ambiguous: torch reads it as a mask, and other frameworks as "
+                "positions. Cast it to bool for a mask, or to int64 for positions."
             )
         return array
 
@@ -306,6 +318,6 @@ class TorchArrays(Backend):
 def _check_detached(tensor: Tensor) -> None:
     if tensor.requires_grad:
         raise BackendError(
-            "The tensor requires a gradient, which cannot follow it out of torch. "
+            "The tensor requires a gradient, and autograd cannot track it outside torch. "
             "Call detach() first."
         )

@@ -1,4 +1,4 @@
-"""Torch's primitives."""
+"""The torch backend: indexing, writing, joining and arithmetic on lists of tensors."""
 
 import math
 from collections.abc import Callable
@@ -50,11 +50,11 @@ ALL = slice(None)
 
 _NUMBERS = frozenset((bool, int, float, complex))
 _FILLED = REALS | {torch.bool}
-"""The dtypes for which `fill_` takes every number that the container has let through."""
+"""The dtypes for which `fill_` accepts every number that passes the container's own checks."""
 _COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
 _PARTIAL_ON_INTEGERS = frozenset(("floor_divide", "remainder", "pow"))
 _SERIAL_SIZE = 3000
-"""Torch writes fewer elements than this at an index on one thread."""
+"""Below this many elements, torch runs an indexed write on one thread, and so in order."""
 _MOST_COPIES = 16
 _WIDEST = torch.complex128
 _FEWEST_WIDENED = 1 << 15
@@ -63,7 +63,7 @@ _DOUBLED = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
 def _as_signed(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
-    """Call a function that only moves elements, also on the dtypes that it lacks."""
+    """Call a function that only moves elements, even on unsigned dtypes that it lacks."""
     signed = SIGNED.get(x.dtype)
     return function(x, *args) if signed is None else function(x.view(signed), *args).view(x.dtype)
 
@@ -82,11 +82,14 @@ def _forwards(index: Index) -> tuple[tuple[Any, ...], list[int]]:
 
 
 def _sliced(arrays: list[Tensor], basic: tuple[Any, ...], plain: bool = False) -> list[Tensor]:
-    """Apply a basic index whose steps are positive. `plain` views are no mapped tensors."""
+    """Apply a basic index whose steps are positive.
+
+    With `plain`, a view of a `MemoryMappedTensor` is an ordinary tensor, which is faster to make.
+    """
     if not is_compiling():
         item = basic[0] if len(basic) == 1 else basic  # torch is quicker without the tuple.
         return list(map(Tensor.__getitem__ if plain else getitem, arrays, repeat(item)))
-    # A tuple that holds a slice would fix the compiler's symbolic sizes.
+    # Indexing with a tuple that holds a slice would turn symbolic sizes into constants.
     dim = 0
     for item in basic:
         if isinstance(item, slice):
@@ -103,15 +106,15 @@ def _sliced(arrays: list[Tensor], basic: tuple[Any, ...], plain: bool = False) -
 
 
 def _vector_of(index: Index) -> Tensor | None:
-    """Return the positions of an index that is one checked vector, which has faster kernels."""
+    """Return the index as a tensor if it is a single NumPy vector, which has faster kernels."""
     if len(index.arrays) != 1 or len(index.basic) or index.order is not None:
         return None
     (rows,) = index.arrays
     return None if isinstance(rows, Tensor) or rows.ndim != 1 else torch.from_numpy(rows)
 
 
-def _as_run(index: Index) -> Index:
-    """Return a vector of consecutive rows, as a ring buffer writes, as the slice that is faster."""
+def _as_slice(index: Index) -> Index:
+    """Turn an index of consecutive rows, as a ring buffer uses, into a slice, which is faster."""
     if len(index.arrays) != 1 or len(index.basic) or index.order is not None or index.at:
         return index
     (rows,) = index.arrays
@@ -166,7 +169,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         if index.backwards:
             basic, flipped = _forwards(index)
             arrays = [_as_signed(torch.flip, x, flipped) for x in _sliced(arrays, basic)]
-        elif len(index.basic):  # The truth of a slice would fix a compiler's symbolic sizes.
+        elif len(index.basic):  # Without `len`, the compiler would make symbolic sizes constant.
             arrays = _sliced(arrays, index.basic)
         if index.order is not None:
             arrays = self.permute(arrays, index.order)
@@ -193,7 +196,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
 
     def take(self, arrays: list[Tensor], at: int, positions: tuple[Any, ...]) -> list[Tensor]:
         if all(rows.ndim == 0 for rows in positions):
-            # torch would read the values of 0-d indices, which a transform cannot give.
+            # torch would read the values of 0-d indices, which is impossible under a transform.
             vectors = tuple([rows[None] for rows in positions])
             return [x.squeeze(at) for x in self.take(arrays, at, vectors)]
         pairs = zip(arrays, _positions_for(arrays, positions))
@@ -265,7 +268,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         donate: bool = False,
     ) -> list[Tensor]:
         if len(index.arrays):
-            index = _as_run(index)
+            index = _as_slice(index)
         is_basic = not (len(index.arrays) or index.backwards or add)
         is_eager = not is_transformed()  # A compiler cannot follow the passes over whole lists.
         are_numbers = is_eager and is_basic and _NUMBERS.issuperset(map(type, values))
@@ -276,11 +279,11 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         if len(index.basic) and not index.backwards:
             are_ordinary = is_eager and ORDINARY_CLASSES.issuperset(map(type, arrays))
             views = _sliced(arrays, index.basic, plain=are_ordinary)
-        # Rows tell as much as their tensors do, and plain tensors answer sooner than mapped ones.
+        # Checking the views is enough, and is faster than checking memory-mapped tensors.
         targets = views if is_eager and len(index.basic) == 1 else arrays
         is_simple = suits_list_kernel = is_eager and are_simple(targets, values)
         if not is_simple:
-            values = _beside_targets(arrays, values)
+            values = _on_target_devices(arrays, values)
             tensors = targets + values
             if is_eager and not may_overlap(tensors, are_contiguous(tensors)):
                 suits_list_kernel = are_unrecorded(tensors) and are_resolved(targets)
@@ -304,7 +307,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         has_leading_rows = bool(index.arrays and index.arrays[0].ndim and not index.at)
         for x, value, rows in zip(views, values, _positions_for(views, index.arrays)):
             if x.requires_grad:
-                _catch_up(x)
+                _refresh_grad_fn(x)
             if x.dtype in SIGNED:
                 x, value = x.view(SIGNED[x.dtype]), value.view(SIGNED[x.dtype])
             if has_leading_rows:
@@ -373,7 +376,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         torch.set_num_threads(threads)
 
     def for_process(self, array: Tensor) -> Tensor:
-        # While a worker is being spawned, a copy would be freed before it arrives.
+        # While a worker is being spawned, a copy would be freed before the worker has received it.
         is_sent = get_spawning_popen() is not None or (array.is_cpu and array.is_shared())  # type: ignore[no-untyped-call]
         return array if is_sent and type(array) is Tensor else self.compact(array)
 
@@ -382,7 +385,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
 
     def elementwise(self, name: str, *operands: Any) -> list[Tensor]:
         first, *others = operands
-        # On one tensor, a list kernel saves only the steps of a formula.
+        # For one tensor, a list kernel helps only with several operands, as in `addcmul`.
         if isinstance(first, list) and max(len(first), len(others)) > 1 and not is_compiling():
             kernel = kernel_for(name, first, others, in_place=False)
             if kernel is not None and are_unrecorded(tensors_in(operands)):
@@ -403,10 +406,10 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
             is_packed = are_contiguous(tensors)
             if not are_unrecorded(tensors) or not (is_packed or are_strided(tensors)):
                 return self._update_through_results(name, arrays, *operands)
-            # An in-place kernel would update twice an element that two windows of a tensor share.
+            # If elements of a tensor overlap, as after `unfold`, a kernel would update them twice.
             suits_kernel = (is_packed or are_contiguous(arrays)) and are_resolved(arrays)
             if not are_on_cpu(tensors) and len({x.device for x in tensors}) > 1:
-                fails = True  # Any one operand may lie on the wrong device.
+                fails = True  # Any operand could be on the wrong device.
             overlap = may_overlap(tensors, is_packed)
         if suits_kernel:
             kernel = kernel_for(name, arrays, operands, in_place=True) or partial(
@@ -429,7 +432,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         if not is_transformed() and self.may_overlap(arrays):
             return super().elementwise_in_place(name, arrays, *operands)
         for x, result in zip(arrays, results):
-            _catch_up(x)
+            _refresh_grad_fn(x)
             x.copy_(result)
         return arrays
 
@@ -448,11 +451,11 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         for x in arrays:
             shape = (count, *x.shape[1:])
             if name == "sum":
-                # The terms are added one after another, which in 32 bits is 1% off at a million.
+                # `index_add` sums sequentially. In 32 bits, a million terms give an error of 1%.
                 wide = x if x.is_mps else x.to(_DOUBLED.get(x.dtype, x.dtype))
                 results.append(wide.new_zeros(shape).index_add(0, ids, wide).to(x.dtype))
                 continue
-            # With `include_self=False`, a start that equals the maximum takes some of its gradient.
+            # With `include_self=False`, an initial value equal to the maximum shares its gradient.
             lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
             places = ids.reshape(-1, *[1] * (x.ndim - 1)).expand(x.shape)
             results.append(x.new_full(shape, lowest).scatter_reduce(0, places, x, "amax"))
@@ -465,7 +468,7 @@ class TorchBackend(TorchPacking, TorchColumns, TorchFunc, TorchRandom):
         return REDUCTIONS[name] if name in REDUCTIONS else super().reduction(name)
 
 
-def _beside_targets(arrays: list[Tensor], values: list[Any]) -> list[Tensor]:
+def _on_target_devices(arrays: list[Tensor], values: list[Any]) -> list[Tensor]:
     """Return numbers and tensors as tensors on the devices of their targets."""
     tensors = []
     for x, value in zip(arrays, values):
@@ -477,10 +480,10 @@ def _beside_targets(arrays: list[Tensor], values: list[Any]) -> list[Tensor]:
     return tensors
 
 
-def _catch_up(x: Tensor) -> None:
-    """Make autograd see that a write into another view has given the base of `x` a history.
+def _refresh_grad_fn(x: Tensor) -> None:
+    """Refresh `x.grad_fn`, which is stale after a recorded write into another view of its base.
 
-    Torch otherwise takes `x` for a leaf that requires a gradient, and refuses to write it.
+    Otherwise torch treats `x` as a leaf that requires a gradient, and refuses to write into it.
     """
     if not is_compiling():
         _ = x.grad_fn
@@ -512,7 +515,7 @@ def _widened(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """View tensors that `are_simple` as the widest dtype, where whole rows are written.
 
-    The CPU's kernel moves one element at a time, so that halves its time.
+    The CPU kernel copies one element at a time, so fewer and wider elements halve its time.
     """
     targets, values = list(targets), list(values)
     for place, (x, value) in enumerate(zip(targets, values)):
@@ -553,7 +556,7 @@ def _check_views(arrays: list[Tensor], values: list[Any]) -> None:
         if is_recorded and refuses_recorded_writes(x):
             raise BackendError(
                 "Autograd cannot record a write into a result of unbind, or into a view made "
-                "under no_grad. Write through the parent: td[index] = value."
+                "under no_grad. Write into the original container instead: td[index] = value."
             )
 
 
@@ -564,14 +567,18 @@ def _check_unusual(x: Tensor) -> None:
     is_leaf = base.is_leaf if base.requires_grad else x.is_leaf
     if x.requires_grad and torch.is_grad_enabled() and is_leaf:
         raise BackendError(
-            "The tensor is a leaf that requires a gradient. "
+            "Cannot write in place into a leaf tensor that requires a gradient. "
             "Write under torch.no_grad(), or into a clone()."
         )
     if x.layout is not torch.strided:
-        raise BackendError("A sparse tensor cannot be written. Replace it with set().")
+        raise BackendError("Cannot write in place into a sparse tensor. Replace it with set().")
     if not x.is_contiguous() and any(n > 1 and not step for step, n in zip(x.stride(), x.shape)):
         raise BackendError(
-            "Elements of the tensor share memory, as after expand. Write into a clone()."
+            "Cannot write in place into a tensor whose elements share memory, as after expand(). "
+            "Write into a clone()."
         )
     if x.is_inference() and not torch.is_inference_mode_enabled():
-        raise BackendError("The tensor was made in inference mode. Write into a clone().")
+        raise BackendError(
+            "A tensor that was created in inference mode cannot be modified outside that mode. "
+            "Write into a clone()."
+        )

@@ -1,4 +1,4 @@
-"""Calls that run in another thread, unless their result is asked for before one starts on them."""
+"""Calls that run in another thread. A caller that waits before one has started runs it itself."""
 
 import os
 import threading
@@ -16,7 +16,7 @@ class Background:
     """A call that has been started. It has the methods of a `torch.distributed.Work` to await it.
 
     Args:
-        call: It may block for any time, so no other call waits for its thread.
+        call: The function. It may block indefinitely, so each running call has its own thread.
     """
 
     def __init__(self, call: Callable[[], Any]) -> None:
@@ -67,7 +67,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _serve(first: list[Background]) -> None:
-    """Run calls until none comes. The first is in a list, so that the thread does not keep it."""
+    """Run calls until the thread is idle. `first` is a list, so that its call can be freed."""
     first.pop().run()
     inbox: SimpleQueue[Background] = SimpleQueue()
     while True:

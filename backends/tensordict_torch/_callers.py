@@ -1,9 +1,10 @@
 """Finding out which of torch's transforms is flattening or rebuilding a container.
 
-torch gives a pytree node two functions, and tells them nothing about their caller. A container
-needs to know for a few things: that `vmap` must leave its unbatched arrays alone, for example. The
-call stack tells, so nothing in torch has to be replaced. If torch renames one of these functions,
-containers are ordinary pytrees to that transform, and `tests/backends/test_torch_func.py` fails.
+A pytree node registers a flatten and an unflatten function, and torch does not tell them who is
+calling. A container sometimes needs to know, for example to hide its unbatched arrays from `vmap`.
+So these functions inspect the call stack, which avoids patching torch. If torch renames one of the
+functions that they look for, that transform treats containers as ordinary pytrees, and
+`tests/backends/test_torch_func.py` fails.
 """
 
 import enum
@@ -52,7 +53,7 @@ def _frames() -> tuple[FrameType, FrameType]:
     entry: Any = sys._getframe(2)
     while entry.f_back is not None and entry.f_globals is not PYTREE_GLOBALS:
         if not entry.f_globals.get("__name__", "").startswith(__package__):
-            return entry, entry  # Something else than torch's pytree module has called the hook.
+            return entry, entry  # The hook was not called by torch's pytree module.
         entry = entry.f_back
     while entry.f_back is not None and entry.f_back.f_globals is PYTREE_GLOBALS:
         entry = entry.f_back
@@ -64,7 +65,7 @@ def _function(frame: FrameType) -> tuple[str, str]:
 
 
 def flattening() -> Flattening | None:
-    """Return the step that is flattening a container, or None if it is none of those known."""
+    """Return which step of a transform is flattening a container, or None for any other caller."""
     entry, caller = _frames()
     function = _function(caller)
     if function == VMAP_INPUTS:

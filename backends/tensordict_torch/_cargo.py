@@ -1,7 +1,10 @@
 """How the tensors of a message are cut into parts, each of which is one transfer.
 
-A large tensor is a part of its own, and the small ones are one part together. A part is sent from
-the tensors' memory, and received into it, if they lie there as they do in the part.
+Each large tensor is a separate part, and all the small tensors together are one part. If the
+tensors are already laid out in memory as they are in the part, the part is sent from that memory
+and received into it. Such memory is called a "window". Otherwise the part is packed into a copy.
+
+A tensor's "number" is its position in the list of tensors.
 """
 
 import pickle
@@ -24,13 +27,14 @@ from tensordict_torch._foreach import ORDINARY_CLASSES, are_resolved
 from tensordict_torch._private import any_requires_grad, foreach_copy_, geometry_check
 
 _LARGE = 128 * 1024
-"""The bytes from which two copies of a tensor cost more than a transfer of its own."""
+"""From this size in bytes, a separate transfer is cheaper than packing and unpacking a tensor."""
 
 _MEDIUM, _MOST_PACKED = 16 * 1024, 4 * 1024 * 1024
-"""A bigger packed part would need fresh pages, so tensors from `_MEDIUM` bytes then go alone."""
+"""A packed part over `_MOST_PACKED` bytes is slow to allocate. If the small tensors exceed that
+size, those of `_MEDIUM` bytes or more are sent separately too."""
 
 _LARGE_FOR_COLLECTIVES = 2 * 1024 * 1024
-"""A transfer costs more there, and the sender's own result needs a copy anyway."""
+"""`_LARGE` for collectives. Their transfers cost more, and the sender must make a copy anyway."""
 
 _ALIGNMENT = 64
 _COMPRESSED = range(8000, 128 * 1024)
@@ -63,10 +67,10 @@ class Description:
 
     Attributes:
         specs: The `Spec` of each tensor.
-        parts: How they travel. A tensor without elements is in no part.
-        note: What the sender adds. It is made of built-in values, and nobody changes it.
-        starts: Where each part lies in a body, which is one buffer for them all.
-        size: The bytes in a body.
+        parts: How the tensors are grouped into transfers. A tensor without elements is in no part.
+        note: The sender's metadata. It holds only built-in values, and must not be modified.
+        starts: The offset of each part in a "body", which is one buffer that holds all the parts.
+        size: The size of a body in bytes.
     """
 
     def __init__(self, specs: list[Spec], parts: list[Part], note: Any) -> None:
@@ -106,7 +110,7 @@ class Description:
         for part, start in zip(self.parts, self.starts):
             memory = body[start : start + aligned(part.size)]
             found.update(zip(part.numbers, self.views(part, memory)))
-        # A version counter each, or autograd would take a write to one for a write to all.
+        # `.data` gives each its own version counter, so a write into one does not affect the rest.
         return [
             found[number].data if number in found else body.new_empty(shape, dtype=dtype)
             for number, (dtype, shape, _) in enumerate(self.specs)
@@ -122,7 +126,7 @@ class Description:
         ]
 
     def record_padding(self, body: Tensor) -> None:
-        """Let a body that becomes a container's memory be sent and filled in one piece later."""
+        """Record the gaps in a body that a container keeps, so it can later be used as one part."""
         storage = body.untyped_storage()
         if self.size and storage.data_ptr() == body.data_ptr():
             MemoryBlock(storage, body.data_ptr(), self._spans)
@@ -143,7 +147,7 @@ def decoded(data: bytes) -> Description:
 
 
 Window = Callable[[Sequence[Tensor]], Tensor | None]
-"""Given the tensors, returns the memory of theirs that is a part, or None if they have none."""
+"""Given the tensors, returns their own memory for one part, or None if the part must be packed."""
 
 
 def _no_window(tensors: Sequence[Tensor]) -> None:
@@ -154,7 +158,7 @@ class Cargo:
     """The plans for sending some tensors and for receiving into them. It keeps no tensor alive.
 
     Args:
-        tensors: It also serves any others that it `fits`.
+        tensors: The tensors to plan for. The plans also work for any others for which `fits` holds.
         note: See `Description`.
         is_collective: Whether all the ranks of a group take part in each transfer.
     """
@@ -170,7 +174,7 @@ class Cargo:
         self._incoming: tuple[Any, list[Window]] | None = None
 
     def remember(self, tensors: Sequence[Tensor]) -> None:
-        """Prepare `fits`."""
+        """Record the dtypes, shapes and strides that `fits` compares against."""
         self._geometry = geometry_check(tensors)
 
     def fits(self, tensors: Sequence[Tensor]) -> bool:
@@ -195,8 +199,8 @@ class Cargo:
     ) -> tuple[Description, list[Window]]:
         """Return the description of the tensors, and a window for each of its parts.
 
-        With `whole`, tensors that are one run of memory are one part, even if some are large.
-        Without, a receiver whose tensors lie apart can take the large ones without a copy.
+        With `whole`, tensors that are adjacent in memory form one part, even if some are large.
+        Without it, large tensors are separate parts, which any receiver can take without a copy.
         """
         addresses, known = list(map(Tensor.data_ptr, tensors)), self._outgoing
         if known is None or known[0] != (addresses, device, whole):
@@ -212,7 +216,7 @@ class Cargo:
     def incoming(
         self, tensors: Sequence[Tensor], device: torch.device, parts: list[Part]
     ) -> list[Window]:
-        """Return a window for each part of a sender's, whose numbers are those of `tensors`."""
+        """Return a window into `tensors` for each of the sender's parts."""
         addresses, known = list(map(Tensor.data_ptr, tensors)), self._incoming
         if known is None or known[0] != (addresses, device, parts):
             windows = [self._window(part, addresses, device) for part in parts]
@@ -246,7 +250,7 @@ class Cargo:
         addresses: list[int],
         device: torch.device,
     ) -> Part | None:
-        """Return tensors as the part that they are in memory, if they lie one after another."""
+        """Return a part with the layout that the tensors have in memory, if they are adjacent."""
         numbers = sorted(numbers, key=addresses.__getitem__)
         offsets = tuple([addresses[number] - addresses[numbers[0]] for number in numbers])
         part = Part(offsets[-1] + self._sizes[numbers[-1]], tuple(numbers), offsets)
@@ -273,7 +277,7 @@ class Cargo:
 
 
 def _kind_of_device(tensor: Tensor) -> str:
-    return "cpu" if tensor.is_cpu else tensor.device.type  # The second takes a microsecond.
+    return "cpu" if tensor.is_cpu else tensor.device.type  # `device.type` is slow.
 
 
 def _device_if_plain(tensor: Tensor) -> torch.device | None:
@@ -285,15 +289,15 @@ def _device_if_plain(tensor: Tensor) -> torch.device | None:
 
 
 _BLOCK_VIEWS: WeakValueDictionary[tuple[MemoryBlock, int], Tensor] = WeakValueDictionary()
-"""One view serves all the transfers of a block, because `_repeats` counts a block's users."""
+"""The views of blocks that are in use, so that all the transfers of a block share one view."""
 
 
 def _start_of_block(
     address: int, padding: dict[int, int], size: int, device: torch.device
 ) -> Tensor | None:
-    """Return the first bytes of the block at an address, if it has some padding.
+    """Return the first `size` bytes of the block at `address`, if its gaps match `padding`.
 
-    It need not be the block that was there when the window was made.
+    The check is needed because another block may be at that address since the window was made.
     """
     block = MemoryBlock.at(address)
     if (
@@ -323,7 +327,7 @@ def run_from(first: Tensor, size: int) -> Tensor | None:
 
 
 def copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    """Copy tensors into others, unseen by autograd."""
+    """Copy tensors into others, without recording the copy in the autograd graph."""
     if not any_requires_grad(targets + sources):  # Changing the mode costs more than the copy.
         foreach_copy_(targets, sources)
         return
@@ -375,8 +379,9 @@ class Transfers:
 
     def fill(self, arrival: Awaitable) -> None:
         """Wait until `memories` have been received, and complete the tensors."""
-        arrival.wait()  # It raises at the end of a stream, when nothing has been written.
+        arrival.wait()  # If the stream has ended, this raises, and the tensors are unchanged.
         if len(self._packed) < len(self.tensors):
-            increment_version(self.tensors)  # Autograd must learn of the write.
+            # Some tensors were received in place, which autograd does not notice by itself.
+            increment_version(self.tensors)
         if self.are_packed:
             copy(self._packed, self._views)

@@ -1,4 +1,4 @@
-"""Torch's primitives for tensors that are the columns of one buffer."""
+"""Torch's primitives for fused containers, whose entries are views of columns of one buffer."""
 
 import math
 
@@ -35,7 +35,11 @@ def _joined(arrays: list[Tensor], groups: Groups, ndim: int) -> Tensor:
 
 
 def _split(buffer: Tensor, groups: Groups) -> list[Tensor]:
-    """Make the views in few calls: a vector is a piece of the buffer, and so is any other run."""
+    """Return a view of the buffer for each entry, with as few torch calls as possible.
+
+    One split gives a piece for each vector entry, and one piece for each group of any other shape.
+    The second kind of piece is then reshaped and unbound.
+    """
     sizes = []
     for shape, count in groups:
         sizes += [shape[0]] * count if len(shape) == 1 else [math.prod(shape) * count]
@@ -58,7 +62,10 @@ def _split(buffer: Tensor, groups: Groups) -> list[Tensor]:
 
 
 def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
-    """Do `_split` as if no mode or transform were active, with views that can be written."""
+    """Like `_split`, but return writable views that the container can cache.
+
+    They are made outside any active mode or transform, so that they stay valid after it ends.
+    """
     if are_transforms_active() and not is_transform_wrapper(buffer):
         with current_transform().lower():
             return _lasting_views(buffer, groups)
@@ -69,7 +76,8 @@ def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
         with torch.inference_mode(False), torch.enable_grad():
             return _lasting_views(buffer, groups)
     views = _split(buffer, groups)
-    if buffer.requires_grad:  # After a write, autograd can renew only the first result of a call.
+    if buffer.requires_grad:
+        # After a write, autograd can rebuild a view's history only if it was a call's first result.
         views = [view.view_as(view) for view in views]
     can_be_recorded = buffer.dtype.is_floating_point or buffer.dtype.is_complex
     if can_be_recorded and not is_transform_wrapper(buffer) and not buffer.is_inference():
@@ -78,7 +86,7 @@ def _lasting_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
 
 
 def _traced_views(buffer: Tensor, groups: Groups) -> list[Tensor]:
-    """Do `_lasting_views` under the compiler, which can only write views made one at a time."""
+    """Like `_lasting_views`, for the compiler. It can write only into views made one at a time."""
     if are_transforms_active():
         with current_transform().lower():
             return _traced_views(buffer, groups)
@@ -113,15 +121,15 @@ class TorchColumns(TorchArrays):
         return list(map(split, buffers, groups))
 
     def place_for_compiler(self, buffers: list[Tensor]) -> str:
-        # Code that writes one of several inputs in a storage keeps their offsets from its first
-        # call, and would write the wrong rows for another slice.
+        # If compiled code writes into one of several inputs that share a storage, it keeps their
+        # offsets from the first call. Another slice must recompile, or the wrong rows are written.
         if is_dynamo_compiling():
             return "unknown"
         offsets = list(map(Tensor.storage_offset, buffers))
         return str(offsets) if any(offsets) else ""
 
     def stand_for_columns(self, buffers: list[Tensor], columns: list[list[Tensor]]) -> bool:
-        # `requires_grad_` makes a view a leaf of its own, which its buffer knows nothing of.
+        # After `view.requires_grad_()`, operations on the buffer would give that view no gradient.
         if torch.is_grad_enabled():
             any_require = _any_traced_requires_grad if is_dynamo_compiling() else any_requires_grad
             for buffer, views in zip(buffers, columns):

@@ -1,7 +1,7 @@
 """The transport under `send`, `broadcast`, `all_reduce` and the like. It loads on first use.
 
-Every exchange starts with a header of fixed size, so ranks never disagree about the size of
-what follows, and it is carried through before anyone raises.
+Every exchange starts with a header of fixed size, so the ranks always agree on the size of what
+follows. A rank that finds an error completes the exchange before it raises, so no other rank hangs.
 """
 
 import hashlib
@@ -57,7 +57,10 @@ _GATHER_TAG = 2**31 - 1
 def _ranks(group: Any, root: int | None) -> list[int]:
     """Return the global ranks of a group, which must include this one and `root`."""
     if dist.get_rank(group) < 0:
-        raise ValueError(f"Rank {dist.get_rank()} is not in the group. Call this on its members.")
+        raise ValueError(
+            f"Rank {dist.get_rank()} is not in the group. "
+            "Call this method only on the ranks that belong to the group."
+        )
     ranks = dist.get_process_group_ranks(group)
     if root is not None and root not in ranks:
         raise ValueError(f"Rank {root} is not in the group. Use one of {ranks}.")
@@ -65,14 +68,14 @@ def _ranks(group: Any, root: int | None) -> list[int]:
 
 
 def broadcast(contents: Contents, src: int | None, group: Any, device: Any) -> Incoming:
-    """Return the message of rank `src`, for which None means this rank."""
+    """Return the message that rank `src` sends. If `src` is None, this rank is the sender."""
     group = group_or_default(group)
     _ranks(group, src)
     src, wire = dist.get_rank() if src is None else src, wire_device(group, device)
     sender = f"rank {src}"
 
     def start(transfers: list[Tensor]) -> Work:
-        # As bytes, because the ranks must agree on the dtype, and a group does not know them all.
+        # Send bytes: all ranks must use the same dtype, and not every group supports every dtype.
         return Work([dist.broadcast(as_bytes(x), src, group, async_op=True) for x in transfers])
 
     if src != dist.get_rank():
@@ -105,9 +108,10 @@ def all_gather(contents: Contents, group: Any) -> list[Incoming]:
 
 
 def gather(contents: Contents, dst: int, group: Any) -> list[Incoming] | None:
-    """Return, on rank `dst` alone, the messages of the others.
+    """Return the messages of the other ranks on rank `dst`, and None on those ranks.
 
-    Each sends its own. A collective would pad them to one size, and take one from `dst` too.
+    Each rank sends separately, because `dist.gather` would pad all the messages to the same size,
+    and would need a message from `dst` too.
     """
     group = group_or_default(group)
     ranks = _ranks(group, dst)
@@ -116,7 +120,8 @@ def gather(contents: Contents, dst: int, group: Any) -> list[Incoming] | None:
         return None
     links = [Link(rank, group, None, "src") for rank in ranks if rank != dst]
     messages = [link.receive(_GATHER_TAG, Incoming.drain) for link in links]
-    return [message.check() for message in messages]  # Only now, when no sender is waiting.
+    # Raise only after every message has arrived, so that no sender is left waiting.
+    return [message.check() for message in messages]
 
 
 def _miscounted(given: int, wanted: int) -> Any:
@@ -124,14 +129,15 @@ def _miscounted(given: int, wanted: int) -> Any:
 
 
 def scatter(contents: list[Contents], src: int, group: Any, device: Any) -> Incoming:
-    """Return this rank's one of the messages that rank `src` makes."""
+    """Return the message that rank `src` sends to this rank."""
     group = group_or_default(group)
     count, wire = len(_ranks(group, src)), wire_device(group, device)
     if len(contents) != count:
         contents = [partial(_miscounted, len(contents), count)] * count
     own = [Outgoing(each, wire) for each in contents] if src == dist.get_rank() else []
     failed = [message for message in own if message.error is not None]
-    own = failed[:1] * count or own
+    if failed:  # Every rank is told of the first error.
+        own = [failed[0]] * count
     size, memory = max([each.size for each in own], default=0), empty_bytes(HEADER_BYTES, wire)
     dist.scatter(memory, [message.header(size) for message in own] or None, src, group)
     header = Header.of(memory, f"rank {src}")
@@ -144,7 +150,7 @@ def scatter(contents: list[Contents], src: int, group: Any, device: Any) -> Inco
 
 
 def _buckets(tensors: list[Tensor], limit: int | None) -> list[list[int]]:
-    """Group the numbers of tensors by dtype, in runs of at most `limit` bytes."""
+    """Group the positions of the tensors by dtype, into buckets of at most `limit` bytes."""
     if limit is not None and limit <= 0:
         raise ValueError(f"bucket_bytes must be positive or None, got {limit}.")
     buckets: list[list[int]] = []
@@ -178,7 +184,9 @@ def _explain(layout: Any, error: Exception | None, compare: Callable[..., Any], 
 
     for message in all_gather(contents, group):
         compare(layout, message.sections[0].description.note, message.sender)
-    raise ValueError("The ranks passed different values of dst or bucket_bytes. Pass the same.")
+    raise ValueError(
+        "The ranks passed different values of dst or bucket_bytes. Use the same on every rank."
+    )
 
 
 Reducible = Callable[[], tuple[list[Tensor], Any, bool, Callable[[list[Tensor]], None]]]
@@ -198,12 +206,13 @@ def reduce(
     """Start reducing tensors, onto rank `dst` or else onto all.
 
     Args:
-        choices: Ways to see the same values. The first on which the ranks agree is taken.
+        choices: Alternative ways to list the container's values, such as fused buffers or single
+            entries. The first choice that has the same layout on every rank is used.
         compare: Raises if this rank's last layout differs from that of a named rank.
         dst: The global rank that gets the result, or None.
         op: The reduction, or None for the sum.
         group: The process group, or None for the default one.
-        bucket_bytes: The most bytes in a message of several tensors, or None.
+        bucket_bytes: The maximum size of a message that holds several tensors, or None.
     """
     group = group_or_default(group)
     _ranks(group, dst)
@@ -245,7 +254,7 @@ def reduce(
 
 
 def _as_one(tensors: list[Tensor]) -> Tensor | None:
-    """Return a vector that views tensors of one dtype, if they lie back to back in a storage."""
+    """Return a vector that views tensors of one dtype, if they are adjacent in one storage."""
     tensors = [x for x in tensors if x.numel()]
     if not tensors:
         return None
@@ -261,7 +270,7 @@ def _as_one(tensors: list[Tensor]) -> Tensor | None:
 def _in_place(
     tensors: list[Tensor], buckets: list[list[int]], wire: torch.device
 ) -> list[Tensor] | None:
-    """Return a view of each bucket, if all of them are runs of memory that do not overlap."""
+    """Return a flat view of each bucket, or None unless all are contiguous and do not overlap."""
     flats = []
     for bucket in buckets:
         members = [tensors[number] for number in bucket]

@@ -1,4 +1,4 @@
-"""Torch's kernels that take a list of tensors, and when they give what a loop would."""
+"""Torch's list kernels (`_foreach_*`), and tests for when their results equal those of a loop."""
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter, gt, is_
@@ -20,7 +20,7 @@ _FLOATS = frozenset((torch.bfloat16, torch.float16, torch.float32, torch.float64
 REALS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _WIDE_FLOATS = frozenset((torch.float32, torch.float64))
 _WIDE_REALS = REALS - (_FLOATS - _WIDE_FLOATS)
-"""The dtypes whose list kernels take a number as operators do. Half precision rounds it first."""
+"""The dtypes whose list kernels treat a number as operators do. Half precision rounds it first."""
 
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
 _BINARY = {"maximum": "clamp_min", "minimum": "clamp_max", "pow": "pow"}
@@ -34,12 +34,16 @@ Kernel = Callable[..., Any]
 
 
 def are_on_cpu(tensors: list[Tensor]) -> bool:
-    """Tell whether all the tensors lie on the CPU."""
+    """Tell whether all the tensors are on the CPU."""
     return all(map(_IS_CPU, tensors))
 
 
 def are_unrecorded(tensors: list[Tensor]) -> bool:
-    """Tell whether a list kernel is safe: it defeats transforms, and spreads gradients."""
+    """Tell whether neither autograd nor a transform would record an operation on the tensors.
+
+    Only then is a list kernel safe. Transforms do not support list kernels, and under autograd all
+    the results require a gradient as soon as one input does.
+    """
     if is_transformed() or not ORDINARY_CLASSES.issuperset(map(type, tensors)):
         return False
     if is_forward_ad_active():
@@ -48,10 +52,11 @@ def are_unrecorded(tensors: list[Tensor]) -> bool:
 
 
 def are_simple(targets: list[Tensor], operands: list[Any]) -> bool:
-    """Tell that a kernel can write the targets with no precaution, outside a transform.
+    """Tell whether a kernel can write into the targets directly. Call it only outside transforms.
 
-    That is so if all are unrecorded, contiguous, on one device and apart in memory, and the targets
-    are resolved. Every write asks this, and one loop is quicker than a pass for each question.
+    All the tensors must pass `are_unrecorded` and `are_contiguous`, be on one device, and not
+    overlap. The targets must also pass `are_resolved`. Every write calls this function, so it makes
+    these tests in one loop, which is faster than a pass for each.
     """
     tensors, starts, stops = targets + operands, [], []
     if not targets:
@@ -66,7 +71,7 @@ def are_simple(targets: list[Tensor], operands: list[Any]) -> bool:
             start = x.data_ptr()
             starts.append(start)
             stops.append(start + x.nbytes)
-    except RuntimeError:  # A sparse tensor has no such facts.
+    except RuntimeError:  # A sparse tensor has no data pointer.
         return False
     for x in targets:
         if x.is_conj() or x.is_neg():
@@ -87,12 +92,12 @@ def are_contiguous(tensors: list[Tensor]) -> bool:
 
 
 def are_resolved(tensors: list[Tensor]) -> bool:
-    """Tell that no tensor is a conjugated or negated view, which list kernels cannot write."""
+    """Return True if no tensor is a conjugated or negated view, which list kernels cannot write."""
     return not any(map(Tensor.is_conj, tensors)) and not any(map(Tensor.is_neg, tensors))
 
 
 def are_strided(tensors: list[Tensor]) -> bool:
-    """Tell that no tensor is sparse."""
+    """Return True if no tensor is sparse."""
     return _STRIDED.issuperset(map(_LAYOUT, tensors))
 
 
@@ -111,7 +116,7 @@ def tensors_in(operands: Sequence[Any]) -> list[Tensor]:
 
 
 def distinct_tensors(arrays: list[Tensor], operands: Sequence[Any]) -> list[Tensor]:
-    """Like `tensors_in`, without the repeats among the operands that are quick to see."""
+    """Return `arrays` and the operands' tensors, without duplicates that are cheap to detect."""
     tensors, last = arrays, None
     for column in operands:
         # As in `addcmul_(grad, grad)`, one operand may be given twice.
@@ -125,7 +130,7 @@ def distinct_tensors(arrays: list[Tensor], operands: Sequence[Any]) -> list[Tens
 def as_operand(number: Any, arrays: list[Tensor]) -> Any:
     """Return a number as a 0-d tensor, if each array gives the same result with that.
 
-    Torch wraps a number anew for each call, which takes as long as a small kernel does.
+    Otherwise torch converts the number in each call, which takes as long as a small kernel does.
     """
     if len(arrays) < 2 or not _is_modest(number):
         return number

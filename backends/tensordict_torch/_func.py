@@ -1,6 +1,6 @@
 """Torch's compiler and function transforms, as `tensordict.func` uses them."""
 
-from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+from __future__ import annotations  # torch.compile cannot evaluate inner functions' annotations.
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -15,7 +15,10 @@ Tensors = list[Tensor]
 
 
 def _with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a decorated function as one of its own, whose recompilations torch counts apart."""
+    """Return a copy of a decorated function that has its own code object.
+
+    torch limits recompilations for each code object, which all of a decorator's wrappers share.
+    """
     if not (isinstance(function, FunctionType) and hasattr(function, "__wrapped__")):
         return function
     code, scope = function.__code__.replace(), function.__globals__
@@ -50,14 +53,14 @@ class TorchFunc(TorchArrays):
         return self._apart(results, xs)
 
     def _apart(self, results: Tensors, arguments: Tensors) -> Tensors:
-        """Return results that can be written. A transform may give them expanded, or as views."""
+        """Make results safe to write into, by cloning any that are expanded or may be views."""
         is_shared = is_transformed() or self.may_overlap([*results, *arguments])
         return [y.clone() if is_shared or 0 in y.stride() else y for y in results]
 
     def compile(
         self, function: Callable[..., Any], donated: tuple[int, ...], options: Mapping[str, Any]
     ) -> Callable[..., Any]:
-        # Writes into the arguments happen in place, so a donation leaves nothing more to gain.
+        # `donated` is ignored: torch already writes into the arguments in place.
         compiled = cache(lambda: torch.compile(_with_own_code(function), **options))
 
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ isfinite isinf isnan isneginf isposinf isreal lgamma log log10 log1p log2 recipr
 sin sinh sqrt tan tanh trunc where"""
 
 
-def _beside(number: complex, tensor: Tensor) -> Tensor:
+def _number_as_tensor(number: complex, tensor: Tensor) -> Tensor:
     return tensor.new_ones(()) * number  # A sum with zero would lose the sign of -0.0.
 
 
@@ -25,8 +25,8 @@ def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Let a function of two tensors take a number on either side."""
 
     def call(a: Any, b: Any) -> Tensor:
-        a = a if isinstance(a, Tensor) else _beside(a, b)
-        return function(a, b if isinstance(b, Tensor) else _beside(b, a))
+        a = a if isinstance(a, Tensor) else _number_as_tensor(a, b)
+        return function(a, b if isinstance(b, Tensor) else _number_as_tensor(b, a))
 
     return call
 
@@ -59,7 +59,8 @@ def _sign_in_place(x: Tensor) -> Tensor:
 
 def _fill_in_place(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     is_float8 = x.itemsize == 1 and x.is_floating_point()
-    if x.is_cpu and x.dtype not in SIGNED and not is_float8:  # Elsewhere it would wait for `value`.
+    # On a GPU, `masked_fill_` would read `value` back, and so wait.
+    if x.is_cpu and x.dtype not in SIGNED and not is_float8:
         return x.masked_fill_(mask, value)
     return torch.where(mask, value, x, out=x)
 
@@ -68,7 +69,7 @@ IN_PLACE: dict[str, Callable[..., Tensor]] = {
     "masked_fill": _fill_in_place,
     "sign": _sign_in_place,
 }
-"""Stand-ins for the functions whose own formulas would need temporary tensors."""
+"""In-place versions of the functions whose usual formulas would need temporary tensors."""
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},

@@ -1,4 +1,4 @@
-"""Making containers known to torch's pytrees, its `DataLoader` and its safe unpickler."""
+"""Registering containers with torch's pytrees, its `DataLoader` and its safe unpickler."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ from tensordict_torch._transforms import Differentiated, Mapped, for_transform
 def _flatten_for_caller(container: Any) -> tuple[list[Any], Any]:
     if not isinstance(container, TensorDictBase):
         return _flatten(container)
-    if torch.compiler.is_dynamo_compiling():  # It has no call stack to look at.
+    if torch.compiler.is_dynamo_compiling():  # The compiler has no call stack to inspect.
         recall_attributes(container)
         return _flatten(container)
     call = flattening()
@@ -43,7 +43,7 @@ def _flatten(container: Any) -> tuple[list[Any], pytree.Structure]:
             return pytree.flatten(container)
     children, structure = pytree.flatten(container)
     if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
-        # A strict export needs the structure as a constant, which no subclass of tuple in it is.
+        # A strict export needs a constant structure, and does not treat `torch.Size` as a constant.
         return children, pytree.Structure(*structure[:-2], _static_sizes(structure[-2]))
     if torch.compiler.is_exporting():  # The program may be moved to another device.
         return children, structure
@@ -58,7 +58,7 @@ def _static_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _is_entering_a_transform(stack: LazyStackedTensorDict) -> bool:
-    """Tell whether one of `torch.func`'s transforms runs that has wrapped none of the tensors."""
+    """Tell whether a `torch.func` transform has started, but not yet wrapped any of the tensors."""
     if torch.compiler.is_compiling() or not is_transformed():
         return False
     tensors = [x for x in tree_leaves(stack.tensordicts) if torch.is_tensor(x)]
@@ -75,7 +75,10 @@ def _flatten_as(container: Any, spec: Any) -> list[Any]:
     """Flatten the input of an exported program, which must have the keys it was exported with."""
     children, structure = pytree.flatten(container)
     if structure != spec.context:
-        raise ValueError(f"The program was exported for {spec.context}, and got {structure}.")
+        raise ValueError(
+            f"The program was exported for {spec.context}, but was called with {structure}. "
+            "Pass a container with the same structure, or export the program again."
+        )
     return children
 
 
@@ -100,12 +103,12 @@ def _register(cls: type) -> None:
 
 
 def _collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
-    # A container that is the data set has given its rows already batched.
+    # If the dataset is a container, its `__getitems__` has already returned a batch.
     return batch if isinstance(batch, TensorDictBase) else stack(batch)
 
 
 def integrate() -> None:
-    """Register every container class, now and later."""
+    """Register every container class, including those that are defined later."""
     pytree.for_each_container_class(_register)
     default_collate_fn_map[TensorDictBase] = _collate
     rebuild, _ = TensorDict().__reduce__()

@@ -1,7 +1,8 @@
 """Stacks of the tensors of lazy layers, such as `LazyLinear`, whose shapes are not yet known.
 
-The first call under `torch.vmap` gives them their shapes. The layer then initializes an ordinary
-stand-in once for each member, so that every member starts as a layer of its own would.
+The first call under `torch.vmap` sets their shapes. During that call the layer holds ordinary
+uninitialized tensors ("stand-ins"). It initializes them once for each stacked model, and the values
+are copied into the stack. So every model gets the initial values that a separate layer would.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from tensordict_torch._private import add_batch_dim, home_of, transform_level_of
 
 
 class _Stack:
-    """An uninitialized tensor whose first dimension is known. Its data is a vector that long."""
+    """An uninitialized tensor whose first dimension is known: it is the length of its `data`."""
 
     @property
     def shape(self: Any) -> Any:
@@ -59,7 +60,7 @@ def lazy_stack_like(first: Tensor, count: int) -> Tensor:
 
 
 def is_lazy_row(owner: nn.Module, tensor: Tensor) -> bool:
-    """Tell whether a tensor for a module is what `vmap` made of an uninitialized stack."""
+    """Tell whether a tensor for a lazy layer is an uninitialized stack, wrapped by `vmap`."""
     if not isinstance(owner, LazyModuleMixin) or isinstance(tensor, _Stack):
         return False
     return isinstance(torch.func.debug_unwrap(tensor), _Stack)
@@ -71,7 +72,7 @@ def stand_in(row: Tensor) -> Tensor:
 
 
 def initialize_on_call(owner: Any, rows: dict[str, Tensor]) -> Callable[[], None]:
-    """Have the next call of a layer fill the stacks behind `rows`. Return what calls that off."""
+    """Make the layer's next call fill the stacks behind `rows`. Return a function to cancel it."""
 
     def fill(*_: Any) -> None:  # It runs after the layer's own hook has shaped the stand-ins.
         handle.remove()

@@ -41,7 +41,7 @@ def group_or_default(group: Any) -> Any:
 
 
 def wire_device(group: Any, device: torch.device | None = None) -> torch.device:
-    """Return where the messages of a group must lie. `device` may choose among the GPUs."""
+    """Return the device that a group sends messages from. `device` can select one of the GPUs."""
     kind = {"nccl": "cuda", "xccl": "xpu"}.get(group.name().lower(), "cpu")
     if kind == "cpu":
         return torch.device("cpu")
@@ -51,13 +51,13 @@ def wire_device(group: Any, device: torch.device | None = None) -> torch.device:
 
 
 class Link:
-    """The way to one other rank.
+    """Sends messages to one other rank, and receives messages from it.
 
     Args:
-        rank: Its global rank.
+        rank: The global rank of the other process.
         group: The process group, or None for the default one.
-        group_rank: In place of `rank`, its rank in `group`.
-        name: What the user's call names `rank`.
+        group_rank: The rank of the other process within `group`, instead of `rank`.
+        name: The name of the user's argument for `rank`, "src" or "dst", for error messages.
         device: See `wire_device`.
     """
 
@@ -65,7 +65,7 @@ class Link:
         self, rank: Any, group: Any, group_rank: Any, name: str, device: torch.device | None = None
     ) -> None:
         if (rank is None) == (group_rank is None):
-            raise ValueError(f"Give exactly one of {name} and group_{name}.")
+            raise ValueError(f"Pass exactly one of {name} and group_{name}.")
         if group_rank is not None and group is None:
             raise ValueError(f"group_{name} is a rank in a group. Pass group too.")
         self._group = group = group_or_default(group)
@@ -98,10 +98,11 @@ class Link:
         return Work([self._group.recv([transfer], self._rank, tag) for transfer in transfers])
 
     def receive(self, tag: int, take: Callable[[Incoming], T]) -> T:
-        """Return what `take` makes of the next message, which may report a failure.
+        """Call `take` with the next message, which may report a failure, and return its result.
 
-        It is called again if the message turns out to be another one, which happens only when it
-        first asks for tensors. So it must change nothing before then.
+        During a stream (see `_streams`), `take` first gets the expected message. If the stream has
+        ended, its first request for tensors raises, and `take` is called again with the real
+        message. So `take` must not change anything before it asks for tensors.
         """
         streams, line = self._traffic.incoming, self._traffic.line
         if line is not None:
@@ -121,7 +122,7 @@ class Link:
         return _taken(self._next_message(tag)[1], take)
 
     def repeat(self, is_awaited: bool = True) -> Repeat | None:
-        """Return the means to repeat what this link has sent or received, if that was a stream's.
+        """Return a `Repeat` of this link's last message, if that message was part of a stream.
 
         See `Repeat.send` for `is_awaited`.
         """
@@ -139,7 +140,7 @@ class Link:
             self._traffic.incoming[tag] = Stream(message.sections[0].description, header.token, tag)
         if header.tag != tag:
             message.drain()
-            if not memory.is_cpu:  # Its receiver may use another stream.
+            if not memory.is_cpu:  # The thread that wants it may use another CUDA stream.
                 torch.accelerator.current_stream(memory.device).synchronize()
         return header.tag, message
 
@@ -154,7 +155,7 @@ class Link:
             if (earlier := pending.get(tag)) is not None:
                 earlier.join()
             return receive()
-        # Another thread has neither the caller's mode nor its stream, on which the writes belong.
+        # The thread must write in the caller's inference mode, and on the caller's CUDA stream.
         is_inferring = torch.is_inference_mode_enabled()
         stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else nullcontext()  # type: ignore[no-untyped-call]
 
@@ -179,5 +180,5 @@ class Link:
 def _taken(message: Incoming, take: Callable[[Incoming], T]) -> T:
     try:
         return take(message)
-    finally:  # Whatever happens, the sender is waiting to hand over the rest.
+    finally:  # Even after an error, the sender blocks until the rest has been received.
         message.drain()

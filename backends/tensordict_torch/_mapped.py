@@ -17,10 +17,11 @@ T = TypeVar("T", bound=Tensor)
 
 
 class MemoryMappedTensor(Tensor):
-    """A tensor that views a file, or shared memory if it has no `filename`.
+    """A tensor whose data is in a memory-mapped file, or in shared memory if it has no `filename`.
 
-    Its slices are too, and other results are plain tensors. `multiprocessing` sends it without
-    its data, and any other pickle holds the values.
+    A slice of it is also a `MemoryMappedTensor`. Other operations return ordinary tensors.
+    `multiprocessing` sends it to another process without copying the data. Any other pickle
+    contains a copy of the values.
 
     Example:
         >>> buffer = MemoryMappedTensor.zeros(3, 2, filename=f"{tempfile.mkdtemp()}/x.memmap")
@@ -33,10 +34,12 @@ class MemoryMappedTensor(Tensor):
 
     @property
     def filename(self) -> str:
-        """The absolute path of the file."""
+        """The absolute path of the file. Reading it raises `RuntimeError` if there is no file."""
         mapping = _mapping_of(self)
         if mapping is None or mapping.path is None:
-            raise RuntimeError("The tensor has no file. Make it with filename=.")
+            raise RuntimeError(
+                "The tensor has no file. To get one, pass filename= when you create the tensor."
+            )
         return mapping.path
 
     @classmethod
@@ -54,7 +57,15 @@ class MemoryMappedTensor(Tensor):
         index: Any = None,
         mode: str | None = None,
     ) -> Self:
-        """Map a file of raw elements, and apply `index`. `mode` is as in `load_memmap`."""
+        """Memory-map an existing file that holds the raw elements of a tensor.
+
+        Args:
+            filename: The path of the file.
+            dtype: The dtype of the elements.
+            shape: The shape of the tensor in the file.
+            index: An index to apply to the tensor. By default you get the entire tensor.
+            mode: How to open the file, as in `load_memmap`.
+        """
         shape = _shape_of((shape,))
         size = shape.numel() * dtype.itemsize
         mapping = MemoryMap.open(_real_path(filename), size, mode) if size else None
@@ -71,9 +82,16 @@ class MemoryMappedTensor(Tensor):
         filename: Any = None,
         existsok: bool = False,
     ) -> Self:
-        """Allocate zeros in a new file, or without `filename` in shared memory.
+        """Create a tensor of zeros in a new file or in shared memory.
 
-        With `existsok`, an old file is replaced, and tensors that view it keep their data.
+        Args:
+            *size: The shape, as several integers or as one sequence.
+            shape: The shape as a keyword, instead of `size`.
+            dtype: The dtype. The default is torch's default dtype.
+            device: Only the CPU is supported.
+            filename: The file to create. Without one, the tensor is in shared memory.
+            existsok: If True, replace the file if it exists. Tensors that already map the old file
+                keep their old data. By default, an existing file raises an error.
         """
         return cls._allocated(size or (shape,), dtype, device, filename, existsok, None)
 
@@ -84,7 +102,9 @@ class MemoryMappedTensor(Tensor):
         cls, size: Any, dtype: Any, device: Any, filename: Any, existsok: bool, value: Any
     ) -> Self:
         if device is not None and torch.device(device).type != "cpu":
-            raise RuntimeError(f"A mapped tensor is on the CPU, not on {device}. Drop device.")
+            raise RuntimeError(
+                f"A MemoryMappedTensor must be on the CPU, but device is {device}. Remove device=."
+            )
         shape, dtype = _shape_of(size), dtype or torch.get_default_dtype()
         nbytes = math.prod(shape) * dtype.itemsize
         if filename is None:
@@ -95,21 +115,25 @@ class MemoryMappedTensor(Tensor):
         if os.path.islink(filename) and os.path.exists(path):
             raise RuntimeError(
                 f"{filename} is a symbolic link, and writing there would replace {path}. "
-                "Give that path, or remove the link."
+                "Pass that path as filename, or remove the link."
             )
         if not existsok and os.path.exists(path):
-            raise RuntimeError(f"The file {path} already exists. Pass existsok=True.")
+            raise RuntimeError(f"The file {path} already exists. Pass existsok=True to replace it.")
         temporary = f"{path}.{os.urandom(8).hex()}.tmp"
         try:
             with open(temporary, "xb") as file:
                 file.truncate(nbytes)
             _filled(cls.from_filename(temporary, dtype, shape), value)
-            if nbytes and os.path.exists(path):  # The new data must be safe before the old goes.
+            # Write the new data to disk first, so that a crash cannot lose both versions.
+            if nbytes and os.path.exists(path):
                 MemoryMap.open(temporary, nbytes).flush()
             try:
                 os.replace(temporary, path)
             except PermissionError as error:
-                error.add_note("Windows cannot replace a mapped file. Delete the tensors on it.")
+                error.add_note(
+                    "Windows cannot replace a file while it is memory-mapped. "
+                    "Delete the tensors that map it first."
+                )
                 raise
         except BaseException:
             if os.path.exists(temporary):
@@ -164,27 +188,37 @@ class MemoryMappedTensor(Tensor):
         copy_data: bool = True,
         shape: Any = None,
     ) -> Self:
-        """Copy a tensor to a file or to shared memory, unless it is there already.
+        """Copy a tensor to a file or to shared memory. If it is already there, return it as it is.
 
         Args:
             input: The tensor.
-            filename: As in `zeros`.
-            existsok: As in `zeros`.
-            copy_existing: Permit copying a tensor that has another file.
-            copy_data: False gives zeros.
-            shape: Broadcast the tensor to this shape.
+            filename: The file to create. Without one, the copy is in shared memory.
+            existsok: If True, replace the file if it exists.
+            copy_existing: If True, allow `input` to be a tensor that maps a different file. By
+                default, that raises an error.
+            copy_data: If False, use only the shape and dtype of `input`, and fill with zeros.
+            shape: A shape to broadcast the tensor to.
         """
         if not isinstance(input, Tensor) or input.is_nested:
-            raise TypeError("Expected a dense tensor. Store any other in a TensorDict.")
+            found = "a nested tensor" if isinstance(input, Tensor) else type(input).__name__
+            raise TypeError(
+                f"from_tensor needs a dense torch tensor, got {found}. To memory-map other "
+                "values, put them in a TensorDict and call memmap()."
+            )
         if input.requires_grad:
-            raise RuntimeError("A mapped tensor cannot carry a gradient. Call detach() first.")
+            raise RuntimeError(
+                "Cannot memory-map a tensor that requires a gradient. Call detach() first."
+            )
         mapping = _mapping_of(input)
         if isinstance(input, cls) and mapping is not None:
             wanted = filename and _real_path(filename)
             if wanted == mapping.path and mapping.is_shared and shape is None and copy_data:
                 return input
             if wanted and mapping.path not in (None, wanted) and not copy_existing:
-                raise RuntimeError(f"The tensor is in {mapping.path}. Pass copy_existing=True.")
+                raise RuntimeError(
+                    f"The tensor already maps the file {mapping.path}. "
+                    f"Pass copy_existing=True to copy it to {wanted}."
+                )
         size = (input.shape if shape is None else shape,)
         return cls._allocated(
             size, input.dtype, None, filename, existsok, input if copy_data else None
@@ -194,32 +228,43 @@ class MemoryMappedTensor(Tensor):
     def from_storage(
         cls, storage: Any, *, shape: Any = None, dtype: torch.dtype | None = None, index: Any = None
     ) -> Self:
-        """View a storage that is mapped from a file, by default as a vector of int64."""
+        """Return a tensor that maps the same file as a torch storage.
+
+        Args:
+            storage: A storage that maps a file, from the start of the file.
+            shape: The shape. By default, the result is a vector of all the elements.
+            dtype: The dtype. The default is int64.
+            index: An index to apply to the tensor. By default you get the entire tensor.
+        """
         mapping = MemoryMap.containing(storage.data_ptr())
         filename, dtype = storage.filename or (mapping and mapping.path), dtype or torch.int64
         if not filename or (mapping is not None and mapping.address != storage.data_ptr()):
-            raise RuntimeError("The storage is not a whole file. Copy it with from_tensor.")
+            raise RuntimeError(
+                "The storage does not map a file from its start. "
+                "To copy a tensor into a file, use from_tensor."
+            )
         shape = (storage.nbytes() // dtype.itemsize,) if shape is None else shape
         return cls.from_filename(filename, dtype, shape, index)
 
-    # A plain view would be moved, with all of its storage, when it is sent to another process.
+    # Views keep this class. If an ordinary tensor were sent to another process, torch would move
+    # its entire storage to shared memory, and it would stop mapping the file.
 
-    def _kept(self, result: Tensor) -> Tensor:
+    def _still_mapped(self, result: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or not is_view(result):
             return result
         return result.as_subclass(MemoryMappedTensor)
 
     def __getitem__(self, index: Any) -> Tensor:
-        return self._kept(Tensor.__getitem__(self, index))
+        return self._still_mapped(Tensor.__getitem__(self, index))
 
     def unbind(self, dim: int = 0) -> tuple[Tensor, ...]:
-        return tuple(map(self._kept, Tensor.unbind(self, dim)))
+        return tuple(map(self._still_mapped, Tensor.unbind(self, dim)))
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-        return tuple(map(self._kept, Tensor.chunk(self, chunks, dim)))
+        return tuple(map(self._still_mapped, Tensor.chunk(self, chunks, dim)))
 
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
-        return tuple(map(self._kept, Tensor.split(self, split_size, dim)))  # type: ignore[no-untyped-call]
+        return tuple(map(self._still_mapped, Tensor.split(self, split_size, dim)))  # type: ignore[no-untyped-call]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -245,7 +290,10 @@ def _mapping_of(tensor: Tensor) -> MemoryMap | None:
 def _shape_of(size: tuple[Any, ...]) -> torch.Size:
     sizes = size[0] if len(size) == 1 and not isinstance(size[0], int) else size
     if sizes is None or getattr(sizes, "ndim", 1) != 1:
-        raise TypeError("Give a shape. For a nested tensor, use TensorDict.make_memmap.")
+        raise TypeError(
+            f"The shape must be a sequence of integers, got {sizes!r}. "
+            "For a nested tensor, use TensorDict.make_memmap."
+        )
     return torch.Size([int(n) for n in sizes])
 
 

@@ -1,7 +1,7 @@
 """Messages: a header of fixed size, and then the parts that hold the tensors.
 
 A message has one or two sections, each of which is some tensors and a note. The header describes
-them. A description that is too long for it comes right after it.
+them. If the descriptions are too long for the header, they are sent right after it.
 """
 
 import pickle
@@ -45,7 +45,7 @@ def section(tensors: Sequence[Tensor], note: Any, is_collective: bool = False) -
 
 
 Contents = Callable[[], list[Section]]
-"""Gives what to send. What it raises is passed on, so that nobody waits in vain."""
+"""Returns the sections to send. If it raises, the error is sent instead, so no receiver hangs."""
 
 
 Read = Callable[[list[Tensor]], Awaitable]
@@ -63,11 +63,11 @@ def as_bytes(tensor: Tensor) -> Tensor:
 
 
 class Outgoing:
-    """A message that is ready to leave from a device.
+    """A message that is ready to be sent.
 
     Attributes:
-        error: What `contents` raised. The message then tells the receivers of it.
-        descriptions: That of each section.
+        error: The exception that `contents` raised, if any. The message then reports that error.
+        descriptions: The description of each section.
     """
 
     def __init__(self, contents: Contents, device: torch.device) -> None:
@@ -84,7 +84,7 @@ class Outgoing:
         self._encoded: bytes | None = None
 
     def check(self) -> None:
-        """Raise what kept the message from being made."""
+        """Raise `error`, if there is one."""
         if self.error is not None:
             raise self.error
 
@@ -121,7 +121,7 @@ class Outgoing:
                 yield description, part, tensors, window(tensors)
 
     def transfers(self) -> list[Transfers]:
-        """Return those of each section, ready to be sent."""
+        """Return the transfers of each section, packed and ready to be sent."""
         sections = [
             Transfers(cargo, tensors, *plan, self._device)
             for (cargo, tensors, _), plan in zip(self._sections, self._plans)
@@ -133,7 +133,8 @@ class Outgoing:
     def body(self, size: int = 0, send: Callable[[Tensor], object] | None = None) -> Tensor:
         """Return a copy of all that follows the header, as one buffer of at least `size` bytes.
 
-        `send` is given a transfer for each part as soon as there is one, before the copy if it can.
+        `send` is called with each part as soon as it is ready. A part that needs no packing is sent
+        before it is copied into the buffer.
         """
         body, at = empty_bytes(max(size, self.size), self._device), 0
         for description, part, tensors, own in self._parts():
@@ -178,10 +179,10 @@ class Header(NamedTuple):
 
 
 class Arriving:
-    """A section of a message. Its tensors are taken once, after those of the section before.
+    """A section of an incoming message. Receive the sections in order, and each only once.
 
     Attributes:
-        description: What the sender told of it.
+        description: The sender's description of the section.
         written: How `write` received the tensors.
     """
 
@@ -201,20 +202,20 @@ class Arriving:
         return self._body
 
     def keep(self, body: Tensor) -> None:
-        """Take a body that has arrived in another way."""
+        """Use a body that has already arrived, as it does in a collective."""
         self._read, self._body = None, body
 
     def drain(self) -> None:
-        """Receive what nobody has asked for. The sender is waiting to hand it over."""
+        """Receive the section unless that has happened already. The sender blocks until then."""
         if self._read is not None:
             self.body()
 
     def views(self) -> list[Tensor]:
-        """Return the tensors where they arrive."""
+        """Return the tensors as views of the body, on the device that received it."""
         return self.description.tensors(self.body())
 
     def arrays(self, device: torch.device | None = None) -> list[Tensor]:
-        """Return the tensors on a device, or else each on the kind of device that it left."""
+        """Return the tensors on `device`, or by default on the type of device they came from."""
         description = self.description
         kinds = {spec[2] for spec in description.specs}
         if device is None and len(kinds) != 1:

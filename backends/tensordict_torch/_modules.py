@@ -1,4 +1,4 @@
-"""Reading the tensors of a module, and swapping others in."""
+"""Reading and replacing the tensors of a module: `from_module`, `from_modules`, `to_module`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,7 +68,7 @@ def read_module(module: nn.Module, use_state_dict: bool, filter_empty: bool) -> 
 
 
 def _detached(tensor: Tensor) -> Tensor:
-    """Return a tensor for stacking. That of a lazy layer has no values yet."""
+    """Return a tensor that can be stacked. A lazy layer's has no values, so it gets a dummy."""
     return torch.empty(0) if is_lazy(tensor) else tensor.detach()
 
 
@@ -98,8 +98,8 @@ def stack_modules(
 
 def _no_member(path: Path, depth: int) -> KeyError:
     return KeyError(
-        f"The module has no {'.'.join(path[: depth + 1])}, for entry {path!r}. "
-        "Use the keys that from_module gives."
+        f"Cannot put entry {path!r} into the module, which has no tensor or submodule named "
+        f"{'.'.join(path[: depth + 1])}. Use the keys that from_module(module) returns."
     )
 
 
@@ -123,11 +123,14 @@ def _hooked(entries: TensorDictBase, module: nn.Module) -> list[tuple[Path, Any]
 
 
 def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]]) -> Tensor:
-    """Return what stands in for the parameter `old`. `made` keeps the tied ones tied."""
+    """Return `new` as a parameter if it replaces one.
+
+    `made` records the parameters created so far, so that tied names get the same parameter.
+    """
     if isinstance(new, nn.Parameter) or not isinstance(old, nn.Parameter):
         return new
     if new.requires_grad or not get_backend("torch").is_concrete(new):
-        return new  # A new leaf would cut it off from autograd, or from the transform.
+        return new  # A new `Parameter` would be detached from autograd, or from the transform.
     for source, replaced, parameter in made:
         if source is new or (replaced is old and source.shape == new.shape and source.equal(new)):
             return parameter
@@ -151,7 +154,7 @@ def _modules_in(module: nn.Module) -> list[nn.Module]:
 
 
 def _aliases(module: nn.Module, changes: list[tuple[Slot, Any, Tensor]]) -> list[Any]:
-    """Return changes for the names, not given themselves, under which a replaced tensor is tied."""
+    """Return more changes, for the other names that a replaced tensor is tied to."""
     given = {(id(owner), name) for (owner, name), _, _ in changes}
     left_out = [
         ((owner, name), tensor)
@@ -178,17 +181,19 @@ def swap_into(
     """Put `entries` into a module. See `TensorDict.to_module`.
 
     Returns:
-        The tensors that it held, and a function of those that puts them back.
+        The tensors that the module held before, and a function that restores them.
     """
     if inplace and use_state_dict:
-        raise RuntimeError("inplace=True cannot go with use_state_dict=True. Drop one of them.")
+        raise RuntimeError(
+            "to_module does not support inplace=True with use_state_dict=True. Remove one of them."
+        )
     if use_state_dict:
         items = _hooked(entries, module)
     else:
         items = [((k,) if isinstance(k, str) else k, v) for k, v in entries.items(True, True)]
     changes: list[tuple[Slot, Any, Tensor]] = []
     held: dict[str, Any] = {}
-    # Neighbours mostly share these.
+    # Consecutive entries usually belong to one submodule, so it is looked up once for them all.
     owner = module
     prefix: Path = ()
     level: dict[str, Any] | None = held
@@ -233,12 +238,12 @@ def _replace(
             new = stand_in(new)
         home = target = home_of(owner, name)
         if not preserve and not isinstance(new, nn.Parameter) and home is parameters_of(owner):
-            # The entries of a `TensorDictParams` are only those that it has registered.
+            # A `TensorDictParams` would not see a plain attribute, so it gets a buffer.
             target = buffers_of(owner) if isinstance(owner, TensorDictParams) else owner.__dict__
         elif home is owner.__dict__ and isinstance(new, nn.Parameter):
             target = parameters_of(owner)
         elif home is owner.__dict__ and isinstance(new, nn.UninitializedBuffer):
-            target = buffers_of(owner)  # Only there does a lazy layer look for it.
+            target = buffers_of(owner)  # A lazy layer looks for it only among its buffers.
         undo.append((home, target, name, home[name], [] if target is home else list(home)))
         if target is not home:
             del home[name]

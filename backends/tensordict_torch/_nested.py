@@ -1,4 +1,4 @@
-"""To and from torch's own nested tensors."""
+"""Conversions to and from torch's own nested tensors."""
 
 import warnings
 from collections.abc import Callable
@@ -62,7 +62,7 @@ def watch_nested(nested: Any, values: Tensor) -> Callable[[bool], str | None] | 
     if nested.layout != torch.jagged or is_transformed() or nested.is_inference():
         return None
     is_shared = values.untyped_storage().data_ptr() == nested.values().untyped_storage().data_ptr()
-    # With the first dimension ragged, `to_nested` gives a view, which can lose no write.
+    # If the first dimension is ragged, `to_nested` returns a view, so no write can be lost.
     if not is_shared and (ragged_dim(nested) == 1 or values.is_inference()):
         return None
 

@@ -12,7 +12,7 @@ from tensordict_torch._subgraphs import OPERATORS
 
 
 def _loss(function: Callable[..., Tensor], input: Any, target: Any, **options: Any) -> Any:
-    """Return the loss of each entry. A tensor in the place of a container meets every entry."""
+    """Return the loss of each entry. An operand that is a tensor is used for every entry."""
     operands = {"input": input, "target": target, "weight": options.get("weight")}
     containers = {name: x for name, x in operands.items() if isinstance(x, TensorDictBase)}
     first, *others = containers.values()
@@ -36,7 +36,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _tensors(value: Any, like: Any) -> list[Any]:
-    """Return the tensors of a container in the order of those of `like`, or else the one value."""
+    """Return the tensors of `value` in the order of `like`, or `[value]` for a tensor `like`."""
     if not isinstance(like, TensorDictBase):
         return [value]
     found: list[Any] = []
@@ -64,7 +64,10 @@ def _grad(
         if tensor.requires_grad or isinstance(output, Tensor)
     ]
     if not pairs:
-        raise RuntimeError("No entry of the outputs requires a gradient.")
+        raise RuntimeError(
+            "No entry of the outputs requires a gradient. "
+            "Call requires_grad_() on the inputs before you compute the outputs."
+        )
     sources = [tensor for each in inputs for tensor in _tensors(each, each)]
     tensors, weights = zip(*pairs)
     gradients = iter(function(tensors, sources, weights, **options))

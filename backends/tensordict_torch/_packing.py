@@ -16,13 +16,13 @@ from tensordict_torch._transfers import uploaded
 Shape = tuple[int, ...]
 
 _MOST_TERMS = 1 << 12
-"""`index_add` adds terms one after another, which in 32 bits is 1% off at a million."""
-# The dtypes that NumPy computes in as torch does.
+"""Longer sums use 64 bits. In 32 bits, `index_add` has an error of 1% after a million terms."""
+# The dtypes for which NumPy's results equal torch's.
 _NUMPY_DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint64, torch.bool)
 
 
 def _is_narrow(array: Tensor) -> bool:
-    """Tell whether the rows of a tensor are too small for torch to scatter them whole."""
+    """Tell whether the rows are so small that torch's kernels move them one element at a time."""
     return math.prod(array.shape[1:]) < 16
 
 
@@ -87,7 +87,7 @@ class TorchPacking(TorchArrays):
         shape = (len(counts), *array.shape[1:])
         if name == "max":
             places = rows.view(-1, *[1] * (array.ndim - 1)).expand(array.shape)
-            # A start that equals the maximum would take a share of the gradient.
+            # An initial value equal to the maximum would receive a share of the gradient.
             start = array.new_full(shape, torch.nan if array.is_floating_point() else 0)
             return start.scatter_reduce(0, places, array, "amax", include_self=False)
         # As in torch's own sum, narrow dtypes add up in wider ones.
@@ -99,7 +99,7 @@ class TorchPacking(TorchArrays):
         return array.new_zeros(shape, dtype=wide).index_add_(0, rows, array.to(wide)).to(dtype)
 
     def _suits_numpy(self, array: Tensor) -> bool:
-        """Tell whether NumPy's kernels can stand in for torch's, which scatter one by one."""
+        """Tell whether NumPy's kernels can replace torch's, which are slow on small rows."""
         if is_transformed() or is_forward_ad_active():
             return False
         return array.dtype in _NUMPY_DTYPES and self.is_plain_memory(array)

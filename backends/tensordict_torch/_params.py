@@ -28,7 +28,7 @@ _REGISTERED = (nn.Parameter, nn.Buffer, nn.UninitializedBuffer)
 class _Registered(MutableMapping[str, Any]):
     """The entries of a `TensorDictParams`, kept where torch looks for a module's tensors.
 
-    Whatever swaps those, such as `functional_call` or `Module.to`, thus changes the entries too.
+    So when `functional_call` or `Module.to` replaces a module's tensors, the entries change too.
     """
 
     def __init__(self, module: nn.Module, convert: Callable[[Any], Any]) -> None:
@@ -87,7 +87,10 @@ class _Registered(MutableMapping[str, Any]):
 
 
 class _Converter:
-    """Makes parameters of tensors and modules of containers. One tensor gives one parameter."""
+    """Converts tensors to parameters or buffers, and nested containers to modules.
+
+    A tensor that appears under several keys becomes a single parameter, so tied weights stay tied.
+    """
 
     def __init__(self, no_convert: bool) -> None:
         self.no_convert = no_convert
@@ -107,7 +110,7 @@ class _Converter:
         return self._made[value]
 
     def _as_buffer(self, tensor: Tensor) -> Tensor:
-        # `nn.Buffer` would cut a tensor off from autograd, and make a mapped one plain.
+        # `nn.Buffer` would detach the tensor, and turn a memory-mapped one into a plain `Tensor`.
         if is_transformed() or type(tensor) is not Tensor or tensor.requires_grad:
             return tensor
         if tensor.layout != torch.strided or tensor.is_nested:
@@ -122,16 +125,24 @@ class _Converter:
 class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
     """A container whose tensors are the parameters and buffers of a module.
 
-    Hold it in a module, and `parameters()`, `state_dict()` and `to()` of that module see its
-    entries. It shares the tensors of its source, but not the structure. `clone`, `copy` and `to`
-    give a `TensorDictParams`, and other operations a `TensorDict`.
+    Assign it to an attribute of your module, and that module's `parameters()`, `state_dict()` and
+    `to()` include the entries. `clone`, `copy` and `to` return a `TensorDictParams`. Other
+    operations, such as indexing and arithmetic, return a `TensorDict`.
 
     Args:
-        parameters: A container or a dict.
-        no_convert: Register plain tensors as buffers. By default the floating-point ones become
-            parameters, now and when set later.
-        lock: Lock the result.
-        **kwargs: The entries, instead of `parameters`.
+        parameters: A container or a dict with the entries. The result shares memory with its
+            tensors, but adding or removing a key in one does not affect the other.
+        no_convert: If True, register tensors that are not already parameters as buffers. By
+            default, floating-point tensors become parameters, including those that you set later.
+        lock: If True, lock the result, so that keys cannot be added or removed.
+        **kwargs: Entries as keyword arguments, instead of `parameters`.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Module()
+        >>> model.params = TensorDictParams({"gain": torch.ones(2)})
+        >>> [name for name, _ in model.named_parameters()]
+        ['params.gain']
     """
 
     _get_hooks: tuple[Callable[[Any, Any], Any], ...] = ()
@@ -157,16 +168,31 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         ExternalTensorDict.__init__(self, _Registered(self, convert), source)
 
     def register_get_post_hook(self, hook: Callable[[Any, Any], Any]) -> None:
-        """Call `hook(self, leaf)` whenever a leaf is read by key, or by `items` or `values`.
+        """Register a function that can replace the value of an entry when you read it.
 
-        A result other than None is given in the place of the leaf, which itself stays as it is.
+        The hook runs when you read an entry by key, or through `items` or `values`. It does not run
+        for nested containers, and the stored entry does not change. `copy.deepcopy` keeps hooks,
+        but `clone` and pickling do not.
+
+        Args:
+            hook: A function that is called as `hook(self, value)`. It returns the value to use, or
+                None to keep `value`.
+
+        Example:
+            >>> import torch
+            >>> params = TensorDictParams(gain=torch.ones(2))
+            >>> params.register_get_post_hook(lambda params, value: value.detach() * 2)
+            >>> params["gain"]
+            tensor([2., 2.])
         """
         if not callable(hook):
             raise ValueError(f"The hook must be callable, got {hook!r}.")
         self._get_hooks = (*self._get_hooks, hook)
 
     def _after_hooks(self, value: Any) -> Any:
-        for hook in () if isinstance(value, TensorDictBase) else self._get_hooks:
+        if isinstance(value, TensorDictBase):
+            return value
+        for hook in self._get_hooks:
             result = hook(self, value)
             value = value if result is None else result
         return value
@@ -196,7 +222,7 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         return id(self)  # Torch keeps modules in sets.
 
     def _like(self, source: TensorDictBase) -> Self:
-        """Wrap new entries, keeping the buffers buffers."""
+        """Return a `TensorDictParams` of `source`, without turning buffers into parameters."""
         result = TensorDictParams.__new__(type(self))
         convert = _Converter(no_convert=True)
         result._adopt(source, convert)
@@ -206,7 +232,10 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         return result
 
     def _converted(self, changed: TensorDictBase) -> Self:
-        """Wrap `changed`, a version of these entries, with the same parameters and ties."""
+        """Return a `TensorDictParams` of `changed`, which is a copy or a cast of `self`.
+
+        An entry becomes a parameter if it is one in `self`, and tied entries stay tied.
+        """
         made: dict[int, Tensor] = {}
 
         def register(new: Any, old: Any) -> Any:
@@ -223,7 +252,12 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         return self._like(changed.apply(register, self, filter_empty=False))
 
     def clone(self, recurse: bool = True) -> Self:
-        """Return a copy, with new parameters if `recurse`. Tied ones stay tied."""
+        """Return a copy. Tied parameters stay tied.
+
+        Args:
+            recurse: If True, the copy has new parameters, and no gradient flows from them to the
+                originals. If False, it holds the same parameters.
+        """
         return self._converted(super().clone(recurse))
 
     def copy(self) -> Self:
@@ -251,7 +285,7 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (TensorDictBase.copy(self), self.no_convert, self.is_locked)
 
-    # A write sets the values of parameters, and is no step of a computation.
+    # These methods assign values to parameters, which autograd allows only under `no_grad`.
     __setitem__ = torch.no_grad()(TensorDictBase.__setitem__)
     set_ = torch.no_grad()(TensorDictBase.set_)
     set_at_ = torch.no_grad()(TensorDictBase.set_at_)
@@ -263,12 +297,14 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
     state_dict = nn.Module.state_dict  # type: ignore[assignment]
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:  # type: ignore[override]
-        """Do `nn.Module.load_state_dict`, past the settings that old state dicts hold."""
+        """Load a state dict, as `nn.Module.load_state_dict` does.
+
+        The items `__batch_size` and `__device`, which old state dicts contain, are ignored.
+        """
         state = copy.copy(state_dict)  # It keeps the attribute `_metadata`.
         for name, value in state_dict.items():
-            if name.rpartition(".")[2] in ("__batch_size", "__device") and not torch.is_tensor(
-                value
-            ):
+            is_setting = name.rpartition(".")[2] in ("__batch_size", "__device")
+            if is_setting and not torch.is_tensor(value):
                 del state[name]
         return nn.Module.load_state_dict(self, state, strict, assign)
 

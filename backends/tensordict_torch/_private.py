@@ -1,4 +1,4 @@
-"""All that the adapter takes from torch under a private name.
+"""Every private name of torch that the adapter uses.
 
 torch may change these in any release. `tests/backends/test_torch_private.py` checks each for the
 behaviour that the adapter relies on, so a failure there names what has changed.
@@ -99,7 +99,7 @@ transform_level_of = torch._C._functorch.maybe_get_level
 is_intercepted = torch._C._len_torch_dispatch_stack
 without_interception: Callable[[], Any] = _disable_current_modes
 
-# The functions that flatten and rebuild trees for them, each as its module and qualified name.
+# The functions in which the transforms flatten and rebuild trees, as (module, qualified name).
 
 PYTREE_GLOBALS = tree_leaves.__globals__
 SPREAD_DIMS = ("torch.utils._pytree", "_broadcast_to_and_flatten")
@@ -130,7 +130,7 @@ def attribute_table(context: Any) -> tuple[Any, Any]:
 
 
 def restore_attributes(table: Any, older: Any) -> None:
-    """Add to a record the new objects that only an older one knows."""
+    """Copy the attributes of newly created objects from an older record into `table`."""
     from torch._dynamo.variables.base import AttributeMutationNew
 
     for name in ("store_attr_mutations", "attr_mutation_kinds"):  # Older releases lack the second.
@@ -155,7 +155,7 @@ def foreach(name: str, in_place: bool) -> Callable[..., Any]:
 
 
 def geometry_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
-    """Return a quick test of whether its arguments are like some dense tensors, one by one.
+    """Return a fast function that tells whether its arguments match `tensors`, one by one.
 
     It compares classes, dtypes, devices, shapes, strides and flags, and holds no tensor. It also
     fails in another inference mode.
@@ -166,7 +166,7 @@ def geometry_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
 
 
 dict_version: Callable[[dict[Any, Any]], int] = torch._C._dynamo.guards.dict_version
-"""Gives a number that no other dict has, and that changes with the dict's keys and values."""
+"""Returns a number that no other dict has, and that changes with the dict's keys and values."""
 
 # Autograd and views.
 
@@ -174,7 +174,7 @@ _autograd: Any = torch._C._autograd
 _ORDINARY_VIEW = _autograd.CreationMeta.DEFAULT
 
 any_requires_grad: Callable[[list[Tensor]], bool] = torch._C._any_requires_grad
-"""It answers False for a list that holds anything but tensors."""
+"""It returns False for a list that holds anything other than tensors."""
 
 
 def is_forward_ad_active() -> bool:
@@ -188,7 +188,7 @@ def is_view(tensor: Tensor) -> bool:
 
 
 def base_of(tensor: Tensor) -> Tensor:
-    """Return the tensor that a view was taken from, or the tensor itself if it is no view."""
+    """Return the tensor that a view was taken from, or the tensor itself if it is not a view."""
     return tensor if tensor._base is None else tensor._base
 
 
@@ -198,7 +198,7 @@ def refuses_recorded_writes(tensor: Tensor) -> bool:
 
 
 def allow_recorded_writes(views: list[Tensor]) -> None:
-    """Make views that came from one call, or were made under `no_grad`, like any others."""
+    """Let autograd record writes into views from `split` or `unbind`, or made under `no_grad`."""
     list(map(_autograd._set_creation_meta, views, repeat(_ORDINARY_VIEW)))
 
 
@@ -262,7 +262,7 @@ def load_state_dict_pre_hooks(module: nn.Module) -> list[Callable[..., Any]]:
 
 
 class WatchedModule(nn.Module):
-    """A module that learns when `to`, `cuda` or the like, of a parent too, has changed it."""
+    """A module that is notified when a call such as `to`, on it or a parent, moves its tensors."""
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
@@ -270,4 +270,4 @@ class WatchedModule(nn.Module):
         return self
 
     def _tensors_replaced(self) -> None:
-        """React to the change."""
+        """Override this method to react to the change."""

@@ -25,7 +25,10 @@ def _on_host(function: Callable[..., Any], *args: Any) -> Tensor:
 
 
 def _hide_from_compiler(module: str) -> None:
-    """Keep the compiler from tracing NumPy after a graph break. To ask sooner would import it."""
+    """Keep the compiler from tracing NumPy after a graph break.
+
+    This runs only once the compiler is loaded, because `torch.compiler.disable` would import it.
+    """
     globals()["_on_host"] = torch.compiler.disable(_on_host)  # type: ignore[no-untyped-call]
 
 

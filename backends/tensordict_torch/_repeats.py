@@ -1,7 +1,7 @@
-"""Making a stream's transfer again, with the same tensors.
+"""Repeating a transfer of a stream (see `_streams`) with the same tensors.
 
 A small message takes about as long as a few dozen Python calls with cold caches. So a loop that
-sends one container, or receives into one, keeps all that it worked out the last time.
+sends the same container, or receives into it, reuses the plan of the previous transfer.
 """
 
 import weakref
@@ -15,13 +15,13 @@ from tensordict_torch._streams import Reading, Stream, StreamEndedError
 from tensordict_torch._traffic import Traffic, Work
 
 _MOST_BYTES = 4 * 1024 * 1024
-"""A repeat keeps its tensors alive, and gains nothing that counts on a longer transfer."""
+"""Larger transfers are not cached: the gain is negligible, and a `Repeat` keeps tensors alive."""
 
 
 class Repeat:
     """One transfer of a stream, which `send` or `receive` makes again.
 
-    They do nothing if the tensors have moved, or the stream or its group has ended.
+    Those methods do nothing if the tensors have moved, or the stream or its group has ended.
     """
 
     def __init__(self, group: Any, traffic: Traffic, stream: Stream, transfers: Transfers) -> None:
@@ -38,14 +38,18 @@ class Repeat:
         return None if is_long else cls(group, traffic, stream, transfers)
 
     def _usable_group(self, given: Any) -> Any:
-        """Return the group, if it is the same and each tensor is where and what it was."""
+        """Return the group if it, and the address and layout of each tensor, are unchanged."""
         group, tensors = dist.group.WORLD if given is None else given, self._transfers.tensors
         if group is not self._group() or not self._transfers.cargo.fits(tensors):
             return None
         return group if list(map(Tensor.data_ptr, tensors)) == self._addresses else None
 
     def send(self, group: Any, is_awaited: bool) -> Work | None:
-        """Start sending. Unless the caller waits at once, no packed part can be used again."""
+        """Start sending, or return None if the transfer cannot be repeated.
+
+        `is_awaited` says that the caller will wait at once. Only then can packed parts be reused,
+        because a later send would overwrite them while they are still being sent.
+        """
         traffic, stream, transfers = self._traffic, self._stream, self._transfers
         group = self._usable_group(group)
         if group is None or (transfers.are_packed and not is_awaited):
@@ -58,7 +62,10 @@ class Repeat:
             return Work(traffic.start(group, transfers.memories, stream.parts_tag))
 
     def receive(self, group: Any, is_its_turn: bool) -> bool:
-        """Receive, and tell whether that happened. Earlier receives must have their turn first."""
+        """Receive, or return False if the transfer cannot be repeated.
+
+        Without `is_its_turn`, that includes the case where an earlier receive is still pending.
+        """
         traffic, stream = self._traffic, self._stream
         if traffic.incoming.get(stream.tag) is not stream:
             return False

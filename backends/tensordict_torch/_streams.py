@@ -31,7 +31,8 @@ class Stream:
     """What the messages with one tag hold, until the sender sends the token.
 
     Attributes:
-        parts_tag: The tag of their parts. With `tag` itself, a stray tensor would pass for one.
+        parts_tag: The tag for the parts. It differs from `tag`, so that an unrelated tensor that is
+            sent with `tag` is not mistaken for a part.
     """
 
     def __init__(self, description: Description, token: bytes, tag: int) -> None:

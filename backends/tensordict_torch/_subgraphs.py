@@ -1,8 +1,8 @@
 """Containers in torch's higher-order operators: `cond`, `while_loop` and nested regions.
 
 The compiler traces their functions as subgraphs. When one ends, it forgets the attributes of every
-object that was made inside, and only then flattens the result. So the pytree hooks keep hold of
-its record of those attributes on the way in, and put them back on the way out.
+object that was created inside, and only then flattens the result. So our unflatten function saves
+the compiler's record of those attributes, and our flatten function restores the attributes.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,8 +47,8 @@ def recall_attributes(container: Any) -> None:
     at_compile_time(_restore)
     if not hasattr(container, "_shape"):
         raise TypeError(
-            "A branch can return a container only if it is given one. Pass the operands as a list: "
-            "torch.cond(pred, true_fn, false_fn, [td])."
+            "A branch of torch.cond can return a container only if it receives a container as an "
+            "operand. Pass the operands as a list: torch.cond(pred, true_fn, false_fn, [td])."
         )
 
 
@@ -79,8 +79,8 @@ def region(operator: Callable[..., Any], function: Any, /, *args: Any, **options
         raise TypeError(
             "A nested_compile_region with options cannot take a container. Pass its tensors."
         )
-    # In a closure, the containers do not bring the compiler back here. The closure is an argument,
-    # because the compiler takes two regions for the same if they have one code and like arguments.
+    # Hide the containers in a closure, or they would trigger `__torch_function__` again. Pass the
+    # closure as an argument: the compiler merges regions with the same code and similar arguments.
     return operator(_call, lambda: function(*args, **options))
 
 

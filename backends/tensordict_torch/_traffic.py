@@ -32,7 +32,8 @@ class Work:
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Block until the transfer is over and the container is written, or raise."""
-        while self._works:  # Each only once: gloo takes a second wait for a second message.
+        # Wait for each work only once: with gloo, a second wait would block for another message.
+        while self._works:
             self._works[0].wait(*([timeout] if timeout else []))
             del self._works[0]
         finish, self._finish = self._finish, None
@@ -47,10 +48,10 @@ class Traffic:
 
     Attributes:
         rank: That rank, in the group.
-        sending: Held while a message is sent, so that no other gets between its transfers.
+        sending: Held while a message is sent, so that its transfers are not interleaved.
         line: See `_untagged`. None if the group matches tags itself.
         outgoing: The stream that this rank is sending, for each tag that has one.
-        incoming: The same for those that it is receiving.
+        incoming: The stream that this rank is receiving, for each tag that has one.
         pending: For each tag, the last receive that went to the background.
     """
 
@@ -69,7 +70,7 @@ class Traffic:
         return [group.send([transfer], self.rank, tag) for transfer in transfers]
 
     def token_for(self, tag: int, descriptions: list[Description]) -> bytes:
-        """Note a message with a header. Return a token if it starts a stream, else `NO_TOKEN`."""
+        """Record a message with a header. Return a token if it starts a stream, else `NO_TOKEN`."""
         last = self._last_sent.pop(tag, None)
         parts = descriptions[0].parts if len(descriptions) == 1 else []
         if not self._can_stream or not parts or parts[0].size < len(NO_TOKEN):

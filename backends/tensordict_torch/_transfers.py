@@ -12,7 +12,7 @@ _FEWEST = 4
 def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor that is not pinned, without waiting for the work that a GPU has queued.
 
-    CUDA has taken the values from such memory by the time that the call returns.
+    The source can be modified afterwards, because CUDA reads unpinned memory before returning.
     """
     return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_cpu)
 
@@ -27,7 +27,7 @@ def wait_for_pinned(sources: list[Tensor], device: torch.device) -> None:
 
 def moved_in_bulk(tensors: list[Tensor], device: torch.device, non_blocking: bool) -> list[Tensor]:
     """Move tensors to a device, with one transfer for the small host tensors of each dtype."""
-    # A graph must read the tensors themselves.
+    # Each replay of a CUDA graph must read the original tensors, not a concatenated copy.
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         return [x.to(device, non_blocking=non_blocking) for x in tensors]
     groups: dict[torch.dtype, list[int]] = {}

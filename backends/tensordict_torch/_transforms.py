@@ -1,4 +1,4 @@
-"""What `torch.vmap` and the Jacobians need of a container, beyond its being a pytree."""
+"""Support for `torch.vmap` and the Jacobians, where an ordinary pytree is not enough."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,10 +20,10 @@ class Mapped:
     """The structure of a container that `vmap` maps as a whole.
 
     Attributes:
-        structure: That of the ordinary pytree.
+        structure: The container's ordinary pytree structure.
         unbatched: The children that `vmap` must not see, by key.
-        has_stand_in: Whether the only leaf is a tensor that stands for the batch size, because
-            no entry shows it.
+        has_stand_in: Whether the only leaf is a dummy tensor whose shape is the batch size. A
+            container without batched tensors needs one, so that `vmap` has something to map.
     """
 
     structure: pytree.Structure
@@ -34,7 +34,7 @@ class Mapped:
         """Return the container around the leaves that `vmap` has wrapped or unwrapped."""
         spreading = spread_dims()
         if spreading is not None:
-            # `vmap` only counts the leaves. It takes `out_dims=(0,)` for one tensor, and so here.
+            # `vmap` only counts the leaves here. Accept `out_dims=(0,)`, as it does for one tensor.
             dims, spec = spreading
             return (leaves,) if spec.context is self and type(dims) is tuple else leaves
         structure, rest = self.structure, iter(leaves)
@@ -64,7 +64,7 @@ class Differentiated:
 def for_transform(
     call: Flattening, container: TensorDictBase, children: list[Any], structure: pytree.Structure
 ) -> tuple[list[Any], Any]:
-    """Return a flattened container as a transform is to see it."""
+    """Return the leaves and the structure that a transform should see for a container."""
     batch_size = tuple(container.batch_size)
     if call.step is Step.JACREV_OUTPUT:
         return children, Differentiated(structure, batch_size)
@@ -104,6 +104,6 @@ def _check_unmapped(unbatched: dict[str, Any]) -> None:
     for key, array in unbatched.items():
         if torch.is_tensor(array) and transform_level_of(array) == current_transform_level():
             raise RuntimeError(
-                f"The unbatched entry {key!r} was computed from what vmap maps, so it differs "
-                "from row to row. Store it as an ordinary tensor."
+                f"The unbatched entry {key!r} was computed from a mapped input of vmap, so it "
+                "differs from row to row. Store it as an ordinary tensor."
             )

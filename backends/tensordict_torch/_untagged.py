@@ -30,10 +30,10 @@ class Line:
 
     @contextmanager
     def receiving(self, tag: int, read: Callable[[], tuple[int, Incoming]]) -> Iterator[Incoming]:
-        """Give the next message that has a tag. Nobody else reads until the block ends.
+        """Yield the next message with this tag. No other thread reads until the block ends.
 
-        `read` returns the next message of any tag, after that tag. If it is another than `tag`,
-        all of the message has arrived.
+        `read` returns the tag of the next message, and the message. If that tag differs from
+        `tag`, `read` must have received the entire message, which is then kept for later.
         """
         while (kept := self._kept_or_turn(tag)) is None:
             try:
