@@ -77,7 +77,7 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
             _parallel.parcel.write(node, dict(zip(places, results)), values.extras)
 
         ordered = {place: layout[place] for place in sorted(layout, key=repr)}
-        return [arrays[place] for place in places], ordered, values.are_own, finish, False
+        return [arrays[place] for place in places], ordered, values.are_own, finish
 
     def as_stored() -> tuple[Any, ...]:
         return _parallel.values.reducible_as_stored(node, torch_transport()) or by_key()

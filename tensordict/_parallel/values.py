@@ -189,4 +189,4 @@ def reducible_as_stored(node: Node, transport: Any) -> tuple[Any, ...] | None:
         return None
     tensors = list(landing[1])
     layout = [sorted(part.items(), key=repr) for part in (note.layout, note.arrangements)]
-    return tensors, layout, True, partial(transport.copy, tensors), True
+    return tensors, layout, True, partial(transport.copy, tensors)
