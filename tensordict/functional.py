@@ -1,4 +1,4 @@
-"""Batching functions, under the import path that programs know from PyTorch's tensordict."""
+"""Functions for batching, exported here because PyTorch's tensordict has this import path."""
 
 from tensordict._containers.collate import collate
 from tensordict._containers.dense import make_tensordict

@@ -1,4 +1,8 @@
-"""Nested tensors: arrays of different shapes in one buffer, on every backend."""
+"""Nested tensors, which store arrays of different shapes in one buffer, on every backend.
+
+A nested tensor has one array for each row. These arrays are called its parts. A dimension in which
+the parts differ is called ragged, and has size -1 in the shape.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -37,8 +41,8 @@ __all__ = [
 def _check_layout(layout: Any) -> None:
     if layout is not None and layout != 0 and str(layout).rpartition(".")[2] != "strided":
         raise BackendError(
-            f"Only the strided layout is supported, got {layout!r}. Leave layout out; "
-            "NestedTensor.to_native() gives torch's jagged one."
+            f"Only the strided layout is supported, got {layout!r}. Omit layout. To get a torch "
+            "tensor with the jagged layout, call to_native() on the result."
         )
 
 
@@ -47,10 +51,13 @@ def _pack(items: Any, dtype: Any, device: Any) -> NestedTensor:
     if not isinstance(items, (list, tuple)):
         raise TypeError(f"Expected a list or a tuple of arrays, got {type(items).__name__}.")
     if not items:
-        raise ShapeError("A nested tensor needs at least one part. Index one with [:0] for none.")
+        raise ShapeError(
+            "A nested tensor needs at least one part to get its dtype from, but the list is "
+            "empty. To get a nested tensor without rows, slice an existing one with [:0]."
+        )
     arrays = list(items)
     if len({type(item) for item in arrays}) > 1 or find_backend(arrays[0]) is None:
-        # As entries of a container, numbers and NumPy arrays follow the other arrays.
+        # A container converts lists and NumPy arrays to the backend of its other arrays.
         box = TensorDict({f"part {place}": item for place, item in enumerate(items)})
         if box.backend is None or len(box._batched([])) != len(items):
             raise TypeError("The parts must be arrays of one backend, or lists of numbers.")
@@ -66,7 +73,8 @@ def _pack(items: Any, dtype: Any, device: Any) -> NestedTensor:
                 check_integers_kept([array], dtype_of(first))
                 arrays[place] = cast_like(array, first)
             except ENTRY_FAULTS as error:
-                raise at_key(error, (f"part {place}",), "Pass a dtype that holds all.") from error
+                fix = "The first part decides the dtype. Pass a dtype that can hold all the parts."
+                raise at_key(error, (f"part {place}",), fix) from error
     home = backend.device_of(first)
     if home is not None:
         arrays = backend.to_device(arrays, home, None)
@@ -80,9 +88,10 @@ def as_nested_tensor(
     """Make a nested tensor that keeps the autograd history of its input.
 
     Args:
-        ts: A list or tuple of arrays of one rank, which are copied. Or a dense array of two or
-            more dimensions, whose memory is shared. Or a nested tensor, which is returned; torch's
-            own is converted, without a copy if its layout allows.
+        ts: One of three things. A list or tuple of arrays with the same number of dimensions is
+            copied. A dense array with at least two dimensions is wrapped without a copy. A
+            `NestedTensor` is returned unchanged, and torch's own nested tensor is converted,
+            without a copy if its layout allows.
         dtype: The dtype of the result. By default, that of the first part.
         device: The device of the result. By default, that of the first part.
         layout: None or the strided layout.
@@ -99,13 +108,16 @@ def as_nested_tensor(
         if find_backend(ts) is None:
             return _pack(ts, dtype, device)
         if ts.ndim < 2:
-            raise ShapeError(f"A dense array needs rows to nest, got shape {list(ts.shape)}.")
+            raise ShapeError(
+                "A dense array needs at least two dimensions to become a nested tensor, got shape "
+                f"{list(ts.shape)}. To use it as the only part, put it in a list."
+            )
         ts = NestedTensor._of(Parts.of_dense(ts, 1), (ts.shape[0],))
     given: NestedTensor = ts
     if dtype is None and device is None:
         return given
     result = given.to(device=device, dtype=dtype)
-    # JAX makes a new array to commit one to the device that it is on already.
+    # JAX may return a new array even if nothing changes, so compare instead of testing identity.
     before, after = [(x.backend, x.dtype, getattr(x, "device", None)) for x in (given, result)]
     return given if before == after else result
 
@@ -119,15 +131,25 @@ def nested_tensor(
     layout: Any = None,
     pin_memory: bool = False,
 ) -> NestedTensor:
-    """Copy arrays of one rank into a nested tensor that starts a new autograd history.
+    """Copy arrays of different shapes into a new nested tensor.
+
+    The result has no autograd history. To keep the history, use `as_nested_tensor`.
 
     Args:
-        ts: A list or tuple of arrays, or of lists of numbers.
+        ts: A list or tuple of arrays, or of lists of numbers. All must have the same number of
+            dimensions.
         dtype: The dtype of the result. By default, that of the first part.
         device: The device of the result. By default, that of the first part.
-        requires_grad: Make the buffer require a gradient. Only torch can.
+        requires_grad: Make the buffer require a gradient. Only torch supports this.
         layout: None or the strided layout.
-        pin_memory: Put the buffer in page-locked memory. Only torch can.
+        pin_memory: Put the buffer in page-locked memory. Only torch supports this.
+
+    Example:
+        >>> nt = nested.nested_tensor([[1], [2, 3, 4]])
+        >>> nt.shape
+        (2, -1)
+        >>> nt[1]
+        array([2, 3, 4])
     """
     _check_layout(layout)
     box = _pack(ts, dtype, device)._boxed().detach()
@@ -139,12 +161,15 @@ def nested_tensor(
 def from_offsets(values: Array, offsets: Any) -> NestedTensor:
     """Make a nested tensor whose part `i` is `values[offsets[i]:offsets[i + 1]]`, without a copy.
 
-    Its lengths are data. Under `jax.jit` and `torch.compile` the offsets may be traced, and a
-    function compiles once for each shape of the two arrays. See `NestedTensor.with_capacity`.
+    The offsets may be traced by `jax.jit` or `torch.compile`. A function that takes the result then
+    compiles once for each shape of `values` and `offsets`, not once for each set of lengths. See
+    also `NestedTensor.with_capacity`.
 
     Args:
-        values: The parts back to back. Rows outside the offsets are spare, and may hold anything.
-        offsets: A vector or a list of integers that never fall, one more than there are parts.
+        values: All the parts, concatenated along the first dimension. Anything before the first
+            offset or after the last is ignored.
+        offsets: A vector or a list of integers that never decrease. There is one more offset than
+            there are parts.
 
     Example:
         >>> nested.from_offsets(np.arange(6), [0, 2, 2, 5]).tolist()
@@ -154,13 +179,15 @@ def from_offsets(values: Array, offsets: Any) -> NestedTensor:
 
 
 def from_padded(array: Array, lengths: Any, *, padding_side: str = "right") -> NestedTensor:
-    """Reverse `to_padded_tensor`: copy the positions that hold data into a nested tensor.
+    """Copy a padded array into a nested tensor, without the padding.
+
+    This reverses `to_padded_tensor`.
 
     Args:
         array: The padded rows.
-        lengths: The length of each row, as an array or a list. Its shape is that of the first
-            dimensions of `array`, and the next one is the padded one. It may be traced.
-        padding_side: "right" or "left".
+        lengths: The length of each row, as an array or a list. It may be traced. Its shape must
+            match the leading dimensions of `array`, and the next dimension is the padded one.
+        padding_side: The side on which `array` has its padding: "right" or "left".
 
     Example:
         >>> nested.from_padded(np.array([[1, 2, 0], [3, 0, 0]]), [2, 1]).tolist()
@@ -178,15 +205,16 @@ def to_padded_tensor(
     length: int | None = None,
     pad_to_multiple_of: int | None = None,
 ) -> Array:
-    """Return a new dense array in which each part is followed by `padding`.
+    """Pad the parts of a nested tensor to the same shape, and return them as a new dense array.
 
     Args:
         input: A nested tensor.
         padding: The value of the padding, which the dtype must be able to hold.
         output_size: The shape of the result. By default, the smallest that holds every part.
         padding_side: "right", or "left" to put the padding first.
-        length: Pad each ragged dimension to this size. A longer part is an error.
-        pad_to_multiple_of: Round those sizes up, so that compiled code sees few shapes.
+        length: Pad each ragged dimension to this size. A longer part raises an error.
+        pad_to_multiple_of: Round each padded size up to a multiple of this number, so that compiled
+            code sees fewer different shapes.
 
     Example:
         >>> nested.to_padded_tensor(nested.nested_tensor([np.ones(1), np.ones(2)]), -1).tolist()
@@ -207,12 +235,13 @@ def cat(tensors: Iterable[Any], dim: int = 0) -> NestedTensor:
     """Concatenate nested tensors into a new buffer.
 
     Args:
-        tensors: Nested tensors. A dense array counts as one whose parts have the same shape.
-        dim: 0 puts their rows one after the other. A dimension of the parts joins each part to
-            those in the same row of the others.
+        tensors: The nested tensors. You can include dense arrays, whose rows are used as parts.
+        dim: With 0, the result has the rows of all the tensors. With a later dimension, the parts
+            in the same row are concatenated along that dimension.
 
     Example:
-        >>> prompts, answers = nested.nested_tensor([[1, 2], [3]]), nested.nested_tensor([[4], []])
+        >>> prompts = nested.nested_tensor([[1, 2], [3]])
+        >>> answers = nested.nested_tensor([[4], []])
         >>> nested.cat([prompts, answers, np.zeros((2, 1), int)], dim=1).tolist()
         [[1, 2, 4, 0], [3, 0]]
     """
@@ -230,7 +259,8 @@ def cat(tensors: Iterable[Any], dim: int = 0) -> NestedTensor:
 def where(condition: Any, input: Any, other: Any) -> NestedTensor:
     """Take the elements of `input` where a condition is true, and elsewhere those of `other`.
 
-    Each argument is a nested tensor, or an operand that its operators take.
+    Each argument can be a nested tensor, an array or a number, and at least one must be a nested
+    tensor. Arrays broadcast as they do in arithmetic with a nested tensor.
 
     Example:
         >>> ids = nested.nested_tensor([[5, 6, 7], [8, 9]])

@@ -1,1 +1,1 @@
-"""The methods of containers, by topic. Each class is one part of `TensorDictBase`."""
+"""The functions that implement the methods of containers, with one module for each topic."""

@@ -19,7 +19,11 @@ from tensordict.backend._registry import BY_TYPE, find_backend, host_backend
 
 
 class Application:
-    """One call of `apply`. `key_of` makes the key that `fn` takes first, if it takes one."""
+    """The state of one call of `apply` or `named_apply`.
+
+    For `named_apply`, `key_of` turns the path of an entry into the first argument of `fn`. The
+    other arguments are those of `apply`.
+    """
 
     def __init__(
         self,
@@ -37,8 +41,12 @@ class Application:
         is_leaf: IsLeaf | None = None,
         out: Any = None,
     ) -> None:
-        if inplace and not (batch_size is out is None and device is names is MISSING):
-            raise ValueError("inplace=True cannot go with batch_size, device, names or out.")
+        makes_new = batch_size is not None or device is not MISSING or names is not MISSING
+        if inplace and (makes_new or out is not None):
+            raise ValueError(
+                "inplace=True cannot be combined with batch_size, device, names or out, because "
+                "it writes into the existing arrays. Remove those arguments, or inplace=True."
+            )
         self.fn = fn
         self.key_of = key_of
         self.ragged = None if batch_size is None else ragged_shape(batch_size)
@@ -54,15 +62,17 @@ class Application:
         self.call_on_nested = call_on_nested
         self.is_leaf = is_leaf
         self.out = out
+        # Results that still have to be validated and converted, each with its container and path.
         self.unchecked: list[tuple[Node, Path, Any]] = []
         self.columns: dict[Path, list[Any]] = {}  # Non-tensor data for the rows of a ragged batch.
 
     def run(self, node: Any, others: tuple[Any, ...]) -> Any:
+        """Call the function on each entry of `node`, with the matching entries of `others`."""
         if self.inplace and not node._is_dense():
             node._check_read_exactly(())
         if self.inplace and (node._origin is not None or node._holds_view()):
             in_turn(refresh, node)
-        # The function may change the container's keys. It then must not change the result's.
+        # Iterate over a shallow copy, because the function may add or remove keys of the original.
         sees_containers = self.call_on_nested or self.is_leaf is not None
         result = self._visit(node if sees_containers else node._shallow(), others, ())
         if result is not None and self.unchecked:
@@ -80,24 +90,25 @@ class Application:
         return result._locked_like(node) if self.propagate_lock else result
 
     def _check(self, source: Node, result: Node) -> None:
-        """Turn the results that are not plain arrays of the right shape into entries."""
+        """Validate and store the results in `self.unchecked`, as `set` would."""
         values = {str(place): value for place, (_, _, value) in enumerate(self.unchecked)}
         if not result._backends() and not any(find_backend(v) for v in values.values()):
-            values["source"] = source  # Numbers follow the arrays that they were computed from.
+            values["source"] = source  # Python numbers then get the backend of the source.
         edit, host = Edit(result, values), host_backend()
         is_host = all(find_backend(value) in (None, host) for value in values.values())
         if self.device is MISSING and is_host and source._backends() == [host]:
-            edit.placer.keep_backends()  # They are results, not host data for a pinned default.
+            edit.placer.keep_backends()  # Results of NumPy arrays ignore the default backend.
         for holder, path, value in self.unchecked:
             holder._data[path[-1]] = edit.entry(holder, value, path)
 
     def _keeps_numpy(self, node: Node) -> bool:
-        return self.device is MISSING  # They are results, not host data for a pinned default.
+        """Tell whether NumPy results stay in NumPy, whatever the default backend is."""
+        return self.device is MISSING
 
     def _operand(self, other: Any, path: Path) -> Any:
         key = path[-1]
         if isinstance(other, Mapping) and key in other:
-            # Not `get`, which gives a record's non-tensor data in another form than `fn` gets ours.
+            # Avoid `get`: on a record, it unwraps non-tensor data, and `fn` expects it wrapped.
             return other._exposed(other._data[key]) if isinstance(other, Node) else other[key]
         if self.default is MISSING:
             present = other.keys() if hasattr(other, "keys") else ()
@@ -150,6 +161,7 @@ class Application:
             self.unchecked.insert(first_unchecked, (result, (*prefix, key), alike[key]))
         if data or self.filter_empty is False:
             return result
+        # By default, drop a container only if it had entries and all their results were None.
         return None if self.filter_empty or node._data else result
 
     def _visit_members(self, node: Node, others: tuple[Any, ...], prefix: Path) -> Any:
@@ -169,6 +181,7 @@ class Application:
         return node._restacked([b if r is None else r for r, b in zip(results, blanks)])
 
     def _is_called(self, node: Node, entry: Any) -> bool:
+        """Tell whether the entry itself is passed to the function."""
         if self.shape is not None and isinstance(entry, Entry) and not entry._has_rows:
             return False
         if self.call_on_nested:

@@ -1,8 +1,9 @@
-"""Making `disk[key] += 1` reach a store where `disk[key]` is a copy.
+"""Making `disk[key] += 1` update a store even when reading `disk[key]` returns a copy.
 
-Python reads the entry, adds to it, and assigns the result. A mapped array has changed in place by
-then. A copy, as on JAX, of a nested tensor or from a lazy stack, has to be written back. But a
-plain assignment must leave the store alone, and only the calling code shows which of the two it is.
+Python reads the entry, adds to it, and assigns the result. A memory-mapped array has already been
+changed in place at that point. But on JAX, for a nested tensor and for a lazy stack, the read
+returns a copy, which has to be written back. An ordinary `disk[key] = x` must not change the store,
+and only the bytecode of the caller tells the two statements apart.
 """
 
 import sys
@@ -31,7 +32,7 @@ def _is_augmented_assignment() -> bool:
     if frame is None:
         return False
     steps = [step for step in dis.get_instructions(frame.f_code) if step.offset <= frame.f_lasti]
-    # The steps that are left out only prepare the store.
+    # SWAP and EXTENDED_ARG may come between the operator and the assignment, so skip them.
     *_, operator, store = [None, *[s for s in steps if s.opname not in ("SWAP", "EXTENDED_ARG")]]
     if operator is None or store is None or store.opname not in ("STORE_SUBSCR", "STORE_ATTR"):
         return False
@@ -39,14 +40,14 @@ def _is_augmented_assignment() -> bool:
 
 
 def _is_loaded(node: Node) -> bool:
-    """Tell a container of a file from a view or a copy of one, which has its own keys."""
+    """Tell whether a container is the one loaded from a file, and not a view or a copy of it."""
     if node._location is not None or node._keys_are_stored:
         return True
     members = node._members
     return _is_loaded(members[0]) if members else False
 
 
-def _form(entry: Any) -> tuple[Any, Shape]:
+def _dtype_and_shape(entry: Any) -> tuple[Any, Shape]:
     model: Any = entry._first_model() if isinstance(entry, Entry) else entry
     return model.dtype, full_shape(entry)
 
@@ -66,12 +67,12 @@ def written_back(node: Node, path: Path, value: Any) -> bool:
     arrays = new._models([]) if isinstance(new, Entry) else [new]
     if not all((backend := find_backend(x)) and backend.is_concrete(x) for x in arrays):
         return False
-    if _form(new) != _form(entry):
+    if _dtype_and_shape(new) != _dtype_and_shape(entry):
         if not node._keys_are_stored:
             warn_user(
-                f"The result has another dtype or shape than {show(path)}, so it replaces that "
-                "entry in this container, and does not reach the store. If that is what you want, "
-                "assign it with =."
+                f"The result has a different dtype or shape from {show(path)}, so it is not "
+                "written to the store. It only replaces the entry in this container. If that is "
+                "what you want, use an ordinary assignment, as in td[key] = td[key] + x."
             )
         return False
     entry._check_read_exactly(path)

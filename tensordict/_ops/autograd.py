@@ -11,12 +11,15 @@ N = TypeVar("N", bound=Node)
 
 
 def detached(node: N) -> N:
-    """Return `node.detach()` for reading: where arrays are immutable, no write reaches `node`."""
+    """Return `node` without autograd history, for reading only.
+
+    On a backend with immutable arrays, a write to the result does not update `node`.
+    """
     return aliased(node, lambda backend, arrays: backend.detach(arrays))
 
 
 def aliased(node: N, call: Call) -> N:
-    """Return a container of the results of a call that gives the same memory in other arrays."""
+    """Map `call` over the arrays. Each array that it returns must share its input's memory."""
     return node._holding.map(node, call, lambda own, call: map_arrays(own, call, share=True))
 
 

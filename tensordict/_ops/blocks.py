@@ -14,7 +14,10 @@ N = TypeVar("N", bound=Node)
 
 
 def _same_constants(source: Node, entries: Node) -> list[Path]:
-    """Return the single values that a block left alone. `unsqueeze` would make each a list."""
+    """Return the paths of the non-tensor constants that the block did not change.
+
+    They are not written back, because undoing `unsqueeze` would turn each constant into a list.
+    """
     return [
         (*path, key)
         for path, node in source._tree()
@@ -27,7 +30,7 @@ def _same_constants(source: Node, entries: Node) -> list[Path]:
 
 
 class WriteBack(partial[None]):
-    """The end of a block that is skipped if the block raises."""
+    """A callback for the end of a `with` block. It is skipped if the block raises an exception."""
 
     __slots__ = ()
 
@@ -35,7 +38,7 @@ class WriteBack(partial[None]):
 def _write_back(
     held: Any, inverse: Callable[..., Any], args: tuple[Any, ...], result: Node
 ) -> None:
-    """Update a container with the entries of one derived from it."""
+    """Undo the operation on `result`, and update the source, which `held` refers to weakly."""
     source = held()
     if source is not None and source is not result:
         entries = inverse(result, source, *args)
@@ -44,8 +47,11 @@ def _write_back(
 
 
 def reversible(source: Node, result: N, inverse: Callable[..., Any], *args: Any) -> N:
-    """Return `result`, after a block on which `inverse(result, source, *args)` updates `source`."""
+    """Return `result`, set up for use in a `with` block.
+
+    When the block ends, `source` is updated with `inverse(result, source, *args)`.
+    """
     if compiling_backend() is None:  # A compiler cannot return a weak reference.
-        # Weak, because few results are used in a block and all would keep their source alive.
+        # A strong reference would make every result keep its source alive, block or no block.
         result._on_exit = WriteBack(_write_back, weakref.ref(source), inverse, args)
     return result

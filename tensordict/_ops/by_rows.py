@@ -1,4 +1,4 @@
-"""What the functions along a batch dimension share: they take arrays too, and add in 32 bits."""
+"""Helpers for `windows`, `cumsum` and `segment_*`: accepting a bare array, and 32-bit sums."""
 
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ _KEY = "input"
 
 
 def as_batch(value: Any, caller: str) -> Node:
-    """Return a container as it is, and an array in one whose batch size is the array's shape."""
+    """Wrap an array in a container whose batch size is its shape. Return a container unchanged."""
     if isinstance(value, Node):
         return value
     if find_backend(value) is None:
@@ -28,7 +28,7 @@ def as_batch(value: Any, caller: str) -> Node:
 
 
 def back_from_batch(result: Node, value: T) -> T:
-    """Return a result as the kind of value that `as_batch` got."""
+    """Reverse `as_batch`: unwrap the result if the original `value` was an array."""
     return result if isinstance(value, Node) else result._data[_KEY]  # type: ignore[return-value]
 
 
@@ -38,7 +38,7 @@ def _is_short_float(array: Array) -> bool:
 
 
 def widened(backend: Backend, array: Array) -> Array:
-    """Return an array for adding up. In 16 bits, a sum stops growing after a few hundred terms."""
+    """Cast 16-bit floats to float32, because a 16-bit sum stalls after a few hundred terms."""
     return backend.astype([array], backend.dtype("float32"))[0] if _is_short_float(array) else array
 
 

@@ -20,7 +20,7 @@ CastFilter = Callable[[Path, Array], bool]
 
 
 def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
-    # Asking for integers from floats is asking to truncate. Nobody asks to wrap around.
+    # A cast from float to integer is meant to truncate, so only integers are checked for overflow.
     def may_wrap(array: Array) -> bool:
         own = dtype_of(array)
         return kind_of(own) == INTEGER and may_lose(own, dtype)
@@ -31,7 +31,10 @@ def _cast(backend: Backend, arrays: list[Array], dtype: str) -> list[Array]:
 
 
 def placed_anew(node: N, call: Call, backend: Backend | None, device: Device | None) -> N:
-    """Return `placed` for the results of a call that converts or moves all elements alike."""
+    """Return a container of the arrays that `call` converts or moves.
+
+    `call` must treat all elements alike. `backend` and `device` are recorded as `placed` does.
+    """
 
     def by_key(own: N, call: Call) -> N:
         return placed(own, run(call, paths_of(own), own._arrays([], spare=True)), backend, device)
@@ -40,7 +43,7 @@ def placed_anew(node: N, call: Call, backend: Backend | None, device: Device | N
 
 
 def cast(node: N, dtype: str, cast_filter: CastFilter | None = None) -> N:
-    """Return the container with its arrays, or those that pass the filter, in a named dtype."""
+    """Cast the arrays to the dtype with this name. With a filter, cast only those that pass it."""
     if cast_filter is None:
         return placed_anew(node, lambda backend, arrays: _cast(backend, arrays, dtype), None, None)
     arrays, paths = node._arrays([], spare=True), paths_of(node)
@@ -56,6 +59,8 @@ def cast(node: N, dtype: str, cast_filter: CastFilter | None = None) -> N:
 
 
 def moved(node: N, device: Device, non_blocking: bool | None) -> N:
+    """Return the container with its arrays on `device`."""
+
     def call(source: Backend, arrays: list[Array]) -> list[Array]:
         is_host_data = source is host_backend() and node._backend is None
         return move(source, arrays, device.backend if is_host_data else None, device, non_blocking)
@@ -66,6 +71,7 @@ def moved(node: N, device: Device, non_blocking: bool | None) -> N:
 
 
 def place_of(array: Array) -> Any:
+    """Return the `Device` that an array is committed to, or None if there is none."""
     backend = backend_of(array)
     device = backend.device_of(array)
     return None if device is None else Device(backend.device_name(device), backend, device)
@@ -78,6 +84,7 @@ def default_place(array: Array) -> Any:
 
 
 def is_attrs(node: Node) -> bool:
+    """Tell whether a container is a result of `attrs()`, which holds dtypes and devices."""
     return any(inner._is_attrs for _, inner in node._tree())
 
 
@@ -98,11 +105,12 @@ def like_attrs(node: N, attrs: Node, non_blocking: bool | None = None) -> N:
 
 
 def moved_back(result: Node, source: Any) -> Node:
+    """Undo `to` at the end of a `with` block: restore the devices and dtypes of `source`."""
     return like_attrs(result._dense(), source.attrs(fields=("device", "dtype")))
 
 
 def read_arguments(args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-    """Sort the positional arguments of `to` into its keywords."""
+    """Add the positional arguments of `to` to its keywords, telling them apart by their types."""
     found: dict[str, Any]
     for arg in args:
         if isinstance(arg, bool):

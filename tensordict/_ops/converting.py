@@ -1,4 +1,4 @@
-"""Other structures as containers, and back."""
+"""Converting tuples, dataclasses, mappings and structured arrays to containers, and back."""
 
 import dataclasses
 from collections import namedtuple
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensordict._core.node import Node
-from tensordict._entries.base import Entry, content
+from tensordict._entries.base import Entry, content, kind_name
 from tensordict._entries.columns import length_of, read_rows
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._errors import EntryError
@@ -24,13 +24,13 @@ def is_struct(value: Any) -> bool:
 
 
 def items_of(value: Any) -> dict[Any, Any] | None:
-    """Return a new dict of the parts of a value that becomes a container, or else None."""
+    """Return the fields of a value as a new dict, or None if the value has no fields."""
     if isinstance(value, (Entry, type)):
         return None
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple):
-        # A structure sequence, such as torch.max gives, lists its fields for `match`.
+        # A struct sequence, such as the result of torch.max, has no `_fields`.
         names = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
         return dict(zip(names or map(str, range(len(value))), value))
     if dataclasses.is_dataclass(value):
@@ -61,7 +61,7 @@ def _as_dicts(value: Any, path: Path) -> Any:
 
 
 def builder(cls: Any) -> Any:
-    """Return the class whose `from_dict` serves a class method of `cls`."""
+    """Return the class that a `from_*` class method creates when it is called on `cls`."""
     return (cls._dense_class or cls) if hasattr(cls, "from_dict") else Node._plain_class
 
 
@@ -75,6 +75,7 @@ def built(
     batch_size: Iterable[int] | int | None = None,
     backend: str | None = None,
 ) -> Any:
+    """Convert `value`, and the structures nested in it, to a container for the class `cls`."""
     if auto_batch_size and batch_size is not None and not isinstance(value, Mapping):
         raise TypeError("Give batch_size or auto_batch_size=True, not both.")
     if batch_size is None and not auto_batch_size and batch_dims is None:
@@ -91,7 +92,9 @@ def built(
 
 def require(value: Any, fits: bool, kind: str) -> Any:
     if not fits:
-        raise TypeError(f"Expected {kind}, got {type(value).__name__}. from_any takes any value.")
+        raise TypeError(
+            f"Expected {kind}, got {type(value).__name__}. Use from_any to convert other values."
+        )
     return value
 
 
@@ -103,6 +106,7 @@ def as_namedtuple(value: Any, cls: Any = None) -> Any:
 
 
 def as_struct(node: Node, shape: tuple[int, ...], path: Path) -> Any:
+    """Return a NumPy structured array of this shape, with a field for each entry."""
     columns = {}
     for key, entry in node._data.items():
         if isinstance(entry, Node):
@@ -115,8 +119,9 @@ def as_struct(node: Node, shape: tuple[int, ...], path: Path) -> Any:
             entry = (column.astype(str) if is_text else column).reshape(entry._shape)
         elif isinstance(entry, Entry):
             raise EntryError(
-                f"A structured array needs one shape for each row, which {show((*path, key))} "
-                "lacks. Pad it, or exclude it."
+                f"Cannot convert {show((*path, key))} to a field of a structured array, because "
+                f"it is {kind_name(entry)}. A field needs an array with the same shape in every "
+                "row. Pad the entry, or exclude it."
             )
         columns[key] = entry
     result = np.zeros(shape, [(k, x.dtype, x.shape[len(shape) :]) for k, x in columns.items()])
@@ -126,6 +131,7 @@ def as_struct(node: Node, shape: tuple[int, ...], path: Path) -> Any:
 
 
 def retyped(node: Any, model: Node) -> Any:
+    """Convert `node` and its nested containers to records wherever `model` has a record."""
     for key, entry in node._data.items():
         if isinstance(entry, Node) and isinstance(model._data.get(key), Node):
             node._data[key] = retyped(entry, model._data[key])

@@ -1,4 +1,4 @@
-"""Copies, pickles and plain Python forms."""
+"""Copying containers, and converting them to Python dicts and lists."""
 
 from typing import Any, TypeVar
 
@@ -17,7 +17,14 @@ N = TypeVar("N", bound=Node)
 
 
 class Export:
-    """One call of `to_dict` or `tolist`."""
+    """The options of one call of `to_dict` or `tolist`.
+
+    Attributes:
+        arrays: True converts arrays to lists, "numpy" to NumPy arrays, and False keeps them.
+        lists: Whether a nested container becomes a list of its rows instead of a dict.
+        nodes: Whether a row without batch dimensions becomes a dict or stays a container.
+        retain_none: Whether to keep the keys whose value is None.
+    """
 
     def __init__(self, arrays: bool | str, lists: bool, retain_none: bool = True) -> None:
         if arrays not in (False, True, "numpy"):
@@ -101,6 +108,7 @@ def is_on_disk(node: Node) -> bool:
 def untyped(node: Node, retain_none: bool = False) -> Any:
     """Return a dense container as nested `TensorDict`s that share its leaves."""
     data = {k: untyped(v, retain_none) if isinstance(v, Node) else v for k, v in node._data.items()}
-    for key in node._unset() if retain_none else ():
-        data[key] = NonTensor.constant(None, node._shape)
+    if retain_none:
+        for key in node._unset():
+            data[key] = NonTensor.constant(None, node._shape)
     return node._plain(data, node._shape, node._names)

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tensordict._core.dispatch import Call
-from tensordict._core.fill import filled, fitted_number, to_scalar
+from tensordict._core.fill import filled, to_scalar
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
-from tensordict._entries.base import Entry
+from tensordict._entries.base import Entry, kind_name
 from tensordict._errors import EntryError
 from tensordict._keys import ENTRY_FAULTS, at_key, missing_key, show
 from tensordict._plan.dims import even_prefix
@@ -23,9 +23,9 @@ N = TypeVar("N", bound=Node)
 
 
 def full_like(input: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Any:
-    """Return a container like `input` in which every array holds one number."""
+    """Return a container with the keys and shapes of `input`, filled with `fill_value`."""
     value = to_scalar(fill_value, "fill_value")
-    if dtype is not None:  # Through zeros, so that no old value has to fit the new dtype.
+    if dtype is not None:  # Cast zeros, because the old values may not fit the new dtype.
         input = full_like(input, 0).to(dtype=dtype, cast_filter=None)
 
     def by_key(entry: Entry, _: Call) -> Entry:
@@ -40,9 +40,8 @@ def full_like(input: Any, fill_value: Any, dtype: Any = None, *, device: Any = N
 def _constants(
     ndim: int, shape: Shape, value: Scalar, backend: Backend, arrays: list[Array]
 ) -> list[Array]:
-    """Return arrays of one number, with `shape` in the place of the first `ndim` dimensions."""
-    shapes = [shape + tuple(x.shape[ndim:]) for x in arrays]
-    return backend.full(arrays, shapes, [fitted_number(value, x) for x in arrays])
+    """Fill the buffers of a fused container, as `filled` does for single entries."""
+    return [filled(array, ndim, shape, value, ()) for array in arrays]
 
 
 def filled_like(node: N, shape: Shape, value: Scalar) -> N:
@@ -55,7 +54,7 @@ def filled_like(node: N, shape: Shape, value: Scalar) -> N:
 
 
 def without_stacked_entries(node: Node) -> Any:
-    """Return the container with an empty dense one for each lazy stack."""
+    """Return the container with each lazy stack in it replaced by an empty `TensorDict`."""
     if node._members is not None:
         return node._derive({}, even_prefix(node._shape), None)
     data = {
@@ -84,6 +83,7 @@ def lazy_again(result: Node, source: Node) -> Any:
 
 
 def finished(result: Any, device: Any, requires_grad: bool, pin_memory: bool | None) -> Any:
+    """Apply the options that the `new_*` methods share."""
     if device is not MISSING:
         result = result.clear_device_() if device is None else result.to(device)
     result = result.pin_memory() if pin_memory else result
@@ -103,7 +103,10 @@ def _matched(value: Array, like: Array, path: Path) -> Array:
 
 
 def holding(node: Node, source: Any, path: Path) -> Any:
-    """Return a container like `node` whose arrays are `source`, or its entries."""
+    """Implement `new_tensor`: return the data `source` with the keys and dtypes of `node`.
+
+    `source` is a container with the same keys, or one array that is used for every key.
+    """
     node, by_key = node._dense_if_lazy(), isinstance(source, Node)
     shape = source._shape if by_key else tuple(source.shape)
     data = {}
@@ -115,12 +118,13 @@ def holding(node: Node, source: Any, path: Path) -> Any:
         if isinstance(entry, Entry) and not entry._has_arrays():
             data[key] = filled(entry, len(entry._shape), shape, 0, here, keep=True)
         elif value is None:
-            raise missing_key(here, source._data, "Give the data an entry for it.")
+            raise missing_key(here, source._data, "Add it to the data that you pass to new_tensor.")
         elif isinstance(entry, Node):
             data[key] = holding(entry, value, here)
         elif isinstance(entry, Entry) or isinstance(value, Entry):
             raise EntryError(
-                f"new_tensor copies plain arrays, and {show(here)} is none. Exclude it."
+                f"new_tensor supports only ordinary arrays, but {show(here)} is "
+                f"{kind_name(entry if isinstance(entry, Entry) else value)}. Exclude the entry."
             )
         else:
             data[key] = _matched(value, entry, here)

@@ -1,4 +1,4 @@
-"""Between lazy stacks, nested tensors and padded arrays."""
+"""Converting lazy stacks to nested tensors (`densify`), and those to padded arrays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,8 +32,9 @@ def _stand_in(model: Any, member: Node, path: Path) -> Any:
     ndim = len(member._shape)
     if model.ndim == ndim:
         raise EntryError(
-            f"Only some members have {show(path)}, which has no dimension that could be empty "
-            "in the others. Exclude it, or set it in every member."
+            f"Only some members of the lazy stack have {show(path)}. It has no dimension after the "
+            "batch dimensions, so it cannot be left empty in the other members. Exclude the entry, "
+            "or set it in every member."
         )
     shape = (*member._shape, 0, *model.shape[ndim + 1 :])
     return backend_of(model).full([model], [shape], [0])[0]
@@ -68,6 +69,10 @@ def _column(
 
 
 def densified(node: Node, native: str | None, path: Path) -> Any:
+    """Replace each lazy stack by a dense container, with nested tensors where shapes differ.
+
+    `native` names the framework's own layout in which users get those nested tensors, if any.
+    """
     if node._members is None:
         data = {
             key: densified(entry, native, (*path, key))
@@ -91,6 +96,7 @@ def with_padded_entries(
     masks: list[tuple[Path, Ragged]],
     path: Path,
 ) -> Any:
+    """Pad every nested tensor in a container, and append each original to `masks`."""
     data = {}
     for key, entry in node._data.items():
         if isinstance(entry, Node):
@@ -106,8 +112,11 @@ def with_padded_entries(
 
 
 def shared_mask(found: list[tuple[Path, Any]], options: PadOptions) -> Any:
+    """Return one padding mask for several nested tensors, which must have the same lengths."""
     if not found:
-        raise EntryError("Nothing is padded, so there is no mask. Leave mask_key out.")
+        raise EntryError(
+            "mask_key was given, but no entry needs padding, so there is no mask. Omit mask_key."
+        )
     first = found[0][1]._parts()
     for path, entry in found:
         parts = entry._parts()
@@ -118,7 +127,8 @@ def shared_mask(found: list[tuple[Path, Any]], options: PadOptions) -> Any:
             or (parts.sizes[:, : parts.head] != first.sizes[:, : first.head]).any()
         ):
             raise ShapeError(
-                f"One mask cannot serve {show(found[0][0])} and {show(path)}, whose lengths "
-                "differ. Use pad_sequence with return_mask=True, which gives one for each."
+                f"mask_key stores a single mask, but {show(found[0][0])} and {show(path)} have "
+                "different lengths. Use pad_sequence with return_mask=True, which returns a mask "
+                "for each entry."
             )
     return padding_mask(found[0][1]._like(first), options, found[0][0])

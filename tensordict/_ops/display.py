@@ -22,6 +22,7 @@ def _shape_text(array: Any) -> str:
 
 
 def _leaf(entry: Any, mixed: bool) -> str:
+    """Describe one entry. `mixed` adds its backend, for containers that have several."""
     if isinstance(entry, Node):
         return "{...}"
     if isinstance(entry, Entry):
@@ -91,7 +92,8 @@ def settings(node: Node) -> list[str]:
     if node._members is not None:
         parts.append(f"stack_dim={node._stack_dim}")
         some = sorted({key for m in node._members for key in m._data} - set(node._data))
-        parts += [f"in_some_members={brief(some)}"] if some else []
+        if some:
+            parts.append(f"in_some_members={brief(some)}")
     if PRINT_OPTIONS["show_is_shared"]:
         parts.append(f"is_shared={node.is_shared()}")  # type: ignore[attr-defined]
     if node._locked:

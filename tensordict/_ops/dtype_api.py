@@ -1,4 +1,4 @@
-"""The standard's dtypes and their functions, for containers of any backend."""
+"""The dtypes and dtype functions of the array API standard, for containers of any backend."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from tensordict.backend._registry import find_backend, host_backend
 
 
 class DType(str):
-    """The name of a dtype, which equals that dtype of every backend."""
+    """The name of a dtype. It compares equal to that dtype in every backend."""
 
     __slots__ = ()
     __hash__ = str.__hash__
@@ -40,7 +40,10 @@ def _names_in(value: Any) -> list[str]:
 def _on_host(value: Any) -> Any:
     names = _names_in(value)
     if len(names) != 1:
-        raise TypeError(f"The container has the dtypes {names}. Pass one entry, or one dtype.")
+        raise TypeError(
+            f"Expected a single dtype, but the container has the dtypes {names}. "
+            "Pass one entry, or one dtype."
+        )
     return host_backend().dtype(names[0])
 
 
@@ -62,7 +65,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
-    """Tell whether a dtype is of a kind such as "real floating", a dtype, or one of a tuple."""
+    """Tell whether a dtype matches `kind`: a name such as "real floating", a dtype, or a tuple."""
     name = to_dtype(dtype)
     if isinstance(kind, tuple):
         return any(isdtype(name, each) for each in kind)
@@ -77,7 +80,7 @@ def finfo(type: Any, /) -> Any:
     dtype = _on_host(type)
     if dtype.kind in "fc" or kind_of(dtype.name) != FLOAT:
         return np.finfo(dtype)
-    import ml_dtypes  # It made the dtype.
+    import ml_dtypes  # It is installed, because the dtype comes from it.
 
     return ml_dtypes.finfo(dtype)
 

@@ -1,4 +1,8 @@
-"""The machinery of element-wise methods."""
+"""The implementation of element-wise methods and operators, and of their in-place forms.
+
+An operand is first matched with the container's arrays. That gives a `Column`: a list with an
+operand for each array, or one number for all of them. The backend then computes on whole lists.
+"""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -73,6 +77,7 @@ def either_side(name: str, first: Any, second: Any) -> Any:
 
 
 def _required(node: Node, other: Any) -> Any:
+    """Convert a user's value to an operand for `node`, or raise if it cannot be one."""
     if type(other) is type(node) or type(other) in SCALAR_TYPES:
         return other
     operand = to_operand(node, other)
@@ -84,12 +89,15 @@ def _required(node: Node, other: Any) -> Any:
 
 
 def _is_fusable(operand: Any, alpha: Any) -> bool:
-    """Tell whether to scale inside the kernel. Scaling a number or one array first costs little."""
+    """Tell whether the kernel should apply `alpha`. For a number or one array, it gains nothing."""
     return isinstance(operand, Node) and type(alpha) in SCALAR_TYPES
 
 
 def _with_defaults(node: N, other: Node, default: Any) -> tuple[N, Node]:
-    """Return copies of two containers that have the same keys."""
+    """Return shallow copies of two containers, made to have the same keys.
+
+    A missing entry is filled with `default`. With "intersection", the key is dropped instead.
+    """
     if isinstance(default, str) and default != "intersection":
         raise ValueError(f"default must be 'intersection', an array or a number, got {default!r}.")
 
@@ -126,25 +134,22 @@ def compare_objects(holder: Node, batch_dims: int, function: Any, first: Any, se
     return backend.reshape(array, 1, first._shape)[0]
 
 
-def _check_number(name: str, arrays: list[Array], number: Any) -> None:
-    """Raise for an integer that some frameworks would wrap around to fit an array's dtype."""
-    if type(number) is int and name not in DIVISIONS and not 0 <= number < 128:
-        for array in one_of_each_dtype(arrays):
-            if kind_of(dtype_of(array)) == INTEGER:
-                fit_scalar(number, dtype_of(array))
+def check_integer(
+    name: str, arrays: list[Array], number: int, operands: Sequence[Column] = ()
+) -> None:
+    """Raise if the integer operand `number` does not fit the dtype of an integer array.
 
-
-def _check_numbers(name: str, arrays: list[Array], operands: Sequence[Column]) -> None:
-    """Do `_check_number` for each operand, with the arrays that the function combines it with."""
-    for number in operands:
-        if type(number) is not int or 0 <= number < 128:
-            continue
-        if name in PRODUCTS:  # The number meets the other factors, and not the container's own.
-            factors = zip(*[column for column in operands if isinstance(column, list)])
-            partners = [backend_of(row[0]).promote(list(row))[0] for row in factors]
-        else:
-            partners = arrays
-        _check_number(name, partners, number)
+    Some frameworks would wrap it around in silence. `name` is the function that is being computed,
+    and `operands` are all its operands after `arrays`.
+    """
+    if 0 <= number < 128 or name in DIVISIONS:  # Every integer dtype holds 0 to 127.
+        return
+    if name in PRODUCTS:  # The number multiplies the other operands, not the container's arrays.
+        factors = zip(*[column for column in operands if isinstance(column, list)])
+        arrays = [backend_of(row[0]).promote(list(row))[0] for row in factors]
+    for array in one_of_each_dtype(arrays):
+        if kind_of(dtype_of(array)) == INTEGER:
+            fit_scalar(number, dtype_of(array))
 
 
 def binary(
@@ -164,17 +169,18 @@ def binary(
 
 
 class _Binary:
-    """A function of two operands. See `Function`."""
+    """A function of two operands, as the `Function` protocol of `_entries/holding.py`."""
 
     def __init__(self, name: str, reflected: bool, root: Node) -> None:
         self.name = name
         self.reflected = reflected
-        self.root = root  # It decides the backend: a part of it may have no arrays to follow.
+        # The whole container decides the backend of new arrays, as a nested one may have none.
+        self.root = root
 
     def call(self, backend: Backend, arrays: list[Array], *operands: Column) -> list[Array]:
         (other,) = operands
         if type(other) is int:
-            _check_number(self.name, arrays, other)
+            check_integer(self.name, arrays, other)
         if self.reflected:
             return backend.elementwise(self.name, other, arrays)
         return backend.elementwise(self.name, arrays, other)
@@ -198,7 +204,10 @@ class _Binary:
 
 
 def _without_unset(node: N, other: Node) -> N:
-    """Return `node` without each None that a record in `other` has as a field with no entry."""
+    """Drop each None entry of `node` whose key is an unset field of a record in `other`.
+
+    The two then compare equal, although only `node` stores an entry for the None.
+    """
     if node._members is not None or other._members is not None:
         return node
     changed: dict[str, Any] = {}
@@ -247,7 +256,9 @@ def _combined_objects(function: Any, ndim: int, first: NonTensor, second: NonTen
 
 
 def _call(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
-    _check_numbers(name, arrays, operands)
+    for column in operands:
+        if type(column) is int:
+            check_integer(name, arrays, column, operands)
     return backend.elementwise(name, arrays, *operands)
 
 
@@ -259,7 +270,7 @@ def _check_lerp(arrays: list[Array], paths: Callable[[], Iterable[Path]] = tuple
             path = next((path for path, x in zip(paths(), arrays) if x is sample), ())
             raise EntryError(
                 f"lerp needs floating-point values, and {show(path)} has {dtype}. "
-                "Cast it, or exclude it."
+                "Cast the entry to a dtype such as 'float32', or exclude it."
             )
 
 
@@ -271,7 +282,7 @@ def compound(node: N, name: str, *others: Any) -> N:
 
 
 class _Compound:
-    """A function of several operands. See `Function`."""
+    """A function of several operands, as the `Function` protocol of `_entries/holding.py`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -291,15 +302,16 @@ class _Compound:
 def _check_in_place(
     backend: Backend, arrays: list[Array], name: str, *operands: Column
 ) -> list[Array]:
-    """Raise if a result would not have the shape of its array, or its kind of dtype."""
+    """Raise if a result cannot be stored in its array, because of its shape or kind of dtype."""
     needed = FLOAT if name in _NEED_FLOATS else BOOL
     for column in operands:
         if not isinstance(column, list):
             if type(column) is int:
-                _check_numbers(name, arrays, operands)
+                check_integer(name, arrays, column, operands)
             needed = max(needed, kind_of_scalar(column))
             continue
-        shapes = dtypes = None  # The last that differed and passed. Neighbours mostly have them.
+        # The last unequal pairs that passed. Neighbouring entries often repeat them.
+        shapes = dtypes = None
         for array, operand in zip(arrays, column):
             if operand.shape != array.shape and (operand.shape, array.shape) != shapes:
                 shapes = (operand.shape, array.shape)
@@ -317,8 +329,9 @@ def _check_in_place(
 def _check_broadcasts(operand: Shape, shape: Shape) -> None:
     if broadcast_shapes(operand, shape) != shape:
         raise ShapeError(
-            f"An operand of shape {list(operand)} does not fit shape {list(shape)} "
-            "in place. Use the method without the underscore."
+            f"An operand of shape {list(operand)} does not fit shape {list(shape)} in place, "
+            "because it does not broadcast to that shape. Use the form that returns a new "
+            "container, such as add or + instead of add_ or +=."
         )
 
 
@@ -326,7 +339,8 @@ def _check_holds(array: Array, kind: int) -> None:
     if kind > kind_of(dtype_of(array)):
         raise EntryError(
             f"{dtype_of(array)} cannot hold the result in place. "
-            "Cast the entry first, or use the method without the underscore."
+            "Cast the entry first, or use the form that returns a new container, such as div or / "
+            "instead of div_ or /=."
         )
 
 
@@ -347,7 +361,7 @@ def _update(backend: Backend, arrays: list[Array], name: str, *operands: Column)
 
 
 def _rehearse(backend: Backend, arrays: list[Array], name: str, *operands: Column) -> list[Array]:
-    """Compute the results one at a time and drop them, to see whether that raises."""
+    """Compute each result and discard it, to find any error before anything is written."""
     for place in range(len(arrays)):
         backend.elementwise(name, *rows_at((arrays, *operands), [place]))
     return arrays
@@ -357,11 +371,11 @@ def _column_in_place(node: Node, operand: Any) -> Column:
     if type(operand) in SCALAR_TYPES:
         return operand  # type: ignore[no-any-return]
     grown, arrays, column, _ = columns(node, operand)
-    # Arrays that are rows of the operand's batch already stay as they are.
+    # A longer batch size is harmless if no array has to change its shape for it.
     if grown is not node and [x.shape for x in arrays] != [x.shape for x in node._arrays([])]:
         raise ShapeError(
             f"In place, batch size {list(node._shape)} cannot become {list(grown._shape)}. "
-            "Use the method without the underscore."
+            "Use the form that returns a new container, such as add or + instead of add_ or +=."
         )
     return column
 
@@ -379,7 +393,7 @@ def in_place(node: N, name: str, *others: Any, alpha: Any = None) -> N:
 
 
 class _InPlace:
-    """A function that writes its results into the arrays. See `Update`."""
+    """An in-place function, as the `Update` protocol of `_entries/holding.py`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -412,7 +426,7 @@ def logic_in_place(node: N, name: str, other: Any) -> N:
 
 
 def update_arrays(node: N, name: str, line_up: Callable[[], list[Column]]) -> N:
-    """Do `in_place`, with the operands that `line_up` gives for the container's arrays."""
+    """Apply the function `name` in place. `line_up()` returns its operands, one column each."""
     targets = Targets(node)
     backend = sole_backend(targets.arrays)
     if backend is not None and backend.mutable and not (targets.has_views or targets.may_move):
@@ -421,7 +435,7 @@ def update_arrays(node: N, name: str, line_up: Callable[[], list[Column]]) -> N:
     def update() -> N:
         if targets.has_views:
             refresh(node)
-        # Until this thread's turn, another may have replaced the targets.
+        # Collect the targets again: another thread may have replaced them while this one waited.
         return _update_targets(node, Targets(node), backend, name, line_up())
 
     return in_turn(update)
@@ -435,7 +449,7 @@ def _update_targets(
         _check_lerp(arrays, paths)
     run_on(backend, _check_in_place, paths, arrays, name, *operands)
 
-    if targets.has_copies:  # Updating such an array would not reach its entry.
+    if targets.has_copies:  # Some arrays are copies, so the results must be written back.
         node._check_read_exactly(())
         results = run(_results_to_write, paths, arrays, name, *operands)
         writer = Writer(node, whole(node._shape))
@@ -453,7 +467,7 @@ def _update_targets(
         try:
             return backend.elementwise_in_place(name, old, *operands)
         except ENTRY_FAULTS:
-            run(_rehearse, paths, old, name, *operands)  # This names the entry.
+            run(_rehearse, paths, old, name, *operands)  # Raises the error with its key.
             raise
 
     if targets.has_views:

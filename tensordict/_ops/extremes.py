@@ -4,7 +4,12 @@ from typing import Any, NamedTuple
 
 
 class Extremes(NamedTuple):
-    """What `max`, `min`, `cummax` and `cummin` give along a dimension."""
+    """The result of `max`, `min`, `cummax` and `cummin` along a dimension.
+
+    Attributes:
+        values: A container of the largest or smallest values.
+        indices: A container of their positions along that dimension.
+    """
 
     values: Any
     indices: Any

@@ -15,7 +15,10 @@ N = TypeVar("N", bound=Node)
 
 
 class RowWrite:
-    """A write at an index, which allocates the keys that are new unless it adds. See `Write`."""
+    """A write at an index, as the `Write` protocol of `_entries/holding.py`.
+
+    It allocates an entry for each new key, unless `add` is set.
+    """
 
     add = donate = non_blocking = False
 
@@ -24,7 +27,7 @@ class RowWrite:
         self.index = index
 
     def _writer(self, node: Node, edit: Edit | None = None) -> Writer:
-        """Return a writer for the root, or for some of its entries, which act as all of them do."""
+        """Return a writer for `node`, which is the root or holds some of the root's entries."""
         writer = Writer(node, self.index, edit, self.add)
         writer.reached = [self.root]
         return writer
@@ -37,7 +40,7 @@ class RowWrite:
 
 
 class ExistingWrite(RowWrite):
-    """A write of entries that are lined up already, which raises for a key that is new."""
+    """A write of values that are already broadcast to the index. A new key raises an error."""
 
     def __init__(self, root: Node, index: Index, non_blocking: bool) -> None:
         self.root = root
@@ -51,7 +54,7 @@ class ExistingWrite(RowWrite):
 
 
 class NumberWrite(RowWrite):
-    """A write of one number into every array, also into those without rows."""
+    """A write of one number into every array, including unbatched arrays."""
 
     def by_key(self, node: Node, value: Any) -> None:
         writer = self._writer(node)
@@ -66,7 +69,7 @@ def write_rows(node: Node, index: Any, value: Any) -> None:
 
 
 class At(Generic[N]):
-    """The helper behind `td.at[index]`."""
+    """The object that `td.at[index]` returns. Its methods return updated copies of `td`."""
 
     def __init__(self, node: N, index: Any = MISSING) -> None:
         self._node = node
@@ -76,32 +79,46 @@ class At(Generic[N]):
 
     def __getitem__(self, index: Any) -> "At[N]":
         if self._has_index:
-            raise TypeError("Index `at` once, with a tuple for several dimensions: td.at[i, j].")
+            raise TypeError(
+                "td.at can be indexed only once. Write td.at[i, j] instead of td.at[i][j]."
+            )
         return At(self._node, index)
 
     def set(self, value: Any, *, donate: bool = False, strict: bool = False) -> N:
-        """Return a copy of the container with `value` at the index.
+        """Return a copy of the container with `value` written at the index.
 
-        With `donate=True` there is no copy: the container itself is updated and returned, at a
-        cost that does not grow with its size. On JAX its old arrays are deleted, so nothing else
-        may use them afterwards.
+        Args:
+            value: A container, a dict, an array or a number, as in `td[index] = value`.
+            donate: Update and return the container itself instead of a copy. The cost then does
+                not depend on the size of the container. On JAX, this deletes the container's old
+                arrays, so you must not use other references to them afterwards.
+            strict: Require `value` to have exactly the keys of the container. One `KeyError` lists
+                all the missing and unexpected keys. You may still omit an `UnbatchedTensor`, and
+                non-tensor data that has one value for the whole batch.
 
-        With `strict=True`, `value` must have exactly the container's keys, and one `KeyError`
-        lists all that are missing or unknown. Only an `UnbatchedTensor`, and non-tensor data that
-        is one value for the whole batch, may be left out.
+        Example:
+            >>> td = TensorDict(x=np.array([1, 2, 3]), batch_size=[3])
+            >>> td.at[0].set(9)["x"]
+            array([9, 2, 3])
         """
         return self._write(value, add=False, donate=donate, strict=strict)
 
     def add(self, value: Any, *, donate: bool = False, strict: bool = False) -> N:
-        """Like `set`, but add `value`, once for each time that the index selects a row.
+        """Return a copy of the container with `value` added at the index.
 
-        Non-tensor data stays as it is, so `strict` does not ask for it.
+        If the index selects a row several times, `value` is added each time. Non-tensor data is not
+        changed, so `strict` does not require it. The arguments are those of `set`.
+
+        Example:
+            >>> td = TensorDict(x=np.array([1, 2, 3]), batch_size=[3])
+            >>> td.at[[0, 0]].add(10)["x"]
+            array([21,  2,  3])
         """
         return self._write(value, add=True, donate=donate, strict=strict)
 
     def _write(self, value: Any, *, add: bool, donate: bool, strict: bool) -> N:
         if not self._has_index:
-            raise TypeError("Say which rows to write: td.at[index].set(value).")
+            raise TypeError("td.at needs an index that selects the rows: td.at[index].set(value).")
         node = self._node
         plan = to_index(node._shape, self._index)
         if strict:

@@ -1,7 +1,10 @@
 """Indexing a nested tensor inside its parts, as in `nt[:, 1:]`, `nt[..., 0]` and `nt[nt > 0]`.
 
-The index is split in two. The first half chooses rows, as it would in a container. The second is
-the same for every part, and becomes rows of the buffer and an index into their dimensions.
+A part is the array in one row. All the parts are stored in one buffer, whose first dimension merges
+their dimensions up to the last ragged one (the "head").
+
+The index is split in two. The first half selects rows, as it would in a container. The second half
+applies to every part, and is translated into an index into the buffer.
 """
 
 from collections.abc import Callable
@@ -35,7 +38,10 @@ _BEYOND_ANY_SIZE = 1 << 60
 
 
 def split_index(entry: Entry, index: Any) -> tuple[Items, Items] | None:
-    """Return the items for the rows and those for the parts, or None if all are for the rows."""
+    """Split an index into the items that select rows and the items that apply inside the parts.
+
+    Returns None if the index only selects rows.
+    """
     if not isinstance(index, tuple):
         is_nested = isinstance(index, Ragged) or is_native(index)
         return ((), (_checked_mask(entry, index),)) if is_nested else None
@@ -74,13 +80,14 @@ def _checked_mask(entry: Entry, index: Any) -> Ragged:
     dtype = dtype_of(mask._store.parts.values)
     if dtype != "bool":
         raise BadIndexError(
-            f"A nested tensor that is an index must hold booleans, got {dtype}. Compare it with "
-            "something first."
+            f"A nested tensor that is an index must hold booleans, got {dtype}. Make a mask with "
+            "a comparison, as in nt[nt > 0]."
         )
     if mask._shape != entry._shape or len(mask._full_shape()) > len(entry._full_shape()):
         raise BadIndexError(
             f"A mask of shape {list(mask._full_shape())} does not fit a nested tensor of shape "
-            f"{list(entry._full_shape())}. Give it the same rows, and no more dimensions."
+            f"{list(entry._full_shape())}. The mask must have the same number of rows, and must "
+            "not have more dimensions."
         )
     return mask
 
@@ -92,7 +99,7 @@ def _is_whole(item: Any) -> bool:
 def _slice_of(item: slice, sizes: Array, xp: Any, limit: int) -> tuple[Array, Array, int]:
     """Return where a slice starts in each part, how many positions it takes, and its step.
 
-    `sizes` is a vector of the namespace `xp`, and none of them reaches `limit`.
+    `sizes` is a vector of the namespace `xp`. Every size must be less than `limit`.
     """
     given = [item.start, item.stop, item.step]
     start, stop, step = [
@@ -114,13 +121,13 @@ def _slice_of(item: slice, sizes: Array, xp: Any, limit: int) -> tuple[Array, Ar
 
 
 class _Selection(NamedTuple):
-    """What an index takes from the parts.
+    """The elements that an index selects from the parts.
 
     Attributes:
         parts: The parts, with the dimensions that `items` starts with merged into their rows.
-        items: The same selection, as an index into their buffer.
-        sizes: The shape of what it takes from each part, up to the last ragged dimension.
-        dims: The same for all parts, with -1 for a ragged dimension.
+        items: The selection, as an index into the buffer of `parts`.
+        sizes: The shape of the selection in each part, up to the last ragged dimension.
+        dims: Those sizes as one shape, with -1 for a ragged dimension.
     """
 
     parts: Parts
@@ -133,7 +140,10 @@ def _split_head(parts: Parts, items: Items) -> tuple[Items, Items]:
     """Return the items for the dimensions up to the last ragged one, and those for the rest."""
     head = (*items, *[ALL] * parts.head)[: parts.head]
     if any(item is None for item in head):
-        raise BadIndexError("None can follow only the last ragged dimension. Put it there.")
+        raise BadIndexError(
+            "An index cannot insert a dimension with None before a ragged dimension of the parts. "
+            "Put None after the last ragged dimension."
+        )
     return head, items[parts.head :]
 
 
@@ -141,8 +151,8 @@ def _select(parts: Parts, items: Items, row_name: Callable[[int], str]) -> _Sele
     if isinstance(items[0], Ragged):
         return _select_flagged(parts, items[0]._parts(), row_name)
     head, tail = _split_head(parts, items)
-    rows = parts.offsets[:-1]  # Where each position that is taken so far starts.
-    owners: Any = ALL  # The part of each of those.
+    rows = parts.offsets[:-1]  # The row of the buffer at which each selected position starts.
+    owners: Any = ALL  # The part that each of those positions belongs to.
     sizes, dims = [], []
     for dim, item in enumerate(head):
         own, is_last = parts.sizes[:, dim], dim == parts.head - 1
@@ -184,8 +194,9 @@ def _select_flagged(parts: Parts, mask: Parts, row_name: Callable[[int], str]) -
     flags = peek(mask.values)
     if flags is None:
         raise BadIndexError(
-            "A traced mask would make the lengths traced too. Index the result of "
-            "with_capacity(), or use nested.where."
+            "Cannot index with a mask that is being traced, as under jit, because the lengths of "
+            "the result would be unknown. Call with_capacity() on the nested tensor outside the "
+            "compiled function, or use nested.where."
         )
     parts = parts.with_dims((-1,) * ndim + parts.dims[ndim:])
     rows, bounds = np.flatnonzero(flags), mask.flattened().offsets if ndim > 1 else mask.offsets
@@ -208,7 +219,8 @@ def _in_rows(values: Array, items: Items) -> Array:
 def _read(entry: Ragged, selection: _Selection) -> Any:
     values, (rows, *tail) = selection.parts.values, selection.items
     backend = backend_of(values)
-    if len(rows) < values.shape[0] // 2:  # Either order copies all that the first step keeps.
+    # The first step copies all that it keeps, so start with the rows if it keeps few of them.
+    if len(rows) < values.shape[0] // 2:
         found = _in_rows(backend.take_rows(values, rows), tuple(tail))
     else:
         found = backend.take_rows(_in_rows(values, tuple(tail)), rows)
@@ -221,7 +233,10 @@ def _read_traced(entry: Ragged, parts: TracedParts, items: Items) -> Any:
     if isinstance(items[0], Ragged):
         mask = TracedParts.of(items[0]._parts())
         if len(mask.dims) > 1:
-            raise BadIndexError("With traced lengths, a mask can cover only the ragged dimension.")
+            raise BadIndexError(
+                "While the lengths of a nested tensor are traced, a mask can cover only the ragged "
+                "dimension. Use a mask of shape (rows, -1), or nested.where."
+            )
         return entry._like(parts.filtered(parts.rows_from(mask)))
     (item,), tail = _split_head(parts, items)
     parts, lengths = parts.with_values(_in_rows(parts.values, tail)), parts.lengths_array()
@@ -235,7 +250,7 @@ def _read_traced(entry: Ragged, parts: TracedParts, items: Items) -> Any:
 
 
 def _chosen_rows(entry: Entry, rows: Items) -> tuple[Any, Callable[[int], str]]:
-    """Return the entry at `rows`, and a function that names a row of that as the entry has it."""
+    """Return the entry at `rows`, and a function that gives a row's original index for messages."""
     plan = to_index(entry._shape, rows)
 
     def row_name(place: int) -> str:
@@ -246,7 +261,7 @@ def _chosen_rows(entry: Entry, rows: Items) -> tuple[Any, Callable[[int], str]]:
 
 
 def read_inside(entry: Entry, rows: Items, inside: Items) -> Any:
-    """Return a nested tensor at the result of `split_index`. Inside several parts, it copies."""
+    """Index a nested tensor with the result of `split_index`. Indexing several parts copies."""
     chosen, row_name = _chosen_rows(entry, rows)
     if not inside:
         return chosen
@@ -269,7 +284,10 @@ def written_inside(entry: Entry, rows: Items, inside: Items, value: Any) -> Any:
         return _written(chosen, inside, value)
     parts = chosen._parts()
     if parts.is_traced:
-        raise EntryError("It cannot be written while its lengths are traced. Use nested.where.")
+        raise EntryError(
+            "A nested tensor cannot be written to while its lengths are traced. "
+            "Use nested.where to make a new one."
+        )
     selection, backend = _select(parts, inside, row_name), backend_of(parts.values)
     if isinstance(value, (list, tuple)):
         value = host_backend().from_python(list(value))
@@ -278,7 +296,7 @@ def written_inside(entry: Entry, rows: Items, inside: Items, value: Any) -> Any:
     if isinstance(value, Ragged) or (find_backend(value) is not None and value.ndim):
         old, count = _read(chosen, selection), len(selection.items[0])
         values = _spread_over(old, value)
-        # The dimensions that lie in the buffer's rows, which `_read` has given their own.
+        # `_read` has split the first dimension of the buffer into `ndim`. Merge those again.
         ndim = len(chosen._shape) + len(selection.dims)
         if isinstance(old, Ragged):
             ndim = 1 + len(selection.dims) - head_of(selection.dims)
@@ -305,7 +323,7 @@ def _spread_over(old: Any, value: Any) -> Array:
     shape, given = full_shape(old), full_shape(value)
     misfit = ShapeError(
         f"Cannot write a value of shape {list(given)} into a selection of shape {list(shape)}. "
-        "Give it the same lengths, or size 1 in each ragged dimension."
+        "The value must have the lengths of the selection, or size 1 in each ragged dimension."
     )
     if isinstance(value, Ragged):
         if not isinstance(old, Ragged) or value._shape != old._shape:

@@ -1,4 +1,4 @@
-"""How the elements of an array lie in memory, and in which memory."""
+"""Memory layouts: contiguous arrays, torch's memory formats, and pinned memory."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _FORMATS: dict[str, dict[int, tuple[int, ...]]] = {
 
 
 def row_major(backend: Backend, arrays: list[Array], canonical: bool) -> list[Array]:
-    """Return contiguous arrays. With `canonical`, even the strides that nothing reads are so."""
+    """Return contiguous arrays. `canonical` also resets the strides of dimensions of size 1."""
     arrays = backend.contiguous(arrays)
     return [_restrided(backend, x) for x in arrays] if canonical else arrays
 
@@ -35,7 +35,9 @@ def in_format(backend: Backend, arrays: list[Array], memory_format: Any) -> list
     """Return the arrays in one of torch's memory formats, which is an object or its name."""
     orders = _FORMATS.get(str(memory_format).rpartition(".")[2])
     if orders is None:
-        raise BackendError(f"There is no memory format {memory_format!r}. Use {list(_FORMATS)}.")
+        raise BackendError(
+            f"There is no memory format {memory_format!r}. Use one of {list(_FORMATS)}."
+        )
     results = []
     for array in arrays:
         order = orders.get(array.ndim)
@@ -47,7 +49,7 @@ def in_format(backend: Backend, arrays: list[Array], memory_format: Any) -> list
 
 
 def pinned(backend: Backend, arrays: list[Array], num_threads: int | None) -> list[Array]:
-    """Return the arrays in page-locked memory, which that many threads fill."""
+    """Copy the arrays to page-locked memory, on `num_threads` threads if that is given."""
     if not num_threads:
         return backend.pin_memory(arrays)
     from concurrent.futures import ThreadPoolExecutor  # Slow to import.

@@ -15,7 +15,10 @@ _MOST_BYTES = 1 << 20
 
 
 def linked_values(entry: NonTensor, owner: Any, path: Path, rows: tuple[int, ...] = ()) -> Any:
-    """Return what `owner[path]` gives for a column, or for the part of one at `rows`."""
+    """Return the list that `owner[path]` returns for non-tensor data, or its inner list at `rows`.
+
+    A long column on disk becomes a `StoredList`, so that it is not read all at once.
+    """
     items, count = entry._store.items, numel(entry._shape)
     if isinstance(items, JsonColumn) and (
         count > FEW_ROWS or (count == len(items) and items.is_longer_than(_MOST_BYTES))
@@ -35,16 +38,23 @@ def _assign(owner: Any, path: Path, index: tuple[Any, ...], value: Any, is_eleme
 
 def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError(
-        "This list follows the rows of a container, so its length and order are fixed. "
-        "Index the container, or change a copy made with list()."
+        "This list has one item for each row of a container, so its length and order are fixed. "
+        "To change them, index the container, or make a copy with list()."
     )
 
 
 class LinkedList(list[Any]):
-    """A list of an entry's values, in which assigning an item writes to the container.
+    """The list that `td[key]` returns for non-tensor data with a value for each row.
 
-    Its length and order are the batch's, so the methods that would change them raise. Take
-    `list(td[key])` for a list of your own.
+    Assigning to an item also updates the container. The list must keep one item for each row, so
+    methods such as `append` and `sort` raise `TypeError`. Use `list(td[key])` to get an independent
+    copy.
+
+    Example:
+        >>> td = TensorDict(name=["a", "b"], batch_size=[2])
+        >>> td["name"][0] = "z"
+        >>> td["name"]
+        LinkedList(['z', 'b'])
     """
 
     __slots__ = ("_depth", "_owner", "_path", "_rows")
@@ -81,8 +91,9 @@ class LinkedList(list[Any]):
 class StoredList(Sequence[Any]):
     """A `LinkedList` for a long column on disk, which reads only the items that are asked for.
 
-    It passes `isinstance(values, list)`. It is no subclass of `list`, because compiled code reads
-    the items of one directly, and would find none. Such code raises an error for this class.
+    `isinstance(values, list)` is true for it, but it is not a real subclass of `list`. C extensions
+    read the items of a `list` directly, so they would see a subclass as empty. With this class,
+    they raise an error instead.
     """
 
     __slots__ = ("_entry", "_owner", "_path", "_rows")
@@ -92,7 +103,7 @@ class StoredList(Sequence[Any]):
         self._hold(entry)
 
     def _hold(self, entry: NonTensor) -> None:
-        """Keep the values that an entry has now, as a list would. Only a log's go on changing."""
+        """Remember the entry's current values. Later writes show only with text_layout="log"."""
         store = entry._store
         plain = Store(store.size, store.value, store.items)
         self._entry = NonTensor(plain, entry._layout, entry.role)
@@ -160,7 +171,7 @@ class StoredList(Sequence[Any]):
 
 
 class LinkedRows(LinkedList):
-    """What `tolist(as_linked_list=True)` gives: `export` of the container's part at `rows`."""
+    """The result of `tolist(as_linked_list=True)`. Assigning to an item writes a row."""
 
     __slots__ = ("_export",)
 

@@ -12,12 +12,25 @@ IsLeaf = Callable[[type], bool]
 
 
 def default_is_leaf(cls: type) -> bool:
-    """Tell whether entries of a class are arrays: not containers and not non-tensor data."""
+    """Tell whether entries of this class are arrays, as opposed to containers or non-tensor data.
+
+    This is the default for the `is_leaf` argument of `keys`, `items` and `values`.
+    """
     return not issubclass(cls, Node)
 
 
 def is_leaf_nontensor(cls: type) -> bool:
-    """Tell whether entries of a class are arrays or non-tensor data."""
+    """Tell whether entries of this class are arrays or non-tensor data.
+
+    Pass it as `is_leaf` to include strings and other objects among the leaves.
+
+    Example:
+        >>> td = TensorDict(x=np.zeros(2), name="a")
+        >>> list(td.keys(leaves_only=True))
+        ['x']
+        >>> list(td.keys(leaves_only=True, is_leaf=is_leaf_nontensor))
+        ['x', 'name']
+    """
     return not issubclass(cls, Node) or cls._is_non_tensor
 
 
@@ -33,11 +46,13 @@ def is_non_tensor_class(cls: type) -> bool:
 def list_entries(
     node: Node, prefix: Path, nested: bool, keep: IsLeaf | None, pending: dict[Any, Node] | None
 ) -> list[tuple[Any, Any]]:
-    """Return the keys and the entries.
+    """Return `(key, stored entry)` pairs, for the classes of entry that `keep` accepts.
 
-    Given `pending`, a container comes before its entries, and the key of each entry that `get`
-    gives in another form is added there with its holder. Otherwise a container comes after them,
-    and only the keys are of use.
+    `keys()` passes None for `pending`. A nested container is then listed after its entries, and
+    only the keys of the result are meaningful.
+
+    `items()` passes a dict. A nested container is then listed before its entries. For each entry
+    that must be converted before a user sees it, the dict receives its key and its container.
     """
     found: list[tuple[Any, Any]] = []
     entries: Any = node._sketch(every_key=True) if pending is None else node._data
@@ -65,9 +80,9 @@ def list_entries(
 def exposed_items(
     node: Node, nested: bool, keep: IsLeaf | None, sort: bool
 ) -> Iterator[tuple[Any, Any]]:
-    """Iterate over the keys that there are now, with the entries as `get` gives them.
+    """Iterate over a snapshot of the keys, with each entry in the form that `get` returns.
 
-    An entry is stacked or read only when its turn comes: that may be slow, or raise.
+    An entry is stacked or read only when the iteration reaches it, as that may be slow or fail.
     """
     pending: dict[Any, Node] = {}
     items = list_entries(node, (), nested, keep, pending)
@@ -83,7 +98,10 @@ def by_key(item: tuple[Any, ...]) -> str:
 
 
 def unlocked_holders(root: Node, path: Path) -> list[Node]:
-    """Return the unlocked containers that hold an entry: one, or some members of a lazy stack."""
+    """Return the containers that hold the entry at `path`, or raise if one of them is locked.
+
+    There are several if the path leads through a lazy stack.
+    """
     found = [root]
     for depth, key in enumerate(path):
         found = [holder for node in found for holder in node._own_holders() if key in holder._data]
@@ -95,6 +113,7 @@ def unlocked_holders(root: Node, path: Path) -> list[Node]:
 
 
 def holds_nothing(node: Node) -> bool:
+    """Tell whether a container has no entries apart from empty nested containers."""
     for entry in node._sketch().values() if node._members is None else node._members:
         if not isinstance(entry, Node) or not holds_nothing(entry):
             return False

@@ -1,11 +1,32 @@
-"""The way to and from torch's modules. The torch adapter does the work."""
+"""Reading the parameters of torch modules into containers. The torch adapter does the work."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from tensordict._core.node import Node
 from tensordict.backend._builtin import torch_adapter
 
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
 
+
+@overload
+def from_module(
+    module: Any,
+    as_module: Literal[False] = False,
+    lock: bool = True,
+    use_state_dict: bool = False,
+    filter_empty: bool = True,
+) -> TensorDict: ...
+@overload  # The core cannot name `TensorDictParams`, which needs torch.
+def from_module(
+    module: Any,
+    as_module: bool,
+    lock: bool = True,
+    use_state_dict: bool = False,
+    filter_empty: bool = True,
+) -> Any: ...
 def from_module(
     module: Any,
     as_module: bool = False,
@@ -13,7 +34,17 @@ def from_module(
     use_state_dict: bool = False,
     filter_empty: bool = True,
 ) -> Any:
-    """The same as `TensorDict.from_module`, but the result is locked by default."""
+    """Return the parameters and buffers of a torch module as a nested container.
+
+    This is the same as `TensorDict.from_module`, except that the result is locked by default.
+
+    Args:
+        module: The `torch.nn.Module`.
+        as_module: Return a `TensorDictParams`, which is itself a module.
+        lock: Lock the result.
+        use_state_dict: Take the entries from `module.state_dict()`.
+        filter_empty: Omit the submodules that have no tensors.
+    """
     adapter = torch_adapter()
     return _finished(adapter.read_module(module, use_state_dict, filter_empty), as_module, lock)
 
@@ -26,19 +57,23 @@ def from_modules(
     lazy_stack: bool = False,
     expand_identical: bool = False,
 ) -> Any:
-    """Stack the tensors of modules of one structure into new parameters, for `torch.vmap`.
+    """Stack the parameters and buffers of several torch modules, for use with `torch.vmap`.
 
     Args:
-        *modules: The modules.
+        *modules: Modules that have the same structure.
         as_module: Return a `TensorDictParams`.
         lock: Lock the result.
         use_state_dict: Take the entries from each `state_dict()`.
-        lazy_stack: Return a lazy stack of the modules' own tensors, which then get the gradients.
-        expand_identical: Give a tensor that all the modules share as an expanded view of it.
+        lazy_stack: Return a lazy stack of the modules' own tensors instead of new parameters.
+            Gradients then accumulate in the original modules.
+        expand_identical: If all the modules share a tensor, return an expanded view of that tensor
+            instead of stacking copies.
     """
     if lazy_stack:
         if as_module or expand_identical:
-            raise ValueError("lazy_stack=True cannot go with as_module or expand_identical.")
+            raise ValueError(
+                "lazy_stack=True cannot be combined with as_module or expand_identical."
+            )
         members = [
             from_module(module, lock=False, use_state_dict=use_state_dict) for module in modules
         ]

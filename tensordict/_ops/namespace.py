@@ -1,6 +1,7 @@
 """The array API namespace of containers, whose axes are the batch dimensions.
 
-It has what has a meaning over those. `LEFT_OUT` lists the rest of the standard.
+`array_namespace(td)` returns this module. It has the functions of the standard that make sense for
+batch dimensions. `LEFT_OUT` lists the others, under the explanation that users get for them.
 """
 
 import builtins
@@ -28,14 +29,14 @@ __array_api_version__ = "2025.12"
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 
 LEFT_OUT = {
-    "It makes an array from nothing, and a container needs keys. Use td.xp, or zeros_like": (
+    "A container needs keys, so a shape is not enough to make one. Use zeros_like, or td.xp": (
         "arange empty eye from_dlpack full linspace meshgrid ones zeros __array_namespace_info__"
     ),
     "Each entry would get its own order or length. Use sort_by, group_by, or td.xp on one entry": (
         "argsort isin nonzero searchsorted sort unique_all unique_counts unique_inverse "
         "unique_values"
     ),
-    "It is for the dimensions of an entry. Use td.apply with td.xp": (
+    "It works on the dimensions of an entry, not on batch dimensions. Use td.apply with td.xp": (
         "fft linalg matmul tensordot vecdot"
     ),
 }
@@ -118,7 +119,7 @@ def _dtypes_and_devices(node: Node) -> list[tuple[str, Any]]:
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
-    """Return a container in a dtype and on a device. `copy=False` raises if that takes a copy."""
+    """Convert a container to a dtype and a device. With `copy=False`, raise if that must copy."""
     if not isinstance(obj, Node):
         raise TypeError(
             f"This namespace is for containers, got {type(obj).__name__}. Use td.xp.asarray."
@@ -127,7 +128,10 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = N
     result = source if dtype is None else astype(source, dtype, copy=False)
     result = result if device is None else result.to(device)
     if copy is False and _dtypes_and_devices(result) != _dtypes_and_devices(source):
-        raise ValueError("Another dtype or device needs a copy. Use copy=None.")
+        raise ValueError(
+            "copy=False was given, but changing the dtype or the device needs a copy. "
+            "Use copy=None."
+        )
     return result.clone() if copy else result
 
 
@@ -158,7 +162,7 @@ def broadcast_arrays(*arrays: Any) -> list[Any]:
     """Broadcast containers to one batch size."""
     shape: tuple[int, ...] = ()
     for x in arrays:
-        shape = _broadcast_two(shape, x._shape) or shape  # `expand` reports a misfit.
+        shape = _broadcast_two(shape, x._shape) or shape  # `expand` raises for a mismatch.
     return [x.expand(shape) for x in arrays]
 
 
@@ -217,8 +221,10 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Any:
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
-    """Give the batch another shape. `copy` is True for always and False for never."""
-    return x.view(shape) if copy is False else (x.clone() if copy else x).reshape(shape)
+    """Change the batch size. `copy=True` always copies, and `copy=False` never does."""
+    if copy is False:
+        return x.view(shape)
+    return (x.clone() if copy else x).reshape(shape)
 
 
 def roll(x: Any, /, shift: Any, axis: Any = None) -> Any:

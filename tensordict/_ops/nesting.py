@@ -1,14 +1,19 @@
-"""Nested lists, tuples and dicts as containers, and back."""
+"""Converting nested lists, tuples and dicts to containers, and back."""
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from tensordict._core.node import Node
 from tensordict._entries.base import content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import MAX_DEPTH, too_deep
 from tensordict._typing import Path
+
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
 
 _TYPE = "_pytree_type"
 _KEYS = "_pytree_keys"
@@ -33,6 +38,7 @@ def _as_dicts(tree: Any, path: Path) -> Any:
 
 
 def as_tree(entry: Any) -> Any:
+    """Reverse `from_pytree`, using the classes and keys that it recorded."""
     if not isinstance(entry, Node) or _TYPE not in entry._data:
         return content(entry)
     data = dict(entry._data)
@@ -50,6 +56,22 @@ def as_tree(entry: Any) -> Any:
     return cls(None, items) if issubclass(cls, defaultdict) else cls(items)
 
 
+@overload
+def from_pytree(
+    pytree: list[Any] | tuple[Any, ...] | dict[Any, Any],
+    *,
+    batch_size: Iterable[int] | int | None = None,
+    auto_batch_size: bool = False,
+    batch_dims: int | None = None,
+) -> TensorDict: ...
+@overload
+def from_pytree(
+    pytree: Any,
+    *,
+    batch_size: Iterable[int] | int | None = None,
+    auto_batch_size: bool = False,
+    batch_dims: int | None = None,
+) -> Any: ...
 def from_pytree(
     pytree: Any,
     *,
@@ -57,16 +79,17 @@ def from_pytree(
     auto_batch_size: bool = False,
     batch_dims: int | None = None,
 ) -> Any:
-    """Convert nested lists, tuples, named tuples and dicts to a container that remembers them.
+    """Convert nested lists, tuples, named tuples and dicts to a container.
 
-    Each becomes a nested container, with its class in the entry "_pytree_type". The items of a
-    list get the keys "0", "1" and so on. An array or a container is returned as it is.
+    Each list, tuple or dict becomes a nested container, which records the original class in its
+    entry "_pytree_type". `to_pytree` uses that entry to restore the structure. The items of a list
+    get the keys "0", "1" and so on.
 
     Args:
-        pytree: The structure.
+        pytree: The structure to convert. An array or a container is returned unchanged.
         batch_size: The batch size of the result.
-        auto_batch_size: Take the batch size from the data, unless `batch_size` is given.
-        batch_dims: Take at most this many batch dimensions from the data.
+        auto_batch_size: Infer the batch size from the arrays, unless `batch_size` is given.
+        batch_dims: Infer at most this many batch dimensions.
 
     Example:
         >>> td = from_pytree({"pair": (np.zeros(3), np.ones(3))}, batch_size=[3])

@@ -1,4 +1,4 @@
-"""What notebooks ask of a container: an HTML view and key completions. Neither reads any data."""
+"""The HTML view of a container and its key completions, for notebooks. Neither reads any data."""
 
 import math
 from typing import Any
@@ -38,6 +38,7 @@ def escaped(text: str) -> str:
 
 
 def facts_of(entry: Any) -> Facts:
+    """Return the shape, dtype, device and size in bytes to show for an entry."""
     if isinstance(entry, Entry):
         return entry._facts(facts_of)
     backend = find_backend(entry)
@@ -55,6 +56,7 @@ def facts_of(entry: Any) -> Facts:
 
 
 def in_units(size: float | None) -> str:
+    """Format a number of bytes, as in "2.0 KiB". An unknown size becomes an empty string."""
     if size is None or size != size:  # A lazy array may have NaN for a size that is not known.
         return ""
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
@@ -79,14 +81,16 @@ def table_rows(node: Node, allowed: int) -> str:
         cells = [shortened(key), shape, facts.dtype, facts.device, in_units(facts.size)]
         if isinstance(entry, Node):
             count = len(visible_keys(entry))
-            cells[2] = f"{count} key{'s' * (count != 1)}"
-            state = " open" * (count <= _MOST_OPEN and len(shown) <= _MOST_OPEN)
+            cells[2] = "1 key" if count == 1 else f"{count} keys"
+            state = " open" if count <= _MOST_OPEN and len(shown) <= _MOST_OPEN else ""
             inner = table_rows(entry, (allowed - len(shown)) // nested)
             rows.append(f"<details{state}>{table_row('summary', cells)}{inner}</details>")
         else:
             rows.append(table_row("div", cells))
     more = len(visible_keys(node)) - len(shown)
-    return "".join(rows) + f'<div class="td-note td-more">... {more} more</div>' * (more > 0)
+    if more > 0:
+        rows.append(f'<div class="td-note td-more">... {more} more</div>')
+    return "".join(rows)
 
 
 def key_paths(node: Node, prefix: Path) -> list[Path]:
@@ -94,5 +98,6 @@ def key_paths(node: Node, prefix: Path) -> list[Path]:
     for key in visible_keys(node):
         entry = node._data.get(key)
         found.append((*prefix, key))
-        found += key_paths(entry, (*prefix, key)) if isinstance(entry, Node) else []
+        if isinstance(entry, Node):
+            found += key_paths(entry, (*prefix, key))
     return found

@@ -25,6 +25,7 @@ N = TypeVar("N", bound=Node)
 
 
 def entry_at(node: Node, key: NestedKey) -> tuple[Any, Path]:
+    """Return the stored entry at a key, and its path. The container needs a batch dimension."""
     path = to_path(key)
     to_dim(0, node._shape)
     return node._holder(path)._data[path[-1]], path
@@ -46,7 +47,10 @@ def _stored_at(node: Node, key: NestedKey) -> tuple[Any, Path]:
 def _on_host(array: Array, path: Path) -> Array:
     values = peek(array)
     if values is None:
-        raise EntryError(f"The values of {show(path)} are traced. Do this outside the transform.")
+        raise EntryError(
+            f"This function has to read the values of {show(path)}, but they are traced. "
+            "Call it outside the transform, such as jit or vmap."
+        )
     return values if values.dtype.kind in "biufc" else values.astype(np.float64)
 
 
@@ -61,7 +65,11 @@ def rank_rows(node: Node, key: NestedKey) -> tuple[Array, Any]:
 
 def _check_ordered(entry: Any, path: Path) -> None:
     if isinstance(entry, Entry) or kind_of(dtype_of(entry)) >= COMPLEX:
-        raise EntryError(f"Cannot order by {show(path)}, {kind_name(entry)} without an order.")
+        found = kind_name(entry) if isinstance(entry, Entry) else f"an array of {dtype_of(entry)}"
+        raise EntryError(
+            f"Cannot order by {show(path)}, because it is {found}. "
+            "Use an entry of real numbers, booleans or strings."
+        )
 
 
 def _ranks(entry: Any, path: Path) -> Array:
@@ -118,7 +126,22 @@ def _sorted_rows(backend: Backend, descending: bool, values: Array) -> Array:
 
 
 def sort_by(tensordict: N, key: NestedKey, descending: bool = False) -> N:
-    """Return the rows in the order of an entry. See the method of the same name."""
+    """Return a copy of a container with its rows sorted by the values of one entry.
+
+    The sort is stable: rows with equal values keep their order. If the entry holds numbers, this
+    function works under `jit` and `vmap`.
+
+    Args:
+        tensordict: The container, which is sorted along its first batch dimension.
+        key: The entry to sort by. It may hold numbers or strings. If each row has several values,
+            they are compared like a tuple. NaN is larger than any number.
+        descending: Put the largest values first.
+
+    Example:
+        >>> td = TensorDict(n=np.array([3, 1, 2]), tag=["a", "b", "c"], batch_size=[3])
+        >>> sort_by(td, "n")["tag"]
+        LinkedList(['b', 'c', 'a'])
+    """
     if not isinstance(tensordict, Node):
         raise TypeError(f"sort_by takes a container, got a {type(tensordict).__name__}.")
     entry, path = _stored_at(tensordict, key)
@@ -136,16 +159,23 @@ def sort_by(tensordict: N, key: NestedKey, descending: bool = False) -> N:
 def group_by(tensordict: N, key: NestedKey) -> tuple[Any, tuple[N, ...]]:
     """Split the rows into groups that have the same value at `key`.
 
+    This function reads the values on the CPU, so it does not work under `jit`.
+
     Returns:
-        The distinct values in increasing order, as an array or else a list, and for each the
-        container of its rows, in their original order.
+        A pair `(values, groups)`. `values` has the distinct values in increasing order, as an
+        array, or as a list for non-tensor data. `groups[i]` is a container of the rows that have
+        `values[i]`, in their original order.
 
     Example:
         >>> td = TensorDict(x=np.arange(3), lang=["fr", "en", "fr"], batch_size=[3])
         >>> values, groups = group_by(td, "lang")
-        >>> values, [group["x"].tolist() for group in groups]
-        (['en', 'fr'], [[1], [0, 2]])
+        >>> values
+        ['en', 'fr']
+        >>> [group["x"].tolist() for group in groups]
+        [[1], [0, 2]]
     """
+    if not isinstance(tensordict, Node):
+        raise TypeError(f"group_by takes a container, got a {type(tensordict).__name__}.")
     ranks, entry = rank_rows(tensordict, key)
     order = np.argsort(ranks, kind="stable")
     bounds = [0, *np.cumsum(np.bincount(ranks)).tolist()]
@@ -165,28 +195,30 @@ def length_batches(
     seed: int | None = None,
     pad_to_multiple_of: int = 1,
 ) -> list[Array]:
-    """Return the rows of minibatches that hold samples of similar length, as NumPy vectors.
+    """Divide samples into minibatches of similar length, and return the indices of each minibatch.
 
-    A minibatch takes as many samples as fit in `max_tokens` once padded. The result can be a
-    `DataLoader`'s `batch_sampler`.
+    Each minibatch gets as many samples as fit in `max_tokens` after padding. You can use the result
+    as the `batch_sampler` of a `DataLoader`.
 
     Args:
         lengths: The length of each sample.
-        max_tokens: The budget: the most samples times padded length in one minibatch.
-        shuffle: Put the minibatches, and samples of equal padded length, in random order.
-            Otherwise they go from short to long.
-        seed: Fixes that order.
-        pad_to_multiple_of: As it will be given to `pad_sequence`.
+        max_tokens: The limit on the number of samples times their padded length in a minibatch.
+        shuffle: Shuffle the minibatches, and the samples that have the same padded length. By
+            default, the minibatches are ordered from short samples to long ones.
+        seed: The seed for shuffling.
+        pad_to_multiple_of: The value that you will pass to `pad_sequence`, so that the limit
+            accounts for the extra padding.
+
+    Returns:
+        A NumPy vector of sample indices for each minibatch.
 
     Example:
         >>> [rows.tolist() for rows in length_batches([2, 8, 3, 1, 7], max_tokens=9)]
         [[3, 0, 2], [4], [1]]
     """
     sizes = np.asarray(_on_host(lengths, ("lengths",)) if find_backend(lengths) else lengths)
-    budget, step = (
-        to_int(max_tokens, "max_tokens"),
-        to_int(pad_to_multiple_of, "pad_to_multiple_of"),
-    )
+    budget = to_int(max_tokens, "max_tokens")
+    step = to_int(pad_to_multiple_of, "pad_to_multiple_of")
     if budget < 1 or step < 1:
         raise ValueError(
             f"max_tokens and pad_to_multiple_of must be positive, got {budget} and {step}."
@@ -197,7 +229,7 @@ def length_batches(
     if sizes.max(initial=0) > budget:
         raise ShapeError(
             f"Sample {sizes.argmax()} takes {sizes.max()} tokens, more than max_tokens={budget}. "
-            "Cut the sample, or raise max_tokens."
+            "Truncate the sample, or increase max_tokens."
         )
     random = np.random.default_rng(seed)
     order = random.permutation(len(sizes)) if shuffle else np.arange(len(sizes))
@@ -207,5 +239,6 @@ def length_batches(
         if (place + 1 - start) * max(size, 1) > budget:
             batches.append(order[start:place])
             start = place
-    batches += [order[start:]] if len(order) else []
+    if len(order):
+        batches.append(order[start:])
     return [batches[i] for i in random.permutation(len(batches))] if shuffle else batches

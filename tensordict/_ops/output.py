@@ -10,7 +10,10 @@ N = TypeVar("N", bound=Node)
 
 
 def write_out(result: N, out: Any, update_batch_size: bool = False) -> N:
-    """Return `result`, or else `out` with it written into its entries and new ones added."""
+    """Write `result` into `out` in place, adding new keys, and return `out`.
+
+    If `out` is None, return `result`.
+    """
     if out is None:
         return result
     if not isinstance(out, Node):
@@ -26,12 +29,15 @@ def write_out(result: N, out: Any, update_batch_size: bool = False) -> N:
 
 
 def owned(result: N, source: Node) -> N:
-    """Return an array index of `source` as a copy. A lazy stack would give its own members."""
+    """Make sure that `result`, which is `source` indexed by an array, is a copy.
+
+    Indexing a lazy stack returns its own members, so only that case needs copying.
+    """
     return copied(result) if source._has_stacks() else result
 
 
 def deliver(source: N, result: N, out: Any = None, inplace: bool = False) -> N:
-    """Return the result of an operation on `source` the way that the caller asked for."""
+    """Return the result of an operation on `source`, according to `out` and `inplace`."""
     if inplace and out is not None:
         raise ValueError("Pass out or inplace=True, not both.")
     return source._become(result) if inplace else write_out(result, out)

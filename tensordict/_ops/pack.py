@@ -1,4 +1,4 @@
-"""All the arrays of a container as the columns of one."""
+"""`td.pack()`, which flattens all the arrays of a container into the columns of one array."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,20 +20,28 @@ from tensordict.backend._registry import BY_TYPE, backend_of
 
 @dataclass(frozen=True)
 class PackLayout:
-    """Where `pack` put each entry. It is frozen, hashable and picklable, and compares by value.
+    """A record of which columns of a packed array belong to which key. `td.pack()` returns one.
 
-    `torch.compile` takes it as a constant, and `jax.jit` as a static argument.
+    A layout is immutable, hashable and picklable, and compares by value. `torch.compile` treats it
+    as a constant, and you can pass it to `jax.jit` as a static argument.
 
     Attributes:
         keys: The keys of the arrays, in the order of their columns.
-        shapes: The shape of each beyond the batch dimensions.
-        dim: The position of the packed dimension. `pack` counts it from the end.
-        nested: For each nested container its key, its batch size beyond the root's, and its
-            class, or None for a plain container.
+        shapes: The shape of each array, without the batch dimensions.
+        dim: The position of the packed dimension. `pack` stores it as a negative number.
+        nested: A tuple for each nested container. It has the key, the sizes of any batch dimensions
+            that the root lacks, and the record class, which is None for a `TensorDict`.
         device: The name of the container's device, if it had one.
         cls: The class to unpack into, or None for `TensorDict`.
         offsets: The first column of each array.
-        numel: The number of columns.
+        numel: The total number of columns.
+
+    Example:
+        >>> flat, layout = TensorDict(a=np.zeros(2), b=np.ones(3)).pack()
+        >>> layout.offsets
+        (0, 2)
+        >>> layout.unpack(flat * 5)["b"]
+        array([5., 5., 5.])
     """
 
     keys: tuple[NestedKey, ...]
@@ -53,7 +61,7 @@ class PackLayout:
         self._complete(keys, [to_shape(shape) for shape in self.shapes], nested, self.device)
 
     def _complete(self, keys: Any, shapes: list[Any], nested: list[Any], device: Any) -> None:
-        """Set the fields that have one spelling, and those that follow from them."""
+        """Store the fields in a normalised form, and compute `offsets` and `numel`."""
         size, offsets = fallback_backend(numbers=True).size_type, [0]
         for shape in shapes:
             offsets.append(offsets[-1] + numel(shape))
@@ -75,9 +83,11 @@ class PackLayout:
         return PackLayout, (self.keys, shapes, self.dim, nested, self.device, self.cls)
 
     def unpack(self, flat: Array) -> Any:
-        """Return the container whose arrays are views of the columns of `flat`.
+        """Split a packed array into a container, whose arrays are views if the backend has views.
 
-        `flat` may be of any backend. Its other dimensions become the batch size.
+        Args:
+            flat: An array of any backend, with `numel` columns along `dim`. Its other dimensions
+                become the batch size of the result.
         """
         backend, shape = backend_of(flat), tuple(flat.shape)
         if not -len(shape) <= self.dim < len(shape) or shape[self.dim] != self.numel:
@@ -132,6 +142,7 @@ def _record_class(node: Node) -> type | None:
 def gather_arrays(
     node: Node, prefix: Path, leaves: dict[Path, Array], nested: dict[Path, Node]
 ) -> None:
+    """Add the arrays of a container to `leaves`, and its nested containers to `nested`."""
     for key, entry in node._data.items():
         if type(entry) in BY_TYPE or not isinstance(entry, Entry):
             leaves[prefix + (key,)] = entry
@@ -161,11 +172,12 @@ def layout_of(node: Node, dim: int, leaves: dict[Path, Array], nested: Any) -> P
 
 def check_layout(layout: PackLayout, leaves: dict[Path, Array], ndim: int, dim: int) -> None:
     paths = [to_path(key) for key in layout.keys]
-    for path in [path for path in [*paths, *leaves] if (path in leaves) != (path in paths)]:
-        raise KeyMismatchError(
-            f"Only the {'container' if path in leaves else 'layout'} has {show(path)}. "
-            "Select the layout's keys, or pack without a layout."
-        )
+    for path in [*paths, *leaves]:
+        if (path in leaves) != (path in paths):
+            raise KeyMismatchError(
+                f"Only the {'container' if path in leaves else 'layout'} has {show(path)}. "
+                "Select the layout's keys, or pack without a layout."
+            )
     for path, shape in zip(paths, layout.shapes):
         if tuple(leaves[path].shape[ndim:]) != tuple(shape):
             raise ShapeError(
@@ -177,6 +189,7 @@ def check_layout(layout: PackLayout, leaves: dict[Path, Array], ndim: int, dim: 
 
 
 def check_alike(leaves: dict[Path, Array]) -> Backend:
+    """Return the backend of the arrays, or raise unless they share a backend, dtype and device."""
     (first, model), *rest = leaves.items()
     if sole_backend(list(leaves.values())) is None:
         raise BackendError("Cannot pack arrays of several backends. Use to_backend first.")
@@ -189,5 +202,8 @@ def check_alike(leaves: dict[Path, Array]) -> Backend:
                 f"{dtype_of(array)}. Cast them to one dtype with to()."
             )
         if device is not None and backend.device_of(array) not in (device, None):
-            raise EntryError(f"{show(path)} is on another device than {show(first)}. Use to().")
+            raise EntryError(
+                f"Cannot pack {show(path)}, which is on another device than {show(first)}. "
+                "Move them to one device with to()."
+            )
     return backend

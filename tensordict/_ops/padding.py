@@ -23,7 +23,7 @@ N = TypeVar("N", bound=Node)
 
 
 def padding_values(given: Any, sample: Node, name: str) -> Callable[[Path], Scalar]:
-    """Read one padding value, or one by key, from the argument called `name`."""
+    """Check the argument `name`, a number or a dict, and return a map from paths to numbers."""
     if not isinstance(given, Mapping):
         value = to_scalar(given, name)
         return lambda path: value
@@ -31,7 +31,10 @@ def padding_values(given: Any, sample: Node, name: str) -> Callable[[Path], Scal
     for path in values:
         sample._holder(path, f"Use one of them in {name}.")
         if isinstance(sample._find(path), Node):
-            raise BadKeyError(f"{name} names {show(path)}, which is a container. Name its entries.")
+            raise BadKeyError(
+                f"{name} names {show(path)}, which is a container. "
+                "Give a value for each array in it, under that array's nested key."
+            )
         if type(sample._find(path)) is NonTensor:
             raise EntryError(
                 f"Cannot pad {show(path)} with a number, because it is non-tensor data. Leave "
@@ -41,7 +44,7 @@ def padding_values(given: Any, sample: Node, name: str) -> Callable[[Path], Scal
 
 
 def is_left(padding_side: str) -> bool:
-    """Read the argument `padding_side`."""
+    """Check the argument `padding_side`, and tell whether it is "left"."""
     if padding_side not in ("left", "right"):
         raise ValueError(f"padding_side must be 'left' or 'right', got {padding_side!r}.")
     return padding_side == "left"
@@ -75,7 +78,7 @@ class PadOptions:
             where = f" in {show(path)}" if path else ""
             raise ShapeError(
                 f"A sample has length {longest}{where}, more than length={length}. "
-                "Cut the sample, or raise length."
+                "Truncate the sample, or increase length."
             )
         return length
 
@@ -98,28 +101,34 @@ def pad_sequence(
     length: int | None = None,
     pad_to_multiple_of: int | None = None,
 ) -> N:
-    """Pad each entry to its longest among the samples, and stack the samples.
+    """Pad samples to the same length, and stack them along a new first batch dimension.
+
+    Every entry is padded to the longest length that it has in any sample. To pad only some entries,
+    use `collate`.
 
     Args:
-        list_of_tensordicts: Samples with the same keys, whose entries differ in shape only
-            along `pad_dim`. Entries of different dtypes are promoted.
-        pad_dim: A dimension of the entries, batch dimensions included. A negative one counts
-            from the end of each entry. Where it is a batch dimension, the batch size is padded
-            too, and non-tensor entries hold None in the padding.
-        padding_value: One number, or one by key, with 0 for the keys left out. A number that an
-            entry's dtype cannot hold is an error.
-        out: A container to write the result into.
-        return_mask: True or a key: also store, under "masks" or that key, which positions of
-            each array hold data.
-        padding_side: "right" or "left".
-        length: Pad to this length instead. A longer sample is an error.
-        pad_to_multiple_of: Round the length up, so that compiled code sees few shapes.
+        list_of_tensordicts: The samples. They must have the same keys, and their entries may differ
+            in shape only along `pad_dim`. Different dtypes are promoted to a common one.
+        pad_dim: The dimension to pad. It refers to the arrays of a sample, including their batch
+            dimensions. A negative value counts from the end of each array. If it is a batch
+            dimension, the batch size grows too, and non-tensor entries are padded with None.
+        padding_value: A number, or a dict with a number for each key. Keys that the dict omits are
+            padded with 0. A number that does not fit the dtype of an entry raises an error.
+        out: An existing container to write the result into.
+        return_mask: If True, add a nested container "masks" with a boolean array for each entry,
+            which is true where the data is real. Pass a key to use it instead of "masks".
+        padding_side: "right", or "left" to put the padding before the data.
+        length: Pad to this length instead of the longest. A longer sample raises an error.
+        pad_to_multiple_of: Round the length up to a multiple of this number, so that compiled code
+            sees fewer different shapes.
 
     Example:
-        >>> samples = [TensorDict(ids=np.arange(1, n + 1)) for n in (1, 3)]
+        >>> samples = [TensorDict(ids=np.array([1])), TensorDict(ids=np.array([1, 2, 3]))]
         >>> batch = pad_sequence(samples, padding_value=-1, return_mask=True)
-        >>> batch["ids"].tolist(), batch["masks", "ids"].sum(1).tolist()
-        ([[1, -1, -1], [1, 2, 3]], [1, 3])
+        >>> batch["ids"].tolist()
+        [[1, -1, -1], [1, 2, 3]]
+        >>> batch["masks", "ids"].tolist()
+        [[True, False, False], [True, True, True]]
     """
     options = PadOptions(padding_side, length, pad_to_multiple_of)
     samples = to_members(list_of_tensordicts, "pad_sequence")
@@ -160,17 +169,20 @@ def pad(
 
     Args:
         tensordict: The container.
-        pad_size: How much to add before and after each batch dimension, from the first on.
-            A negative amount cuts.
-        value: Fills the arrays. Non-tensor entries hold None.
-        inplace: Replace the entries of the container, and return it.
-        safe: True requires that a failure changes nothing. That costs nothing here, so it holds
-            with False too.
+        pad_size: The number of rows to add before and after each batch dimension, starting with
+            the first dimension: `[before_0, after_0, before_1, after_1, ...]`. A negative number
+            removes rows.
+        value: The number to pad the arrays with. Non-tensor entries are padded with None.
+        inplace: Replace the entries of `tensordict` and return it, instead of a new container.
+        safe: Accepted for compatibility with PyTorch's tensordict. Whatever its value, a call that
+            raises an error leaves the container unchanged.
 
     Example:
         >>> pad(TensorDict(x=np.array([1, 2]), batch_size=[2]), [1, 2])["x"]
         array([0, 1, 2, 0, 0])
     """
+    if not isinstance(tensordict, Node):
+        raise TypeError(f"pad takes a container, got a {type(tensordict).__name__}.")
     sizes, number = to_ints(tuple(pad_size), "pad_size"), to_scalar(value, "value")
     if len(sizes) % 2 or len(sizes) > 2 * len(tensordict._shape):
         raise ShapeError(

@@ -1,4 +1,4 @@
-"""Joining nested tensors inside their rows, as a prompt to its answer."""
+"""Concatenating nested tensors within each row, such as each prompt with its answer."""
 
 from typing import Any
 
@@ -16,13 +16,14 @@ from tensordict.backend._registry import backend_of
 
 
 def cat_inside(entries: list[Ragged], axis: int) -> Any:
-    """Concatenate each part with its matches, along dimension `axis` of the parts."""
+    """Concatenate the parts that are in the same row, along dimension `axis` of the parts."""
     first = entries[0]
     for place, entry in enumerate(entries):
         if (entry._shape, len(entry._full_shape())) != (first._shape, len(first._full_shape())):
             raise ShapeError(
                 f"Tensor 0 has shape {list(first._full_shape())} and tensor {place} has "
-                f"{list(entry._full_shape())}. Give them the same rows and number of dimensions."
+                f"{list(entry._full_shape())}. To be joined within their rows, they must have the "
+                "same number of rows and of dimensions."
             )
     members = [entry._parts() for entry in entries]
     _, buffers = on_one_device([member.values for member in members], "nested.cat")
@@ -75,7 +76,10 @@ def _joined_traced(members: list[TracedParts], axis: int) -> TracedParts:
     first = members[0]
     if len({member.dims[:axis] + member.dims[axis + 1 :] for member in members}) > 1:
         shapes = [list(member.dims) for member in members]
-        raise ShapeError(f"Parts of the shapes {shapes} differ along more than dim. Match those.")
+        raise ShapeError(
+            f"Cannot join nested tensors whose parts have the shapes {shapes}. They may differ "
+            "only along dim. Choose another dim, or make the other sizes match."
+        )
     if not axis:
         return TracedParts.end_to_end(members)
     buffers = [first.rows_from(member) for member in members]

@@ -20,9 +20,10 @@ _NEED_ELEMENTS = ("argmax", "argmin", "max", "min")
 
 
 def along_parts(entry: Ragged, name: str, dim: int | None, keep: bool = False) -> Any:
-    """Compute one of `Backend.along_rows` along `dim`, or for None over each whole part.
+    """Compute the operation `name` of `Backend.along_rows` inside each part.
 
-    The result is an array if no ragged dimension is left.
+    If `dim` is None, all the dimensions of each part are reduced. The result is an ordinary array
+    if no ragged dimension remains.
     """
     parts = entry._parts()
     values = _checked_values(name, parts)
@@ -32,7 +33,8 @@ def along_parts(entry: Ragged, name: str, dim: int | None, keep: bool = False) -
     if axis < 0:
         raise DimError(
             f"Dim {dim} of a nested tensor of shape {entry._full_shape()} goes across its rows, "
-            f"whose shapes differ. Take the {name} along a dim of the parts, or pad it first."
+            f"whose shapes differ. Take the {name} along a dimension inside the rows (dim "
+            f"{len(entry._shape)} or higher), or pad the nested tensor first."
         )
     if axis >= parts.head:
         return entry._with_values(_of_buffer(name, values, (axis - parts.head + 1,), keep))
@@ -121,9 +123,9 @@ def _inverse(order: Array) -> Array:
 
 
 def coordinates(entry: Ragged, of_rows: bool) -> Any:
-    """Return, for each position of the first ragged dimension, its row or its place in that row.
+    """Implement `row_ids` (if `of_rows` is true) and `positions`.
 
-    The result has the dimensions of the entry up to that one.
+    The result has the dimensions of `entry` up to and including its first ragged dimension.
     """
     parts = entry._parts()
     if parts.head > 1:

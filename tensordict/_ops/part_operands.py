@@ -19,11 +19,11 @@ from tensordict.backend._transfer import with_rank
 
 
 def _aligned_shape(entry: Ragged, parts: Parts, given: Shape, is_elementwise: bool) -> Shape:
-    """Return the shape of an operand with the rank of the entry, or raise if it does not fit.
+    """Return the shape `given` with 1s inserted to reach the rank of `entry`, or raise.
 
-    It broadcasts from the right, unless it has the shape that is left when the dimensions up to
-    the last ragged one are reduced. The two never compete: from the right, such an operand would
-    have its rows in a ragged dimension.
+    An operand normally broadcasts from the right. The exception is an operand whose shape is what
+    remains after reducing each part up to its last ragged dimension: it has one value for each row.
+    That is never ambiguous, because from the right its rows would fall on a ragged dimension.
     """
     ndim, full = len(entry._shape), entry._full_shape()
     end = ndim + parts.head
@@ -38,14 +38,14 @@ def _aligned_shape(entry: Ragged, parts: Parts, given: Shape, is_elementwise: bo
         each = [*entry._shape, *[1] * len(parts.dims)]
         raise ShapeError(
             f"An array of shape {list(given)} does not broadcast with a nested tensor of shape "
-            f"{list(full)}. Give it size 1 in each ragged dimension, as in {each} for one value "
-            "for each row."
+            f"{list(full)}. The array must have size 1 in each ragged dimension. For example, the "
+            f"shape {each} gives one value to each row."
         )
     return shape
 
 
 def lined_up(entry: Ragged, parts: Parts, array: Array, is_elementwise: bool = True) -> Array:
-    """Return an array, on its own backend, in the rank and the rows of the buffer of `parts`."""
+    """Rearrange an operand of `entry` so that it broadcasts against the buffer of `parts`."""
     backend, ndim = backend_of(array), len(entry._shape)
     shape = _aligned_shape(entry, parts, tuple(array.shape), is_elementwise)
     inside, tail = shape[ndim : ndim + parts.head], shape[ndim + parts.head :]
@@ -61,7 +61,7 @@ def lined_up(entry: Ragged, parts: Parts, array: Array, is_elementwise: bool = T
 
 
 def _places_in(parts: Parts, shape: Shape) -> Array:
-    """Return where each row of the buffer is in an array that has a block of `shape` a part."""
+    """For each row of the buffer, return its flat index in an array of shape `(parts, *shape)`."""
     counts = parts.counts()
     rest, owners = positions_in_runs(counts), np.repeat(np.arange(len(counts)), counts)
     places = owners * numel(shape)
@@ -102,14 +102,14 @@ def where_in_parts(condition: Any, first: Any, second: Any) -> Any:
         if operand._shape != model._shape:
             raise ShapeError(
                 f"The nested tensors have {list(operand._shape)} and {list(model._shape)} rows. "
-                "Give them the same."
+                "nested.where needs the same number of rows in all its arguments."
             )
         theirs = matching_values(parts, operand._parts(), (name,))[1]
         return with_rank(beside(backend, [values], theirs)[0], 1, values.ndim)
 
     flags = in_buffer(condition, "condition")
     if find_backend(flags) is None or dtype_of(flags) != "bool":
-        raise EntryError("The condition must hold booleans. Compare it with something first.")
+        raise EntryError("The condition must hold booleans. Use a comparison, such as x > 0.")
     first, second = in_buffer(first, "input"), in_buffer(second, "other")
     if find_backend(first) is None and find_backend(second) is not None:
         flags, first, second = ~flags, second, first

@@ -1,6 +1,7 @@
 """Making NumPy's and torch's own functions accept containers.
 
-Both protocols pass the function that was called, so its name is all that is needed here.
+`__array_function__`, `__array_ufunc__` and `__torch_function__` all receive the function that was
+called. The tables here are keyed by its name, so this module does not have to import torch.
 """
 
 from collections.abc import Callable
@@ -137,7 +138,7 @@ abs_ acos_ asin_ atan_ ceil_ clamp_max_ clamp_min_ cos_ cosh_ erf_ erfc_ exp_ ex
 log_ log10_ log1p_ log2_ neg_ reciprocal_ round_ sigmoid_ sin_ sinh_ sqrt_ tan_ tanh_ trunc_"""
 TORCH_FUNCTIONS = {
     **{name: _method(name) for name in _METHODS.split()},
-    **{name: call for name, call in UFUNCS.items() if name != "equal"},  # That gives a bool.
+    **{name: call for name, call in UFUNCS.items() if name != "equal"},  # It returns one bool.
     **{name: getattr(namespace, name) for name in LIKE},
     "where": namespace.where,
     "add": _scaled("add"),

@@ -1,4 +1,4 @@
-"""The machinery of reductions."""
+"""The implementation of reductions such as `sum`, `max` and `quantile`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
@@ -34,18 +34,19 @@ _KEEP_SHAPE = ("argcummax", "argcummin", "cummax", "cummin", "cumprod", "cumsum"
 
 
 def batch_dims(node: Node, dim: Any) -> Shape:
-    """Read one batch dimension, or several."""
+    """Convert the argument `dim`, an integer or several, to non-negative batch dimensions."""
     if isinstance(dim, str):
         raise DimError(f"dim must be integers, 'feature' or None, got {dim!r}.")
     return tuple([to_dim(d, node._shape) for d in to_ints(dim, "dim")])
 
 
 class Reduction:
-    """One of `Backend.reduction`, ready to apply to a container.
+    """A reduction and its options, ready to apply to a container.
 
     Args:
-        name: Its name.
-        *args: Its parameters. A tuple as the first adds a leading dimension of that length.
+        name: The name of the reduction, as `Backend.reduction` knows it.
+        *args: Its parameters. If the first is a tuple, as for several quantiles, the result gets a
+            leading dimension of that length.
         keep: Keep the reduced dimensions, with size 1.
         dtype: The dtype to compute in.
     """
@@ -58,12 +59,15 @@ class Reduction:
         self.lead = (len(args[0]),) if len(args) and isinstance(args[0], tuple) else ()
 
     def of(self, node: Node, dim: Any, together: Any = None, rename: Any = None) -> Any:
-        """Reduce a container, with the arguments of `sum`."""
+        """Reduce a container. `together` and `rename` are `sum`'s `reduce` and `key_transform`."""
         dim = None if isinstance(dim, (list, tuple)) and not dim else dim
         if self.keep and isinstance(dim, str):
             raise TypeError("keepdim applies to batch dimensions. Leave it out with dim='feature'.")
         if together and rename is not None:
-            raise TypeError("reduce=True gives one array, which has no keys for key_transform.")
+            raise TypeError(
+                "key_transform cannot be combined with reduce=True, because the result is one "
+                "array and has no keys."
+            )
         if self.dtype is not None:
             node = cast(node, self.dtype)
         if together:
@@ -99,7 +103,10 @@ class Reduction:
         if name in _NEED_ELEMENTS:
             for array, axes in zip(arrays, dims):
                 if 0 in array.shape and any(array.shape[axis] == 0 for axis in axes):
-                    raise NoElementsError(f"It has no elements to take the {name} of. Exclude it.")
+                    raise NoElementsError(
+                        f"The array of shape {list(array.shape)} has no elements to take the "
+                        f"{name} of. Exclude the entry."
+                    )
 
     def with_indices(self, node: N, dim: int) -> tuple[N, N]:
         """Return the values that the reduction picks along a batch dimension, and their indices."""
@@ -116,7 +123,11 @@ class Reduction:
         return recomputed(node, plan, values), recomputed(node, plan, indices)
 
     def per_entry(self, node: N, dim: Any, rest: bool = True) -> N:
-        """Reduce each array. No `dim` stands for the batch dimensions, and with `rest` for all."""
+        """Reduce each array separately.
+
+        If `dim` is None, all dimensions are reduced, or only the batch dimensions if `rest` is
+        False.
+        """
         if isinstance(dim, str) and not self.lead:  # The members may differ in their features.
             return node._memberwise(self._per_dense_entry, dim, rest)  # type: ignore[no-any-return]
         return self._per_dense_entry(node, dim, rest)
@@ -150,9 +161,10 @@ class Reduction:
             return with_rank(result, 0, entry.ndim) if self.keep else result
         if isinstance(dim, str) and self.name in ("max", "mean", "min", "sum"):
             return getattr(entry, self.name)()
-        where = "for each of" if isinstance(dim, str) else "across"
+        where = "within each of" if isinstance(dim, str) else "across"
         raise EntryError(
-            f"A nested tensor has no {self.name} {where} its rows. Pad it, or exclude it."
+            f"A container cannot compute the {self.name} of a nested tensor {where} its rows. "
+            "Pad the entry, or exclude it."
         )
 
     def _elements_of(self, entry: Ragged) -> Array:
@@ -160,8 +172,9 @@ class Reduction:
         parts = entry._parts()
         if parts.is_traced and self.name not in ("nansum", "sum"):
             raise EntryError(
-                f"A container has no {self.name} of a nested tensor whose lengths are traced. "
-                "Reduce each part with the nested tensor's own methods."
+                f"A container cannot compute the {self.name} of a nested tensor whose lengths are "
+                "traced. Read the entry and call the nested tensor's own methods, which reduce "
+                "each row."
             )
         return parts.summable()
 
@@ -179,7 +192,8 @@ class Reduction:
             for path, holder, _ in node._locate((), batched=False):
                 if isinstance(holder, Ragged):
                     raise EntryError(
-                        f"reduce=True with a dim cannot take the nested {show(path)}. Exclude it."
+                        f"reduce=True with a dim does not support {show(path)}, which is a nested "
+                        "tensor. Pad the entry, or exclude it."
                     )
             arrays = node._batched([])
         backend = sole_backend(arrays)
@@ -200,7 +214,7 @@ class Reduction:
             if any(shape != rest[0] for shape in rest):
                 raise ShapeError(
                     "reduce=True along a batch dimension needs entries of one shape. "
-                    "Select such entries, or reduce without dim."
+                    "Select entries that have the same shape, or reduce without dim."
                 )
         (joined,) = backend.concat([arrays], axes[0])
         for array in arrays:
@@ -239,8 +253,11 @@ def has_truth(node: Node, name: str, wanted: bool) -> bool:
         return False
     backend = backend_of(first)
     if not backend.is_concrete(first) and not compiling_backend():
-        raise BackendError(f"{name}() gives a bool, which traced arrays lack. Use {name}(dim).")
-    # The first array often settles it. Lazy arrays may share work, so they are computed together.
+        raise BackendError(
+            f"{name}() returns a Python bool, which cannot be computed from traced arrays, as "
+            f"under jit. Use {name}(dim), which returns a container."
+        )
+    # The first array often decides the answer. Lazy arrays may share work, so they go together.
     for arrays in [node._arrays([])] if backend.is_lazy else _arrays_in_turn(node):
         if wanted in dispatch(_truths, arrays, name):
             return True
@@ -248,7 +265,7 @@ def has_truth(node: Node, name: str, wanted: bool) -> bool:
 
 
 def _arrays_in_turn(node: Node) -> Iterator[list[Array]]:
-    """Yield one plain array alone, and then the others."""
+    """Yield a list of the first ordinary array, and then a list of all the other arrays."""
     plain = (x for _, holder in node._holders() for x in holder._contents() if type(x) in BY_TYPE)
     first = next(plain, None)
     if first is not None:

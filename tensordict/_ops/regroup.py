@@ -5,7 +5,7 @@ from typing import Any
 from tensordict._core.fill import scalar_for, to_scalar
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
-from tensordict._entries.base import Entry, loaded
+from tensordict._entries.base import Entry, kind_name, loaded
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged, as_native, pack_parts
 from tensordict._entries.stacked import Stacked
@@ -19,22 +19,31 @@ def layout_name(layout: Any) -> str | None:
     """Return "jagged" or "strided" for one of torch's layouts, or None for None."""
     name = None if layout is None else str(layout).rpartition(".")[2]
     if name not in (None, "jagged", "strided"):
-        raise BackendError(f"Nested tensors have no layout {layout!r}. Leave layout out.")
+        raise BackendError(
+            f"Nested tensors have no layout {layout!r}. Use the jagged or the strided layout, "
+            "or omit layout."
+        )
     return name
 
 
 def _arrays_of(entry: Any) -> tuple[list[Array], Shape]:
-    """Return the arrays under stacks of stacks, and the sizes of those stacks."""
+    """Return the arrays of an entry of (possibly nested) lazy stacks, and the stacks' lengths."""
     entry = loaded(entry)
     if isinstance(entry, Ragged):
         return entry._parts().arrays(), entry._shape
     if type(entry) is not Stacked:
         if isinstance(entry, Entry):
-            raise EntryError("It does not hold arrays. Read it without these options.")
+            raise EntryError(
+                "as_padded_tensor and as_nested_tensor need arrays, but this entry is "
+                f"{kind_name(entry)}. Call get without those options."
+            )
         return [entry], ()
     found = [_arrays_of(inner) for inner in entry.entries]
     if len({shape for _, shape in found}) > 1:
-        raise ShapeError("Its stacks have different lengths. Read it with as_list=True.")
+        raise ShapeError(
+            "The inner lazy stacks have different lengths, so their arrays do not form one "
+            "padded or nested tensor. Use as_list=True."
+        )
     return [array for arrays, _ in found for array in arrays], (len(found), *found[0][1])
 
 
@@ -44,7 +53,10 @@ def as_nested(entry: Any, native: str | None = None) -> Any:
         return entry if native is None else entry._over(entry._store, entry._layout, native)
     if not isinstance(entry, Entry):
         if entry.ndim < 2:
-            raise ShapeError("Its rows have no dimensions. Read it without these options.")
+            raise ShapeError(
+                f"The rows of an array of shape {list(entry.shape)} have no dimensions to pad or "
+                "nest. Call get without as_padded_tensor and as_nested_tensor."
+            )
         return Ragged._public_class._of(Parts.of_dense(entry, 1), (entry.shape[0],), native)
     arrays, shape = _arrays_of(entry)
     return Ragged._public_class._of(pack_parts(arrays), shape, native)
@@ -53,7 +65,7 @@ def as_nested(entry: Any, native: str | None = None) -> Any:
 def padded(
     entry: Ragged, value: Scalar, options: PadOptions, path: Path, size: Shape | None = None
 ) -> Array:
-    """Return a nested tensor as a dense array, with each part in a block of `size`."""
+    """Pad each part to the shape `size`, or as `options` say, and return one dense array."""
     parts = entry._parts()
     number = scalar_for(value, parts.values, path, "Pad with another value.")
     size = options.shape_for(parts, path) if size is None else size
@@ -61,7 +73,7 @@ def padded(
 
 
 def padding_mask(entry: Ragged, options: PadOptions, path: Path) -> Array:
-    """Return where `padded` has data, up to the last ragged dimension."""
+    """Return the mask of real data for `padded`. It has no dimensions after the last ragged one."""
     parts = entry._parts()
     shape = options.shape_for(parts, path)[: parts.head]
     return entry._by_row(parts.mask_array(shape, options.left))
@@ -76,7 +88,10 @@ def _as_list(holder: Node, entry: Any) -> list[Any]:
         return list(entry._members)
     shape = entry._shape[:1] if isinstance(entry, Entry) else tuple(entry.shape[:1])
     if not shape:
-        raise ShapeError("It has no dimensions. Read it without these options.")
+        raise ShapeError(
+            "The entry has no dimensions, so it cannot be split into a list. "
+            "Call get without as_list."
+        )
     rows = unbind(holder._plain({"item": entry}, shape), 0)
     return [row._exposed(row._data["item"]) for row in rows]
 
@@ -97,15 +112,17 @@ def regrouped(
 ) -> Any:
     """Return an entry in the form that the keywords of `get` ask for."""
     if bool(as_list) + bool(as_padded_tensor) + bool(as_nested_tensor) > 1:
-        raise TypeError(f"Read {show(path)} in one form: as a list, padded or nested.")
+        raise TypeError(
+            f"Pass only one of as_list, as_padded_tensor and as_nested_tensor to read {show(path)}."
+        )
     for_padding = (padding_value, padding_side, length, pad_to_multiple_of)
     if not as_padded_tensor and any(option is not None for option in for_padding):
         raise TypeError(
-            "length, pad_to_multiple_of, padding_value and padding_side go with "
+            "length, pad_to_multiple_of, padding_value and padding_side can only be used with "
             "as_padded_tensor=True."
         )
     if not as_nested_tensor and layout is not None:
-        raise TypeError("layout goes with as_nested_tensor=True.")
+        raise TypeError("layout can only be used with as_nested_tensor=True.")
     entry, options = loaded(entry), PadOptions(padding_side or "right", length, pad_to_multiple_of)
     value = to_scalar(0 if padding_value is None else padding_value, "padding_value")
     try:
@@ -115,7 +132,10 @@ def regrouped(
             nested = as_nested(entry, layout_name(layout))
             native = as_native(nested)
             if layout is not None and native is nested:
-                raise BackendError("Its backend has no such nested tensor. Leave layout out.")
+                raise BackendError(
+                    f"The backend of this entry cannot store it with layout={layout!r}. "
+                    "Omit layout to get a NestedTensor."
+                )
             return native
         if as_padded_tensor and (isinstance(entry, Entry) or options.sets_length):
             is_of_numbers = type(entry) is Stacked and _arrays_of(entry)[0][0].ndim == 0

@@ -13,7 +13,7 @@ PathLike = str | os.PathLike[str]
 
 
 def take_over(node: Any, other: Node, lock: bool) -> Any:
-    """Give a container, even a locked one, the entries of its copy in a store."""
+    """Replace the entries of `node`, even if it is locked, by those of its saved copy `other`."""
     for _, inner in [*node._tree(), *other._tree()]:
         inner._locked = False
     node._become(other)
@@ -29,14 +29,15 @@ def own_directory(node: Node) -> str | None:
 
 
 def _default_path(node: Node) -> str | None:
-    """Return where a save without a path goes: the container's own store, if it writes there."""
+    """Return the path for a save without one: the container's own store, if that is writable."""
     path = (
         own_directory(node) if node._locked and node._location and node._location.writes else None
     )
     if path is not None and _io.store.kept.is_resized(path, node._shape):
         raise StoreError(
-            f"The store at {path} has another batch size by now, so saving over it would lose "
-            "rows. Call memmap_refresh_() first, or give the path."
+            f"The batch size of the store at {path} has changed since this container was loaded, "
+            "so saving over the store would lose rows. Call memmap_refresh_() first, or pass the "
+            "path explicitly to overwrite it."
         )
     return path
 
@@ -59,6 +60,11 @@ def stored(
     progress: bool = False,
     text_layout: str | None = None,
 ) -> Any:
+    """Implement the methods that save to a store. Without a path, use shared memory.
+
+    `kind` is "copy" for `memmap`, "snapshot" for `save`, "zeros" for `memmap_like` and "inplace"
+    for `memmap_`. The keyword arguments are those of the methods.
+    """
     snapshot, zeros, inplace = kind == "snapshot", kind == "zeros", kind == "inplace"
     url = url_of(prefix)
     if url is not None and not snapshot:
@@ -71,17 +77,35 @@ def stored(
     if path == "":
         raise ValueError("The path is empty. Give '.' for the working directory.")
     archive = bool(path and path.endswith(".tdz")) if archive is None else archive
-    if (archive and (path is None or inplace)) or (compression is not None and not archive):
-        raise ValueError("Only an archive takes compression, and it needs save(path.tdz).")
+    if archive and (path is None or inplace):
+        raise ValueError(
+            "An archive needs a path, and memmap_ cannot create one in place. Use save('name.tdz')."
+        )
+    if compression is not None and not archive:
+        raise ValueError(
+            "Only an archive can be compressed. Use save('name.tdz'), or omit compression."
+        )
     if text_layout not in (None, "json", "log"):
         raise ValueError(f"text_layout must be 'json' or 'log', got {text_layout!r}.")
     if text_layout == "log" and (archive or path is None):
         raise ValueError("text_layout='log' writes in place, so it needs the path of a directory.")
     if text_layout == "log" and not share_non_tensor:
-        raise ValueError("A log always shows the writes of others. Leave share_non_tensor out.")
-    escapes = robust_key is not False
-    how = (copy_existing, existsok, escapes, atomic, share_non_tensor, num_threads, progress)
-    options = _io.store.save.Options(snapshot, zeros, *how, text_layout)
+        raise ValueError(
+            "text_layout='log' cannot be combined with share_non_tensor=False, because a log "
+            "always shows what other processes write. Omit share_non_tensor."
+        )
+    options = _io.store.save.Options(
+        snapshot=snapshot,
+        zeros=zeros,
+        copy_existing=copy_existing,
+        existsok=existsok,
+        escapes=robust_key is not False,
+        durable=atomic,
+        follows=share_non_tensor,
+        threads=num_threads,
+        progress=progress,
+        layout=text_layout,
+    )
 
     def write(local: str) -> Any:
         if archive:

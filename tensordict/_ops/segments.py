@@ -33,17 +33,17 @@ T = TypeVar("T")
 
 
 def segment_sum(input: T, segment_ids: Array | NestedKey, num_segments: int) -> T:
-    """Return, for each id below `num_segments`, the sum of the rows that have it.
+    """Add up the rows that have the same id. Row `i` of the result is the sum for id `i`.
 
-    Booleans and integers are summed in the backend's default integer dtype. Non-tensor entries
-    must have one value for all rows, and keep it.
+    Booleans and integers are summed in the backend's default integer dtype. A non-tensor entry must
+    have the same value in all rows, and the result keeps that value.
 
     Args:
         input: A container, or an array.
-        segment_ids: Integers in any order, whose shape is that of the first batch dimensions.
-            Those become one, of size `num_segments`. It can be the key of such an entry, which
-            the result then leaves out. An id that is out of range raises an error. If the ids are
-            traced, its row is left out instead.
+        segment_ids: An integer for each row, in any order. You can pass an array, or the key of an
+            entry, which the result then omits. The ids may span several leading batch dimensions,
+            which are all replaced by one of size `num_segments`. An id that is out of range raises
+            an error. Traced ids cannot be checked, so a row with such an id is ignored instead.
         num_segments: The number of rows of the result, as a Python integer.
 
     Example:
@@ -57,16 +57,28 @@ def segment_sum(input: T, segment_ids: Array | NestedKey, num_segments: int) -> 
 def segment_mean(
     input: T, segment_ids: Array | NestedKey, num_segments: int, *, empty: float = 0.0
 ) -> T:
-    """Like `segment_sum`, for the mean of floating-point values. Empty segments get `empty`."""
+    """Average the rows that have the same id. The arrays must hold floating-point values.
+
+    The result for an id that no row has is `empty`. See `segment_sum` for the other arguments.
+
+    Example:
+        >>> segment_mean(np.array([1.0, 2.0, 4.0]), np.array([0, 2, 0]), num_segments=3)
+        array([2.5, 0. , 2. ])
+    """
     return _by_segment("mean", input, segment_ids, num_segments, to_scalar(empty, "empty"))  # type: ignore[no-any-return]
 
 
 def segment_max(
     input: T, segment_ids: Array | NestedKey, num_segments: int, *, empty: float | None = None
 ) -> T:
-    """Like `segment_sum`, for the maximum.
+    """Take the maximum of the rows that have the same id.
 
-    Empty segments get `empty`, or by default the lowest value of the dtype, such as `-inf`.
+    The result for an id that no row has is `empty`. By default that is the lowest value of the
+    dtype, such as `-inf`. See `segment_sum` for the other arguments.
+
+    Example:
+        >>> segment_max(np.array([1.0, 2.0, 4.0]), np.array([0, 2, 0]), num_segments=3)
+        array([  4., -inf,   2.])
     """
     filler = None if empty is None else to_scalar(empty, "empty")
     return _by_segment("max", input, segment_ids, num_segments, filler)  # type: ignore[no-any-return]
@@ -114,7 +126,8 @@ def _checked_ids(ids: Any, node: Node, count: int) -> Array:
     if known is not None and not 0 <= known.min() <= known.max() < count:
         raise BadIndexError(
             f"segment_ids go from {known.min()} to {known.max()}, and must be at least 0 and below "
-            f"num_segments={count}. To leave rows out, give them one more segment, and drop that."
+            f"num_segments={count}. To ignore some rows, give them an extra id, and drop that row "
+            "of the result."
         )
     return ids
 
@@ -156,7 +169,7 @@ def _reduced(
     xp, length = backend.xp, numel(tuple(ids.shape))
     flat = backend.reshape([_computable(backend, name, x) for x in arrays], ids.ndim, (length,))
     ids = xp.reshape(xp.astype(ids, backend.dtype(backend.default_integer())), (length,))
-    ids = xp.where((ids >= 0) & (ids < count), ids, count)  # One more segment takes the rest.
+    ids = xp.where((ids >= 0) & (ids < count), ids, count)  # Bad ids go to an extra segment.
     kernel = "max" if name == "max" else "sum"
     found = [x[:count, ...] for x in backend.reduce_segments(kernel, flat, ids, count + 1)]
     if name == "sum":

@@ -31,6 +31,7 @@ def _describe(entry: Any) -> dict[str, Any]:
 
 
 def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -> Any:
+    """Add the arrays of `node` to `state`, and all else to `state._metadata`. Return `state`."""
     if not hasattr(state, "_metadata"):
         state._metadata = OrderedDict()
     metadata = state._metadata
@@ -55,7 +56,7 @@ def save_state(node: Node, state: Any, prefix: str, path: Path, flatten: bool) -
 
 
 def _is_setting(name: str, value: Any) -> bool:
-    """Tell whether an item is one of those that PyTorch's tensordict once put beside the arrays."""
+    """Tell whether an item is the batch size or device that old PyTorch tensordict state has."""
     is_named_so = name.rpartition(".")[2] in ("__batch_size", "__device")
     return is_named_so and find_backend(value) is None
 
@@ -70,10 +71,16 @@ def saved_batch_size(state: Mapping[str, Any], default: Shape) -> Shape:
 def read_state(
     state: Mapping[str, Any], known: dict[str, Path], split: bool, depth: int = 0
 ) -> dict[Path, Any]:
-    """Return the leaves of a state dict. `known` resolves the names that have a dot in a key."""
+    """Return the arrays and non-tensor entries of a state dict, by path.
+
+    With `split`, a name is split into a path at its dots. `known` overrides that for the names in
+    which a key itself contains a dot.
+    """
 
     def path_of(name: str) -> Path:
-        return known.get(name) or tuple(name.split(".")) if split else (name,)
+        if not split:
+            return (name,)
+        return known.get(name) or tuple(name.split("."))
 
     if depth > MAX_DEPTH:
         raise too_deep(())

@@ -1,4 +1,4 @@
-"""The check of a strict row write: the rows have exactly the keys of their target."""
+"""The check for `strict=True`: the value to write must have exactly the keys of its target."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ from tensordict._typing import Path
 
 
 def check_same_keys(writer: Writer, rows: Any) -> None:
-    """Raise unless `rows`, which `writer` has lined up, has the keys that its target needs."""
+    """Raise unless `rows`, a result of `writer.lined_up`, has the keys of the writer's target."""
     if not _has_keys(rows):
         raise TypeError(
             f"strict=True compares keys, and a value of type {type(rows).__name__} has none. "
@@ -41,7 +41,7 @@ def _has_keys(value: Any) -> bool:
 
 
 def _by_first_key(source: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return the items of a mapping with its nested keys, however spelt, one level down."""
+    """Group a mapping by the first part of each key: `{("a", "b"): x}` becomes `{"a": {...}}`."""
     items: dict[str, Any] = {}
     for key, value in source.items():
         first, *rest = to_path(key)
@@ -88,7 +88,7 @@ class _Comparison:
             for member, own_index, piece in _for_members(node, rows, index, path):
                 self.compare(member, piece, own_index, path, in_stack=True)
             return
-        sketch = node._sketch()  # An array that it leaves out is needed like any other.
+        sketch = node._sketch()  # It may omit arrays, for which `get` below returns None.
         for given in _levels(rows):
             for key in node._data:
                 entry = sketch.get(key)
@@ -104,12 +104,12 @@ class _Comparison:
                     self.extra.update(dict.fromkeys(_leaves(given[key], (*path, key))))
 
     def _is_needed(self, entry: Any, in_stack: bool) -> bool:
-        """Tell whether the rows would keep something of the old ones if they left `entry` out."""
+        """Tell whether omitting `entry` from the write would leave stale values in the rows."""
         if not isinstance(entry, Entry):
             return True
         if self.add and entry._holds_objects:
             return False
-        # What is one value for a member is not one for the stack.
+        # A constant of one member is still a value for each row of the whole stack.
         return entry._has_rows and (in_stack or not entry._is_constant)
 
 

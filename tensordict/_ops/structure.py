@@ -12,10 +12,11 @@ from tensordict._typing import Path
 from tensordict.backend._registry import BY_TYPE
 
 Tree = dict[str, "Tree | None"]
-"""Keys by their parts. None stands for a whole entry."""
+"""A set of nested keys, as nested dicts. None selects an entry and everything inside it."""
 
 
 def key_tree(paths: Iterable[Path]) -> Tree:
+    """Convert paths to a `Tree`: `[("a", "b")]` becomes `{"a": {"b": None}}`."""
     tree: Tree = {}
     for path in paths:
         level: Tree | None = tree
@@ -36,7 +37,7 @@ def paths_in(tree: Tree) -> list[Path]:
 
 
 def _rekeyed(node: Node, data: dict[str, Any]) -> Node:
-    """Return a container like `node` for some of its entries, under any keys."""
+    """Return a container like `node` that holds `data`: some of its entries, perhaps renamed."""
     result = node._derive(data, node._shape, node._names)
     node._holding.lend(result)
     return result
@@ -47,11 +48,15 @@ def _blank(node: Node) -> Node:
 
 
 def emptied(node: Node) -> Any:
+    """Return a container like `node` without entries. A lazy stack gets empty members."""
     return node._memberwise(_blank)
 
 
 def share(source: Node, target: Node, path: Path) -> bool:
-    """Give `target`, which began as `emptied(source)`, an entry. Tell whether there is one."""
+    """Add the entry at `path` of `source` to `target`, and return whether the entry exists.
+
+    `target` must have started as `emptied(source)`.
+    """
     if source._members is not None:
         pairs = zip(source._members, target._members or ())
         return {share(member, twin, path) for member, twin in pairs} == {True}
@@ -70,7 +75,7 @@ def share(source: Node, target: Node, path: Path) -> bool:
 
 
 def excluded(node: Node, tree: Tree) -> Any:
-    """Return a dense container without some entries. For any container, see `_memberwise`."""
+    """Return a dense container without the keys in `tree`. Call it through `_memberwise`."""
     data = {**node._data}
     for key, inner in tree.items():
         if inner is None:
@@ -132,7 +137,11 @@ def _by_path(node: Node, prefix: Path, found: dict[Path, Any]) -> dict[Path, Any
 
 
 def keyed_back(result: Any, source: Any, separator: str, nest: bool) -> Any:
-    """Give each entry the key that it has in `source`, and a new one a nested or a flat key."""
+    """Undo `flatten_keys` or `unflatten_keys` at the end of a `with` block.
+
+    An entry that `source` has gets its original key back. The key of a new entry is split at
+    `separator` if `nest` is true, and joined otherwise.
+    """
     if result._members is not None:
         pairs = zip(result._members, source._members, strict=True)
         return result._restacked([keyed_back(*pair, separator, nest) for pair in pairs])
@@ -150,7 +159,7 @@ def keyed_back(result: Any, source: Any, separator: str, nest: bool) -> Any:
 def with_nested_keys(node: Node, separator: str) -> Node:
     """Return a dense container with the keys that hold `separator` split into nested ones."""
     root = node._shallow()
-    # Neighbours usually go to one container, which is then found and consulted once.
+    # Consecutive keys usually have the same parent, so group them and look it up once.
     runs: list[tuple[Path, dict[str, Any]]] = []
     for key in [key for key in root._data if separator in key]:
         path = tuple(key.split(separator))

@@ -1,14 +1,17 @@
-"""Arrow, Parquet, pandas, CSV and JSON."""
+"""`from_arrow` and `to_arrow`, and the checks of options that all table formats share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensordict import _io
 from tensordict._core.node import Node
 from tensordict._ops.tabulate import SHARED, Read, as_table, loaded
 from tensordict._typing import NestedKey
+
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
 
 
 def check_options(given: Iterable[str], known: Iterable[str], instead: str = "") -> None:
@@ -37,36 +40,40 @@ def from_arrow(
     dense: bool | str | Iterable[NestedKey] = False,
     nulls: str = "raise",
     **options: Any,
-) -> Any:
-    """Convert an Arrow table, a `datasets.Dataset`, or anything with the Arrow protocols.
+) -> TensorDict:
+    """Convert an Arrow table or a Hugging Face `Dataset` to a `TensorDict`.
 
-    Numbers become arrays, lists of numbers nested tensors, structs nested containers, and all
-    else non-tensor entries.
+    A column of numbers becomes an array, a column of lists of numbers becomes a nested tensor, and
+    a column of structs becomes a nested container. Any other column becomes non-tensor data.
 
     Args:
-        table: Anything that `pyarrow.table` takes, a column of structs, or a Hugging Face
-            `Dataset`, which gives the rows and columns that indexing it gives. A stream is read
+        table: Anything that `pyarrow.table` accepts, a column of structs, or a `datasets.Dataset`.
+            For a `Dataset`, you get the same rows and columns as by indexing it. A stream is read
             to its end.
-        copy: True copies every column. None shares the memory that Arrow lets be written, and
-            False also shares read-only memory. A backend that cannot share safely copies.
-        dense: Read lists of numbers as arrays with feature dimensions. True does so for every
-            column whose lists have one length. With a list of column names, unequal lengths in
-            one of those raise. A field of a struct is named as `(column, field)`.
-        nulls: See `TensorDictBase.from_pandas`. Here the default is to raise.
-        **options: See `TensorDictBase.from_pandas`.
+        copy: True copies every column. None shares memory with the table where Arrow allows writing
+            to it. False also shares read-only memory. A backend that cannot share memory safely
+            always copies.
+        dense: Which columns of lists to read as ordinary arrays with extra dimensions, instead of
+            nested tensors. True selects every column whose lists all have the same length. You can
+            also list column names, and unequal lengths in such a column then raise an error. Name a
+            field of a struct as `(column, field)`.
+        nulls: What to do with missing values: see `TensorDictBase.from_pandas`. Here the default is
+            to raise an error.
+        **options: The other options of `TensorDictBase.from_pandas`.
     """
     check_options(options, SHARED)
     source, lists = _io.tables.as_arrow(table), _io.tables.Dense(dense)
-    return loaded(
+    result: TensorDict = loaded(
         Node._plain_class, lambda n: of_arrow(source, n, copy, lists), nulls=nulls, **options
     )
+    return result
 
 
 def to_arrow(td: Any) -> Any:
-    """Return a `pyarrow.Table` with a row for each element of the batch.
+    """Convert a container to a `pyarrow.Table`, with a row for each element of the batch.
 
-    It shares the memory of contiguous arrays on the CPU. Its metadata has what `from_arrow`
-    needs to restore the batch size, the names and the dtypes that Arrow lacks.
+    The table shares memory with contiguous arrays on the CPU. Its metadata records the batch size,
+    the dimension names and any dtypes that Arrow lacks, so that `from_arrow` can restore them.
     """
     if not isinstance(td, Node) or td._is_non_tensor:
         raise TypeError(f"Expected a container, got {type(td).__name__}.")

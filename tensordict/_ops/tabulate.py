@@ -22,11 +22,11 @@ from tensordict.backend._devices import to_device
 from tensordict.backend._registry import get_backend, host_backend
 
 Read = tuple[Node, Shape | None, Names | None]
-"""A table, and the batch size and names that its rows stand for, if the format says."""
+"""A table that was read, and its original batch size and names if the format records them."""
 
 
 def as_table(source: Any, any_batch: bool = False) -> tuple[Any, Shape, Names | None]:
-    """Return a container as a table, with the batch size and names that the rows stand for."""
+    """Return a NumPy container with one batch dimension, and the original batch size and names."""
     try:
         dense = source._dense()
     except ShapeError as error:
@@ -45,7 +45,7 @@ def as_table(source: Any, any_batch: bool = False) -> tuple[Any, Shape, Names | 
             "Call reshape(-1) first, or use to_parquet, which keeps the batch size."
         )
     table = host if len(host._shape) == 1 else host.reshape(numel(host._shape))
-    for path, entry in _io.tables.leaves(dense):  # A reshape may make a stack of a single value.
+    for path, entry in _io.tables.leaves(dense):  # Restore constants that `reshape` expanded.
         if type(entry) is NonTensor and (value := entry.single(default=entry)) is not entry:
             holder = table._holder(path)
             shape = holder._data[path[-1]]._shape
@@ -54,7 +54,7 @@ def as_table(source: Any, any_batch: bool = False) -> tuple[Any, Shape, Names | 
 
 
 def _cast(table: Node, dtype: str, backend: Backend) -> Node:
-    """Cast on the way to `backend`, which may lack the columns' dtypes, as NumPy may `dtype`."""
+    """Cast and convert in one step: `backend` may lack the old dtypes, and NumPy the new one."""
     host = host_backend()
     (like,) = backend.astype([backend.from_numpy(host.from_python(False))], backend.dtype(dtype))
     arrays: list[Array] = []
@@ -96,7 +96,10 @@ def loaded(
     result: Any = _io.tables.assembled(columns, table._shape[0])
     if missing.masks:
         if result._find(missing.mask_key) is not None:
-            raise ValueError(f"The masks would replace {show(missing.mask_key)}. Pass mask_key.")
+            raise ValueError(
+                f"The masks of missing values would replace {show(missing.mask_key)}, which is a "
+                "column of the table. Pass another key as mask_key."
+            )
         masks = [
             (missing.mask_key + _io.tables.split(p, separator), x) for p, x in missing.masks.items()
         ]

@@ -1,4 +1,4 @@
-"""Containers between the ranks of `torch.distributed`. The torch adapter moves the bytes."""
+"""Sending containers between `torch.distributed` ranks. The torch adapter moves the bytes."""
 
 from functools import cache
 from typing import Any
@@ -39,6 +39,7 @@ def last_tag(route: "_parallel.values.Route", count: int, pseudo_rand: bool) -> 
 
 
 def whole_message(node: Any, is_collective: bool = False) -> list[Any]:
+    """Encode a container with its structure, so that a receiver needs no container of its own."""
     if not isinstance(node, Node):
         raise TypeError(f"Only containers can be sent, got {type(node).__name__}.")
     transport = torch_transport()
@@ -47,12 +48,13 @@ def whole_message(node: Any, is_collective: bool = False) -> list[Any]:
 
 
 def from_message(message: Any, device: Any) -> Any:
+    """Rebuild the container that `whole_message` encoded."""
     arriving = message.check().sections[-1]
     note = arriving.description.note
     if not isinstance(note, bytes):
         raise RuntimeError(
-            f"{message.sender} called send, which carries only values. Receive them with recv, "
-            "or send with init_remote."
+            f"{message.sender} called send, which carries only values and not the structure of a "
+            "container. Receive them with recv, or make the sender call init_remote."
         )
     node = _parallel.parcel.put_together(arriving.arrays(native_device(device)), note)
     return node if device is None else node.to(device)
@@ -64,6 +66,8 @@ def native_device(device: Any) -> Any:
 
 
 def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int | None) -> Any:
+    """Reduce a container over the ranks into rank `dst`, or into every rank if `dst` is None."""
+
     def by_key() -> tuple[Any, ...]:
         leaves = _parallel.parcel.Leaves([((), node)])
         values = _parallel.parcel.Values(leaves, torch_transport().BACKEND, with_objects=False)

@@ -1,4 +1,4 @@
-"""Writing many entries, or into existing ones."""
+"""The implementation of `update`, `update_` and `update_at_`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -67,7 +67,7 @@ def _restricted(source: Source, wanted: Tree) -> dict[Any, Any]:
 def prepared(
     source: Source, more: dict[str, Any], keys: Iterable[NestedKey] | None, clone: bool
 ) -> Any:
-    """Return the entries that the common arguments of the update methods describe."""
+    """Return the entries to write: `source` and the keywords `more`, restricted to `keys`."""
     if isinstance(source, Node) and source._members is not None and not more:
         lazy: Any = source  # Its members may differ, so it cannot be taken apart by key.
         lazy = lazy if keys is None else lazy.select(*keys, strict=False)
@@ -95,13 +95,15 @@ def holds_only_arrays(source: Any) -> bool:
 
 
 def check_covered(node: Node, source: Node, prefix: Path) -> None:
+    """Raise unless `source` replaces every entry, which a change of batch size requires."""
     given = {(*path, key) for path, holder in source._holders() for key in holder._data}
     for path, holder in node._holders():
         for key in holder._data:
             if (*path, key) not in given:
                 raise KeyMismatchError(
                     "The batch size cannot change, because the source lacks "
-                    f"{show((*prefix, *path, key))}. Add it to the source, or remove it here."
+                    f"{show((*prefix, *path, key))}. Add that entry to the source, or remove it "
+                    "from the container that you are updating."
                 )
 
 
@@ -117,7 +119,7 @@ def _is_uneven(value: Any) -> bool:
 
 
 class Merge:
-    """One call of `update`."""
+    """The state of one call of `update`. There is a `writer` only for `inplace=True`."""
 
     def __init__(
         self, edit: Edit, writer: Writer | None, is_leaf: IsLeaf | None, resize: bool
@@ -170,7 +172,7 @@ class Merge:
                 self.edit.set(holder, path[-1:], value, here[:-1])
 
     def _made_lazy(self, holder: Node, dense: Node, like: Any, path: Path) -> Node:
-        """Replace a nested container by the stack of its rows, to take an uneven stack's."""
+        """Turn a nested container into a lazy stack, so that it can hold the members of `like`."""
         if not dense._data:
             lazy = emptied(like)
         else:
@@ -186,7 +188,9 @@ class Merge:
         """Hand `writer` the values for the arrays of a dense `node` at once. Return the others."""
         data, for_arrays, others = node._data, {}, {}
         for key, value in entries.items():
-            if type(key) is not str:  # It may spell one of the later keys, whose value must win.
+            # A tuple key may name the same entry as a later key, whose value must win. So stop
+            # batching here, and write the remaining keys in order.
+            if type(key) is not str:
                 data = {}
             if type(data.get(key)) in BY_TYPE:
                 for_arrays[key] = value

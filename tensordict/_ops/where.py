@@ -30,7 +30,7 @@ from tensordict._entries.walks import Slot
 from tensordict._errors import DataLossError, EntryError, ShapeError
 from tensordict._keys import at_key
 from tensordict._ops.copying import is_on_disk
-from tensordict._ops.elementwise import update_arrays
+from tensordict._ops.elementwise import check_integer, update_arrays
 from tensordict._ops.indexing import write_rows
 from tensordict._ops.output import write_out
 from tensordict._plan.dims import broadcast_shapes
@@ -39,13 +39,13 @@ from tensordict._plan.shape import reduce
 from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar, Shape
 from tensordict.backend._base import Backend
 from tensordict.backend._casts import check_casts, check_integers_kept, dtype_of, one_of_each_dtype
-from tensordict.backend._dtypes import INTEGER, fit_scalar, kind_of, may_lose
+from tensordict.backend._dtypes import INTEGER, kind_of, may_lose
 from tensordict.backend._registry import backend_of
 from tensordict.backend._transfer import lie_with, with_rank
 
 N = TypeVar("N", bound=Node)
 
-_NOT_BOOLEAN = "The condition must be boolean. Compare it with something first."
+_NOT_BOOLEAN = "The condition must be boolean. Use a comparison, such as x > 0."
 
 
 class Filling(NamedTuple):
@@ -57,7 +57,7 @@ class Filling(NamedTuple):
 def _as_arrays(backend: Backend, arrays: list[Array], numbers: list[Scalar]) -> list[Array]:
     """Return each number as a 0-d array with the dtype and device of its array."""
     found: list[Array] = []
-    last = dtype = device = None  # Neighbours mostly need the same, so they share one.
+    last = dtype = device = None  # Neighbouring entries can often share one 0-d array.
     for array, number in zip(arrays, numbers):
         own: Any = backend.device_of(array)
         if own is None and backend.is_on_accelerator(array):
@@ -76,16 +76,8 @@ def _as_arrays(backend: Backend, arrays: list[Array], numbers: list[Scalar]) -> 
 _NUMBERS = (*SCALAR_TYPES, Filling)
 
 
-def _check_fits(other: Any, arrays: list[Array]) -> None:
-    """Raise for an integer that some frameworks would wrap around to fit an array's dtype."""
-    if type(other) is int:
-        for dtype in map(dtype_of, one_of_each_dtype(arrays)):
-            if kind_of(dtype) == INTEGER:
-                fit_scalar(other, dtype)
-
-
 def _check_chosen_integers(mask: Array, first: Array, second: Array, result: Array) -> None:
-    """Raise if the dtype that two choices share has changed an integer that was chosen."""
+    """Raise if promoting the two choices to one dtype has changed an integer that was chosen."""
     backend, dtype = backend_of(result), dtype_of(result)
     for choice, operands in ((first, ([first], 0)), (second, (0, [second]))):
         if kind_of(dtype_of(choice)) == INTEGER and choice.dtype != result.dtype:
@@ -101,7 +93,8 @@ def choose_arrays(
     """Take each array where its mask is true, and elsewhere a number or its match in a list."""
     if isinstance(other, Filling):
         other = _as_arrays(backend, arrays, [other.number] * len(arrays))
-    _check_fits(other, arrays)
+    if type(other) is int:
+        check_integer("where", arrays, other)
     chosen = backend.elementwise("where", masks, arrays, other)
     for place, (array, result) in enumerate(zip(arrays, chosen)):
         second = other[place] if isinstance(other, list) else array
@@ -109,18 +102,19 @@ def choose_arrays(
             _check_chosen_integers(masks[place], array, second, result)
         if result.ndim != array.ndim:
             raise ShapeError(
-                f"Its shape {list(array.shape)} would become {list(result.shape)}. "
+                f"The shape {list(array.shape)} would become {list(result.shape)}. "
                 "Use a condition and an `other` with no more dimensions than the entries."
             )
     return chosen
 
 
 def _on_host(mask: Mask) -> Array | None:
-    """Return a condition's values, which computes or waits for them, or None if it is traced."""
+    """Return a condition as a NumPy array, or None if it is traced. This may wait for a device."""
     return to_picker(mask.array).host if mask.host is None else mask.host
 
 
 def to_condition(condition: Any, shape: Shape) -> Mask:
+    """Check that a user's condition is boolean and fits the batch size `shape`."""
     mask = to_picker(condition, computes=False)
     own = tuple(mask.array.shape)[: len(shape)]
     if not isinstance(mask, Mask):
@@ -128,7 +122,7 @@ def to_condition(condition: Any, shape: Shape) -> Mask:
     if broadcast_shapes(own, shape[: len(own)]) != shape[: len(own)]:
         raise ShapeError(
             f"A condition of shape {list(mask.array.shape)} does not match the leading "
-            f"dimensions of batch size {list(shape)}. Give it their shape."
+            f"dimensions of batch size {list(shape)}. Reshape the condition to match them."
         )
     return mask
 
@@ -137,7 +131,7 @@ def _chosen_rows(first: Rows, second: Rows, mask: Mask, path: Path) -> Rows:
     def mask_for(shape: Shape) -> Array:
         host = _on_host(mask)
         if host is None:
-            problem = f"It is {first._kind_name}, which cannot follow a traced condition."
+            problem = f"where cannot apply a traced condition, as under jit, to {first._kind_name}."
             raise at_key(EntryError(f"{problem} Exclude the entry."), path)
         return np.broadcast_to(with_rank(host, mask.ndim, len(shape)), shape)
 
@@ -161,6 +155,7 @@ def _where_in_members(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> 
 
 
 def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
+    """Implement `node.where`. `pad` stands in for an entry that only one container has."""
     if node._members is not None and isinstance(operand, (Node, *_NUMBERS)):
         return _where_in_members(node, mask, operand, pad)
     node, objects, plan = node._dense(), [], reduce(node._shape, (), keep=True)
@@ -207,7 +202,11 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
 
 
 def _must_spare_other_rows(node: Node, targets: Targets) -> bool:
-    """Tell whether storing whole results would rewrite a file, or undo an overlapping fill."""
+    """Tell whether `masked_fill_` must write only the selected rows, instead of full arrays.
+
+    Writing full arrays would rewrite a whole file for entries on disk. For entries that overlap, it
+    would undo what was just written through the other entry.
+    """
     mutable = [backend.mutable for backend in node._backends()]
     if any(mutable) and (targets.has_copies or targets.has_views):
         return True
@@ -279,13 +278,16 @@ def _objects_in(node: Node) -> dict[Path, Any]:
 
 
 def _check_objects_agree(condition: Node, choices: list[Any]) -> None:
-    """Raise unless the choices' non-tensor values are the condition's, which the result takes."""
+    """Raise if a choice has other non-tensor values than `condition`, which the result copies."""
     own = _objects_in(condition)
     for choice in [each for each in choices if isinstance(each, Node)]:
         for path, entry in _objects_in(choice).items():
             if path not in own or content(own[path]) != content(entry):
-                problem = "A container as the condition cannot choose among non-tensor values."
-                raise at_key(EntryError(f"{problem} Exclude the entry, or pass a mask."), path)
+                error = EntryError(
+                    "If the condition is a container, where cannot choose between different "
+                    "non-tensor values. Exclude the entry, or use a boolean array as the condition."
+                )
+                raise at_key(error, path)
 
 
 def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:
@@ -298,8 +300,8 @@ def _chosen_by_key(condition: Node, first: Any, second: Any) -> Any:
         if any(dtype_of(mask) != "bool" for mask in one_of_each_dtype(masks)):
             raise EntryError(_NOT_BOOLEAN)
         for number, arrays in (choices, choices[::-1]):
-            if isinstance(arrays, list):
-                _check_fits(number, arrays)
+            if type(number) is int and isinstance(arrays, list):
+                check_integer("where", arrays, number)
         if not any(isinstance(choice, list) for choice in choices):  # The standard needs an array.
             devices = map(backend.device_of, masks)
             choices = ([backend.from_python(choices[0], device) for device in devices], choices[1])

@@ -1,4 +1,4 @@
-"""Running along a batch dimension: sliding windows and cumulative sums."""
+"""Sliding windows and cumulative sums along a batch dimension."""
 
 from typing import TypeVar
 
@@ -21,14 +21,15 @@ T = TypeVar("T")
 def windows(input: T, size: int, *, step: int = 1, dim: int = 0) -> T:
     """Return every run of `size` consecutive rows along a batch dimension, as a copy.
 
-    Dimension `dim` becomes two: which window, and the position in it. The second keeps the name.
+    Dimension `dim` is replaced by two dimensions: the index of the window, and the position within
+    the window. If `dim` has a name, the second of the two gets that name.
 
     Args:
         input: A container, or an array.
         size: The length of a window.
-        step: How far each window starts after the one before. Rows that do not fill a last window
-            are left out.
-        dim: The dimension.
+        step: The distance between the starts of consecutive windows. Rows at the end that do not
+            fill a window are dropped.
+        dim: The batch dimension to slide along.
 
     Example:
         >>> td = TensorDict(t=np.arange(5), batch_size=[5])
@@ -48,7 +49,7 @@ def windows(input: T, size: int, *, step: int = 1, dim: int = 0) -> T:
     if compiling_backend() is None or like is None:
         rows = np.arange(count)[:, None] * step + np.arange(size)
         picker = Positions(rows, rows)
-    else:  # That compiler would trace NumPy.
+    else:  # torch.compile would trace the NumPy calls, so use the container's own backend.
         rows = steps_beside(like, count)[:, None] * step + steps_beside(like, size)
         picker = Positions(rows, None)
     plan = plan_index(node._shape, [*everything(dim), picker])
@@ -78,8 +79,8 @@ def cumsum(input: T, dim: int = 0, *, reverse: bool = False) -> T:
 
     Args:
         input: A container, or an array.
-        dim: The dimension.
-        reverse: Sum from each row to the last, as for returns, and not from the first.
+        dim: The batch dimension to sum along.
+        reverse: Sum each row and all the rows after it, as for returns in reinforcement learning.
 
     Example:
         >>> td = TensorDict(reward=np.array([1, 0, 2]), batch_size=[3])

@@ -1,1 +1,1 @@
-"""Packing samples of different lengths into rows of one length, and the way back."""
+"""Packing samples of different lengths into rows of one length, and unpacking them again."""

@@ -1,4 +1,4 @@
-"""Where each sample lies in the packed rows, and the entries that record it."""
+"""The position of each sample in the packed rows, and the keys of the entries that record it."""
 
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ POSITION_IDS = "position_ids"
 SEGMENT_IDS = "segment_ids"
 
 INFO = "packing_info"
-"""A nested container for what `segment_ids` cannot say. Most packed containers need none."""
+"""The key of a nested container with what unpacking needs besides `segment_ids`, if anything."""
 
-# Its keys.
+# The keys inside that container.
 PER_SAMPLE = "per_sample"  # The paths of the entries that have one value for each sample, as JSON.
 EMPTY_IDS = "empty_ids"  # The id of each empty sample, at a position of padding that it reserves.
 STARTS = "starts"  # For split samples: where in its sample each token's segment starts,
@@ -23,7 +23,7 @@ LENGTHS = "lengths"  # and how long that sample is.
 
 
 def is_within(path: Path, paths: list[Path]) -> bool:
-    """Tell whether `path` is one of `paths`, or leads into one."""
+    """Tell whether `path` is one of `paths`, or is nested under one of them."""
     return any(path[: len(other)] == other for other in paths)
 
 
@@ -57,8 +57,8 @@ class Layout:
 
     Attributes:
         shape: The number of rows, and their length.
-        segments: The segments, in the order in which they lie.
-        segment_ids: The entry of that name, on the host.
+        segments: The segments, in the order of their positions in the rows.
+        segment_ids: The entry "segment_ids", as a NumPy array.
         is_token: Which positions are not padding.
     """
 
@@ -68,7 +68,7 @@ class Layout:
         starts = positions_in_runs(pieces) * max_length
         lengths = np.minimum(sample_lengths[samples] - starts, max_length)
 
-        # An empty sample reserves a position, so that it has a row to travel with. It comes last.
+        # An empty sample reserves one position, so that some row records it. It is placed last.
         widths = np.maximum(lengths, 1)
         by_length = np.argsort(-lengths, kind="stable")
         rows = best_fit_decreasing(widths[by_length], max_length)
@@ -92,7 +92,7 @@ class Layout:
         return np.repeat(with_gaps, self._runs).reshape(self.shape)
 
     def position_ids(self) -> Array:
-        """Return the entry of that name, on the host."""
+        """Return the entry "position_ids", as a NumPy array."""
         max_length = self.shape[1]
         positions = self.spread(-(self.segments.places % max_length))
         positions += np.arange(max_length, dtype=np.int32)

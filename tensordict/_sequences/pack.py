@@ -1,13 +1,14 @@
-"""From samples to packed rows."""
+"""`pack_sequences`, which puts samples end to end in rows of a fixed length."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from tensordict._containers.base import TensorDictBase
+from tensordict._containers.dense import TensorDict
 from tensordict._core.fill import scalar_for
 from tensordict._core.node import Node
 from tensordict._entries.base import Entry, holds_objects, kind_name
@@ -38,11 +39,11 @@ from tensordict.backend._registry import backend_of
 
 
 class _Columns:
-    """The entries of the samples, sorted by what packing does with them.
+    """The entries of the samples, divided into per-token and per-sample entries.
 
     Attributes:
         sequences: The entries that have a value for each token.
-        values: Those that have one for each sample, as an array or a list.
+        values: The entries that have one value for each sample, each as an array or a list.
     """
 
     def __init__(self, samples: Node, per_sample: list[Path]) -> None:
@@ -87,8 +88,9 @@ class _Columns:
                 sample = differs.argmax()
                 raise ShapeError(
                     f"In sample {sample}, {show(first)} has length {lengths[sample]} and "
-                    f"{show(path)} has {other.counts()[sample]}. Give them one length, pack them "
-                    "apart, or name in per_sample an entry that has one value for each sample."
+                    f"{show(path)} has {other.counts()[sample]}. All the sequences of a sample "
+                    "must have the same length. Pack the two entries separately, or list one in "
+                    "per_sample if it is not a sequence of tokens."
                 )
         return lengths
 
@@ -100,8 +102,8 @@ def _parts_of(entry: Any, path: Path) -> Parts:
         raise EntryError(f"Cannot pack {show(path)}, which is {kind_name(entry)}. Exclude it.")
     if len(entry._shape) > 1:
         raise ShapeError(
-            f"{show(path)} has {list(entry._shape)} sequences, and packing takes them along one "
-            "dimension. Flatten the batch with reshape(-1)."
+            f"Cannot pack {show(path)}: its sequences form a batch of shape {list(entry._shape)}, "
+            "but packing needs them along one dimension. Flatten the batch with reshape(-1)."
         )
     return entry._parts()
 
@@ -131,7 +133,7 @@ def _one_value_each(entry: Any, path: Path, has_token_dim: bool) -> Any:
     if has_token_dim:
         raise ShapeError(
             f"per_sample names {show(path)}, whose container has the tokens as a batch dimension. "
-            "Leave the key out of per_sample, or name that container."
+            "Remove the key from per_sample, or list the key of that container instead."
         )
     if not isinstance(entry, Entry):
         return entry
@@ -139,14 +141,14 @@ def _one_value_each(entry: Any, path: Path, has_token_dim: bool) -> Any:
     if (parts.sizes != parts.sizes[:1]).any():
         raise ShapeError(
             f"per_sample names {show(path)}, whose shape differs from sample to sample. "
-            "Pad it first, or pack it apart."
+            "Pad the entry first, or pack it in a separate call."
         )
     shape = (len(parts.sizes), *parts.largest())
     return backend_of(parts.values).reshape([parts.values], parts.values.ndim, shape)[0]
 
 
 class _Packer:
-    """One call of `pack_sequences`, once the rows are chosen."""
+    """Builds the result of `pack_sequences`, after `Layout` has assigned the samples to rows."""
 
     def __init__(
         self,
@@ -199,7 +201,7 @@ class _Packer:
         return backend.pad_rows(backend.take_rows(array, sources), is_filled, value)
 
     def _objects(self, values: list[Any], path: Path, batch_size: Shape) -> NonTensor:
-        """Put each object at the start of its segments. A file would hold every repeat."""
+        """Store each object only at the start of its segments, to keep saved files small."""
         if len(batch_size) > 2:
             raise EntryError(
                 f"Cannot pack the non-tensor {show(path)}, whose container has further batch "
@@ -212,7 +214,7 @@ class _Packer:
         return NonTensor.column(items, self.layout.shape)
 
     def with_ids(self, rows: Node, split_lengths: Array | None) -> Node:
-        """Add the entries that say where the samples lie, beside the first sequence."""
+        """Add the ids and "packing_info", on the backend and device of the first sequence."""
         layout, segments = self.layout, self.layout.segments
         backend, device = fallback_backend(numbers=False), None
         if self.columns.sequences:
@@ -242,6 +244,24 @@ class _Packer:
         return rows._derive(data, shape, names)
 
 
+@overload
+def pack_sequences(
+    data: TensorDict | Sequence[TensorDict] | Sequence[dict[str, Any]],
+    max_length: int,
+    *,
+    padding_value: complex | Mapping[NestedKey, complex] = 0,
+    too_long: Literal["raise", "truncate", "split"] = "raise",
+    per_sample: str | Iterable[NestedKey] = (),
+) -> TensorDict: ...
+@overload  # Records keep their class only if it has fields for the added entries.
+def pack_sequences(
+    data: TensorDictBase | Iterable[Any],
+    max_length: int,
+    *,
+    padding_value: complex | Mapping[NestedKey, complex] = 0,
+    too_long: Literal["raise", "truncate", "split"] = "raise",
+    per_sample: str | Iterable[NestedKey] = (),
+) -> Any: ...
 def pack_sequences(
     data: TensorDictBase | Iterable[Any],
     max_length: int,
@@ -252,33 +272,36 @@ def pack_sequences(
 ) -> Any:
     """Put samples of different lengths end to end in rows of `max_length`, with little padding.
 
-    Best-fit decreasing chooses the rows, so the same lengths always give the same rows.
+    Samples are assigned to rows by the best-fit decreasing algorithm, so the same lengths always
+    produce the same rows. The tokens of one sample within a row are called a segment.
 
     Args:
         data: A container with a row for each sample, a list of containers or dicts, or the output
-            of a Hugging Face tokenizer. Each array of a sample has the tokens along its first
-            dimension, and all have the same length.
+            of a Hugging Face tokenizer. The first dimension of each array in a sample must run over
+            the tokens, and must have the same length in all those arrays.
         max_length: The length of the rows.
-        padding_value: One number, or one by key, with 0 for the keys left out. A number that an
-            entry's dtype cannot hold is an error.
-        too_long: What to do with a sample longer than `max_length`. "truncate" keeps its start.
-            "split" cuts it into segments of `max_length` and a rest, whose positions each start
-            at 0, and which `unpack_sequences` joins again.
-        per_sample: The keys that have one value for each sample, such as a label or a string.
-            Such an entry is an error unless it is named here. An array is repeated for each token
-            of its sample, and any other object lies at the first.
+        padding_value: A number, or a dict with a number for each key. Keys that the dict omits are
+            padded with 0. A number that does not fit the dtype of an entry raises an error.
+        too_long: What to do with a sample that is longer than `max_length`. "raise" raises an
+            error. "truncate" keeps the first `max_length` tokens. "split" cuts the sample into
+            segments of `max_length` tokens and a remainder, which `unpack_sequences` joins again.
+        per_sample: The keys that have one value for each sample, such as a label or a string. Such
+            an entry raises an error unless you list it here. A number or an array is repeated at
+            each token of its sample. Any other object is stored at the first token.
 
     Returns:
-        A dense container with the keys of the samples, and two int32 entries. "position_ids"
-        counts from 0 in each segment. "segment_ids" is `i + 1` at the tokens of sample `i`. Both
-        are 0 in the padding. With `per_sample`, "split" or empty samples, there is also
-        "packing_info", which `unpack_sequences` reads.
+        A container with the keys of the samples and two more int32 entries. "position_ids" counts
+        from 0 in each segment. "segment_ids" is `i + 1` at the tokens of sample `i`. Both are 0 in
+        the padding. If you use `per_sample` or "split", or a sample is empty, there is also an
+        entry "packing_info", which `unpack_sequences` needs.
 
     Example:
         >>> samples = [{"ids": np.array(ids)} for ids in ([7], [8, 8, 8], [9, 9])]
         >>> packed = pack_sequences(samples, max_length=4)
-        >>> packed["ids"].tolist(), packed["segment_ids"].tolist()
-        ([[8, 8, 8, 7], [9, 9, 0, 0]], [[2, 2, 2, 1], [3, 3, 0, 0]])
+        >>> packed["ids"].tolist()
+        [[8, 8, 8, 7], [9, 9, 0, 0]]
+        >>> packed["segment_ids"].tolist()
+        [[2, 2, 2, 1], [3, 3, 0, 0]]
     """
     max_length = to_int(max_length, "max_length")
     if max_length < 1:
@@ -307,7 +330,7 @@ def pack_sequences(
         raise ShapeError(
             f"Sample {sample} has length {lengths[sample]} in {show(next(iter(columns.sequences)))}"
             f", more than max_length={max_length}. Pass too_long='truncate' or too_long='split', "
-            "or raise max_length."
+            "or increase max_length."
         )
     packer = _Packer(columns, Layout(lengths, max_length), named, value_of)
     return packer.with_ids(packer.container(samples, ()), lengths if too_long == "split" else None)

@@ -1,4 +1,4 @@
-"""Every form in which samples may come, as one container with a row for each."""
+"""Converting the input of `pack_sequences` to one container with a row for each sample."""
 
 from array import array as typed_array
 from collections.abc import Mapping
@@ -43,10 +43,10 @@ from tensordict.backend._registry import backend_of, find_backend, host_backend
 
 
 def as_one_container(data: Any) -> Node:
-    """Return the samples as a container in memory that holds its entries itself.
+    """Return the samples as one in-memory container that is not a lazy stack.
 
-    Where the samples have their length as a batch dimension, its size may be -1. So the result is
-    for reading entry by entry, and must not reach users.
+    If the length of the samples is a batch dimension, the result may have size -1 there, which a
+    dense container cannot normally have. Read its entries, but never return it to a user.
     """
     if isinstance(data, Node) and not data._is_non_tensor:
         if not data._shape:
@@ -96,7 +96,7 @@ def _in_memory(node: Node, path: Path) -> Node:
 
 
 def _gathered(samples: list[Any], path: Path, backend: str | None) -> Node:
-    """Join containers or dicts key by key. The host data of dicts goes to `backend`."""
+    """Join containers or dicts key by key. Lists and NumPy arrays in dicts go to `backend`."""
     if len(path) > MAX_DEPTH:
         raise too_deep(path)
     if any(issubclass(cls, Node) for cls in set(map(type, samples))):
@@ -131,10 +131,12 @@ def _of_containers(samples: list[Any], path: Path) -> Node:
         for sample in samples
     ]
     shapes = list({node._shape for node in nodes})
-    if len({len(shape) for shape in shapes}) > 1:
+    ranks = sorted({len(shape) for shape in shapes})
+    if len(ranks) > 1:
         where = f" at {show(path)}" if path else ""
         raise ShapeError(
-            f"The samples have different numbers of batch dimensions{where}. Give them the same."
+            f"The samples have different numbers of batch dimensions{where}: some have {ranks[0]} "
+            f"and some have {ranks[-1]}. Set the same number of batch dimensions in every sample."
         )
     data = {}
     for key, column in _columns([node._data for node in nodes], path).items():
@@ -224,7 +226,7 @@ def _as_int64(lists: list[Any]) -> Array | None:
 
 
 def _stored(value: Any, path: Path, backend: str | None) -> Any:
-    """Return what a container stores for a value, where host data follows `backend`."""
+    """Convert a value as a container would. Numbers, lists and NumPy arrays go to `backend`."""
     if isinstance(value, NestedTensor):
         return value._mapped(iter([_stored(value.values(), path, backend)]), False)
     is_host = find_backend(value) in (None, host_backend())
@@ -238,9 +240,9 @@ def _of_objects(values: list[Any]) -> NonTensor:
 def _of_arrays(arrays: list[Array], path: Path) -> Any:
     """Return a nested tensor of sequences, or a vector if each array is one number."""
     shapes = [array.shape for array in arrays]
-    # An empty list has no dtype or features of its own, so empty arrays follow the others.
-    has_say = [shape != (0,) for shape in shapes]
-    model = has_say.index(True) if any(has_say) else 0
+    # An array of shape (0,) may come from an empty list, so its dtype and rank are not compared.
+    is_filled = [shape != (0,) for shape in shapes]
+    model = is_filled.index(True) if any(is_filled) else 0
     form = (len(shapes[model]), shapes[model][1:])
     for shape in dict.fromkeys(shapes):
         if (len(shape), shape[1:]) != form and (shape != (0,) or not form[0]):
@@ -249,7 +251,7 @@ def _of_arrays(arrays: list[Array], path: Path) -> Any:
                 f"and {list(shape)} in sample {shapes.index(shape)}. Only the first dimension may "
                 "differ in size."
             )
-    filled = list(compress(arrays, has_say)) or arrays[:1]
+    filled = list(compress(arrays, is_filled)) or arrays[:1]
     backends = {backend_of(array) for array in dict(zip(map(type, filled), filled)).values()}
     if len(backends) > 1:
         raise mixed_backends(path, filled)
@@ -264,7 +266,7 @@ def _of_arrays(arrays: list[Array], path: Path) -> Any:
 
 
 def nested_of(tokens: Array, lengths: Array | list[int]) -> NestedTensor:
-    """Return the nested tensor whose parts, of these lengths, lie back to back in `tokens`."""
+    """Divide `tokens` into consecutive parts of these lengths, as a nested tensor."""
     return NestedTensor._of(Parts.of_lengths(tokens, lengths), (len(lengths),))
 
 

@@ -55,7 +55,7 @@ def _runs(ids: Array) -> tuple[Array, Array]:
 def segments_of(packed: Node) -> Segments:
     """Return the segments of some rows, ordered by sample and then by start.
 
-    It raises unless they make up each of their samples exactly once.
+    Raises an error if the rows contain a sample twice, or only part of a split sample.
     """
 
     def read(*path: str) -> Array:
@@ -88,8 +88,8 @@ def _check_whole(segments: Segments, sample_lengths: Array) -> None:
     if is_repeat.any():
         raise ShapeError(
             f"Sample {samples[is_repeat.argmax()]} occurs more than once in {SEGMENT_IDS!r}. "
-            f"Unpack the rows of one pack_sequences call, each row once, with {SEGMENT_IDS!r} and "
-            f"any {INFO!r} as they were."
+            "Unpack the rows of each pack_sequences call separately, do not repeat rows, and do "
+            f"not change {SEGMENT_IDS!r} or {INFO!r}."
         )
     stops = starts + lengths
     lacks_before = starts != np.where(continues, np.roll(stops, 1), 0)
@@ -105,20 +105,27 @@ def _check_whole(segments: Segments, sample_lengths: Array) -> None:
 
 
 def cu_seqlens(packed: Any, *, skip_padding: bool = False) -> Array:
-    """Return where each segment starts in the flattened rows, and then the end, as int32.
+    """Return the offsets of the packed segments, for FlashAttention's variable-length functions.
 
-    FlashAttention's variable-length calls take these offsets, with `max_length` as `max_seqlen`.
-    The result has the backend and device of the ids, which are read on the host.
+    Pass the `max_length` of the packed rows as FlashAttention's `max_seqlen`. This function reads
+    the segment ids on the CPU, so it does not work under `jit`.
 
     Args:
         packed: Rows from `pack_sequences`, or their "segment_ids".
-        skip_padding: By default, the padding of a row counts as a segment, so the offsets fit
-            `x.reshape(rows * max_length, ...)`. With True, they fit `x[segment_ids > 0]`.
+        skip_padding: By default, the padding at the end of a row counts as a segment, so the
+            offsets refer to `x.reshape(rows * max_length, ...)`. With True, they refer to
+            `x[segment_ids > 0]`.
+
+    Returns:
+        An int32 vector with the start of each segment, followed by the end of the last segment. It
+        has the backend and the device of the segment ids.
 
     Example:
-        >>> ids = np.array([[2, 2, 2, 1], [3, 3, 0, 0]])
-        >>> cu_seqlens(ids).tolist(), cu_seqlens(ids, skip_padding=True).tolist()
-        ([0, 3, 4, 6, 8], [0, 3, 4, 6])
+        >>> segment_ids = np.array([[2, 2, 2, 1], [3, 3, 0, 0]])
+        >>> cu_seqlens(segment_ids).tolist()
+        [0, 3, 4, 6, 8]
+        >>> cu_seqlens(segment_ids, skip_padding=True).tolist()
+        [0, 3, 4, 6]
     """
     if isinstance(packed, Node):
         array = entry_at(packed, (SEGMENT_IDS,))

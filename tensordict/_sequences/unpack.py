@@ -1,4 +1,4 @@
-"""From packed rows back to their samples."""
+"""`unpack_sequences`, which restores the samples from packed rows."""
 
 import json
 from functools import cached_property
@@ -50,7 +50,7 @@ class _Unpacker:
         return spans(self.segments.places, self.segments.lengths)
 
     def container(self, node: Node, path: Path) -> Node:
-        """Return the samples of a container, with their lengths as a batch dimension if it was."""
+        """Unpack a container. If its tokens are a batch dimension, they stay one in each sample."""
         count, names = len(self.lengths), resized(node._names, len(node._shape))
         if is_within(path, self.per_sample):
             shape = (count, *node._shape[2:])
@@ -115,15 +115,18 @@ class _Unpacker:
 
 
 def unpack_sequences(packed: TensorDictBase) -> Any:
-    """Reverse `pack_sequences`: return the samples that some packed rows hold, in their old order.
+    """Reverse `pack_sequences`, and return the samples in their original order.
 
-    The rows may be shuffled, or be only some of those that were packed. It is an error if they
-    hold a sample twice, or only part of one that was split. An array that was added with a value
-    for each token, such as a model's output, is unpacked too.
+    If you have added an array with a value for each token, such as a model's output, it is unpacked
+    too.
+
+    Args:
+        packed: Rows from one call of `pack_sequences`. You may shuffle them, or pass only some of
+            them. Rows that contain a sample twice, or only part of a split sample, raise an error.
 
     Returns:
-        A container with a row for each sample, in which the sequences are nested tensors. Indexing
-        or iterating gives the samples. It lacks the keys that packing added.
+        A container with a row for each sample, in which the sequences are nested tensors. Index it
+        or iterate over it to get single samples. The keys that packing added are removed.
 
     Example:
         >>> from tensordict import pack_sequences
