@@ -1,10 +1,10 @@
 """Batch the lines of a text file and fit a bigram model, on each installed backend.
 
-Each line becomes a sample of byte tokens, labels and the line itself as a string. The samples
-wait unpadded in a lazy stack. Minibatches take lines of similar length up to a budget of tokens,
-and a table shows how much padding that saves, and how much packing several lines into each row
-would. One function then trains on the minibatches in NumPy, torch, JAX or CuPy. With --store, they
-are saved from NumPy and each backend loads them from there. Only NumPy is required.
+Each line becomes a sample that holds its bytes as tokens, their labels, and the line as a string.
+The samples are kept unpadded in a lazy stack, which is a list of containers that acts as one batch.
+The program prints how much padding four ways of batching need. It then trains on minibatches of
+lines of similar length, with the same function for NumPy, torch, JAX and CuPy. With --store, it
+saves the minibatches from NumPy, and each backend loads them from disk. Only NumPy is required.
 """
 
 import argparse
@@ -33,9 +33,9 @@ from tensordict.backend import available_backends
 
 VOCABULARY = 256  # A token is one byte of UTF-8.
 MAX_TOKENS = 256  # Longer lines are cut, so that any line fits in a minibatch.
-TOKEN_BUDGET = 2048  # The most rows times padded length in a minibatch.
+TOKEN_BUDGET = 2048  # The limit on rows times padded length in a minibatch.
 MULTIPLE = 16  # Padded lengths are rounded up to this, because JAX compiles for each new shape.
-BATCH_SIZE = 32  # The rows of the fixed-size minibatches that we compare with.
+BATCH_SIZE = 32  # The number of rows in the fixed-size minibatches, for comparison.
 STEPS = 60
 LEARNING_RATE = 3.0
 
@@ -76,13 +76,13 @@ def packed_batches(data: LazyStackedTensorDict, seed: int) -> Iterator[TensorDic
 
 
 class Cost(NamedTuple):
-    """What an epoch of padded minibatches asks of a model.
+    """The work that one epoch of padded minibatches causes for a model.
 
     Attributes:
         batches: The number of minibatches.
-        shapes: How many shapes they have. Compiled code is compiled once for each.
-        tokens: The positions that hold text.
-        padding: The positions that hold none, and are computed on all the same.
+        shapes: The number of different shapes. A compiler such as jax.jit compiles once for each.
+        tokens: The number of positions that hold text.
+        padding: The number of positions that hold padding. The model computes on those too.
     """
 
     batches: int
@@ -137,7 +137,8 @@ def train(batches: list[TensorDict]) -> Iterator[tuple[float, int]]:
     logits = xp.zeros((VOCABULARY, VOCABULARY), dtype=xp.float32, device=device)
 
     for batch in batches:
-        # One call encodes tokens and labels, and clears their padding: entries pair up by key.
+        # One-hot encode the tokens and the labels, with zeros for padding. apply() passes each
+        # entry to the function together with the mask that has the same key.
         one_hot = batch.select("tokens", "labels").apply(
             lambda ids, mask: xp.reshape(
                 (ids[..., None] == vocabulary) & mask[..., None], (-1, VOCABULARY)
@@ -161,7 +162,7 @@ def train(batches: list[TensorDict]) -> Iterator[tuple[float, int]]:
 def report(batches: list[TensorDict]) -> list[float]:
     """Train, print the loss and the throughput, and return the loss of each step."""
     one_of_each_shape = {batch["tokens"].shape: batch for batch in batches}
-    list(train(list(one_of_each_shape.values())))  # Not timed: it is where JAX and CuPy compile.
+    list(train(list(one_of_each_shape.values())))  # Warm up, so that compiling is not timed.
     start = time.perf_counter()
     losses, counts = zip(*train(batches))
     speed = sum(counts) / (time.perf_counter() - start)
@@ -171,7 +172,10 @@ def report(batches: list[TensorDict]) -> list[float]:
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    """Return a file's text, or exit with the reason. By default it is UTF-8 or has a BOM."""
+    """Return a file's text, or exit with an explanation.
+
+    If no encoding is given, a byte order mark decides it. Without one, UTF-8 is assumed.
+    """
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -215,7 +219,8 @@ def split_lines(text: str) -> list[str]:
 
 def main(argv: list[str] | None = None) -> None:
     """Run the program."""
-    installed = [name for name in available_backends() if name != "dask"]  # It is not for training.
+    # Dask computes lazily, which does not suit a training loop.
+    installed = [name for name in available_backends() if name != "dask"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="a text file (default: the README)")
     parser.add_argument("--backend", choices=installed, help="default: each that is installed")
@@ -252,7 +257,7 @@ def main(argv: list[str] | None = None) -> None:
     curves = []
     for name in [args.backend] if args.backend else installed:
         try:
-            if args.store:  # clone() reads each one, so that training does not wait for the disk.
+            if args.store:  # clone() reads each minibatch now, so training never waits for disk.
                 converted = [batch.clone() for batch in load(args.store, backend=name)]
             else:
                 converted = [batch.to_backend(name) for batch in batches]

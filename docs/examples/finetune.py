@@ -1,9 +1,10 @@
-"""Fine-tune distilgpt2 on packed questions and answers, after checking the loss against padding.
+"""Fine-tune distilgpt2 on packed questions and answers.
 
-The questions ask what the functions of Python's `statistics` module do, and their docstrings
-answer. Nested tensors join each prompt to its answer and mask the prompt's labels, with no loop
-over the samples. The model's loss on the packed rows then equals its loss on the padded ones.
-It needs torch and transformers, and downloads the model (350 MB) on the first run.
+Each question asks what a function of Python's `statistics` module does, and its docstring is the
+answer. Nested tensors join each prompt to its answer and hide the prompt from the loss, without a
+loop over the samples. Before training, the program shows that the loss on the packed rows equals
+the loss on padded rows. It needs torch and transformers, and downloads the model (350 MB) on the
+first run.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def read_pairs() -> tuple[list[str], list[str]]:
 
 
 def make_samples(tokenizer, prompts: list[str], answers: list[str]) -> TensorDict:
-    """Return a row for each prompt with its answer. Only the answer and its end are labelled."""
+    """Join each prompt, its answer and an end token. The loss ignores the prompt's tokens."""
     prompt_ids = nested.nested_tensor(tokenizer(prompts)["input_ids"])
     answer_ids = nested.nested_tensor(tokenizer(answers)["input_ids"])
     ends = torch.full((len(prompts), 1), tokenizer.eos_token_id)
@@ -53,7 +54,7 @@ def padded_inputs(samples: TensorDict) -> TensorDict:
 
 
 def packed_inputs(packed: TensorDict) -> TensorDict:
-    """Return the model's arguments for packed rows, which keep their samples apart."""
+    """Return the model's arguments for packed rows, with a mask that keeps the samples apart."""
     segments, positions = packed["segment_ids"], packed["position_ids"]
     may_attend = (segments[:, :, None] == segments[:, None, :]).tril()
     # transformers adds a mask of shape (rows, 1, queries, keys) to the attention scores as it is.
@@ -67,7 +68,7 @@ def packed_inputs(packed: TensorDict) -> TensorDict:
 
 
 def unseparated_inputs(packed: TensorDict) -> TensorDict:
-    """Return the mistake to avoid: each packed row as one text, so that its samples mix."""
+    """Show the mistake to avoid: treat each packed row as one text, so that its samples mix."""
     return packed.select("input_ids", "labels").set("attention_mask", packed["segment_ids"] > 0)
 
 
