@@ -91,6 +91,11 @@ def map_elements(entry: E, call: Call) -> E:
     return entry._holding.map(entry, call, map_arrays)
 
 
+def copy_arrays(backend: Backend, arrays: list[Array]) -> list[Array]:
+    """The `Call` that copies each array."""
+    return backend.copy(arrays)
+
+
 def copied(entry: E) -> E:
     """Return `entry` with a copy of each array."""
-    return map_elements(entry, lambda backend, arrays: backend.copy(arrays))
+    return map_elements(entry, copy_arrays)

@@ -219,8 +219,14 @@ class Ragged(Rows):
         return public.tolist() if walk.arrays else as_native(self)
 
     def _facts(self, facts_of: Callable[[Any], Facts]) -> Facts:
-        parts, ids = self._store.parts, self._ids().ravel()
-        buffer, rows = facts_of(parts.values), (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
+        parts, count = self._store.parts, numel(self._shape)
+        if count and self._layout.is_packed():  # Read two offsets, however large the store is.
+            start = self._layout.offset
+            rows = parts.offsets[start + count] - parts.offsets[start]
+        else:
+            ids = self._ids().ravel()
+            rows = (parts.offsets[ids + 1] - parts.offsets[ids]).sum()
+        buffer = facts_of(parts.values)
         size = buffer.size and buffer.size * int(rows) // buffer.shape[0]
         return Facts(self._array_shape(), f"nested {buffer.dtype}", buffer.device, size)
 

@@ -2,14 +2,13 @@
 
 from typing import Any, TypeVar
 
-from tensordict._core.dispatch import Call, map_arrays
+from tensordict._core.dispatch import Call, copy_arrays, map_arrays
 from tensordict._core.node import Node
 from tensordict._core.transform import unbind
 from tensordict._entries.base import Entry, loaded
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._keys import ENTRY_FAULTS, at_key
 from tensordict._typing import Array, Path
-from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 from tensordict.backend._transfer import convert
 
@@ -68,10 +67,6 @@ class Export:
             raise at_key(error, path) from error
 
 
-def _copies(backend: Backend, arrays: list[Array]) -> list[Array]:
-    return backend.copy(arrays)
-
-
 def _cloned_by_key(node: N, call: Call) -> N:
     result = map_arrays(node, call)
     result._clone_objects()
@@ -80,7 +75,7 @@ def _cloned_by_key(node: N, call: Call) -> N:
 
 def cloned(node: N) -> N:
     """Return a container that has its own arrays and objects."""
-    return node._holding.map(node, _copies, _cloned_by_key)
+    return node._holding.map(node, copy_arrays, _cloned_by_key)
 
 
 def shallow_copy(node: N) -> N:

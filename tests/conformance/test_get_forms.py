@@ -51,13 +51,13 @@ def test_padding_value_may_be_an_array_without_dimensions(lib):
 
 def test_what_has_no_such_form_is_refused(lib):
     td = lib.make({"flat": [1, 2], "scalar": lib.array(1)})
-    with pytest.raises(RuntimeError, match=r"'flat'.*rows have no dimensions"):
+    with pytest.raises(RuntimeError, match=r"'flat'.*rows of an array .* have no dimensions"):
         td.get("flat", as_nested_tensor=True)
     with pytest.raises(RuntimeError, match=r"'scalar'.*no dimensions"):
         td.get("scalar", as_list=True)
-    with pytest.raises(RuntimeError, match=r"'tag'.*does not hold arrays"):
+    with pytest.raises(RuntimeError, match=r"'tag'.*need arrays, but"):
         uneven(lib, 1, 2).get("tag", as_padded_tensor=True)
-    with pytest.raises(TypeError, match="layout goes with as_nested_tensor"):
+    with pytest.raises(TypeError, match="layout can only be used with as_nested_tensor"):
         td.get("flat", as_list=True, layout="jagged")
 
 
@@ -67,5 +67,5 @@ def test_a_layout_needs_a_backend_that_has_it(lib):
         found = stack.get("x", as_nested_tensor=True, layout="jagged")
         assert (str(found.layout), lists(found.unbind())) == ("torch.jagged", [[1], [2, 2]])
     else:
-        with pytest.raises(RuntimeError, match=r"'x'.*Leave layout out"):
+        with pytest.raises(RuntimeError, match=r"'x'.*Omit layout"):
             stack.get("x", as_nested_tensor=True, layout="jagged")

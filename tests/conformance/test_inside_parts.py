@@ -66,9 +66,9 @@ def test_an_array_broadcasts_from_the_right(lib):
     nt = nested.nested_tensor([lib.array([1, 2, 3]), lib.array([4, 5])])
     nt[:, 1:] = lib.array([[7], [8]])
     assert nt.tolist() == [[1, 7, 7], [4, 8]]
-    with pytest.raises(RuntimeError, match="same lengths"):
+    with pytest.raises(RuntimeError, match="lengths of the selection"):
         nt[:, 1:] = lib.array([0, 0])
-    with pytest.raises(RuntimeError, match="same lengths"):
+    with pytest.raises(RuntimeError, match="lengths of the selection"):
         nt[:, 1:] = nt
     assert nt.tolist() == [[1, 7, 7], [4, 8]]
 

@@ -150,7 +150,7 @@ def test_get_puts_the_members_first_whatever_the_stack_dimension(lib):
 @pytest.mark.parametrize(
     ("key", "options", "error", "match"),
     [
-        ("x", {"as_list": T, "as_padded_tensor": T}, TypeError, "one form"),
+        ("x", {"as_list": T, "as_padded_tensor": T}, TypeError, "only one of as_list"),
         ("x", {"padding_value": 1}, TypeError, "as_padded_tensor"),
         ("x", {"as_padded_tensor": T, "padding_side": "top"}, ValueError, "top"),
         ("x", {"as_padded_tensor": T, "padding_value": 0.5}, ValueError, "'x'"),
@@ -199,7 +199,7 @@ def test_densify_leaves_a_gap_for_a_missing_key(td, members):
     dense = td.densify()
     assert (dense["sub", "x"].tolist(), dense["tag"]) == ([[], *ROWS[1:]], ["t1", None, "t2"])
     del members[2]["n"]
-    with pytest.raises(RuntimeError, match="Only some members have entry 'n'"):
+    with pytest.raises(RuntimeError, match="Only some members of the lazy stack have entry 'n'"):
         td.densify()
 
 
@@ -212,7 +212,7 @@ def test_to_padded_tensor(lib, td, held):
     with pytest.raises(ValueError, match="replace entry 'n'"):
         held(td).to_padded_tensor(mask_key="n")
     td["y"] = td[::-1].get(("sub", "x"), as_list=True)
-    with pytest.raises(RuntimeError, match="One mask"):
+    with pytest.raises(RuntimeError, match="stores a single mask"):
         held(td).to_padded_tensor(mask_key="valid")
 
 

@@ -299,7 +299,7 @@ def test_a_save_over_itself_keeps_a_log_until_told_otherwise(tmp_path):
     [("a.tdz", {}), (None, {}), ("store", {"share_non_tensor": False})],
 )
 def test_a_log_needs_a_directory_that_is_followed(tmp_path, name, options):
-    with pytest.raises(ValueError, match=r"path of a directory|Leave share_non_tensor out"):
+    with pytest.raises(ValueError, match=r"path of a directory|Omit share_non_tensor"):
         corpus(2).memmap(name and tmp_path / name, text_layout="log", **options)
     with pytest.raises(ValueError, match="'json' or 'log'"):
         corpus(2).memmap(tmp_path, text_layout="arrow")

@@ -67,7 +67,7 @@ def test_a_result_of_another_dtype_does_not_go_into_the_store(lib, tmp_path):
     lazy_stack([TensorDict(x=np.array([255], "uint8"))] * 2).save(tmp_path)
     disk = load_memmap(tmp_path, backend=lib.name)
     if not lib.mutable:
-        with pytest.warns(UserWarning, match="another dtype or shape than entry 'x'"):
+        with pytest.warns(UserWarning, match="different dtype or shape from entry 'x'"):
             disk["x"] *= lib.array([2], "int32")
         assert host(disk["x"]).tolist() == [[510], [510]]
     assert host(load_memmap(tmp_path)["x"]).tolist() == [[255], [255]]

@@ -115,7 +115,7 @@ def test_bad_parts_and_layouts_are_refused(lib, build):
 
 
 def test_a_vector_has_no_rows_to_nest(lib):
-    with pytest.raises(RuntimeError, match="rows"):
+    with pytest.raises(RuntimeError, match="at least two dimensions"):
         as_nested_tensor(lib.zeros(3))
 
 

@@ -160,3 +160,11 @@ def test_nearest_key_is_sought_only_for_a_message(lib, monkeypatch):
     assert (td.get("obz", 1), td.pop("obz", 2), "obz" in td) == (1, 2, False)
     with pytest.raises(KeyError):
         td["obz"]
+
+
+def test_the_bytes_of_consecutive_ragged_rows_are_found_without_visiting_each(lib, monkeypatch):
+    td = lib.make({"parts": nested_tensor([lib.zeros(n) for n in (1, 3, 9, 2)])}, [4])
+    assert [Page(rows).rows["parts"][3] for rows in (td[::2], td[:0])] == ["40 B", "0 B"]
+    middle = td[1:3]
+    monkeypatch.setattr("tensordict._entries.ragged.Ragged._ids", None)
+    assert [Page(rows).rows["parts"][3] for rows in (td, middle)] == ["60 B", "48 B"]

@@ -78,7 +78,7 @@ def test_rows_in_several_dimensions(lib):
 def test_a_vector_is_features_whatever_the_number_of_rows(lib):
     points = nested.nested_tensor([lib.zeros(1, 2), lib.zeros(2, 2), lib.zeros(1, 2)])
     assert (points[:2] + lib.array([1.0, 2])).tolist() == [[[1, 2]], [[1, 2], [1, 2]]]
-    with pytest.raises(RuntimeError, match=r"as in \[3, 1, 1\] for one value for each row"):
+    with pytest.raises(RuntimeError, match=r"shape \[3, 1, 1\] gives one value to each row"):
         points + lib.array([1.0, 2, 3])
 
 
@@ -97,8 +97,8 @@ def test_a_prompt_is_joined_masked_and_cut(lib):
 REFUSED = {
     "Row 0 has shape .2., and its mask has .1.": lambda nt: nt[nt[::-1] > 0],
     "must hold booleans, got int32": lambda nt: nt[nt],
-    "Give it the same rows": lambda nt: nt[nt[:1] > 0],
-    "Give them the same rows": lambda nt: nested.cat([nt, nt[:1]], 1),
+    "mask must have the same number of rows": lambda nt: nt[nt[:1] > 0],
+    "they must have the same number of rows": lambda nt: nested.cat([nt, nt[:1]], 1),
     "Row 0 has shape .2, 1. in tensor 0": lambda nt: nested.cat(
         [nt[..., None], nt[::-1][..., None]], 2
     ),

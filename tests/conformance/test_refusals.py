@@ -60,7 +60,7 @@ CALLS = {
     # Maths.
     "disagree on entry 'id'": (RuntimeError, lambda td: td == td.copy().set("id", ["a", "b"])),
     "'intersection', an array or a number": (ValueError, lambda td: td.add(td, default="union")),
-    "no keys for key_transform": (
+    "key_transform cannot be combined": (
         TypeError,
         lambda td: td.sum(reduce=True, key_transform=str.upper),
     ),
@@ -75,7 +75,10 @@ CALLS = {
         lambda td: td.select("id").where(MASK, np.zeros((2, 2), "int32")),
     ),
     "number of batch dimensions": (RuntimeError, lambda td: isin(td, td[None], "id")),
-    "inplace=True cannot go with": (ValueError, lambda td: td.apply(abs, inplace=True, out=td)),
+    "inplace=True cannot be combined with": (
+        ValueError,
+        lambda td: td.apply(abs, inplace=True, out=td),
+    ),
     "needs at least one array": (RuntimeError, lambda td: td.empty().cat_from_tensordict()),
     "out has shape": (RuntimeError, lambda td: td.select("id").cat_from_tensordict(out=td["obs"])),
     # Conversions.
@@ -84,7 +87,7 @@ CALLS = {
     "True, False or 'numpy'": (ValueError, lambda td: td.to_dict(convert_tensors="list")),
     "need convert_nodes": (TypeError, lambda td: td.tolist(convert_nodes=False, tolist_first=True)),
     "fields must be among": (ValueError, lambda td: td.attrs(fields=["size"])),
-    "Nothing is padded": (RuntimeError, lambda td: td.to_padded_tensor(mask_key="mask")),
+    "no entry needs padding": (RuntimeError, lambda td: td.to_padded_tensor(mask_key="mask")),
     "both rtol and atol": (ValueError, lambda td: tensordict.assert_close(td, td, rtol=0.1)),
     # Storage and workers.
     "path is empty": (ValueError, lambda td: td.save("")),
@@ -106,9 +109,9 @@ def test_bad_arguments(lib, message):
 
 
 NESTED_CALLS = {
-    "needs one shape for each row": lambda td: td.to_struct_array(),
-    "new_tensor copies plain arrays": lambda td: td.new_tensor([1]),
-    "with a dim cannot take the nested": lambda td: td.sum(0, reduce=True),
+    "needs an array with the same shape in every row": lambda td: td.to_struct_array(),
+    "new_tensor supports only ordinary arrays": lambda td: td.new_tensor([1]),
+    "with a dim does not support .* a nested tensor": lambda td: td.sum(0, reduce=True),
     "Cannot add at an index": lambda td: td.at[0].add(1),
     "give an array for each row": lambda td: td.set_at_("parts", "text", slice(None)),
 }

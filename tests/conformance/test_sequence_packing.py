@@ -367,7 +367,7 @@ def test_containers_that_cannot_be_packed(lib):
     cases = {
         "Set batch_size": lib.make({"ids": [1, 2]}),
         "'ids' differ in more than their first": container(lib, [[[1]], [[1, 2]]]),
-        r"'ids' has \[1, 5\] sequences": container(lib).unsqueeze(0),
+        r"'ids': its sequences form a batch of shape \[1, 5\]": container(lib).unsqueeze(0),
         "'ids'.*nested_tensor": TensorDict(ids=IDS, batch_size=[5]),
         "'word', which has a Python object for each": [lib.make({"word": ["a", "b"]}, [2])],
         "Each sample holds a nested tensor at entry 'ids'": [container(lib)],

@@ -251,7 +251,7 @@ def test_missing_values_are_refused_filled_or_masked(gaps):
     masks = gaps(nulls="mask", mask_key="valid", dtype="float64", backend="numpy")["valid"]
     for key in GAPS:
         np.testing.assert_array_equal(masks[key], np.array([True, False]), strict=True)
-    with pytest.raises(ValueError, match="Pass mask_key"):
+    with pytest.raises(ValueError, match="Pass another key as mask_key"):
         gaps(nulls="mask", mask_key="int")
     with pytest.raises(ValueError, match="needs nulls='mask'"):
         gaps(mask_key="valid")

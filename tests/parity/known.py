@@ -143,7 +143,7 @@ MATHS = [
     Rule("`reduce=True` with a negative `dim`", REDUCTIONS, "values",
          lambda c: c.option("reduce") and c.option("dim") in range(-4, 0)),
     Rule("`reduce=True` with `key_transform`", REDUCTIONS, "we raise, exception",
-         we_say("no keys for key_transform")),
+         we_say("key_transform cannot be combined")),
     Rule("`reduce=True` with `return_indices=False`", "max min", "type",
          lambda c: c.option("reduce") and c.option("return_indices") is False),
     Rule("`apply(inplace=True)` where every call gives None", "apply", "type",
