@@ -51,6 +51,14 @@ nav:
       - Overview: index.md
       - first-steps.md
       - changelog.md
+      - Recipes:
+          - All recipes: recipes/index.md
+          - recipes/tokenizer_batches.md
+          - recipes/gymnasium_buffer.md
+          - recipes/flax_training.md
+          - recipes/distributed_training.md
+          - recipes/torchrl_project.md
+          - recipes/dataframes.md
       - Containers:
           - indexing.md
           - containers.md

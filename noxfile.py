@@ -261,6 +261,7 @@ def frameworks(session: nox.Session) -> None:
     toolkit = [CUPY_ON_GPU] if has_gpu() else []
     libraries = [TORCH, "optax", "array-api-strict", *toolkit, MYPY, *TEST_TOOLS, *DATA_LIBRARIES]
     libraries += ["accelerate", "cloudpickle", "datasets", "flax", "lightning", "transformers"]
+    libraries += ["gymnasium"]
     session.install(
         "-e", f".[{extras},tables,safetensors,hdf5,zarr,urls,progress,dask]", *libraries
     )
@@ -290,8 +291,8 @@ def torch_device(session: nox.Session) -> None:
 
 @nox.session(python=False, requires=["frameworks"])
 def trainers(session: nox.Session) -> None:
-    """Test with Lightning, accelerate, flax and orbax."""
-    run_shared(session, "-m", "pytest", "-q", "tests/trainers", *session.posargs)
+    """Test with Lightning, accelerate, flax and orbax, and test the manual's recipes."""
+    run_shared(session, "-m", "pytest", "-q", "tests/trainers", "tests/recipes", *session.posargs)
 
 
 @nox.session(python=False, requires=["frameworks"])

@@ -43,6 +43,11 @@ def as_tree(entry: Any) -> Any:
         return content(entry)
     data = dict(entry._data)
     cls = data.pop(_TYPE).first()
+    if not isinstance(cls, type):
+        raise TypeError(
+            f"to_pytree needs the class that from_pytree stored in the entry {_TYPE!r}, got "
+            f"{cls!r}. To allocate a container that keeps the classes, use td.new_zeros(size)."
+        )
     keys = data.pop(_KEYS).first() if _KEYS in data else None
     items = {key: as_tree(value) for key, value in data.items()}
     if hasattr(cls, "_fields"):

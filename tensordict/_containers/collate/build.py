@@ -72,6 +72,9 @@ def of_containers(samples: list[Any], options: Options) -> Any:
     if options.nested:
         _refuse_lazy(batch)
     if pads:
+        # Checked here, so that an error names the argument that the caller passed.
+        for path, value in pads.items():
+            to_scalar(value, f"pad_keys[{to_key(path)!r}]")
         batch.update(
             pad_sequence(
                 [sample.select(*keys[: len(pads)]) for sample in samples],

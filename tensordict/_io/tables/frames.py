@@ -18,7 +18,11 @@ def from_frame(frame: Any, index: bool | None, nulls: Nulls) -> Node:
     """Return a copy of the columns of a data frame, after its index if that is kept."""
     pd = require("pandas", "tables")
     if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"Expected a pandas DataFrame, got {type(frame).__name__}.")
+        name = type(frame).__name__
+        if hasattr(frame, "__arrow_c_stream__"):
+            library = type(frame).__module__.partition(".")[0]
+            raise TypeError(f"Expected a pandas DataFrame, got a {library} {name}. Use from_arrow.")
+        raise TypeError(f"Expected a pandas DataFrame, got {name}.")
     columns = [(_path(name), series) for name, series in frame.items()]
     labels = frame.index
     if index is None:
