@@ -1,7 +1,8 @@
-"""Arrow, Parquet, pandas, CSV and JSON.
+"""Reading and writing Arrow, Parquet, pandas, CSV and JSON.
 
-Each format converts from and to a *table*: a container of NumPy data whose one batch dimension
-is the rows. Backends, batch sizes and dtypes are dealt with once, outside the formats.
+Each format converts to and from a *table*: a container of NumPy data with exactly one batch
+dimension, the rows. `_ops/tabulate.py` handles backends, other batch sizes and dtypes for all the
+formats.
 """
 
 from tensordict._io.tables.arrow_dense import Dense

@@ -1,4 +1,4 @@
-"""What lies inside Arrow arrays: the storage of extension types, lists, and Python values."""
+"""Helpers that look inside Arrow arrays: extension types, lists, nulls and Python values."""
 
 from itertools import islice
 from typing import Any
@@ -9,9 +9,10 @@ from tensordict._typing import Array, Path
 
 
 def storage_of(array: Any) -> Any:
-    """Return the array that an extension type wraps, unless the type changes what it means.
+    """Unwrap an array of an extension type, unless that would lose information.
 
-    Tensors have a shape, and a type such as UUID has Python objects of its own. Those stay.
+    A fixed-shape tensor stays wrapped because of its shape. So does a type that converts to its own
+    Python objects, such as UUID.
     """
     pa = arrow()
     while isinstance(kind := array.type, pa.BaseExtensionType):
@@ -37,7 +38,7 @@ def is_any_list(kind: Any) -> bool:
 
 
 def valid(array: Any) -> Array:
-    """Return where an array is not null."""
+    """Return a boolean NumPy array that is True where an Arrow array is not null."""
     return array.is_valid().to_numpy(zero_copy_only=False)
 
 
@@ -52,7 +53,7 @@ def has_nulls(array: Any) -> bool:
 
 
 def python_values(array: Any, path: Path) -> list[Any]:
-    """Return the rows. Times become NumPy's if one of them is beyond the range of Python's."""
+    """Return the rows as Python values, with NumPy times if a time overflows `datetime`."""
     try:
         return list(array.to_pylist())
     except OverflowError:
@@ -61,7 +62,7 @@ def python_values(array: Any, path: Path) -> list[Any]:
 
 
 def _with_numpy_times(array: Any, path: Path) -> list[Any]:
-    """Return the rows, with anything in place of a null one."""
+    """Return the rows with NumPy times. Null rows get arbitrary values, for the caller to mask."""
     pa, kind = arrow(), array.type
     if pa.types.is_temporal(kind):
         return list(array.to_numpy(zero_copy_only=False))
@@ -79,6 +80,6 @@ def _with_numpy_times(array: Any, path: Path) -> list[Any]:
         items = iter(python_values(array.flatten(), path))
         return [list(islice(items, n)) for n in array.value_lengths().fill_null(0).to_pylist()]
     raise ValueError(
-        f"The column {to_key(path)!r} has a time beyond the years 1 to 9999 in the type {kind}. "
-        "Cast the column to a plain type, or leave it out."
+        f"The column {to_key(path)!r} has a time outside the years 1 to 9999, which cannot be "
+        f"read from the Arrow type {kind}. Cast the column to a timestamp type, or drop it."
     )

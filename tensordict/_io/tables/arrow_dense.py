@@ -1,4 +1,4 @@
-"""The option `dense=`, which reads Arrow lists that have one length as arrays."""
+"""The option `dense=`, which reads columns of equally long Arrow lists as ordinary arrays."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -28,7 +28,7 @@ class Dense:
         self._found: dict[Path, bool] = {}
 
     def lists(self, array: Any, path: Path) -> Any:
-        """Return a column as fixed-size lists if it is to be dense, and else as it is."""
+        """Convert a list column to fixed-size lists if the option selects it."""
         if not self._every and path not in self._named:
             return array
         try:
@@ -39,7 +39,11 @@ class Dense:
             raise
 
     def parts(self, entry: Any, path: Path) -> Any:
-        """The same for what was written as a nested tensor, whose lists do not show its shapes."""
+        """Convert a nested tensor to an array if the option selects its column.
+
+        This is for a column that was saved from a nested tensor. Its Arrow lists may be flattened,
+        so the shapes of its rows are known only after it has been read.
+        """
         if not isinstance(entry, Ragged) or not (self._every or path in self._named):
             return entry
         parts = entry._parts()
@@ -55,7 +59,7 @@ class Dense:
         )
 
     def note(self, path: Path, entry: Any) -> None:
-        """Note what a column has become."""
+        """Record whether a column was read as an array, for `check`."""
         self._found[path] = isinstance(entry, np.ndarray)
 
     def check(self) -> None:
@@ -68,14 +72,17 @@ class Dense:
                 )
             if not self._found[path]:
                 raise ValueError(
-                    f"dense names {to_key(path)!r}, which cannot become an array. Name only lists "
-                    "of numbers or truth values, and a field of a struct as (column, field). If "
-                    "the column has nulls, pass nulls='fill' or nulls='mask'."
+                    f"dense names {to_key(path)!r}, which cannot become an array. Only columns "
+                    "with lists of numbers or booleans can. To name a field of a struct, write "
+                    "(column, field). If the column has nulls, pass nulls='fill' or nulls='mask'."
                 )
 
 
 def _fixed(array: Any, rows: Array, path: Path) -> Any:
-    """Give lists a fixed size at every depth. `rows` has the table's row for each list."""
+    """Convert lists to fixed-size lists at every depth, or raise if their lengths differ.
+
+    `rows` has the table row of each list, for the error message.
+    """
     pa, array = arrow(), storage_of(array)
     if not is_any_list(array.type):
         return array
@@ -97,6 +104,6 @@ def _fixed(array: Any, rows: Array, path: Path) -> Any:
 
 def _uneven(path: Path, found: str) -> ShapeError:
     return ShapeError(
-        f"The column {to_key(path)!r} cannot be dense, because it has {found}. Leave it out of "
-        "dense, or pass dense=True to convert only the columns whose lists have one length."
+        f"The column {to_key(path)!r} cannot be dense, because it has {found}. Remove it from "
+        "dense, or pass dense=True to convert only the columns whose lists are equally long."
     )

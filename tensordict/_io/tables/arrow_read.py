@@ -1,4 +1,4 @@
-"""Tables from Arrow and Parquet. `arrow_write` describes the metadata."""
+"""Reading Arrow and Parquet into a table. See `arrow_write` for the metadata."""
 
 import json
 import os
@@ -26,7 +26,7 @@ from tensordict.backend._registry import host_backend
 
 
 def read_parquet(path: Any, columns: list[str] | None, options: dict[str, Any]) -> Any:
-    """Return a `pyarrow.Table`."""
+    """Read a Parquet file into a `pyarrow.Table`."""
     pa = arrow()
     if isinstance(path, (str, os.PathLike)) and url_of(path) is None:
         path = os.path.expanduser(local_path(path))
@@ -38,7 +38,7 @@ def read_parquet(path: Any, columns: list[str] | None, options: dict[str, Any]) 
 
 
 def batch_of(table: Any) -> tuple[Shape, Names | None]:
-    """Return the batch size and names that the rows of a `pyarrow.Table` stand for."""
+    """Return the batch size and the dimension names for the rows of a `pyarrow.Table`."""
     note = _note(table.schema, "the table")
     if note and note.get("version") != VERSION:
         raise ValueError(
@@ -46,15 +46,18 @@ def batch_of(table: Any) -> tuple[Shape, Names | None]:
             f"version {VERSION}. Upgrade tensordict-xp."
         )
     shape = to_shape(note.get("batch_size", table.num_rows))
-    # Metadata outlives a slice or a filter, and Parquet keeps no rows without columns.
-    if numel(shape) != table.num_rows and table.num_columns and len(shape) != 1:
+    # A slice or a filter leaves stale metadata, so the number of rows decides. A table without
+    # columns is the exception, because Parquet does not store its number of rows.
+    if table.num_columns and numel(shape) != table.num_rows and len(shape) != 1:
         return (table.num_rows,), None
     names = to_names(note["names"], shape) if note.get("names") else None
-    return (table.num_rows,) if len(shape) == 1 and table.num_columns else shape, names
+    if table.num_columns and len(shape) == 1:
+        return (table.num_rows,), names
+    return shape, names
 
 
 def from_arrow(table: Any, nulls: Nulls, copy: bool | None, dense: Dense) -> Node:
-    """Return the columns of a `pyarrow.Table`."""
+    """Convert a `pyarrow.Table` to a table, with an entry for each column."""
     columns = _read_fields(zip(table.schema, table.columns), (), nulls, copy, dense)
     dense.check()
     return assembled(columns, numel(batch_of(table)[0]))
@@ -72,6 +75,7 @@ def _read_fields(
 
 
 def _note(holder: Any, what: str) -> Note:
+    """Return our metadata of a schema or a field, or an empty dict. `what` names it in errors."""
     text = (getattr(holder, "metadata", None) or {}).get(KEY)
     if text is None:
         return {}
@@ -80,21 +84,25 @@ def _note(holder: Any, what: str) -> Note:
     except (ValueError, RecursionError):
         note = None
     if not isinstance(note, dict):
-        raise ValueError(f"The {KEY.decode()!r} metadata of {what} is damaged. Remove it.")
+        raise ValueError(
+            f"The {KEY.decode()!r} metadata of {what} is damaged: it is not a JSON object. "
+            "Remove that key from the Arrow metadata."
+        )
     return note
 
 
 def read_column(
     array: Any, path: Path, nulls: Nulls, copy: bool | None, dense: Dense, field: Any = None
 ) -> Any:
-    """Return the entry for an Arrow array."""
+    """Convert an Arrow array to an entry. Its `field`, if given, supplies our metadata."""
     pa, note = arrow(), _note(field, f"the column {to_key(path)!r}")
     if len(path) > MAX_DEPTH:
         raise too_deep(path)
     if isinstance(array, pa.ChunkedArray) and array.num_chunks <= 1:
         array = array.chunk(0) if array.num_chunks else pa.nulls(0, array.type)
     elif isinstance(array, pa.ChunkedArray) and array.type not in (pa.string(), pa.binary()):
-        array = array.combine_chunks()  # Those two may overflow their offsets, and need no joining.
+        # Strings and bytes stay in chunks, because joining may overflow their 32-bit offsets.
+        array = array.combine_chunks()
     rows, kind, inner = len(array), note.get("kind"), tuple(note.get("inner", ()))
     if kind == "empty":
         return np.zeros((rows, *note["shape"]), host_backend().dtype(note["dtype"]))
@@ -128,13 +136,13 @@ def read_column(
 
 def _contradiction(path: Path) -> ValueError:
     return ValueError(
-        f"The column {to_key(path)!r} contradicts its {KEY.decode()!r} metadata. "
-        "Remove the metadata of its field."
+        f"The column {to_key(path)!r} contradicts its {KEY.decode()!r} metadata: its values do not "
+        "have the recorded shapes. Remove that key from the metadata of the column's Arrow field."
     )
 
 
 def _deepen(node: Node, shape: Shape, names: list[Any], path: Path) -> None:
-    """Give a nested container the batch dimensions that it has beyond the rows."""
+    """Restore the batch dimensions that a nested container has after the rows."""
     for entry in node._data.values():
         if (entry.shape if isinstance(entry, np.ndarray) else entry._shape)[: len(shape)] != shape:
             raise _contradiction(path)
@@ -142,7 +150,7 @@ def _deepen(node: Node, shape: Shape, names: list[Any], path: Path) -> None:
 
 
 def _own_objects(array: Any, path: Path, note: Note) -> NonTensor:
-    """Read what was a non-tensor entry, in which None is a value like any other."""
+    """Read a column that was saved from non-tensor data, where None is not a missing value."""
     if "dtype" in note:
         items = list(array.to_numpy(zero_copy_only=False).astype(note["dtype"]))
         if note.get("none"):
@@ -155,7 +163,7 @@ def _own_objects(array: Any, path: Path, note: Note) -> NonTensor:
 
 
 def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note) -> Any:
-    """Return an array or a nested tensor, or None for a column of anything but numbers."""
+    """Return an array or a nested tensor, or None if the column is not numeric."""
     lists, sizes = array, None
     if note.get("kind") == "ragged" and arrow().types.is_struct(array.type):
         lists, shapes = array.flatten()
@@ -188,7 +196,12 @@ def _numeric(array: Any, path: Path, nulls: Nulls, copy: bool | None, note: Note
 
 
 def _block(array: Any, copy: bool | None) -> tuple[Array, Array] | None:
-    """Return numbers of one shape and, if some are null, where they are not. Else None."""
+    """Convert a column whose rows are numbers of one fixed shape to NumPy.
+
+    Returns:
+        The values and a mask that is False at nulls (or None if there are no nulls). For a column
+        of any other type, None.
+    """
     pa, array = arrow(), storage_of(array)
     kind = array.type
     if isinstance(kind, pa.FixedShapeTensorType):

@@ -1,20 +1,20 @@
-"""The objects that `from_arrow` takes, as Arrow tables."""
+"""Converting the objects that `from_arrow` accepts to a `pyarrow.Table`."""
 
 from typing import Any
 
 from tensordict._io.tables.arrow_write import arrow
 
-_AS_COLUMN = "Give it a name: from_arrow({'name': column})."
+_AS_COLUMN = "Name the column, as in from_arrow({'name': column})."
 
 
 def as_arrow(source: Any) -> Any:
-    """Return a table, a stream, a column of structs or a Hugging Face data set as a table."""
+    """Convert a table, a stream, a column or a Hugging Face data set to a `pyarrow.Table`."""
     pa = arrow()
     if isinstance(source, pa.Table):
         return source
     if isinstance(source, pa.RecordBatch):
         return pa.Table.from_batches([source])
-    # By name, because a program may have a module of its own called `datasets`, or none.
+    # Compare class names: `datasets` may be missing, or be one of the program's own modules.
     classes = {c.__name__ for c in type(source).__mro__ if c.__module__.startswith("datasets.")}
     if classes & {"DatasetDict", "IterableDatasetDict"}:
         raise TypeError(
@@ -23,13 +23,13 @@ def as_arrow(source: Any) -> Any:
         )
     if "IterableDataset" in classes:
         raise TypeError(
-            "An IterableDataset may be too large to read whole. Call from_arrow on each table of "
-            "dataset.with_format('arrow').iter(batch_size=1000)."
+            "from_arrow does not accept an IterableDataset, which may not fit in memory. Call "
+            "from_arrow on each table of dataset.with_format('arrow').iter(batch_size=1000)."
         )
     if "Dataset" in classes and hasattr(source, "with_format"):
         return _of_dataset(source)
     has_protocol = hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
-    # Asked of the class, because a data frame has an attribute for each of its columns.
+    # Check the class, because a data frame with a column called "type" has that attribute too.
     if has_protocol and (hasattr(type(source), "type") or hasattr(type(source), "dtype")):
         return _of_column(source)
     try:
@@ -48,17 +48,17 @@ def as_arrow(source: Any) -> Any:
         if has_protocol or isinstance(source, dict) or hasattr(source, "to_records"):
             raise  # It is a table, and the error is about one of its columns.
         raise TypeError(
-            "from_arrow takes an Arrow table, a dict of columns, a datasets.Dataset or an object "
+            "from_arrow accepts an Arrow table, a dict of columns, a datasets.Dataset or an object "
             f"with __arrow_c_stream__ or __arrow_c_array__, got {type(source).__name__}."
         ) from error
 
 
 def _of_dataset(dataset: Any) -> Any:
-    """Return the rows and the columns that indexing a `datasets.Dataset` gives."""
+    """Return the rows and columns that a user sees when indexing a `datasets.Dataset`."""
     shown = dataset.format
     if shown["type"] == "custom":
         raise ValueError(
-            "The Dataset has a transform, which its Arrow table lacks. Apply it with "
+            "The Dataset has a transform, which from_arrow cannot apply. Apply it with "
             "dataset.map(...), or pass dataset.with_format(None) to read the stored columns."
         )
     columns = None if shown["output_all_columns"] else shown["columns"]
@@ -67,11 +67,11 @@ def _of_dataset(dataset: Any) -> Any:
 
 
 def _of_column(source: Any) -> Any:
-    """Return the fields of a column of structs, or a table of one column that has a name."""
+    """Return a table with the fields of a struct column, or with one named column."""
     pa = arrow()
     column = pa.chunked_array(source)
     if pa.types.is_struct(column.type):
-        # Unlike `pyarrow.table`, `flatten` takes slices and null rows.
+        # Unlike `pyarrow.table`, `flatten` supports slices and null rows.
         return pa.Table.from_arrays(column.flatten(), schema=pa.schema(list(column.type)))
     name = getattr(source, "name", None)
     if not isinstance(name, str) or not name:

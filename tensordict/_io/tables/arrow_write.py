@@ -1,7 +1,9 @@
-"""Tables to Arrow and Parquet.
+"""Writing a table to Arrow and Parquet.
 
-What Arrow's types cannot say goes in metadata under `KEY`, as JSON. The schema's has the version,
-batch size and names. A field's has a `kind`, and what that kind needs to be read back.
+What Arrow's types cannot express is stored as JSON in the metadata, under `KEY`. The metadata of
+the schema has the version, the batch size and the dimension names. The metadata of a field (a
+`Note`) has a `kind`, and whatever is needed to read that kind back. `docs/tables.md` lists the
+keys.
 """
 
 import datetime
@@ -33,7 +35,7 @@ def arrow(module: str = "pyarrow") -> Any:
 
 
 def to_arrow(columns: dict[str, Any], shape: Shape, names: Names | None) -> Any:
-    """Return a `pyarrow.Table` of columns whose rows are the elements of a batch of `shape`."""
+    """Convert columns to a `pyarrow.Table`, and record the batch size `shape` and its `names`."""
     pa = arrow()
     note = {"version": VERSION, "batch_size": shape, "names": names}
     metadata = {KEY: json.dumps(note)}
@@ -44,7 +46,7 @@ def to_arrow(columns: dict[str, Any], shape: Shape, names: Names | None) -> Any:
 
 
 def write_parquet(table: Any, path: Any, options: dict[str, Any]) -> None:
-    """Write a `pyarrow.Table`."""
+    """Write a `pyarrow.Table` to a Parquet file, atomically if `path` is a path."""
     with writing(path) as file:
         arrow("pyarrow.parquet").write_table(table, file, **options)
 
@@ -60,6 +62,7 @@ def _fields(columns: dict[str, Any], path: Path) -> tuple[list[Any], list[Any]]:
 
 
 def _column(entry: Any, path: Path) -> tuple[Any, Note]:
+    """Convert an entry to an Arrow array, and return it with the metadata of its field."""
     pa = arrow()
     if isinstance(entry, np.ndarray):
         return _dense(entry, path)
@@ -78,12 +81,15 @@ def _column(entry: Any, path: Path) -> tuple[Any, Note]:
 
 
 def _real(array: Array, path: Path) -> tuple[Array, Note]:
-    """Return the values in a dtype that Arrow has. A complex number becomes a pair."""
+    """Convert values to a dtype that Arrow supports. A complex number becomes a pair of floats."""
     result = np.ascontiguousarray(widened(array))
     if result.dtype.kind == "c":
         result = result.view(result.real.dtype).reshape(*array.shape, 2)
     if result.dtype.itemsize > 8:
-        raise EntryError(f"Arrow has no {array.dtype}, the dtype of {show(path)}. Cast it first.")
+        raise EntryError(
+            f"Arrow does not support {array.dtype}, the dtype of {show(path)}. "
+            "Cast the entry to a dtype of at most 64 bits."
+        )
     # NumPy is slow to spell the name of a dtype. Equal names may still differ in byte order.
     is_same = result.dtype == array.dtype or result.dtype.name == array.dtype.name
     return result, {} if is_same else {"dtype": array.dtype.name}
@@ -118,8 +124,11 @@ def _ragged(entry: Ragged, path: Path) -> tuple[Any, Note]:
 
 
 def _objects(entry: NonTensor, path: Path) -> tuple[Any, Note]:
+    """Store non-tensor data in an Arrow type that preserves it, or else as JSON text."""
     pa, items = arrow(), entry.flat()
-    note: Note = {"kind": "objects", **({"single": entry.role} if entry.is_single else {})}
+    note: Note = {"kind": "objects"}
+    if entry.is_single:
+        note["single"] = entry.role
     kinds = set(map(type, items)) - {type(None)}
     if kinds in ({np.datetime64}, {np.timedelta64}):
         given = np.array([item is not None for item in items])
@@ -138,9 +147,9 @@ def _objects(entry: NonTensor, path: Path) -> tuple[Any, Note]:
         array = pa.array(items)
         if pa.types.is_timestamp(array.type) and any(getattr(x, "nanosecond", 0) for x in items):
             array = pa.array(items, pa.timestamp("ns", array.type.tz))
-        # Arrow gives a column one type, and changes values to fit it.
+        # Arrow silently converts values to the column's one type, so check the round trip.
         if kinds == {str} or (
-            "struct<>" not in str(array.type) and _kept(items, array.to_pylist())
+            "struct<>" not in str(array.type) and _round_trips(items, array.to_pylist())
         ):
             return array, note
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
@@ -149,25 +158,27 @@ def _objects(entry: NonTensor, path: Path) -> tuple[Any, Note]:
     for item in items:
         try:
             texts.append(json.dumps(item))
-            fits = _kept(item, json.loads(texts[-1]))
+            fits = _round_trips(item, json.loads(texts[-1]))
         except (TypeError, ValueError):
             fits = False
         if not fits:
             raise EntryError(
                 f"Arrow cannot hold {item!r:.60} unchanged, in {show(path)}. Convert the values "
-                "to one of Arrow's types or to what JSON holds, or exclude the entry."
+                "to a type that Arrow or JSON supports, or exclude the entry."
             )
     return pa.array(texts, pa.large_string()), {**note, "encoding": "json"}
 
 
-def _kept(given: Any, read: Any) -> bool:
-    """Tell whether a value that was read back stands for the one that was written."""
+def _round_trips(given: Any, read: Any) -> bool:
+    """Tell whether the value that was `read` back equals the `given` one, in type too."""
     if isinstance(given, (np.number, np.bool_, np.str_, np.bytes_)):
         given = given.item()
     if type(given) is list and type(read) is list:
-        return len(given) == len(read) and all(map(_kept, given, read))
+        return len(given) == len(read) and all(map(_round_trips, given, read))
     if type(given) is dict and type(read) is dict:
-        return given.keys() == read.keys() and all(_kept(given[key], read[key]) for key in given)
+        return given.keys() == read.keys() and all(
+            _round_trips(given[key], read[key]) for key in given
+        )
     alike = type(given) is type(read) or any(
         isinstance(given, kind) and isinstance(read, kind)
         for kind in (datetime.datetime, datetime.timedelta)

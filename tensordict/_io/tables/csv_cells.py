@@ -1,4 +1,4 @@
-"""What the cells of a CSV file mean. The reader and the writer agree on it here."""
+"""Interpreting the cells of a CSV file, and the escaping that the reader and the writer share."""
 
 import json
 import math
@@ -30,18 +30,19 @@ _NUMERAL = r"[+-]?+\d++(?:[.,]\d+)?(?:[eE][+-]?\d+)?"
 _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|sum):?\s*")
 _LIST = re.compile(r"\[(?:[\[\]\d\s,.eE+-]|true|false|null|NaN|Infinity)*+")
 
-# What a spreadsheet would run, or the reader would strip from a name.
+# Text that a spreadsheet would run as a formula, or that our reader would strip of white space.
 _FORMULA = re.compile(r"[=+\-@\uff1d\uff0b\uff0d\uff20\s\ufeff].*|.*\s|sep=.*|", re.DOTALL)
-# What a spreadsheet or the reader would take for a number, a date, a truth value or an array.
+# Text that a spreadsheet or our reader would parse as a number, a date, a boolean or a list.
 _VALUE = re.compile(rf"(?=\D*\d)[\d\s.,:/%$€£()'\u2019eE+-]+|{WORDS}|{_BOOL}|{_LIST.pattern}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d[\d:.+-]*)?")
 
 AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-"""A number whose mark may be a decimal one or may group thousands."""
+"""A number such as 1,234, whose comma or point may be a decimal mark or may group thousands."""
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 
 
 def _is_risky(text: str) -> bool:
+    """Tell whether text would be read as something else, such as a formula or a number."""
     bare = text.lstrip("'").replace("\u2212", "-")
     return bool(
         _FORMULA.fullmatch(bare) or (_VALUE.fullmatch(bare) and not _ISO_DATE.fullmatch(bare))
@@ -49,12 +50,12 @@ def _is_risky(text: str) -> bool:
 
 
 def escaped(text: str) -> str:
-    """Return a cell that stays this text, with a leading apostrophe if it needs one."""
+    """Add a leading apostrophe to text that would otherwise not be read back as that text."""
     return "'" + text if _is_risky(text) else text
 
 
 def escaped_name(name: str) -> str:
-    """The same for the header, in which a number is read as a name anyway."""
+    """Like `escaped`, for a column name. A name that looks like a number needs no apostrophe."""
     return escaped(name) if name.startswith("'") or _FORMULA.fullmatch(name) else name
 
 
@@ -64,10 +65,11 @@ def unescaped(cell: str) -> str:
 
 
 class Cells:
-    """Turns the columns of one file into entries.
+    """Converts the columns of one file to entries.
 
     Attributes:
-        line_of: Gives the line that a row starts on.
+        name: The name of the file, for messages.
+        line_of: Returns the number of the line on which a row starts.
     """
 
     def __init__(
@@ -81,7 +83,8 @@ class Cells:
     ) -> None:
         if decimal not in (None, ".", ",") or (thousands is not None and thousands == decimal):
             raise ValueError(
-                f"decimal must be '.' or ',' and differ from thousands, got {decimal!r}."
+                f"decimal must be '.' or ',' and differ from thousands, got decimal={decimal!r} "
+                f"and thousands={thousands!r}."
             )
         self.name, self.line_of, self.sep, self.thousands = name, line_of, sep, thousands
         self.decimal = decimal or {".": ",", ",": "."}.get(thousands or "")
@@ -89,9 +92,10 @@ class Cells:
         self._doubts: list[tuple[str, ValueError]] = []
 
     def entries(self, columns: dict[str, Column], text: list[str], nulls: Nulls) -> dict[str, Any]:
-        """Return each column as numbers, truth values or lists if all of it is, else as text.
+        """Convert each column to numbers, booleans or lists if all its cells allow, else to text.
 
-        `columns` is emptied on the way, so that the file and the result are never both in memory.
+        Columns named in `text` are always text. Each column is removed from `columns` as it is
+        converted, so that the entire file and the entire result are never in memory together.
         """
         may_have_totals = any(
             key not in text and column.rows >= 3 and _TOTAL.fullmatch(unescaped(column.last()))
@@ -110,8 +114,8 @@ class Cells:
                     self._warn_of_totals(column.rows)
                     may_have_totals = False
                 entries[key] = _entry(key, numbers.values, numbers.present, nulls)
-            elif (truths := bare.convert(_truths, bool)) is not None:
-                entries[key] = _entry(key, *truths, nulls)
+            elif (booleans := bare.convert(_booleans, bool)) is not None:
+                entries[key] = _entry(key, *booleans, nulls)
             elif (lists := _lists(bare)) is not None:
                 entries[key] = column_of(lists, (key,), nulls)
             else:
@@ -124,7 +128,7 @@ class Cells:
         return entries
 
     def _bare(self, piece: bytes) -> bytes:
-        """Return packed cells as numbers would be spelled in them. A missing one is empty."""
+        """Normalise packed cells for parsing: strip them, ungroup digits, and empty NA markers."""
         piece = stripped(piece)
         if not piece.isascii():
             piece = piece.replace("\u2212".encode(), b"-")
@@ -135,7 +139,11 @@ class Cells:
         return piece
 
     def _note_mark(self, key: str, column: Column, mark: str) -> None:
-        """Note what a column of numbers shows about the file's decimal mark, or leaves in doubt."""
+        """Record whether a numeric column proves that `mark` is the file's decimal mark.
+
+        A column with only cells such as 1,234 proves nothing. Its error is saved, and `entries`
+        raises it unless another column supplies the proof.
+        """
         if self.decimal is not None or not mark:
             return
         # A comma between cells all but rules out a decimal comma, and a semicolon hints at one.
@@ -147,7 +155,7 @@ class Cells:
             self._doubts.append((mark, self._unclear_mark(key, column, mark)))
 
     def _note_stray(self, key: str, column: Column) -> None:
-        """Warn if a few cells keep a column from being numbers."""
+        """Warn if a column is read as text although most of its cells are numbers."""
         numerals = strays = 0
         for piece in column.pieces():
             found = len(cell_pattern(_NUMERAL).findall(piece))
@@ -160,18 +168,18 @@ class Cells:
             row, cell = column.first(lambda cell: not is_numeral(cell))
             warn_user(
                 f"The column {key!r} of {self.name} is read as text, because line "
-                f"{self.line_of(row)} has {cell!r} among its numbers. Mend the cell, "
+                f"{self.line_of(row)} has {cell!r} among its numbers. Correct the cell, "
                 f"list it in na_values, or pass text=[{key!r}] if the column is text."
             )
 
     def _warn_of_totals(self, rows: int) -> None:
         warn_user(
             f"Line {self.line_of(rows - 1)} of {self.name} looks like a row of totals, and is read "
-            f"as data. Pass nrows={rows - 1} to leave it out."
+            f"as data. Pass nrows={rows - 1} to skip it."
         )
 
     def _check_ungrouped(self, key: str, column: Column) -> None:
-        """Raise for a column that is numbers, but in a spelling that was not asked for."""
+        """Raise if a column is numeric except for grouped digits or an unexpected decimal mark."""
         plain, other = ",." if self.decimal == "," else ".,"
         odd: list[tuple[int, str]] = []
         start = 0
@@ -184,22 +192,24 @@ class Cells:
             start += len(cells)
         for row, cell in odd:
             if match := _GROUPED.fullmatch(cell):
-                fix = f"thousands={match[1]!r} if that groups digits,"
+                fix = f"Pass thousands={match[1]!r} if that character groups digits."
                 raise self._unclear(key, row, cell, fix)
         if odd:
-            raise self._unclear(key, *odd[0], "a file with one decimal mark, the one in decimal=,")
+            fix = "Use one decimal mark in the entire column, and pass that mark as decimal."
+            raise self._unclear(key, *odd[0], fix)
 
     def _unclear_mark(self, key: str, column: Column, mark: str) -> ValueError:
         fix = (
-            f"decimal={mark!r} if that is the decimal mark, thousands={mark!r} if it groups digits,"
+            f"Pass decimal={mark!r} if that is the decimal mark, or thousands={mark!r} if it "
+            "groups digits."
         )
         return self._unclear(key, *column.first(lambda cell: mark in cell), fix)
 
     def _unclear(self, key: str, row: int, cell: str, fix: str) -> ValueError:
         return ValueError(
             f"Line {self.line_of(row)} of {self.name} has {cell!r} in the column {key!r}, which "
-            f"can be read in more than one way. Pass {fix} or text=[{key!r}] to keep the column "
-            "as text."
+            f"can be read in more than one way. {fix} To read the column as text, pass "
+            f"text=[{key!r}]."
         )
 
 
@@ -225,8 +235,8 @@ def _entry(key: str, values: Array, present: Array, nulls: Nulls) -> Any:
     return nulls.dense((key,), values, present, as_objects)
 
 
-def _truths(piece: bytes) -> Array:
-    """Return the truth values, or None if a cell is none."""
+def _booleans(piece: bytes) -> Array:
+    """Parse packed cells as booleans, or return None if some cell is not one."""
     codes, ends = np.frombuffer(piece.lower(), np.uint8), ends_of(piece)
     sizes = np.diff(ends) - 1
     for word in (b"true", b"false"):
@@ -241,7 +251,7 @@ def _truths(piece: bytes) -> Array:
 
 
 def _lists(column: Column) -> list[Any] | None:
-    """Return a column of lists, or None if it has anything else."""
+    """Parse each cell as a JSON list of numbers, or return None if some cell is not one."""
     if not all(map(_LIST.fullmatch, filter(None, column.cells()))):
         return None
     try:
@@ -255,7 +265,7 @@ def _text_of(column: Column) -> list[str | None]:
     items: list[str | None] = []
     for piece in column.pieces():
         cells = unpack(piece)
-        # Labels that repeat share one string. None takes the place of "" in the same step.
+        # Equal cells share one string object, to save memory. The same lookup maps "" to None.
         shared: dict[str, str | None] = {"": None}
         if b"'" in piece:
             shared |= {cell: unescaped(cell) for cell in cells if cell.startswith("'")}

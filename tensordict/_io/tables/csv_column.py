@@ -1,7 +1,8 @@
-"""The cells of a CSV column in one buffer, so that a library call can work on many at once.
+"""Storing the cells of a CSV column in one buffer, so that NumPy can process many at once.
 
-A Python string for each cell would cost several times the file's size, and more time than all of
-`pandas.read_csv`. So cells are *packed*: they are UTF-8, with the byte `END` around each.
+A Python string for each cell would need several times the file's size in memory, and more time than
+all of `pandas.read_csv`. Cells are therefore *packed*: encoded as UTF-8, with the byte `END` before
+and after each cell. A *piece* is a run of packed cells that starts and ends with `END`.
 """
 
 import re
@@ -16,14 +17,14 @@ from tensordict._typing import Array
 
 END = b"\0"
 
-# A NUL in the text is spelled with noncharacters, so that it is not taken for `END`.
+# A NUL in the text is escaped with Unicode noncharacters, so that it is not mistaken for `END`.
 _ESCAPE = "\uffff"
 _ESCAPED_NUL, _ESCAPED_ESCAPE = _ESCAPE + "\ufdd0", _ESCAPE + "\ufdd1"
 _FIRST_PIECE, _PIECE = 2**10, 2**17
 
 
 def encode(text: str) -> bytes:
-    """Return text as bytes without an `END`."""
+    """Encode text as UTF-8, with any `END` byte escaped."""
     if "\0" in text or _ESCAPE in text:
         text = text.replace(_ESCAPE, _ESCAPED_ESCAPE).replace("\0", _ESCAPED_NUL)
     return text.encode("utf-8", "surrogatepass")
@@ -63,13 +64,13 @@ def stripped(piece: bytes) -> bytes:
 
 
 def ends_of(piece: bytes) -> Array:
-    """Return the position of each `END`. Cell `i` lies between those at `i` and `i + 1`."""
+    """Return the positions of all `END` bytes. Cell `i` is between positions `i` and `i + 1`."""
     return np.flatnonzero(np.frombuffer(piece, np.uint8) == 0)
 
 
 @cache
 def cell_pattern(pattern: str) -> re.Pattern[bytes]:
-    """Match a packed cell that is all `pattern`, with the `END` before it."""
+    """Compile a regex that matches an entire packed cell, including the `END` before it."""
     return re.compile(rf"\0(?:{pattern})(?=\0)".encode())
 
 
@@ -88,7 +89,7 @@ class Column:
     clean: Callable[[bytes], bytes] = bytes
 
     def pieces(self) -> Iterator[bytes]:
-        """Yield packed cells. The first piece is small, because most questions end there."""
+        """Yield the cells in pieces. The first is small, because most checks fail early."""
         start, size, last = 0, _FIRST_PIECE, len(self.data) - 1
         while start < last:
             stop = self.data.find(END, min(start + size, last))
@@ -116,19 +117,19 @@ class Column:
         return any(part in piece for piece in self.pieces())
 
     def any_matches(self, pattern: str) -> bool:
-        """Tell whether some cell is all `pattern`."""
+        """Tell whether `pattern` matches some cell in full."""
         return any(map(cell_pattern(pattern).search, self.pieces()))
 
     def all_match(self, pattern: str) -> bool:
-        """Tell whether every cell is all `pattern`, or is empty."""
+        """Tell whether `pattern` matches every non-empty cell in full."""
         return not self.any_matches(rf"(?!(?:{pattern})\0)[^\0]++")
 
     def convert(self, parse: Callable[[bytes], Array], dtype: type) -> tuple[Array, Array] | None:
-        """Return the values, with 0 for an empty cell, and where the cells are not empty.
+        """Parse the column into values (0 for an empty cell) and a mask of the non-empty cells.
 
         Args:
-            parse: Returns the values of those packed cells that are not empty, or None if a cell
-                has no such value. The result is then None.
+            parse: Returns the values of the non-empty cells of a piece, or None if it cannot parse
+                one of them. In that case `convert` returns None.
             dtype: The dtype of the values.
         """
         values: Array = np.zeros(self.rows, dtype)

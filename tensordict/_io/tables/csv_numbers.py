@@ -1,4 +1,4 @@
-"""Columns of numbers from packed cells, with the values that `int` and `float` give."""
+"""Parsing packed cells as numbers with NumPy, with the same results as `int` and `float`."""
 
 from functools import partial
 from typing import NamedTuple
@@ -19,8 +19,9 @@ class Numbers(NamedTuple):
     """A column of numbers.
 
     Attributes:
-        values: The values, with 0 for an empty cell. They are objects if floats would round them.
-        present: Where the cells are not empty.
+        values: The values, with 0 for an empty cell. The dtype is `object` if float64 would round
+            an integer.
+        present: True for each cell that is not empty.
         mark: The decimal mark, or "" if no cell has one.
     """
 
@@ -30,10 +31,11 @@ class Numbers(NamedTuple):
 
 
 def misspelled(piece: bytes, mark: str) -> Array:
-    """Return the numbers of the packed cells that are neither empty nor a number with this mark.
+    """Return the positions of the cells that are neither empty nor numbers with decimal `mark`.
 
-    A number is a word such as "nan", or looks like "1", "-1.", "+.5" or "1.5e-3". One with leading
-    zeros is a code, and does not count. A regular expression would take four times as long.
+    A number is a word such as "nan", or looks like "1", "-1.", "+.5" or "1.5e-3". Digits with
+    leading zeros are an identifier and not a number. The bytes are checked with NumPy, because a
+    regular expression takes four times as long.
     """
     if b"n" in piece or b"N" in piece:
         piece = cell_pattern(rf"[+-]?{WORDS}").sub(END + b"0", piece)
@@ -47,7 +49,7 @@ def misspelled(piece: bytes, mark: str) -> Array:
     fits |= point[here] & (digit[before] | digit[after])
     fits |= power[here] & (digit | point)[before] & (digit | sign)[after]
     fits[1:] &= ~(opens[:-1] & (codes[2:-1] == ord("0")) & digit[3:])
-    # What is left is the order: at most one mark, and then at most one "e".
+    # Finally check the order within a cell: at most one decimal mark, then at most one "e".
     rest = codes.take(np.flatnonzero(end | point | power)[1:-1])
     is_letter, is_point = rest != END[0], rest == ord(mark)
     is_surplus = is_letter[:-1] & is_letter[1:] & ~(is_point[:-1] & ~is_point[1:])
@@ -57,7 +59,7 @@ def misspelled(piece: bytes, mark: str) -> Array:
 
 
 def read_numbers(column: Column, marks: str) -> Numbers | None:
-    """Return the numbers, if all cells are numbers with the same one of the decimal `marks`."""
+    """Parse a column as numbers that all use one of the decimal `marks`, or return None."""
     if not column.is_empty():
         if column.all_match(_TELEPHONE):
             return None
@@ -75,7 +77,7 @@ def read_numbers(column: Column, marks: str) -> Numbers | None:
 
 
 def _integers(dtype: type, piece: bytes) -> Array:
-    """Return the integers, or None. A value at the dtype's limit gives None: it may be clipped."""
+    """Parse integers, or return None. A value at the dtype's limit fails: it may be clipped."""
     limits = np.iinfo(dtype)
     others = b".eEnN" if limits.min else b".eEnN-"
     if any(other in piece for other in others) or len(misspelled(piece, ".")):
@@ -85,11 +87,12 @@ def _integers(dtype: type, piece: bytes) -> Array:
 
 
 def _floats(mark: str, piece: bytes) -> Array:
-    """Return the nearest float64 to each cell, or None if one is no number.
+    """Return the nearest float64 to each cell, or None if some cell is not a number.
 
-    NumPy reads 17 digits as `longdouble` in under half the time of `float64`. Rounding twice gives
-    the same value, unless the first result lies halfway between two floats. Those cells, about
-    one in 2,000, are read again, and so is "-0", which is an integer and has no sign.
+    NumPy parses 17 digits as `longdouble` in under half the time that it needs for `float64`.
+    Rounding twice produces the same value, unless the `longdouble` is halfway between two floats.
+    Those cells, about one in 2,000, are parsed again in Python. So are negative zeros, because "-0"
+    is an integer and must become 0.0.
     """
     if len(misspelled(piece, mark)):
         return None

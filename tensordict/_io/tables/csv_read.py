@@ -1,4 +1,4 @@
-"""Tables from CSV, as programs and spreadsheets save it."""
+"""Reading CSV files, as programs and spreadsheets write them, into a table."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ _HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*')
 _NUMERIC = re.compile(r"-?\d+([.,]\d+)?")
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 _SAMPLE = 50
-_SKIP = "If lines stand above the header, pass their number as skiprows."
+_SKIP = "If there are lines above the header, pass their number as skiprows."
 
 
 def read_csv(
@@ -44,9 +44,19 @@ def read_csv(
     skip_blank_lines: bool = True,
 ) -> Node:
     """Read a table. `TensorDictBase.from_csv` describes the options."""
+    if sep and delimiter and sep != delimiter:
+        raise ValueError(
+            f"sep and delimiter are two names for one option, got sep={sep!r} and "
+            f"delimiter={delimiter!r}. Pass only one of them."
+        )
     name, sep = name_of(source), sep or delimiter
     if sep is not None and (len(sep) != 1 or sep == '"'):
         raise ValueError(f"sep must be one character other than a quote, got {sep!r}.")
+    if isinstance(header, (bool, np.bool_)):  # As a row number, either would drop a row of data.
+        raise ValueError(
+            f"header must be a row number or None, got {header!r}. Pass header=0 if the first "
+            "row has the column names, or header=None if the file has no header."
+        )
     if header == "infer":
         header = 0 if names is None else None
     header = None if header is None else int(header)
@@ -66,21 +76,29 @@ def read_csv(
     columns = body.take_columns()
     if usecols is not None:
         keys = list(columns)
-        wanted = [keys[x] if isinstance(x, int) and x < len(keys) else x for x in _many(usecols)]
+        wanted = [_column_name(item, keys) for item in _as_list(usecols, "usecols")]
         _check_known(wanted, keys, "usecols", name)
         columns = {key: column for key, column in columns.items() if key in wanted}
-    if gaps := set(map(str, _many(na_values))):
+    if gaps := set(map(str, _as_list(na_values, "na_values"))):
         columns = {key: _emptied(columns.pop(key), gaps) for key in list(columns)}
-    text = _many(text)
+    text = _as_list(text, "text")
     _check_known(text, list(columns), "text", name)
     cells = Cells(name, body.line_of, sep=sep, decimal=decimal, thousands=thousands)
     return table_of(cells.entries(columns, text, nulls), body.rows)
 
 
-def _many(option: Any) -> list[Any]:
-    if isinstance(option, dict) or callable(option):
-        raise TypeError(f"Expected a list, got {option!r}.")
-    return [option] if isinstance(option, (str, int, float)) else list(option)
+def _as_list(value: Any, option: str) -> list[Any]:
+    """Return the items of an option that accepts a list or a single value."""
+    if isinstance(value, dict) or callable(value):
+        raise TypeError(f"Expected a list for {option}, got {value!r}.")
+    return [value] if isinstance(value, (str, int, float)) else list(value)
+
+
+def _column_name(item: Any, keys: list[str]) -> Any:
+    """Return the name of the column at a position. Any other item is returned unchanged."""
+    if isinstance(item, (int, np.integer)) and -len(keys) <= item < len(keys):
+        return keys[item]
+    return item
 
 
 def _check_known(wanted: list[Any], keys: list[str], option: str, name: str) -> None:
@@ -90,7 +108,7 @@ def _check_known(wanted: list[Any], keys: list[str], option: str, name: str) -> 
 
 
 def _emptied(column: Column, gaps: set[str]) -> Column:
-    """Return a column in which the cells that are among `gaps` are empty."""
+    """Return a copy of a column in which each cell that is in `gaps` is empty."""
     data = bytearray(END)
     for piece in column.pieces():
         data += pack(["" if cell.strip() in gaps else cell for cell in unpack(piece)])[1:]
@@ -98,12 +116,12 @@ def _emptied(column: Column, gaps: set[str]) -> Column:
 
 
 class _File:
-    """The lines from the header on. The start can be read several times, to find the separator.
+    """The lines of a file after `skiprows`. The first ones are cached, to detect the separator.
 
     Attributes:
-        hint: The separator that a first line such as `sep=;` names.
+        hint: The separator that a first line such as `sep=;` declares, or None.
         start: The number of the first line that is not skipped.
-        first: The first of those lines that is not blank.
+        first: The first line that is neither skipped nor blank.
     """
 
     def __init__(self, blocks: Iterator[bytes], skiprows: int, name: str) -> None:
@@ -121,18 +139,18 @@ class _File:
         self.first = next((line for line in self.lines() if line.strip()), "")
 
     def peek(self) -> Iterator[bytes]:
-        """Yield blocks of lines, and keep them."""
+        """Yield blocks of lines, and cache them so that they can be read again."""
         yield from self._seen
         for block in self._unread:
             self._seen.append(block)
             yield block
 
     def lines(self) -> Iterator[str]:
-        """Yield lines, and keep them."""
+        """Yield lines, and cache them so that they can be read again."""
         return (decode(line[0]) for block in self.peek() for line in _LINE.finditer(block))
 
     def rows(self, sep: str, *, skip_blank: bool = True, keep: bool = False) -> Iterator[Rows]:
-        """Yield the rows, from the first that is not blank. Without `keep`, this works once."""
+        """Yield blocks of rows, from the first non-blank row. Only `keep` allows another call."""
         spaced = sep in self.first and self.first.count(sep) == self.first.count(sep + " ")
         blocks = self.peek() if keep else chain(self._seen, self._unread)
         begun = False
@@ -147,7 +165,7 @@ class _File:
 
 
 def _header(blocks: Iterator[Rows], row: int) -> tuple[tuple[int, list[str]], Iterator[Rows]]:
-    """Return the line and the cells of one row, and the rows below it."""
+    """Return the line number and the cells of the header `row`, and the blocks below it."""
     for rows in blocks:
         if row < len(rows):
             return (int(rows.lines[row]), rows.cells(row)), chain([rows[row + 1 :]], blocks)
@@ -156,7 +174,7 @@ def _header(blocks: Iterator[Rows], row: int) -> tuple[tuple[int, list[str]], It
 
 
 def _limited(blocks: Iterator[Rows], most: int | None) -> Iterator[Rows]:
-    """Yield at most this many rows, and read no further."""
+    """Yield blocks with at most `most` rows in total, without reading any further."""
     while most != 0 and (rows := next(blocks, None)) is not None:
         rows = rows[:most]
         if most is not None:
@@ -166,7 +184,7 @@ def _limited(blocks: Iterator[Rows], most: int | None) -> Iterator[Rows]:
 
 
 def _separator(file: _File) -> str:
-    """Return the separator that splits the first rows alike."""
+    """Detect the separator: the one that splits the first rows into equally many cells."""
 
     @cache
     def widths(sep: str) -> list[int]:
@@ -176,7 +194,7 @@ def _separator(file: _File) -> str:
         except QuoteError:
             return []
 
-    # With a quote in it, the first row may go on below its line.
+    # A first row with a quote may continue on later lines, where its separator could be.
     possible = [sep for sep in _SEPARATORS if sep in file.first or '"' in file.first]
     splitting = [sep for sep in possible if widths(sep) and widths(sep)[0] > 1]
     even = [sep for sep in splitting if len(set(widths(sep))) == 1]
@@ -186,7 +204,7 @@ def _separator(file: _File) -> str:
     if len(even) > 1:
         raise ValueError(
             f"Both {even[0]!r} and {even[1]!r} could separate the cells of {file.name}. "
-            "Pass the right one as sep."
+            f"Pass the right one as sep, as in sep={even[0]!r}."
         )
     if even or splitting:
         return max(even or splitting, key=lambda sep: widths(sep)[0])
@@ -194,10 +212,12 @@ def _separator(file: _File) -> str:
         below = widths(sep)[len(widths(sep)) // 2 :]
         if len(below) > 1 and min(below) > 1:
             raise ValueError(
-                f"The rows of {file.name} have cells separated by {sep!r}, and its first has not. "
+                f"The rows of {file.name} have cells separated by {sep!r}, but its first row "
+                f"has only one cell. "
                 f"{_SKIP} If the file has one column, pass sep=','."
             )
-    # A single column, unless the header is quoted and what follows it is not.
+    # No separator splits the rows, so the file has one column. The exception is a separator
+    # that failed on a misplaced quote: return it, so that reading reports that quote.
     first = next(file.lines(), "") if file.start == 1 else ""
     return next((sep for sep in _SEPARATORS if sep in first and not widths(sep)), ",")
 
@@ -230,7 +250,7 @@ class _Body:
         self._data = [bytearray(END) for _ in titles]
 
     def add(self, rows: Rows) -> None:
-        """Take the next rows."""
+        """Check the next block of rows, and append its cells to the columns."""
         if self._is_numbered and not self.rows:
             self._set_titles([str(place) for place in range(rows.widths[0])])
         self._check_widths(rows)
@@ -245,7 +265,7 @@ class _Body:
         return int(next(islice(chain.from_iterable(self._lines), row, None)))
 
     def take_columns(self) -> dict[str, Column]:
-        """Hand over the columns. Empty ones without a name are left out."""
+        """Return the columns by name and release them. Empty unnamed columns are dropped."""
         found, self._data = [Column(data, self.rows) for data in self._data], []
         keys, columns = [], []
         for place, (title, column) in enumerate(zip(self._titles, found)):
@@ -253,10 +273,14 @@ class _Body:
                 continue
             if not title and (place or "index" in self._titles):
                 raise ValueError(
-                    f"Column {place + 1} of {self.name} has values, and no name on line "
-                    f"{self._start}. Name it, or pass names. {_SKIP}"
+                    f"Column {place + 1} of {self.name} has values, but no name on line "
+                    f"{self._start}. Add a name to the header, or pass the names of all the "
+                    f"columns as names. {_SKIP}"
                 )
-            keys.append((title if self._is_named else unescaped(title)) if title else "index")
+            if not title:
+                keys.append("index")  # pandas writes its index as a first column without a name.
+            else:
+                keys.append(title if self._is_named else unescaped(title))
             columns.append(column)
         numbered = _numbered(keys)
         if self._is_named and numbered != keys:
@@ -266,7 +290,7 @@ class _Body:
         return dict(zip(numbered, columns))
 
     def _check_widths(self, rows: Rows) -> None:
-        """Raise for a row that lacks a named column, or has text beyond the header."""
+        """Raise for a row that lacks a named column, or has text after the last column."""
         most = len(self._titles)
         rows = rows[rows.widths != most]
         if not len(rows):
@@ -276,8 +300,9 @@ class _Body:
             if too_short[row] or "".join(rows.cells(row)[most:]).strip():
                 raise ValueError(
                     f"Line {rows.lines[row]} of {self.name} has {rows.widths[row]} cells, and the "
-                    f"header has {most}. Mend the line, or put a cell that holds the separator in "
-                    f"quotes. For decimal commas in one column, pass sep=';'. {_SKIP}"
+                    f"header has {most}. Correct the line, or put quotes around any cell that "
+                    "contains the separator. If the file is a single column with decimal commas, "
+                    f"pass sep=';'. {_SKIP}"
                 )
 
     def _note_repeats(self, rows: Rows) -> None:
@@ -289,7 +314,7 @@ class _Body:
                 self._repeats.add(self.rows + row)
 
     def _check_one_header(self, columns: list[Column]) -> None:
-        """Raise if files were joined with their headers, which would turn numbers into text."""
+        """Raise if the header repeats among numbers, as it does in concatenated files."""
         if not self._repeats:
             return
         rest = (
@@ -300,11 +325,11 @@ class _Body:
         )
         if any(map(_NUMERIC.fullmatch, rest)):
             line = self.line_of(min(self._repeats))
-            raise ValueError(f"Line {line} of {self.name} repeats the header. Remove it.")
+            raise ValueError(f"Line {line} of {self.name} repeats the header. Remove that line.")
 
 
 def _numbered(keys: list[str]) -> list[str]:
-    """Number the names that repeat, as pandas does: "a", "a.1", "a.2", except names in use."""
+    """Number repeated names as pandas does ("a", "a.1", "a.2"), skipping names that exist."""
     given, result = set(keys), []
     numbers: dict[str, Iterator[int]] = {}
     for key in keys:

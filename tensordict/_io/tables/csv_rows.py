@@ -16,9 +16,9 @@ from tensordict._plan.spans import spans
 from tensordict._typing import Array
 
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
-# UTF-8 never has this byte, so it can stand for a separator of several bytes.
+# This byte never occurs in UTF-8, so it can replace a separator that is several bytes long.
 _WIDE_SEPARATOR = b"\xff"
-# For each byte, whether some white space beyond ASCII starts with it.
+# For each byte, whether it is the first byte of some non-ASCII white space character.
 _STARTS_WIDE_SPACE = np.isin(np.arange(256), list(b"\xc2\xe1\xe2\xe3"))
 
 
@@ -28,15 +28,16 @@ class QuoteError(ValueError):
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of a file.
+    """A block of consecutive rows of a file.
 
     Attributes:
-        data: Cells without their quotes, each followed by `END`.
-        bounds: Where each cell starts in `data`, and where the last one stops.
-        firsts: For each row, the number of its first cell.
-        widths: For each row, how many cells it has.
-        lines: For each row, the line that it starts on.
-        blank: For each row, whether it has only separators and white space. "" is not blank.
+        data: The cells without their quotes, each followed by `END`.
+        bounds: The offset in `data` of each cell, and then the end of the last cell.
+        firsts: For each row, the index of its first cell in `bounds`.
+        widths: For each row, its number of cells.
+        lines: For each row, the number of the line on which it starts.
+        blank: For each row, whether it has only separators and white space. A row with a quoted
+            empty cell is not blank.
     """
 
     data: bytes
@@ -80,7 +81,7 @@ class Rows:
         return rows
 
     def append_to(self, columns: list[bytearray]) -> None:
-        """Add the cells to packed columns. A row that is too short ends in empty cells."""
+        """Append the cells to packed columns. A short row is padded with empty cells."""
         places = np.arange(len(columns))[:, None]
         cells = self.firsts + np.minimum(places, self.widths - 1)
         stops = self.bounds[cells + 1]
@@ -92,7 +93,7 @@ class Rows:
 
 
 def whole_lines(pieces: Iterable[str]) -> Iterator[bytes]:
-    """Yield text in blocks of whole lines, without the end-of-file mark of DOS."""
+    """Regroup text into blocks of complete lines, and drop the end-of-file mark of DOS."""
     pending: list[bytes] = []
     for data in map(encode, pieces):
         # A "\r" at the very end may be half of a line break.
@@ -108,19 +109,20 @@ def whole_lines(pieces: Iterable[str]) -> Iterator[bytes]:
 def read_rows(
     blocks: Iterable[bytes], line: int, sep: str, spaced: bool, name: str
 ) -> Iterator[Rows]:
-    """Yield the rows. A misplaced quote raises only after the rows above it were taken.
+    """Yield blocks of rows. The rows above a misplaced quote are yielded before it raises.
 
     Args:
-        blocks: Blocks of whole lines.
+        blocks: Blocks of complete lines.
         line: The number of the first line.
         sep: The separator.
-        spaced: Skip the spaces that a cell starts with.
-        name: The name of the file.
+        spaced: Whether to skip the spaces at the start of each cell.
+        name: The name of the file, for messages.
     """
     data, unclosed = b"", 0
     for block in chain(blocks, [b""]):
         data += block
-        # Waiting for twice as much keeps the time linear, however long a quoted cell is.
+        # After an unclosed quote, wait until the data has doubled before splitting again. That
+        # keeps the time linear, however long the quoted cell is.
         if not data or (block and len(data) < 2 * unclosed):
             continue
         rows, data, line, misplaced = _split(data, line, encode(sep), spaced)
@@ -135,7 +137,12 @@ def read_rows(
 
 
 def _split(text: bytes, line: int, sep: bytes, spaced: bool) -> tuple[Rows, bytes, int, bool]:
-    """Return the whole rows, the rest, the line of the rest, and if that has a misplaced quote."""
+    """Split a block of text into rows and cells.
+
+    Returns:
+        The complete rows, the text after them, the line on which that text starts, and whether that
+        text has a misplaced quote.
+    """
     mark = sep if len(sep) == 1 else _WIDE_SEPARATOR
     if mark != sep:
         text = text.replace(sep, mark)
@@ -182,10 +189,15 @@ def _split(text: bytes, line: int, sep: bytes, spaced: bool) -> tuple[Rows, byte
 
 
 def _quotes(codes: Array, may_start: Array) -> tuple[Array, Array, Array]:
-    """Return which bytes are outside quotes, the quotes that are no text, and where cells close.
+    """Work out what the quotes in a block mean.
 
-    An even run of quotes changes nothing. An odd run where a cell may start opens or closes one.
-    Any other odd run closes a cell or is text, as in `5" pipe`, so what follows it is outside.
+    A run of an even number of quotes neither opens nor closes a cell. An odd run at a position
+    where a cell may start opens or closes one. Any other odd run closes a cell or is literal text,
+    as in `5" pipe`. Either way, the bytes after it are outside quotes.
+
+    Returns:
+        A mask of the bytes outside quotes, the positions of the quotes to drop, and the position
+        after each closing quote.
     """
     starts, sizes = _runs(codes == _QUOTE)
     is_odd, at_start = (sizes & 1).astype(bool), may_start[starts]
@@ -194,7 +206,7 @@ def _quotes(codes: Array, may_start: Array) -> tuple[Array, Array, Array]:
     is_outside = np.concatenate([[True], toggles & 1 == 0])
     before, after = is_outside[:-1], is_outside[1:]
     is_syntax = at_start | ~before
-    # Two quotes in a cell stand for one. The one that opens the cell is no part of a pair.
+    # Two quotes inside a cell mean one literal quote. The opening quote is not part of a pair.
     surplus = (sizes - (sizes - before) // 2) * is_syntax
     is_bare = np.repeat(is_outside, np.diff(np.concatenate([[0], starts, [len(codes)]])))
     return is_bare, spans(starts, surplus), (starts + sizes)[is_syntax & after]

@@ -1,4 +1,4 @@
-"""Tables to CSV that a spreadsheet opens safely, and that reads back as it was."""
+"""Writing a table as CSV that is safe to open in a spreadsheet, and that reads back unchanged."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from tensordict._io.tables.files import write_text
 from tensordict._io.tables.values import plain_rows
 from tensordict._keys import show
 
-_KINDS = {str: "text", bool: "truth values", int: "numbers", float: "numbers", list: "lists"}
+_KINDS = {str: "text", bool: "booleans", int: "numbers", float: "numbers", list: "lists"}
 
 
 def write_csv(
@@ -35,14 +35,17 @@ def write_csv(
     """Write a table. `TensorDictBase.to_csv` describes the options."""
     if len(sep) != 1 or sep in "\"'\r\n" or decimal not in (".", ",") or sep == decimal:
         raise ValueError(
-            "sep must be one character, and decimal '.' or ',' and not the same. "
-            f"Got sep={sep!r} and decimal={decimal!r}."
+            "sep must be one character other than a quote or a line break, decimal must be '.' "
+            f"or ',', and the two must differ. Got sep={sep!r} and decimal={decimal!r}."
         )
     if not isinstance(header, bool):
-        raise TypeError(f"header must be True or False, got {header!r}. Rename the keys instead.")
+        raise TypeError(
+            f"header must be True or False, got {header!r}. To write other column names, rename "
+            "the keys first."
+        )
     if rows and not columns:
         raise EntryError("CSV cannot hold rows without columns. Add an entry, or use to_parquet.")
-    # Every usual separator is quoted, so that no reader can take it for the file's.
+    # Quote cells with any common separator, so that no reader detects the wrong one.
     special = re.compile(rf'[",;\t|\r\n\x1a{re.escape(sep)}]').search
 
     def quoted(text: str) -> str:
@@ -57,7 +60,7 @@ def write_csv(
             return quoted(json.dumps(value) if type(value) is list else str(value))
         text = repr(value) if float_format is None else float_format % value
         if (sep == ";" or decimal == ",") and AMBIGUOUS.fullmatch(text):
-            text += "0"
+            text += "0"  # A reader could mistake 1,234 for a thousand, but not 1,2340.
         text = text.replace(".", decimal)
         return f'"{text}"' if sep in text else text
 
@@ -69,14 +72,14 @@ def write_csv(
     def body() -> Iterator[list[str]]:
         for row in zip(*values):
             cells = list(map(cell, row))
-            yield cells if any(cells) else ['""'] * len(cells)  # Or it would count as blank.
+            yield cells if any(cells) else ['""'] * len(cells)  # Readers skip a blank row.
 
     lines = chain([names] if header else [], body())
     write_text(target, (sep.join(cells) + lineterminator for cells in lines), encoding)
 
 
 def _checked(entry: Any, name: str) -> list[Any]:
-    """Return the values of a column, which must be of one kind: CSV does not mark a cell's."""
+    """Return the values of a column, or raise if their types could not be told apart in CSV."""
     values = plain_rows(entry, (name,))
     if isinstance(entry, np.ndarray):
         return values

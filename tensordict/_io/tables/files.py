@@ -30,13 +30,13 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as an .xlsx workbook. Save or unpack it as text",
     b"\xd0\xcf\x11\xe0": "an .xls workbook. Save it as CSV",
     b"PAR1\x15": "a Parquet file. Use from_parquet",
-    b"\x1f\x8b": "compressed with gzip. Give it the suffix .gz",
+    b"\x1f\x8b": "compressed with gzip. Add the suffix .gz to its name",
 }
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 
 
 def name_of(source: Any) -> str:
-    """Name a path or a file object in a message."""
+    """Return the name of a path or a file object, for a message."""
     if isinstance(source, (str, os.PathLike)):
         return str(source)
     return str(getattr(source, "name", "the file"))
@@ -48,7 +48,7 @@ def _compression(path: Any) -> Any:
 
 
 def _chunks(source: Any) -> Generator[Any, None, None]:
-    """Yield the content of a file object as it is, or that of a path decompressed."""
+    """Yield the content of a file in chunks. A path is decompressed, and a file object is not."""
     if hasattr(source, "read"):
         while chunk := source.read(_CHUNK):
             yield chunk
@@ -58,11 +58,11 @@ def _chunks(source: Any) -> Generator[Any, None, None]:
             yield from _chunks(file)
             return
         try:
-            if not file.peek(1):  # gzip would take this for a file without content.
+            if not file.peek(1):  # gzip would read an empty file as valid and empty.
                 raise EOFError("It has no bytes")
             with compression.open(file) as content:
                 yield from _chunks(content)
-        except Exception as error:  # Each of the modules has its own classes.
+        except Exception as error:  # Each compression module has its own exception classes.
             raise ValueError(
                 f"Cannot decompress {name_of(source)}: {error}. Copy or write the file again, "
                 "or remove its suffix if it is not compressed."
@@ -70,7 +70,7 @@ def _chunks(source: Any) -> Generator[Any, None, None]:
 
 
 def read_text(source: Any, encoding: str | None) -> Generator[str, None, None]:
-    """Yield the text of a file in pieces: in `encoding`, else as its mark says, else UTF-8."""
+    """Yield a file's text in pieces, decoded by `encoding`, its byte-order mark or as UTF-8."""
     with closing(_chunks(source)) as chunks:
         first = next(chunks, "")
         if isinstance(first, str):
@@ -88,10 +88,14 @@ def _decoded(first: bytes, rest: Iterator[bytes], encoding: str | None, name: st
     marked = next((code for mark, code in _MARKS.items() if first.startswith(mark)), None)
     if encoding is None and marked is None and b"\0" in first[:4]:
         guess = "utf-16-be" if first[0] == 0 else "utf-16-le"
-        raise ValueError(f"{name} starts as UTF-16 does. Pass encoding={guess!r}, or its own.")
+        raise ValueError(
+            f"{name} looks like UTF-16 without a byte-order mark. Pass encoding={guess!r}, or "
+            "the file's encoding if it has another."
+        )
     encoding = encoding or marked or "utf-8"
     if marked is None:
-        first = "".encode(encoding) + first  # Piece by piece, "utf-16" needs its mark.
+        # The incremental decoder of "utf-16" requires a byte-order mark, so add one.
+        first = "".encode(encoding) + first
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     try:
         for chunk in chain([first], rest, [b""]):
@@ -106,10 +110,10 @@ def _decoded(first: bytes, rest: Iterator[bytes], encoding: str | None, name: st
 
 
 def for_arrow(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return a source and options with which pyarrow reads a URL through fsspec.
+    """Return the source and options that make pyarrow read a URL through fsspec.
 
-    pyarrow then fetches only the columns that are wanted. A URL that it can read by itself is left
-    to it if fsspec cannot, or if the URL holds options.
+    pyarrow then fetches only the requested columns. If pyarrow supports the protocol itself, the
+    URL is returned unchanged when fsspec cannot open it, or when it has credentials or a query.
     """
     url = url_of(source)
     if url is None or options.get("filesystem") is not None or url.startswith("fsspec+"):
@@ -130,7 +134,7 @@ def for_arrow(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]
 
 @contextmanager
 def writing(target: Any) -> Iterator[Any]:
-    """Yield a file object as it is, or a binary file that replaces a path atomically."""
+    """Yield a file to write to: `target` itself, or one that atomically replaces that path."""
     if hasattr(target, "write"):
         yield target
         return
@@ -142,7 +146,7 @@ def writing(target: Any) -> Iterator[Any]:
 
 
 def write_text(target: Any, pieces: Iterable[str], encoding: str) -> None:
-    """Write text, compressed if the suffix of a path says so."""
+    """Write text to a file object or a path. A path's suffix selects the compression."""
     if isinstance(target, io.TextIOBase) or hasattr(target, "encoding"):
         target.writelines(pieces)
         return

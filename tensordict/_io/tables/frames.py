@@ -1,4 +1,4 @@
-"""Tables from and to pandas."""
+"""Converting tables to and from pandas data frames."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from tensordict._typing import Path
 
 
 def from_frame(frame: Any, index: bool | None, nulls: Nulls) -> Node:
-    """Return a copy of the columns of a data frame, after its index if that is kept."""
+    """Copy a data frame into a table. If the index is kept, its levels come first."""
     pd = require("pandas", "tables")
     if not isinstance(frame, pd.DataFrame):
         name = type(frame).__name__
@@ -27,7 +27,8 @@ def from_frame(frame: Any, index: bool | None, nulls: Nulls) -> Node:
     labels = frame.index
     if index is None:
         index = labels.names != [None] or (labels.dtype.kind not in "iu" and len(labels) > 0)
-    for level in reversed(range(labels.nlevels if index else 0)):
+    kept_levels = labels.nlevels if index else 0
+    for level in reversed(range(kept_levels)):
         unnamed = "index" if labels.nlevels == 1 else f"level_{level}"
         path = _path(unnamed if labels.names[level] is None else labels.names[level])
         series = pd.Series(labels.get_level_values(level))
@@ -36,15 +37,15 @@ def from_frame(frame: Any, index: bool | None, nulls: Nulls) -> Node:
             columns.insert(0, (path, series))
         elif not series.equals(twin.reset_index(drop=True)):
             raise ValueError(
-                f"The index and a column both need the key {path[0]!r}. Rename the index with "
-                "rename_axis, or drop it with index=False."
+                f"The index and a column are both named {path[0]!r}, but have different values. "
+                "Rename the index with rename_axis, or drop it with index=False."
             )
     return assembled([(path, _column(x, path, nulls, pd)) for path, x in columns], len(frame))
 
 
 def _path(name: Any) -> Path:
     parts = list(name) if isinstance(name, tuple) and name else [name]
-    while len(parts) > 1 and parts[-1] == "":  # How pandas pads a name with fewer levels.
+    while len(parts) > 1 and parts[-1] == "":  # pandas pads a name that has fewer levels with "".
         parts.pop()
     return tuple(map(str, parts))
 
@@ -80,7 +81,7 @@ def _series(rows: Any, pd: Any) -> Any:
     cells = (row.copy() if isinstance(row, np.ndarray) else row for row in rows)
     series = pd.Series(np.fromiter(cells, object, len(rows)), dtype=object)
     given = [row for row in rows if row is not None]
-    # Left to infer, pandas would also turn integers beside None into floats.
+    # Let pandas infer a dtype only where that is safe: it turns integers with None into floats.
     uniform = len(set(map(type, given))) == 1
     if uniform and (len(given) == len(rows) or type(given[0]) is str or is_date(given[0])):
         return series.infer_objects()

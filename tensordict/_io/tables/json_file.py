@@ -1,4 +1,4 @@
-"""Tables from and to JSON: an array of records, or one record a line."""
+"""Reading and writing a table as a JSON array of records, or as JSON Lines."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from tensordict._io.tables.nulls import Nulls
 from tensordict._io.tables.table import table_of
 from tensordict._io.tables.values import column_of, plain_rows
 
-# JSON has no words for these, but a number that is too large reads as an infinity.
+# Valid JSON has no NaN or Infinity. A number that overflows a float is parsed as infinity.
 _SPELLINGS = {"NaN": "null", "Infinity": "1e999"}
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|NaN|Infinity')
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -22,7 +22,7 @@ def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"An object has the key {key!r} twice. Remove or rename one")
+        raise ValueError(f"An object has the key {key!r} twice. Remove or rename one of them")
     return record
 
 
@@ -41,7 +41,7 @@ def _parse(text: str, name: str, line: int | None) -> Any:
             place = f"column {error.colno}"
             hint = " For an array of records, pass lines=False." if text.startswith("[") else ""
         if not text.strip():
-            raise ValueError(f"{name} is empty. A table without rows is written [].") from None
+            raise ValueError(f"{name} is empty. The JSON for a table without rows is [].") from None
         if text[error.pos :].startswith(("`", "/", "#", "]", "}")):
             hint += " JSON allows no comments, code fences or trailing commas."
         raise ValueError(f"Invalid JSON in {where}, at {place}: {error.msg}.{hint}") from None
@@ -55,6 +55,8 @@ def read_json(
     source: Any, lines: bool, encoding: str | None, nrows: int | None, nulls: Nulls
 ) -> Node:
     """Read a table. A key that a record lacks is a missing value."""
+    if nrows is not None and nrows < 0:
+        raise ValueError(f"nrows must be at least 0, got {nrows!r}.")
     text, name = "".join(read_text(source, encoding)), name_of(source)
     if lines:
         # Not splitlines(), which also splits at characters that JSON strings may hold.
@@ -70,7 +72,9 @@ def read_json(
         records = dict(enumerate(content[:nrows], 1))
     for number, record in records.items():
         if type(record) is not dict:
-            hint = " For an array of records, pass lines=False." * (lines and type(record) is list)
+            hint = ""
+            if lines and type(record) is list:
+                hint = " For an array of records, pass lines=False."
             raise ValueError(
                 f"{'Line' if lines else 'Item'} {number} of {name} must be an object, "
                 f"got {record!r:.40}.{hint}"
@@ -83,7 +87,10 @@ def write_json(
 ) -> None:
     """Write a table as valid JSON."""
     if lines and indent:
-        raise ValueError("JSON Lines has each record on one line. Drop indent, or lines=True.")
+        raise ValueError(
+            "indent cannot be combined with lines=True, because JSON Lines has each record on one "
+            "line. Pass only one of them."
+        )
     records = plain_rows(table, ())
     encoder = json.JSONEncoder(
         ensure_ascii=force_ascii, indent=indent or None, separators=(",", ": " if indent else ":")

@@ -1,4 +1,4 @@
-"""What becomes of missing values."""
+"""The option `nulls=`, which chooses what missing values are read as."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from tensordict._typing import Array, NestedKey, Path
 
 _MODES = ("keep", "raise", "fill", "mask")
 EXACT = 2**53
-"""The size up to which float64 holds every integer."""
+"""float64 represents every integer up to this magnitude exactly."""
 
 
 class Nulls:
@@ -31,7 +31,7 @@ class Nulls:
         self.masks: dict[Path, Any] = {}
 
     def objects(self, path: Path, items: list[Any], inside: bool = False) -> Any:
-        """Return the entry for Python objects. `inside` says that some of them hold nulls."""
+        """Return a non-tensor column. `inside` tells whether some items contain nested nulls."""
         if self.mode in ("raise", "mask"):
             rows = np.array([item is not None for item in items], bool)
             if not rows.all():
@@ -41,7 +41,7 @@ class Nulls:
         return objects_of(items)
 
     def dense(self, path: Path, values: Array, present: Array, as_objects: Any) -> Any:
-        """Return the entry for an array with a row for each of the table's. See `numbers`."""
+        """Return the entry for a numeric column. `present` is False at nulls, or is None."""
         if present is None or present.all():
             return values
         each = present.reshape(len(present), -1)
@@ -58,7 +58,16 @@ class Nulls:
         wrap: Callable[[Array], Any],
         as_objects: Callable[[], list[Any]],
     ) -> Any:
-        """Return the entry that `wrap` makes of a buffer. `rows` is False for a null row."""
+        """Return the entry for a column of lists that differ in length.
+
+        Args:
+            path: The key of the column.
+            values: The elements of all the lists, in one buffer.
+            present: False for each null element, or None if there are none.
+            rows: False for each row that is itself null.
+            wrap: Makes a nested tensor from a buffer of the shape of `values`.
+            as_objects: Returns the rows as Python objects.
+        """
         if not rows.all() and self.mode == "keep":
             return objects_of(as_objects())
         if present is None or present.all():
@@ -69,7 +78,11 @@ class Nulls:
         return wrap(result) if isinstance(result, np.ndarray) else result
 
     def numbers(self, path: Path, values: Array, present: Array, mask: Any, as_objects: Any) -> Any:
-        """Fill `values` where `present` is False, or take `as_objects()` if that would hide it."""
+        """Fill `values` where `present` is False, and record `mask` or raise as the mode says.
+
+        With "keep", a missing value must stay visible as NaN. If the values cannot become floats
+        unchanged, the result is a non-tensor column of `as_objects()`.
+        """
         self._note(path, mask)
         kind = values.dtype.kind
         if self.mode == "keep" and kind in "biu":
@@ -91,6 +104,6 @@ class Nulls:
 
     def _refusal(self, path: Path, where: str) -> ValueError:
         return ValueError(
-            f"The column {to_key(path)!r} has null values, {where}. Pass nulls='keep' for NaN or "
-            "None, nulls='fill' to fill them, or nulls='mask' to fill them and get a mask."
+            f"The column {to_key(path)!r} has null values, {where}. Pass nulls='keep' to get NaN "
+            "or None, nulls='fill' to fill them, or nulls='mask' to fill them and get a mask."
         )

@@ -1,4 +1,4 @@
-"""Tables, and the two ways to name their columns: nested keys, or keys joined by a separator."""
+"""Building tables, and converting between nested keys and column names with a separator."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from tensordict._typing import Array, Path
 
 
 def table_of(columns: dict[str, Any], rows: int) -> Node:
-    """Make a table of entries, checking nothing."""
+    """Make a table from entries, without validating them."""
     table = object.__new__(Node._plain_class)
     table._data, table._shape = columns, (rows,)
     return table
@@ -25,14 +25,14 @@ def objects_of(items: list[Any]) -> NonTensor:
 
 
 def widened(array: Array) -> Array:
-    """Return an array in a dtype of NumPy's own and in native byte order, with the same values."""
+    """Convert an array, without loss, to a built-in NumPy dtype in native byte order."""
     if array.dtype.type.__module__.startswith("ml_dtypes"):
         return array.astype(np.float32 if "float" in array.dtype.name else np.int8)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def leaves(table: Node, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield each entry that is not a container."""
+    """Yield the key path and the value of each entry that is not a container, at any depth."""
     for key, entry in table._data.items():
         if isinstance(entry, Node):
             yield from leaves(entry, (*path, key))
@@ -41,7 +41,7 @@ def leaves(table: Node, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def assembled(columns: Iterable[tuple[Path, Any]], rows: int) -> Node:
-    """Make a table with each column at its key. Columns that need the same key raise."""
+    """Make a table with each column at its key path, or raise if two key paths conflict."""
     table = table_of({}, rows)
     for path, entry in columns:
         if len(path) > MAX_DEPTH:
@@ -58,12 +58,12 @@ def assembled(columns: Iterable[tuple[Path, Any]], rows: int) -> Node:
 
 
 def split(path: Path, separator: str | None) -> Path:
-    """Return the key of a column, whose name may spell a nested key."""
+    """Split the first key of a column's path at `separator`, if one is given."""
     return path if separator is None else (*path[0].split(_checked(separator)), *path[1:])
 
 
 def joined(table: Node, separator: str | None) -> dict[str, Any]:
-    """Return the entries by column name."""
+    """Return the entries by column name, with nested keys joined by `separator`."""
     if separator is None:
         for key, entry in table._data.items():
             if isinstance(entry, Node):

@@ -1,4 +1,4 @@
-"""Columns from and to lists of Python values, in which None is a missing value."""
+"""Converting columns to and from lists of Python values, in which None is a missing value."""
 
 import datetime
 from collections import Counter, defaultdict
@@ -19,17 +19,17 @@ from tensordict._keys import MAX_DEPTH, show, to_key, too_deep
 from tensordict._typing import Array, Path, Shape
 
 JAGGED = "jagged"
-"""The layout in which a framework with nested tensors of its own gets a list column."""
+"""The layout of a list column on a backend that has its own nested tensor type."""
 
 _NONE = type(None)
 _MOST_DIMS = 32
-# Records are refused if their table would pass both limits.
+# Reading records raises an error if their table would exceed both of these limits.
 _MOST_CELLS = 10_000_000
 _MOST_CELLS_PER_VALUE = 100
 
 
 def column_of(items: list[Any], path: Path, nulls: Nulls, dtype: Any = None) -> Any:
-    """Return the entry that holds these values unchanged. Numbers take `dtype`, if it is given."""
+    """Convert values to the kind of entry that preserves them. `dtype` applies to numbers."""
     _check_filled(items, path)
     return _column(items, path, nulls, dtype)
 
@@ -83,7 +83,10 @@ def _column(items: list[Any], path: Path, nulls: Nulls, dtype: Any = None) -> An
 
 
 def _numbers(items: list[Any], dtype: Any = None) -> tuple[Array, Array] | None:
-    """Return the values and where there are any, or None if no dtype holds them all."""
+    """Convert numbers to an array and a mask of non-None items (None if all are present).
+
+    Returns None if the items are not numbers, or if no dtype holds them all exactly.
+    """
     kinds = set(map(type, items))
     present = None
     if _NONE in kinds:
@@ -99,26 +102,29 @@ def _numbers(items: list[Any], dtype: Any = None) -> tuple[Array, Array] | None:
             kinds = {type(np.ones((), k).item()) if issubclass(k, np.number) else k for k in kinds}
             kinds = {bool if kind is np.bool_ else kind for kind in kinds}
             items = [item.item() if isinstance(item, np.number) else item for item in items]
-    if dtype is not None:
-        pass
-    elif kinds == {bool}:
-        dtype = bool
-    elif kinds == {int}:
+    if dtype is None:
+        dtype = _exact_dtype(items, kinds)
+    return None if dtype is None else (np.array(items, dtype), present)
+
+
+def _exact_dtype(items: list[Any], kinds: set[type]) -> type | None:
+    """Return a dtype that holds Python values of the types `kinds` exactly, if there is one."""
+    if kinds == {bool}:
+        return bool
+    if kinds == {int}:
         low, high = min(items), max(items)
-        if low < -(2**63) or high >= 2 ** (64 if low >= 0 else 63):
-            return None
-        dtype = np.int64 if high < 2**63 else np.uint64
-    elif kinds <= {int, float}:
-        if int in kinds and any(type(item) is int and abs(item) > EXACT for item in items):
-            return None
-        dtype = np.float64
-    else:
+        if low >= -(2**63) and high < 2**63:
+            return np.int64
+        return np.uint64 if low >= 0 and high < 2**64 else None
+    if not kinds <= {int, float}:
         return None
-    return np.array(items, dtype), present
+    if int in kinds and any(type(item) is int and abs(item) > EXACT for item in items):
+        return None
+    return np.float64
 
 
 def _arrays(items: list[Any], path: Path, nulls: Nulls) -> Any:
-    """Return an array for rows of one shape, a nested tensor for others, or None for neither."""
+    """Convert lists to an array if they have one shape, else to a nested tensor, or return None."""
     given = [item for item in items if item is not None]
     shapes: list[Shape] = []
     if all(type(x) is np.ndarray and x.dtype == given[0].dtype for x in given) and (
@@ -138,7 +144,7 @@ def _arrays(items: list[Any], path: Path, nulls: Nulls) -> Any:
         if (found := _numbers(flat)) is None:
             return None
         values, present = found
-        # An empty list does not show the dimensions that follow its own.
+        # An empty list has no inner lists to measure, so borrow those dimensions from another row.
         model = max(shapes, key=len)
         shapes = [shape + model[len(shape) :] if 0 in shape else shape for shape in shapes]
     if len(set(map(len, shapes))) > 1 or not 0 < len(shapes[0]) < _MOST_DIMS:
@@ -160,13 +166,13 @@ def _arrays(items: list[Any], path: Path, nulls: Nulls) -> Any:
 
 
 def ragged_of(values: Array, sizes: Array, dims: Shape, native: str | None = JAGGED) -> Any:
-    """Make a column of parts from their elements in order, and the shape of each."""
+    """Make a nested tensor from the elements of all its rows and the shape (`sizes`) of each."""
     buffer = values.reshape(buffer_shape(sizes, dims))
     return Ragged._public_class._of(Parts(buffer, sizes, dims), (len(sizes),), native)
 
 
 def rows_of(entry: Any) -> Any:
-    """Return what each row of a leaf holds: a list, or an array whose first dimension is rows."""
+    """Return the rows of an entry, as a list or as an array whose first dimension is the rows."""
     if type(entry) is NonTensor:
         return entry.tolist()
     if isinstance(entry, Ragged):
@@ -176,7 +182,7 @@ def rows_of(entry: Any) -> Any:
 
 
 def plain_rows(entry: Any, path: Path) -> list[Any]:
-    """Return each row in the terms of JSON, with dates in ISO format."""
+    """Return each row as values that JSON can encode, with dates as ISO strings."""
     if isinstance(entry, Node):
         columns = [plain_rows(inner, (*path, key)) for key, inner in entry._data.items()]
         rows = zip(*columns) if columns else [()] * entry._shape[0]
@@ -199,8 +205,9 @@ def _plain(value: Any, path: Path, depth: int) -> Any:
         return str(value) if isinstance(value, np.datetime64) else value.isoformat()
     what = f"{value.dtype} values" if hasattr(value, "dtype") else f"{value!r:.60}"
     raise EntryError(
-        f"A text format cannot hold {what}, in {show(path)}. It takes real numbers, strings, "
-        "dates, None, and lists of those or dicts with string keys. Convert or exclude the entry."
+        f"A text format cannot hold {what}, in {show(path)}. CSV and JSON support real numbers, "
+        "strings, dates and None, also inside lists and dicts with string keys. Convert the "
+        "values, or exclude the entry."
     )
 
 
