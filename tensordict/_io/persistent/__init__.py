@@ -1,4 +1,10 @@
-"""Containers that live in an HDF5 file or a zarr store."""
+"""Containers whose data stays in an HDF5 file or a zarr store.
+
+`access` has the entry points. `read` turns a file into a schema, `groups` turns the schema into
+live entries, and `write` stores a schema. `files.File` hides the differences between h5py and zarr.
+In this package, "the library" is h5py or zarr, and an "item" is one array or group in the file, or
+the part of the schema that describes it.
+"""
 
 from typing import TYPE_CHECKING
 

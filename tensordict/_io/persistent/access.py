@@ -1,4 +1,4 @@
-"""Saving a container to HDF5 or zarr, and opening one there."""
+"""The entry points for saving a container to HDF5 or zarr, and for opening a file."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _MODES = ("r", "r+", "a", "w", "w-", "x")
 
 
 def _named(source: Any) -> Any:
-    """Return the path of a `file://` URL, and raise for a URL that fsspec cannot open."""
+    """Convert a `file://` URL to a local path, and raise for a URL that fsspec cannot open."""
     url = url_of(source)
     if url is not None:
         return Remote(url).url
@@ -36,7 +36,7 @@ def _named(source: Any) -> Any:
 
 @contextmanager
 def _created(kind: str, source: Any, options: dict[str, Any], attributes: Any) -> Iterator[File]:
-    """Like `File.created`. A zarr store that is no path is also replaced only at the end."""
+    """Like `File.created`, but a zarr URL or store object is also replaced only on success."""
     _FILES[kind].library()
     is_remote = kind == "zarr" and not is_path(source)
     with (
@@ -47,7 +47,7 @@ def _created(kind: str, source: Any, options: dict[str, Any], attributes: Any) -
 
 
 def save(node: Node, kind: str, source: Any, options: dict[str, Any], allow_pickle: Any) -> Any:
-    """Write a container, and return it opened for writing. HDF5 at a URL can only be read."""
+    """Write a container, and return it opened for writing (read-only for HDF5 at a URL)."""
     source = _named(source)
     url = url_of(source) if kind == "h5" else None
     description = as_stored(describe(node))
@@ -87,7 +87,7 @@ def open_file(
 
 
 def around(group: Any, options: dict[str, Any], allow_pickle: bool) -> File:
-    """Return the file for a group that the user has opened."""
+    """Wrap an h5py or zarr group that the user has already opened."""
     file: File
     if hasattr(group, "store"):
         file = ZarrFile(group, None, not group.read_only, options)
@@ -98,8 +98,8 @@ def around(group: Any, options: dict[str, Any], allow_pickle: bool) -> File:
 
 
 def container(file: File, group: Any, opening: Opening, sizing: Sizing, node: Any = None) -> Any:
-    """Return the container of a group. With `node`, initialise that one."""
-    writable, file.writable = file.writable, False  # Opening changes nothing.
+    """Return the container for a group. If `node` is given, initialise and return that object."""
+    writable, file.writable = file.writable, False  # Setting the batch size must not write.
     builder = FileBuilder(file, opening)
     item = builder.reader.container(group, 0)
     if node is None:
@@ -107,7 +107,10 @@ def container(file: File, group: Any, opening: Opening, sizing: Sizing, node: An
     elif isinstance(item, Level):
         builder.filled(node, item, ())
     else:
-        raise StoreError(f"{file} holds a lazy stack. Open it with from_{file.kind}.")
+        raise StoreError(
+            f"{file} holds a lazy stack, which the PersistentTensorDict constructor cannot open. "
+            f"Open it with from_{file.kind}."
+        )
     settle(node, sizing)
     file.writable = writable
     return node

@@ -1,4 +1,4 @@
-"""Arrays in HDF5 and zarr as entries, which take any index and read only what it selects."""
+"""HDF5 and zarr arrays as entries, which accept any index and read only the selected elements."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -16,12 +16,12 @@ from tensordict._plan.strides import Layout, packed
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._base import Backend
 
-_MAX_LIST = 1024  # The time that HDF5 takes grows faster than the length of a list of rows.
-_MAX_WRITE = 16 << 20
+_MAX_LIST = 1024  # HDF5's time for a list of rows grows faster than the list's length.
+_MAX_WRITE = 16 << 20  # The bytes in one write, which bounds the copy of a broadcast value.
 
 
 def _as_index(positions: Array) -> Any:
-    """Return increasing positions as a slice, if they are evenly spaced."""
+    """Convert increasing positions to a slice if they are evenly spaced."""
     steps = np.diff(positions)
     if steps.size and (steps != steps[0]).any():
         return positions
@@ -29,10 +29,14 @@ def _as_index(positions: Array) -> Any:
 
 
 def _boxes(coordinates: list[Array], dim: int = 0) -> Iterator[tuple[tuple[Any, ...], Shape]]:
-    """Cover points, which are distinct and in order, with indices that the libraries take.
+    """Split distinct, sorted points into rectangular selections that h5py and zarr accept.
+
+    Args:
+        coordinates: For each dimension, the coordinate of every point.
+        dim: The first dimension along which the points may still be split.
 
     Yields:
-        Slices and at most one list, and the shape that they select.
+        An index made of slices and at most one list, and the shape that it selects.
     """
     axes = [np.unique(axis) for axis in coordinates]
     items, shape = tuple([_as_index(axis) for axis in axes]), tuple(map(len, axes))
@@ -50,15 +54,15 @@ def _boxes(coordinates: list[Array], dim: int = 0) -> Iterator[tuple[tuple[Any, 
 
 
 class Handle:
-    """One array of a file, or one field of its compound elements.
+    """One array in a file, or one field of an array that has a compound dtype.
 
     Attributes:
-        array: The library's object.
-        fields: The names that lead from an element to the field.
-        shape: That of the array, and then that of a sub-array in its elements.
-        dtype: The NumPy dtype that its elements are read in.
-        stamp: What `File.stamp` gave when the array was opened.
-        kept: What has to live as long as the array is used.
+        array: The h5py or zarr array.
+        fields: The path of field names within a compound element, or empty for the entire element.
+        shape: The shape of the array, followed by the shape of any sub-array in its dtype.
+        dtype: The NumPy dtype in which the elements are read.
+        stamp: The result of `File.stamp` when the array was opened.
+        keep_alive: An object that must stay alive as long as the array is used.
     """
 
     def __init__(self, file: File, array: Any, fields: Path = ()) -> None:
@@ -66,10 +70,10 @@ class Handle:
         self.attach(array)
 
     def attach(self, array: Any) -> None:
-        """Take an array of the library as the source."""
+        """Read from and write to this h5py or zarr array from here on."""
         self.array, self.name = array, "/".join([array.name, *self.fields])
         self.stamp = self.file.stamp(array)
-        self.kept: Any = None
+        self.keep_alive: Any = None
         dtype, self._ndim = array.dtype, len(array.shape)
         self.shape: Shape = tuple(array.shape) + dtype.shape
         for field in self.fields:
@@ -79,11 +83,11 @@ class Handle:
         self.dtype = dtype.newbyteorder("=") if dtype.byteorder in "<>" else dtype
 
     def detach(self, content: Array) -> None:
-        """Go on with an array in memory, because the one in the file is gone or has changed."""
+        """Switch to a copy in memory, because the array in the file was removed or changed."""
         self.array, self.fields, self.stamp, self._ndim = content, (), None, content.ndim
 
     def _elements(self, items: tuple[Any, ...]) -> Any:
-        """Return whole elements, or those with at least our field."""
+        """Read elements at an index. Of a compound type, other fields may be omitted."""
         return self.file.selector(self.array, self.fields[:1])[items] if items else self.array[...]
 
     def _field_of(self, elements: Array) -> Array:
@@ -92,7 +96,7 @@ class Handle:
         return elements
 
     def read(self, items: tuple[Any, ...]) -> Array:
-        """Return the elements at an index that the library takes."""
+        """Read the elements at an index made of slices and at most one increasing list."""
         ndim = self._ndim
         with self.file.reading(self.name), self.file.guarding_read(self.array):
             found = self._field_of(self._elements(items[:ndim]))
@@ -101,7 +105,7 @@ class Handle:
             return np.asarray(found, self.dtype, order="C")
 
     def write(self, items: tuple[Any, ...], value: Array) -> None:
-        """Write the elements at such an index."""
+        """Write the elements at an index of the form that `read` accepts."""
         ndim = self._ndim
         is_part = bool(self.fields) or len(items) > ndim
         with self.file.guarding_write(self.array, None if is_part else items):
@@ -115,7 +119,7 @@ class Handle:
                 self.array[...] = value
 
     def write_element(self, place: Shape, value: Array) -> None:
-        """Write one element that is itself a vector. h5py would misread several of one length."""
+        """Write one variable-length vector. h5py mistakes several equally long ones for 2-D."""
         if self.fields:
             cell = np.empty((1,) * len(place), object)
             cell[(0,) * len(place)] = value
@@ -125,7 +129,11 @@ class Handle:
 
 
 class Window:
-    """A strided view of the first `depth` dimensions of an array. The others stay whole."""
+    """A strided view of an array in a file.
+
+    `layout` describes the view of the first `depth` dimensions. The remaining dimensions are
+    included in full.
+    """
 
     def __init__(self, handle: Handle, layout: Layout | None = None, depth: int = 0) -> None:
         self.handle, self.layout, self.depth = handle, layout or packed(()), depth
@@ -152,7 +160,7 @@ class Window:
         return None if layout is None else Window(self.handle, layout, window.depth)
 
     def _rows(self) -> range | None:
-        """Return the rows of the array that the view is all of, in order, if there are such."""
+        """Return the range of rows if the view is exactly some consecutive rows, else None."""
         if not self.depth:
             return range(self.handle.shape[0])
         layout, width = self.layout, numel(self.handle.shape[1 : self.depth])
@@ -162,7 +170,7 @@ class Window:
         return range(layout.offset // width, (layout.offset + count) // width)
 
     def _points(self, index: Index) -> tuple[Array, Shape]:
-        """Return the positions that the arrays of `index` select, and the shape they are in."""
+        """Return the flat positions that an array index selects, and the shape they refer to."""
         at, stop = index.at, index.at + len(index.arrays)
         least = 0 if self.depth else len(self.layout.shape) + 1
         window = self._spanning(max(stop, len(index.order or ()), least))
@@ -188,7 +196,7 @@ class Window:
         return np.concatenate(blocks)[inverse].reshape(shape)
 
     def write(self, index: Index, value: Array) -> None:
-        """Write an array that broadcasts to the selection. Of repeated rows, the last one stays."""
+        """Write a value, broadcast to the selection. A repeated row gets its last value."""
         handle, shape, window = self.handle, index._shape_for(self.shape), self._sliced(index)
         if 0 in shape:
             return
@@ -214,7 +222,11 @@ class Window:
 
 
 class Dataset(OnDisk):
-    """An array of numbers. `like` has their dtype, which the file may hold as plain bits."""
+    """An entry for a numeric array in a file.
+
+    `like` is an empty array with the entry's dtype. The file stores a dtype that NumPy lacks, such
+    as bfloat16, as unsigned integers.
+    """
 
     __slots__ = ("_like",)
 
@@ -235,7 +247,7 @@ class Dataset(OnDisk):
         return self.source.read(index).view(self._like.dtype)
 
     def _converted(self, host: Any) -> Any:
-        return self.backend.from_numpy(host, self.device, None)  # Nobody else has this array.
+        return self.backend.from_numpy(host, self.device, None)  # `host` is already a fresh copy.
 
     def view(self, plan: Plan) -> OnDisk | None:
         window = self.source.planned(plan)

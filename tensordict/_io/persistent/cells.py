@@ -9,20 +9,20 @@ from tensordict._typing import Array
 
 
 def are_text(values: list[Any]) -> bool:
-    """Tell whether both libraries keep all the values as strings."""
+    """Tell whether all the values are strings that both h5py and zarr store unchanged."""
     if not all(type(value) is str and "\0" not in value for value in values):
         return False
     return all(v.isascii() or v.encode(errors="ignore").decode() == v for v in values)
 
 
 def is_encoded_text(dtype: Any) -> bool:
-    """Tell whether HDF5 says that the bytes which h5py reads in a dtype are UTF-8."""
+    """Tell whether an h5py dtype declares its bytes to be UTF-8 text."""
     metadata = dtype.metadata or {}
     return metadata.get("vlen") is str or metadata.get("h5py_encoding") == "utf-8"
 
 
 def _decoded(value: Any) -> Any:
-    # HDF5 does not check the encoding, and this keeps the bytes that break it.
+    # HDF5 does not validate the encoding, and "surrogateescape" preserves invalid bytes.
     return value.decode(errors="surrogateescape") if type(value) is bytes else value
 
 
@@ -37,7 +37,7 @@ def values_of(array: Array, is_text: bool) -> list[Any]:
 
 
 def cells_for(values: list[Any], dtype: Any, is_text: bool) -> Array | None:
-    """Return values as a vector of a file's dtype, or None if that would change one."""
+    """Convert values to a vector of the file's dtype, or return None if that changes a value."""
     if dtype.kind in "Mm":
         return _times(values, dtype)
     values = [value.item() if isinstance(value, np.character) else value for value in values]
@@ -52,7 +52,7 @@ def cells_for(values: list[Any], dtype: Any, is_text: bool) -> Array | None:
     elif dtype.kind not in "UT" or not are_text(values):
         return None
     cells = np.array(values, dtype)
-    return cells if cells.tolist() == values else None  # A fixed width cuts a long one short.
+    return cells if cells.tolist() == values else None  # A fixed width truncates long values.
 
 
 def _times(values: list[Any], dtype: Any) -> Array | None:

@@ -1,4 +1,4 @@
-"""What HDF5 and zarr have in common: both hold groups of named arrays, with attributes."""
+"""The interface that HDF5 and zarr share: groups of named arrays, with attributes."""
 
 import os
 from collections.abc import Iterator
@@ -14,18 +14,18 @@ Options = dict[str, Any] | None
 
 
 def is_path(source: Any) -> bool:
-    """Tell a local path from a URL, a store or a file object."""
+    """Tell whether a source is a local path, and not a URL, a store or a file object."""
     return isinstance(source, str | os.PathLike) and "://" not in str(source)
 
 
 class File:
-    """An open file or store.
+    """An open HDF5 file or zarr store.
 
     Attributes:
-        root: Its top group.
-        path: Its absolute path, if it was opened by one.
-        options: What the library is given for each new array of numbers.
-        pending: For each group, the attributes that are written along with the next change.
+        root: The top-level group.
+        path: The absolute path, if the file was opened by path.
+        options: The keyword arguments for creating each new numeric array.
+        pending: Attributes that are not written yet, by group name. The next change writes them.
     """
 
     kind: ClassVar[str]
@@ -42,7 +42,7 @@ class File:
         return self.path or repr(self.root)
 
     def check(self, write: bool = False) -> None:
-        """Raise unless the file can be read, or written."""
+        """Raise unless the file is open and, with `write`, is writable."""
         if self.is_closed:
             raise StoreError(f"{self} is closed. Open it again.")
         if write and not self.writable:
@@ -50,7 +50,7 @@ class File:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
-        """Name the file and the item in the errors of the library."""
+        """Convert errors of h5py or zarr to a `StoreError` that names the file and the item."""
         self.check()
         try:
             yield
@@ -61,15 +61,15 @@ class File:
 
     @classmethod
     def library(cls) -> Any:
-        """Import the library."""
+        """Import and return h5py or zarr."""
         raise NotImplementedError
 
     @classmethod
     def open(cls, source: Any, writable: bool, options: dict[str, Any]) -> "File":
-        """Open a path, or whatever else the library takes."""
+        """Open a path, or any other source that h5py or zarr accepts."""
         path, library = os.path.realpath(source) if is_path(source) else None, cls.library()
         if path is not None and not os.path.exists(path):
-            raise MissingFileError(f"There is nothing at {source}. Check the path.")
+            raise MissingFileError(f"There is no file or directory at {source}. Check the path.")
         try:
             root = cls._root(library, path or source, "r+" if writable else "r")
         except (OSError, ValueError, LookupError, TypeError) as error:
@@ -82,7 +82,7 @@ class File:
 
     @classmethod
     def is_empty(cls, source: Any) -> bool:
-        """Tell whether a source that is no path holds no group yet."""
+        """Tell whether a source that is not a local path has no group in it yet."""
         try:
             cls._root(cls.library(), source, "r")
         except (OSError, ValueError):
@@ -114,7 +114,7 @@ class File:
         return root
 
     def folded(self, name: str) -> str:
-        """Return what is equal for names that the format may take for one."""
+        """Normalise a name, so that names that could collide in this format compare equal."""
         return name
 
     def close(self) -> None:
@@ -122,17 +122,18 @@ class File:
         self.is_closed = True
 
     def flush(self) -> None:
-        """Hand what has been written to the system."""
+        """Pass buffered writes to the operating system."""
 
     def members(self, group: Any) -> list[tuple[str, Any]]:
-        """Return the arrays and the groups in a group, with their names.
+        """Return the name and the object of each array and group in a group.
 
-        For one that cannot be read there is a string, which ends a sentence about why.
+        For a member that cannot be read, the object is a string with the reason. It completes a
+        sentence that starts with the member's name.
         """
         raise NotImplementedError
 
     def attribute(self, item: Any, name: str) -> Any:
-        """Return an attribute that holds JSON, or an empty dict."""
+        """Return the decoded value of a JSON attribute, or an empty dict if it is absent."""
         return item.attrs.get(name, {})
 
     @staticmethod
@@ -143,7 +144,10 @@ class File:
     def create(
         self, group: Any, name: str, shape: Shape, dtype: Any, attributes: Any, options: Options
     ) -> Any:
-        """Add an array of zeros, or of strings for `str`. Non-tensor data has no `options`."""
+        """Add an array of zeros, or of strings if `dtype` is `str`.
+
+        `options` is None for non-tensor data, to which the user's options do not apply.
+        """
         raise NotImplementedError
 
     def create_group(self, group: Any, name: str, attributes: dict[str, Any]) -> Any:
@@ -151,35 +155,37 @@ class File:
         raise NotImplementedError
 
     def rename(self, group: Any, old: str, new: str) -> bool:
-        """Give an item a name that is free, or return False if that cannot be done."""
+        """Rename an item to an unused name, or return False if the store cannot rename."""
         raise NotImplementedError
 
     def check_removable(self, group: Any, name: str) -> None:
-        """Raise if `remove` would lose something that is not ours."""
+        """Raise if `remove` would also delete files that are not part of the store."""
 
     def remove(self, group: Any, name: str, handles: list[Any]) -> None:
-        """Remove an item. Each of the `handles` on the arrays in it keeps its data."""
+        """Remove an item. The `handles` on its arrays can still read their data afterwards."""
         raise NotImplementedError
 
     def selector(self, array: Any, fields: Path = ()) -> Any:
-        """Return what takes slices and one list of increasing positions as an index.
+        """Return an object that can be indexed with slices and one list of increasing positions.
 
-        With `fields` it is for reading, and may leave out the others of a compound element.
+        With `fields`, the object is only for reading, and may omit the other fields of a compound
+        dtype.
         """
         return array
 
     def indices_for(self, starts: Array, stops: Array) -> list[Any]:
-        """Return the slices or the lists that are the quickest way to increasing runs of rows."""
+        """Return the indices (slices or lists) that access increasing runs of rows fastest."""
         return [slice(start, stop) for start, stop in zip(starts.tolist(), stops.tolist())]
 
-    # Several writers. HDF5 allows only one process, and h5py only one thread at a time.
+    # Hooks for concurrent writers, which `ZarrFile` overrides. HDF5 needs few, because it allows
+    # only one writing process, and h5py runs only one thread at a time.
 
     def guarding_read(self, array: Any) -> AbstractContextManager[Any]:
-        """Keep out the writers that could garble a read of an array."""
+        """Lock out writers that could corrupt a read of an array."""
         return nullcontext()
 
     def guarding_write(self, array: Any, items: Any) -> AbstractContextManager[Any]:
-        """Keep out the writers that could undo a write at `items`. None stands for any part."""
+        """Lock out writers that could undo a write at `items`, which is None if unknown."""
         return nullcontext()
 
     def guarding_members(self, group: Any, exclusive: bool) -> AbstractContextManager[Any]:
@@ -187,9 +193,9 @@ class File:
         return turn() if self.writable else nullcontext()
 
     def stamp(self, array: Any) -> Any:
-        """Return what changes when another writer replaces an array, or None if that is unknown."""
+        """Return a value that changes when another writer replaces an array, or None if unknown."""
         return None
 
     def reopened(self, array: Any) -> Any:
-        """Return the array that is now in the place of one, which another writer may replace."""
+        """Open an array again, in case another writer has replaced it."""
         return array

@@ -1,4 +1,4 @@
-"""Groups of HDF5 and zarr as the entries of a container."""
+"""HDF5 and zarr groups as the mapping that holds a container's entries."""
 
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
@@ -35,7 +35,7 @@ from tensordict.backend._registry import host_backend
 
 
 class FileBuilder(Builder):
-    """Makes entries that stay in the file, of the items that its `reader` gives."""
+    """Turns the schema items of its `reader` into entries whose data stays in the file."""
 
     def __init__(self, file: File, opening: Opening) -> None:
         self.reader, self._opening = Reader(file), opening
@@ -56,7 +56,7 @@ class FileBuilder(Builder):
         return super().entry(item, path)
 
     def filled(self, node: Any, item: Level, path: Path) -> Node:
-        """Make an uninitialised `PersistentTensorDict` the container of an item."""
+        """Initialise an empty `PersistentTensorDict` as the container for an item."""
         entries = {key: self.entry(inner, (*path, key)) for key, inner in item.entries.items()}
         group = self._group(item, entries, path)
         return self._placed(node, group, _data=group, _shape=item.shape, _names=item.names)
@@ -79,13 +79,16 @@ class FileBuilder(Builder):
 
     def _placed(self, node: Node, group: "Group", **state: Any) -> Node:
         target = self._opening.target
-        vars(node).update(state, _group=group)  # Assigning a batch size would write it.
+        vars(node).update(state, _group=group)  # `__setattr__` would write to the file.
         node._device, node._backend, node._level = target.device, target.pinned, len(group.path)
         return node
 
 
-def _stands_for(old: Any, new: Any) -> bool:
-    """Tell whether `new` is only `old` fitted to the batch size, which `describe` has done."""
+def _is_same_entry(old: Any, new: Any) -> bool:
+    """Tell whether `new` is `old`, possibly adapted to a new batch size.
+
+    Assigning such an entry needs no write, because `Group.describe` stores the batch size.
+    """
     if isinstance(old, NonTensor) and isinstance(new, NonTensor) and old is not new:
         return old.role == new.role and old._holds(new) and old._shape == new._shape
     if isinstance(old, UnbatchedDataset):
@@ -99,8 +102,8 @@ class Group(MutableMapping[str, Any]):
     """The entries of a group. Setting or removing one changes the file.
 
     Attributes:
-        group: The library's group.
-        stored: The batch size and the names that the file gives the group, if it does.
+        group: The h5py or zarr group.
+        stored: The batch size and dimension names that the file records for the group, or None.
     """
 
     def __init__(
@@ -114,7 +117,7 @@ class Group(MutableMapping[str, Any]):
         self._taken = {file.folded(slot.name) for slot in self._slots.values()}
         self._next = max([slot.place + 1 for slot in self._slots.values()], default=0)
         for key, entry in [*entries.items()]:
-            self._keep(key, self._slots[key], entry)
+            self._register(key, self._slots[key], entry)
 
     def __getitem__(self, key: str) -> Any:
         return self._entries[key]
@@ -128,39 +131,39 @@ class Group(MutableMapping[str, Any]):
     def __reversed__(self) -> Iterator[str]:
         return reversed(self._entries)
 
-    def _keep(self, key: str, slot: Slot, entry: Any) -> None:
+    def _register(self, key: str, slot: Slot, entry: Any) -> None:
         self._slots[key], self._entries[key] = slot, entry
         if slot.values is not None:
             slot.values.replace = partial(self._replace_values, key)
 
     def address(self) -> tuple[str, Path]:
-        """Return the name of a group in the file, and the key of these entries in it."""
+        """Return the name of a group in the file, and the key path from it to these entries."""
         return self.group.name, ()
 
     # Opening.
 
     def waiting(self) -> dict[str, Shape]:
-        """Return the shapes of the arrays that get their entries from `settle`."""
+        """Return the shapes of the arrays that become entries only in `settle`."""
         slots = self._slots.items()
         return {key: slot.waiting.shape for key, slot in slots if slot.waiting is not None}
 
     def settle(self, names: Names | None) -> None:
-        """Add the entries that depend on the batch size, which is final now."""
+        """Add the entries that depend on the batch size. Call it once the batch size is final."""
         waiting, batch = self.waiting(), self.shape
         builder, level = FileBuilder(self.file, self.opening), Level(batch, names, {})
-        # Without batch dimensions, the arrays beside it show whether an array is a column.
-        beside = [array_shape(entry) for entry in self._entries.values()]
-        starts = {batch} if batch else {shape[:1] for shape in beside if shape}
+        # Without batch dimensions, an array is a column if it is as long as another entry.
+        siblings = [array_shape(entry) for entry in self._entries.values()]
+        starts = {batch} if batch else {shape[:1] for shape in siblings if shape}
         for key, shape in waiting.items():
             has_rows = self.opening.as_stack and shape[: len(batch) or 1] in starts
             item = builder.reader.settled(self.group, self._slots[key], level, has_rows)
-            self._keep(key, self._slots[key], builder.entry(item, (*self.path, key)))
+            self._register(key, self._slots[key], builder.entry(item, (*self.path, key)))
         self._entries = {key: self._entries[key] for key in self._slots}
 
     # Changing.
 
     def describe(self, shape: Shape, names: Names | None) -> None:
-        """Note a new batch size or new names, and write them unless the file is being opened."""
+        """Record a new batch size or new names, and write them if the file is writable."""
         self.shape = shape
         for key, slot in self._slots.items():
             store = slot.values
@@ -178,7 +181,7 @@ class Group(MutableMapping[str, Any]):
                 self.commit()
 
     def commit(self) -> None:
-        """Write what `describe` has noted anywhere in the file."""
+        """Write the pending batch sizes and names of all the groups in the file."""
         self.file.check(write=True)
         while self.file.pending:
             _, (owner, attributes) = self.file.pending.popitem()
@@ -191,10 +194,13 @@ class Group(MutableMapping[str, Any]):
     def _check_changeable(self) -> None:
         self.file.check(write=True)
         if self.is_removed:
-            raise StoreError(f"The group is no longer in {self.file}. Work on a copy() of it.")
+            raise StoreError(
+                f"Cannot change the keys of {show(self.path)}, because it is no longer in "
+                f"{self.file}: it was removed or replaced. Call copy() on it, and change the copy."
+            )
 
     def _remove(self, key: str) -> None:
-        """Take an entry's item out of the file. Whoever still has the entry keeps its data."""
+        """Remove an entry from the file. Existing references to the entry keep their data."""
         slots, entry = [self._slots[key]], self._entries[key]
         inner: Any
         if isinstance(entry, Node):
@@ -214,7 +220,7 @@ class Group(MutableMapping[str, Any]):
         self.file.flush()
 
     def __setitem__(self, key: str, entry: Any) -> None:
-        if not _stands_for(self._entries.get(key), entry):
+        if not _is_same_entry(self._entries.get(key), entry):
             self._set(key, entry)
         elif self._slots[key].values is None:
             self._entries[key] = entry
@@ -227,11 +233,11 @@ class Group(MutableMapping[str, Any]):
         member = self.group[slot.name]
         item = builder.reader.item(self.group, member, slot, self.shape, len(self.path))
         assert item is not None
-        self._keep(key, slot, builder.entry(item, path))
+        self._register(key, slot, builder.entry(item, path))
         self._next = max(self._next, slot.place + 1)
 
     def _store(self, key: str, description: Description) -> Slot:
-        """Write an entry in place of any other. The old one stays if that fails."""
+        """Write an entry to the file. If that fails, the key's old entry is unchanged."""
         self._check_changeable()
         file, path, old = self.file, (*self.path, key), self._slots.get(key)
         if old is None:
@@ -239,7 +245,8 @@ class Group(MutableMapping[str, Any]):
         else:
             name, place = old.name, old.place
             file.check_removable(self.group, name)
-        draft, ours = name if old is None else DRAFT, key_fields(key, name, place)
+        draft = name if old is None else DRAFT
+        ours = key_fields(key, name, place)
         try:
             if old is not None and DRAFT in self.group:
                 del self.group[DRAFT]
@@ -259,7 +266,10 @@ class Group(MutableMapping[str, Any]):
 
     def _replace_values(self, key: str, store: ValueStore, new: Store) -> Any:
         if key not in self._slots or self._slots[key].values is not store:
-            raise StoreError(f"{key!r} is no longer in {self.file}. Work on a clone() of it.")
+            raise StoreError(
+                f"Cannot write into {show((*self.path, key))}, because it is no longer in "
+                f"{self.file}: it was removed or replaced. Call clone(), and write into the clone."
+            )
         entry = NonTensor(new, packed(store.shape), self._entries[key].role)
         return self.group[self._store(key, describe(entry)).name]
 
@@ -270,9 +280,9 @@ def _form(entry: Any) -> tuple[str, Shape, list[str]]:
 
 
 class Compound(Group):
-    """The fields of an array of compound elements. They can be written, and not rearranged."""
+    """The fields of an array with a compound dtype, which can be written but not rearranged."""
 
-    def _keep(self, key: str, slot: Slot, entry: Any) -> None:
+    def _register(self, key: str, slot: Slot, entry: Any) -> None:
         self._slots[key], self._entries[key] = slot, entry
 
     def address(self) -> tuple[str, Path]:
@@ -293,7 +303,7 @@ class Compound(Group):
         raise self._refusal(key)
 
     def _set(self, key: str, entry: Any) -> None:
-        """Write a field in place. As in any group, whoever has the old entry keeps its data."""
+        """Overwrite a field in place. Existing references to the old entry keep their data."""
         self._check_changeable()
         old = self._entries.get(key)
         if old is None or isinstance(old, Node) or _form(old) != _form(entry):
@@ -307,4 +317,4 @@ class Compound(Group):
         writer.write(holder, {key: entry}, self.path)
         writer.commit()
         handle.detach(before)
-        self._keep(key, slot, new)
+        self._register(key, slot, new)

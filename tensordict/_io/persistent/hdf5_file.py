@@ -1,4 +1,4 @@
-"""Files of h5py."""
+"""The implementation of `File` for HDF5, with h5py."""
 
 import json
 from typing import Any
@@ -7,7 +7,7 @@ from tensordict._io.optional import require
 from tensordict._io.persistent.files import File, Options
 from tensordict._typing import Path, Shape
 
-_MAX_LINKS = 16  # HDF5 follows no more.
+_MAX_LINKS = 16  # HDF5's own limit for a chain of soft links.
 
 
 class H5File(File):
@@ -48,7 +48,11 @@ class H5File(File):
         return item
 
     def _fault_of_link(self, group: Any, name: str) -> str | None:
-        """Follow a link one step at a time, because HDF5 would open any file on the way."""
+        """Return why a link cannot be followed, or None if it can.
+
+        The link is resolved one step at a time, because HDF5 itself would open any external file on
+        the way.
+        """
         h5py, steps, followed = self.library(), [name], 0
         while steps:
             step = steps.pop(0)
@@ -79,7 +83,7 @@ class H5File(File):
         if options is None:
             h5py = self.library()
             dtype = h5py.string_dtype() if dtype is str else h5py.opaque_dtype(dtype)
-        # HDF5 cannot cut a scalar or an empty array into chunks.
+        # HDF5 cannot chunk, and so cannot compress, a scalar or an empty array.
         if options is None or not shape or 0 in shape:
             options = {}
         array = group.create_dataset(name, shape, dtype, **options)
@@ -96,7 +100,7 @@ class H5File(File):
         return True
 
     def remove(self, group: Any, name: str, handles: list[Any]) -> None:
-        del group[name]  # HDF5 keeps a dataset for as long as it is open.
+        del group[name]  # The handles still work: HDF5 keeps a dataset while it is open.
 
     def selector(self, array: Any, fields: Path = ()) -> Any:
         return array.fields(list(fields)) if fields else array

@@ -25,7 +25,7 @@ from tensordict._typing import SCALAR_TYPES, Array, Path, Shape
 
 
 class Table:
-    """The shapes or the offsets of many parts, which are read where they are indexed."""
+    """The shapes or the offsets of a nested tensor's parts, read from the file when indexed."""
 
     def __init__(self, handle: Handle) -> None:
         self._window, self.shape = Window(handle), handle.shape
@@ -41,9 +41,10 @@ class Table:
 
 
 class FileParts(Parts):
-    """Parts that lie in a file. `run` and `take` read some of them into ordinary `Parts`.
+    """The parts (rows) of a nested tensor in a file. `run` and `take` read some into memory.
 
-    `values` has no rows, and gives only the dtype and the last dimensions. There are no tables.
+    `values` is empty, and only supplies the dtype and the trailing dimensions. Unlike ordinary
+    `Parts`, this class has no `sizes` or `offsets` in memory.
     """
 
     __slots__ = ("handle",)
@@ -60,11 +61,11 @@ class FileParts(Parts):
         raise NotImplementedError
 
     def write(self, ids: Array, values: Array) -> None:
-        """Write the rows of a buffer into parts, which are distinct and in order."""
+        """Write the concatenated `values` of the parts `ids`, which are distinct and sorted."""
         raise NotImplementedError
 
     def buffer(self, start: int, stop: int) -> tuple[Window, Array, Array] | None:
-        """Return the unread buffer of consecutive parts, their sizes and their offsets."""
+        """Return a view of consecutive parts with their sizes and offsets, if supported."""
         return None
 
 
@@ -125,7 +126,7 @@ class PackedParts(FileParts):
 
 
 class VectorParts(FileParts):
-    """An HDF5 array whose elements are vectors of any length. Only reading one gives its length."""
+    """An HDF5 array of variable-length vectors. A vector's length is known only by reading it."""
 
     __slots__ = ("_count", "_flat")
 
@@ -178,7 +179,7 @@ class NestedDataset(PartsOnDisk):
 
     @classmethod
     def of(cls, item: Nested, values: Dataset) -> "NestedDataset":
-        """Return the entry for an item. One that has no tables stands for `VectorParts`."""
+        """Return the entry for a schema item. An item without `sizes` is an array of vectors."""
         handle, like = values.source.handle, values.like()
         parts = VectorParts(handle, like) if item.sizes is None else PackedParts(handle, like, item)
         store = Store(parts, is_shared=True)
@@ -259,7 +260,7 @@ class NestedDataset(PartsOnDisk):
     def _write(self, index: Index, value: Any) -> None:
         parts, ids = self._stored_parts, self.source._selected_ids(index)
         parts.handle.file.check(write=True)
-        distinct, last = np.unique(ids[::-1], return_index=True)  # The last of a repeated row wins.
+        distinct, last = np.unique(ids[::-1], return_index=True)  # A row's last value wins.
         count = int(parts.sizes_of(distinct)[:, : parts.head].prod(1).sum())
         shape = (count, *parts.values.shape[1:])
         if isinstance(value, SCALAR_TYPES):

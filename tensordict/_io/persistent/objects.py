@@ -1,4 +1,4 @@
-"""Non-tensor values in HDF5 and zarr: strings as such, and others as JSON or a pickle."""
+"""Non-tensor data in HDF5 and zarr, stored as strings, numbers, JSON or a pickle."""
 
 import json
 import pickle
@@ -29,26 +29,34 @@ _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 def prepared(file: File, item: Objects) -> tuple[Any, dict[str, Any]]:
-    """Return the array that stands for an item, and its attributes."""
-    # A stack of equal values is a column too, which can then be written a row at a time.
+    """Encode non-tensor data as the array to store, and return it with its attributes."""
+    # Store a stack of equal values as a column too, so that single rows can be written later.
     entry = NonTensor(item.store, packed(item.shape), item.role)
     is_column = not entry.is_single and 0 not in item.shape
     values = entry.flat() if is_column else [entry.first()]
     shape = item.shape if is_column else ()
     ours: dict[str, Any] = {"role": item.role}
-    attributes: dict[str, Any] = {OURS: ours} | ({STACK: list(shape)} if is_column else {})
+    attributes: dict[str, Any] = {OURS: ours}
+    if is_column:
+        attributes[STACK] = list(shape)
     if are_text(values) and (is_column or file.kind == "h5"):
-        return np.array(values, object).reshape(shape), attributes | ({} if shape else {TEXT: True})
+        if not shape:
+            attributes[TEXT] = True
+        return np.array(values, object).reshape(shape), attributes
     kinds = set(map(type, values))
     if file.kind == "h5" and len(kinds) == 1 and kinds <= _NUMBERS.keys():
         numbers = np.array(values)
         if numbers.dtype == _NUMBERS[kinds.pop()]:
             return numbers.reshape(shape), attributes
-    data, ours["tuples"] = nest(values, shape) if shape else values[0], []
+    data = nest(values, shape) if shape else values[0]
+    ours["tuples"] = []  # `is_json` adds the positions of tuples, which JSON stores as lists.
     if is_json(data, (), ours["tuples"]):
         encoding, payload = "json", json.dumps(data).encode()
     elif not file.allow_pickle:
-        raise EntryError("Its value needs a pickle. Open the file with allow_pickle=True.")
+        raise EntryError(
+            "The value is not JSON-serializable, so it can be stored only as a pickle. Open the "
+            "file with allow_pickle=True."
+        )
     else:
         encoding, payload = "pickle", pickled(data)
     return np.frombuffer(payload, np.uint8), attributes | {ENCODED: {"encoding": encoding}}
@@ -62,7 +70,7 @@ def put(file: File, group: Any, name: str, data: Any, attributes: dict[str, Any]
 
 
 class _Items(LazyItems):
-    """Stands for the list of a column, and reads the values that are used."""
+    """A list-like view of a column, which reads values from the file when they are accessed."""
 
     def __init__(self, read: Callable[[slice | Array], list[Any]], size: int) -> None:
         self._read, self._size = read, size
@@ -80,17 +88,17 @@ class _Items(LazyItems):
 
 
 class ValueStore(SharedStore):
-    """The values of one entry, which are read from the file whenever they are needed.
+    """The values of one non-tensor entry, which are read from the file on each access.
 
     Args:
-        handle: Their array.
-        group: The library's group that holds the array.
-        shape: The batch size that they cover, unless the array's attributes give it.
-        is_column: Whether an array without our attributes has a value for each element.
+        handle: The array that holds the values.
+        group: The h5py or zarr group that holds the array.
+        shape: The batch size of the entry. The array's attributes override it.
+        is_column: Whether the array has one value for each row. Its attributes override this too.
 
     Attributes:
-        replace: Stores an entry in place of this one, and returns the new array. A field of a
-            compound type has none.
+        replace: Stores new values in place of this entry, and returns the new array. It is None for
+            a field of a compound dtype, which cannot be replaced.
     """
 
     __slots__ = (
@@ -134,12 +142,12 @@ class ValueStore(SharedStore):
 
     @contextmanager
     def _up_to_date(self, exclusive: bool = False) -> Iterator[None]:
-        """Follow another writer that has replaced the array, and keep others from doing so."""
+        """Lock the group, and reopen the array if another writer has replaced it."""
         handle, file = self.handle, self.handle.file
         with file.guarding_members(self._group, exclusive):
             if handle.stamp is not None:
                 may_be_stale = file.stamp(handle.array) != handle.stamp
-            else:  # Finding out takes a request, so a read of a column goes without.
+            else:  # A remote store needs a request to check, so plain reads of a column skip it.
                 may_be_stale = file.writable and (exclusive or not self._has_cells)
             if may_be_stale:
                 with file.reading(handle.name):
@@ -148,7 +156,7 @@ class ValueStore(SharedStore):
             yield
 
     def _read_whole(self) -> Any:
-        """Return the one value that all of the array stands for."""
+        """Read and decode the entire array as one Python value."""
         handle, encoding = self.handle, self._encoding
         if encoding == "pickle" and not handle.file.allow_pickle:
             raise StoreError(
@@ -185,7 +193,7 @@ class ValueStore(SharedStore):
 
     @property
     def items(self) -> Any:  # type: ignore[override]
-        if not self.is_column:  # Another writer may have made it one.
+        if not self.is_column:  # Another writer may have turned the value into a column.
             with self._up_to_date():
                 if not self.is_column:
                     return None
@@ -213,18 +221,19 @@ class ValueStore(SharedStore):
         self.handle.file.check(write=True)
         if self.replace is None:
             raise EntryError(
-                f"It is a field of dtype {self.handle.dtype} in a compound type, which cannot hold "
-                "the value. Write one that fits, or replace the whole compound entry with set()."
+                f"The value does not fit the dtype {self.handle.dtype}, and a field of a compound "
+                "type cannot change its dtype. Write a value that fits, or replace the entire "
+                "compound entry with set()."
             )
         item: Any = describe(value).schema
-        prepared(self.handle.file, item)
+        prepared(self.handle.file, item)  # This raises if the value cannot be stored.
 
     def publish(self, new: Store) -> None:
         assert self.replace is not None
         self._attach(self.replace(self, new))
 
     def _cells(self, value: NonTensor) -> Array | None:
-        """Return what can be written into the array for some values, or None if nothing can."""
+        """Convert values to elements of the existing array, or return None if they do not fit."""
         if not self._has_cells:
             return None
         return cells_for(value.flat(), self.handle.dtype, self._is_text)

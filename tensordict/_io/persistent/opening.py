@@ -1,4 +1,4 @@
-"""The choices that a file is opened with."""
+"""The options with which a file was opened."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,13 +10,15 @@ from tensordict._io.target import Target
 
 @dataclass
 class Opening:
-    """How the items of a file become entries.
+    """The options that decide how the items of a file become entries.
 
     Attributes:
-        target: Where arrays go when they are read.
-        records: Whether typed records get their classes.
-        as_stack: Whether another tool's arrays of objects have a value for each row, if they fit.
-        classes: Record classes by their names, which go before those that the program has defined.
+        target: The backend and device of the arrays that are read.
+        records: Whether typed records are restored with their classes.
+        as_stack: Whether another tool's arrays of strings, dates and the like are read as one value
+            for each row, where their shapes allow it.
+        classes: Record classes by name. They take precedence over the classes that the program has
+            defined.
     """
 
     target: Target
@@ -26,7 +28,7 @@ class Opening:
 
     @classmethod
     def of(cls, backend: Any, device: Any, records: bool, as_stack: bool | None) -> "Opening":
-        """Take the arguments of `from_h5`."""
+        """Build the options from the arguments of `from_h5`."""
         return cls(Target(backend, device), records, as_stack is None or bool(as_stack))
 
     def class_of(self, item: Level) -> Any:
@@ -41,7 +43,7 @@ class Opening:
         return cls
 
     def for_new(self, item: Item) -> "Opening":
-        """Return the same for a new entry, which its container has converted if it had to."""
+        """Return the options for reading back a newly set entry on the backend that it has."""
         target = Target(None, None, as_saved=True)
         target.device, target.pinned, target.chosen = self.target.device, self.target.pinned, None
         return replace(self, target=target, classes=self.classes | classes_in(item))

@@ -36,14 +36,15 @@ class Buffer(NamedTuple):
 
 @dataclass
 class Slot:
-    """Where the entry of one key is.
+    """Where and how the entry for one key is stored.
 
     Attributes:
-        name: What its group calls it.
-        place: Its position among the keys, or -1.
-        handles: The arrays that it reads, without those of a container in it.
-        values: The store of non-tensor data.
-        waiting: Another tool's array, whose item depends on the batch size. See `Reader.settled`.
+        name: The item's name in its group, which may differ from the key.
+        place: The key's position among the keys, or -1 if the file does not record it.
+        handles: The arrays that the entry reads. It is empty for a nested container.
+        values: The store of a non-tensor entry.
+        waiting: Another tool's array, which cannot be interpreted until the batch size is known.
+            See `Reader.settled`.
     """
 
     name: str
@@ -55,13 +56,14 @@ class Slot:
 
 @dataclass
 class Contents:
-    """The `location` of a container's item.
+    """What the reader found in a group. It is the `location` of the group's schema item.
 
     Attributes:
-        group: The library's group.
-        stored: The batch size and the names that the file gives the group, if it does.
-        version: The version that those are stored with.
-        compound: The array in the group whose fields are the entries, if the group's are not.
+        group: The h5py or zarr group.
+        slots: The slot of each key.
+        stored: The batch size and dimension names that the file records for the group, or None.
+        version: The format version of that record.
+        compound: If the entries are the fields of a compound array in the group, that array.
     """
 
     group: Any
@@ -76,7 +78,7 @@ def _is_numbers(dtype: Any) -> bool:
 
 
 class Reader:
-    """Makes items of the groups and the arrays of a file. Their `buffers` are `Buffer`s."""
+    """Describes the groups and arrays of a file as schema items, which index into `buffers`."""
 
     def __init__(self, file: File) -> None:
         self.file = file
@@ -90,10 +92,10 @@ class Reader:
         return ours
 
     def container(self, group: Any, depth: int) -> Level | Stack:
-        """Return the item of a group. Nothing checks the batch size of a `Level` yet."""
+        """Return the schema item of a group. The caller must still check its batch size."""
         file, contents = self.file, Contents(group)
         if depth > MAX_DEPTH:
-            raise StoreError(f"{file} has groups that lie more than {MAX_DEPTH} levels deep.")
+            raise StoreError(f"{file} has groups nested more than {MAX_DEPTH} levels deep.")
         with file.reading(group.name), file.guarding_members(group, exclusive=False):
             ours, level = self._ours(group), file.attribute(group, layout.LEVEL)
             contents.version = level.get("version", FORMAT)
@@ -101,7 +103,7 @@ class Reader:
             if ours.get("kind") == layout.LAZY_STACK:
                 return self._stack(contents, ours, level, depth)
             if ours.get("kind") is not None:
-                raise ValueError(f"it is of the kind {ours['kind']!r}, and no container")
+                raise ValueError(f"expected a container, but its kind is {ours['kind']!r}")
             shape = to_shape(level["batch_size"]) if level else ()
             names = to_names(level.get("names"), shape)
             contents.stored = (shape, names) if level else None
@@ -115,7 +117,7 @@ class Reader:
         return Level(shape, names, entries, record, location=contents)
 
     def _members(self, group: Any) -> list[tuple[str, Slot, Any]]:
-        """Return the key, the slot and the library's object of each member, in the keys' order."""
+        """Return the key, the slot and the h5py or zarr object of each member, in key order."""
         found = []
         for name, member in self.file.members(group):
             ours = self._ours(member)
@@ -178,7 +180,7 @@ class Reader:
         slot.handles += [Handle(self.file, members[name]) for name in names]
         values, sizes, offsets = slot.handles
         if not _is_numbers(values.dtype) or not sizes.dtype == offsets.dtype == np.int64:
-            raise ValueError("its arrays have the wrong dtypes")
+            raise ValueError("the arrays of the nested tensor have the wrong dtypes")
         item = checks.nested_item(
             self._buffer(values, self._ours(values.array)),
             checks.valid_shape(ours["shape"]),
@@ -189,7 +191,7 @@ class Reader:
             group.name,
         )
         if values.shape != item.buffer_shape:
-            raise ValueError("its parts do not fill its values")
+            raise ValueError("the shapes of the nested tensor's rows do not match its values")
         return item
 
     # Other tools' arrays of strings, dates, compound elements and vectors of any length.
@@ -223,7 +225,7 @@ class Reader:
         return Level(level.shape, level.names, entries, location=contents)
 
     def field(self, group: Any, old: Slot, level: Level) -> tuple[Slot, Item]:
-        """Return another slot and another item for a field of a compound array."""
+        """Return a new slot and a new schema item for a field of a compound array."""
         handle = Handle(self.file, old.handles[0].array, old.handles[0].fields)
         slot = Slot(old.name, old.place, [handle])
         return slot, self._rows(group, handle, slot, level)

@@ -1,4 +1,4 @@
-"""HDF5 files at URLs, and zarr stores that are no local path."""
+"""HDF5 files at URLs, and zarr stores that are given as a URL or a store object."""
 
 import glob
 import posixpath
@@ -14,25 +14,25 @@ from tensordict._io.persistent.zarr_keys import (
     METADATA,
     delete,
     delete_file,
-    finished,
     names_under,
     own_and_foreign,
     place_of,
+    run_sync,
 )
 from tensordict._io.store.names import JOURNAL
 from tensordict._io.urls import downloaded, not_in_place, scratch
 from tensordict._threads import in_threads
 
-_H5_FIX = "Change a clone() of from_h5(url), and call to_h5(url) on that. Or use zarr."
+_H5_FIX = "Load it with from_h5(url).clone(), change that, and call to_h5(url). Or use zarr."
 
-# No key's item can have this name. The new store lies one folder further down, so that zarr does
-# not take it for a member of the old one.
+# The folder in which a save stages the new store. No entry is ever stored under this name. The new
+# store is in a subfolder, so that zarr does not list it as a member of the old store.
 _HOME = ".zcommitted"
 _THREADS = 8  # A store has many small files, and each call waits for the server.
 
 
 class H5Copy(H5File):
-    """A temporary copy of the HDF5 file at a URL, which is only read."""
+    """A temporary, read-only local copy of an HDF5 file at a URL."""
 
     url = ""
 
@@ -46,7 +46,7 @@ class H5Copy(H5File):
 
     @classmethod
     def download(cls, url: str, mode: str) -> "H5Copy":
-        """Copy the file and open it, or raise for a mode that writes."""
+        """Download the file and open it. Any `mode` other than "r" raises an error."""
         if mode != "r":
             raise not_in_place(url, f"mode={mode!r}", _H5_FIX)
         with downloaded(url) as local:
@@ -62,40 +62,40 @@ class H5Copy(H5File):
 
 
 class _Keys:
-    """The files below a zarr `StorePath`, as a `Journal` uses them."""
+    """Adapts a zarr `StorePath` to the file operations that a `Journal` needs."""
 
     def __init__(self, source: Any, mode: str = "a") -> None:
         self.place, self.url = place_of(source, mode), str(source)
 
     def has(self, name: str) -> bool:
-        return self.read(name) is not None  # `exists` takes a failed request for a missing file.
+        return self.read(name) is not None  # `exists` reports a failed request as a missing file.
 
     def files_in(self, folder: str) -> list[str]:
         return [f"{folder}/{name}" for name in names_under(self.place / folder)]
 
     def read(self, name: str) -> bytes | None:
-        found = finished((self.place / name).get())
+        found = run_sync((self.place / name).get())
         return None if found is None else bytes(found.to_bytes())
 
     def write(self, name: str, data: bytes) -> None:
         from zarr.core.buffer.cpu import Buffer
 
-        finished((self.place / name).set(Buffer.from_bytes(data)))
+        run_sync((self.place / name).set(Buffer.from_bytes(data)))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError, IsADirectoryError):
-            finished(delete_file(self.place / name))
+            run_sync(delete_file(self.place / name))
 
     def prune(self, names: list[str]) -> None:
-        # Zarr warns of a folder that is no member. Those of chunks go with their arrays.
+        # Zarr warns about a leftover empty folder. Folders of chunks are removed with their array.
         folders = {posixpath.dirname(name) for name in names if name.endswith((*METADATA, JOURNAL))}
         for folder in sorted(folders - {""}):
             is_pattern = glob.has_magic(str(self.place / folder))  # See `delete_file`.
             if not is_pattern and not self.files_in(folder):
-                finished((self.place / folder).delete_dir())
+                run_sync((self.place / folder).delete_dir())
 
     def move(self, name: str, target: str) -> None:
-        # The staged store stays whole, because readers open it until the commit is finished.
+        # Copy without deleting, because readers open the staged store until the commit is finished.
         data = self.read(name)
         if data is None:
             raise StoreError(f"{self.url}/{name} went missing during the save. Save again.")
@@ -107,7 +107,7 @@ def _journal(keys: _Keys) -> Journal:
 
 
 def _can_delete(source: Any) -> bool:
-    """Tell any other source from a store that only grows, such as a zip file."""
+    """Tell whether a source supports deleting files. A zip store, for example, does not."""
     return bool(getattr(getattr(source, "store", source), "supports_deletes", True))
 
 
@@ -118,7 +118,10 @@ def is_unused(source: Any) -> bool:
 
 
 def current(source: Any, mode: str) -> Any:
-    """Return where the whole store is, if a save was interrupted. A writer finishes that save."""
+    """Return the location of the complete store, which differs after an interrupted save.
+
+    A reader gets the staged store. A writer first finishes the interrupted save.
+    """
     if not _can_delete(source):
         return source
     keys = _Keys(source, mode)
@@ -140,33 +143,39 @@ def replacing_store(source: Any) -> Iterator[Any]:
     own, others = _checked(keys)
     is_first = not any(map(keys.has, METADATA))
     if not is_first and not _can_delete(source):
-        raise FileInTheWayError(f"{source} holds a store, and cannot delete. Use a new one.")
+        raise FileInTheWayError(
+            f"{source} already holds zarr data and cannot delete files, so the data cannot be "
+            "replaced. Save to a new, empty store."
+        )
     with _first(keys, others) if is_first else _over(keys, own, others) as place:
         yield place
 
 
 @contextmanager
 def _first(keys: _Keys, others: list[str]) -> Iterator[Any]:
-    """With nothing to lose, write in place. That needs no local room, and sends the data once."""
+    """Write the first store in place, which needs no local disk space and uploads only once."""
     try:
         yield keys.place
     except BaseException:
-        with suppress(Exception):  # A part of a store would load, with zeros for the rest.
+        with suppress(Exception):  # A partial store would load, with zeros for missing chunks.
             delete(keys.place, list(set(own_and_foreign(keys.place)[0]).difference(others)))
         raise
 
 
 @contextmanager
 def _over(keys: _Keys, own: list[str], others: list[str]) -> Iterator[Any]:
-    """Write to a local folder first. In the staging folder, zarr would add groups above it."""
+    """Replace an existing store: write to a local folder, upload it to staging, then commit.
+
+    Zarr cannot write straight to the staging folder, because it would create parent groups there.
+    """
     from zarr.storage import LocalStore
 
     journal = _journal(keys)
     with scratch(keys.url) as local:
         yield LocalStore(local)
         names = names_under(place_of(LocalStore(local)))
-        for name in set(names).intersection(others):
-            raise journal.in_the_way(name)
+        if conflicts := set(names).intersection(others):
+            raise journal.in_the_way(min(conflicts))
 
         def put(name: str) -> None:
             keys.write(f"{journal.stage}/{name}", Path(local, name).read_bytes())
@@ -177,7 +186,7 @@ def _over(keys: _Keys, own: list[str], others: list[str]) -> Iterator[Any]:
 
 
 def _checked(keys: _Keys) -> tuple[list[str], list[str]]:
-    """Return the files of the store that is there, and the others, none of which is a store's."""
+    """Return the existing store's files and all other files. Raise if there is a second store."""
     own, others = own_and_foreign(keys.place)
     for name in others:
         folder, _, last = name.rpartition("/")

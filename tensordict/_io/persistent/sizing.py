@@ -10,11 +10,12 @@ from tensordict._typing import Path, Shape
 
 
 class Sizing(NamedTuple):
-    """What the user has said about the batch size. See `from_h5`.
+    """The user's options for the batch size. See `from_h5`.
 
     Attributes:
-        infers: Whether a file that records none gets the longest that fits.
-        nested: With `batch_size`, those of some nested containers, parents first.
+        infers: Whether to infer the longest possible batch size for a file that records none.
+        nested: Together with `batch_size`, the batch sizes of some nested containers, parents
+            first.
     """
 
     batch_size: Any = None
@@ -25,11 +26,10 @@ class Sizing(NamedTuple):
 
 
 def settle(node: Any, sizing: Sizing) -> None:
-    """Give a container its batch size, and then the entries that depend on that."""
+    """Set a container's batch size, and then add the entries that depend on it."""
     group = node._group
-    is_inferred = sizing.auto or sizing.batch_dims is not None
-    is_inferred = is_inferred or (sizing.infers and group.stored is None)
-    is_inferred = is_inferred and sizing.batch_size is None
+    is_requested = sizing.auto or sizing.batch_dims is not None
+    is_inferred = is_requested or (sizing.infers and group.stored is None)
     try:
         if sizing.batch_size is not None:
             resize(node, to_shape(sizing.batch_size))
@@ -51,7 +51,7 @@ def settle(node: Any, sizing: Sizing) -> None:
 
 
 def _size_by_columns(node: Node, limit: int | None) -> None:
-    """Infer from strings and the like the batch size that no array of numbers has a say in."""
+    """Infer the batch size of a container without numeric arrays from its strings and the like."""
     if node._shape:
         return
     tree: list[Any] = [inner for _, inner in node._tree()]
@@ -64,10 +64,11 @@ def _size_by_columns(node: Node, limit: int | None) -> None:
 
 
 def _shorten_for_columns(node: Any) -> int | None:
-    """Cut inferred batch sizes where strings and the like have only their first dimensions.
+    """Shorten inferred batch sizes so that arrays of strings and the like also start with them.
 
     Returns:
-        The most batch dimensions that `node`, and so each container above it, can have.
+        The largest number of batch dimensions that `node` and its ancestors can have, or None if
+        there is no limit.
     """
     batch, limits = node._shape, [_shorten_for_columns(child) for _, child in node._children()]
     for shape in node._group.waiting().values():

@@ -12,12 +12,12 @@ from tensordict._typing import Path
 
 
 class UnbatchedDataset(UnbatchedOnDisk):
-    """Each look at the array gives a copy, on every backend. So writes go to the file instead."""
+    """An unbatched array in a file. Reading it returns a copy, so writes are sent to the file."""
 
     __slots__ = ()
 
     def is_same_as(self, other: Any) -> bool:
-        """Tell whether another entry is this one, in a container of any batch size."""
+        """Tell whether another entry refers to the same stored array, whatever its batch size."""
         return isinstance(other, UnbatchedDataset) and other.stored is self.stored
 
     def _as_value(self, holder: Node) -> UnbatchedTensor:

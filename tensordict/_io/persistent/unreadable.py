@@ -13,7 +13,7 @@ from tensordict._typing import Array, Path, Shape
 
 
 class Unreadable(Entry):
-    """Follows every operation on its container, and raises `message` when its value is needed."""
+    """A placeholder that survives indexing and reshaping, and raises `message` when it is read."""
 
     __slots__ = ("_data", "_shape", "message")
 

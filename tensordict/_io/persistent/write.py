@@ -1,4 +1,4 @@
-"""Writing a description to a group of HDF5 or zarr."""
+"""Writing a described container (a schema and its buffers) to an HDF5 or zarr group."""
 
 from typing import Any
 
@@ -23,11 +23,11 @@ from tensordict.backend._memory import carrier
 from tensordict.backend._registry import backend_of
 
 _BY_ROWS = ("chunks", "shards", "maxshape")
-"""The options that count rows of the batch, which not every array has."""
+"""The options that count rows of the batch, and so apply only to ordinary batched arrays."""
 
 
 def as_stored(description: Description, path: Path = ()) -> Description:
-    """Return a description as it is, or that of the dense form if it is a regular lazy stack."""
+    """Return the description to store: a lazy stack whose members match is stored densely."""
     item, buffers = description
     if isinstance(item, Stack) and item.like is not None and is_regular(item, buffers):
         return describe(item.like._dense(), path=path)
@@ -35,13 +35,13 @@ def as_stored(description: Description, path: Path = ()) -> Description:
 
 
 def key_fields(key: str, name: str, place: int) -> dict[str, Any]:
-    """Return the fields of our attribute for the item `name`, in `place` among the keys."""
+    """Return the `%xp` fields that record a key's position, and the key if `name` differs."""
     ours: dict[str, Any] = {"version": FORMAT, "place": place}
     return ours if name == key else ours | {"key": key}
 
 
 def group_attributes(item: Any, ours: dict[str, Any]) -> dict[str, Any]:
-    """Return the attributes of the group for a container, which is `as_stored`."""
+    """Return the attributes of a container's group. `item` must come from `as_stored`."""
     if isinstance(item, Stack):
         ours = ours | of_kind(layout.LAZY_STACK) | {"dim": item.dim, "members": len(item.members)}
         names = compact([item.name if dim == item.dim else None for dim in range(len(item.shape))])
@@ -52,7 +52,7 @@ def group_attributes(item: Any, ours: dict[str, Any]) -> dict[str, Any]:
 
 
 def fill_group(file: File, group: Any, description: Description, path: Path) -> None:
-    """Write what is in a container to its empty group."""
+    """Write the entries of a container, or the members of a lazy stack, to an empty group."""
     item: Any
     item, buffers = description
     if isinstance(item, Stack):
@@ -71,7 +71,7 @@ def fill_group(file: File, group: Any, description: Description, path: Path) -> 
 def write_item(
     file: File, group: Any, name: str, description: Description, ours: dict[str, Any], path: Path
 ) -> None:
-    """Add an item called `name`, whose own attribute has at least the fields `ours`."""
+    """Add an item called `name` to a group. Its `%xp` attribute includes the fields `ours`."""
     description = as_stored(description, path)
     item, buffers = description
     if isinstance(item, Level | Stack):
@@ -113,7 +113,7 @@ def _write_array(
     raw = Raw.of(buffer)
     dtype, ours = carrier(raw.dtype), ours | {"backend": raw.backend.name, "dtype": raw.dtype}
     array = file.create(group, name, raw.shape, dtype, {OURS: ours}, options)
-    # Both formats read what was never written as zeros, unless the user has asked otherwise.
+    # Both formats read unwritten elements as zeros, unless the user has set another fill value.
     is_sparse = not options.keys() & {"fillvalue", "fill_value", "fill_time"}
     if not raw.nbytes or (is_sparse and _is_one_zero(raw)):
         return

@@ -1,4 +1,4 @@
-"""Stores of zarr."""
+"""The implementation of `File` for zarr."""
 
 import os
 import shutil
@@ -17,9 +17,9 @@ from tensordict._io.persistent.remote import current, is_unused
 from tensordict._io.persistent.zarr_keys import (
     check_folder,
     delete,
-    finished,
     own_and_foreign,
     place_of,
+    run_sync,
 )
 from tensordict._io.persistent.zarr_locks import locked_once, metadata_file
 from tensordict._io.replace import replacing_directory
@@ -29,7 +29,7 @@ from tensordict._plan.spans import spans
 from tensordict._system import system
 from tensordict._typing import Array, Path, Shape
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 20  # The default size of a chunk, in bytes.
 
 
 def _members_of(group: Any) -> list[tuple[str, Any]]:
@@ -45,7 +45,7 @@ def _block(lead: Any, shape: Shape) -> Shape:
 
 
 def _fills_chunks(array: Any, items: Any) -> bool:
-    """Tell whether an index selects whole chunks, whose old content a write does not read."""
+    """Tell whether an index selects only entire chunks, so that a write need not read them."""
     for item, size, chunk in zip(items, array.shape, array.chunks):
         if not isinstance(item, slice):
             return False
@@ -66,7 +66,8 @@ class ZarrFile(File):
         super().__init__(root, path, writable, options)
         self._status = None
         if path is not None:
-            descriptor = system.open_folder(path)  # So that no later directory gets its inode.
+            # Keep the directory open, so that one that replaces it cannot reuse its inode.
+            descriptor = system.open_folder(path)
             self._status = os.stat(path if descriptor is None else descriptor)
             if descriptor is not None:
                 weakref.finalize(self, os.close, descriptor)
@@ -98,7 +99,8 @@ class ZarrFile(File):
 
     def check(self, write: bool = False) -> None:
         super().check(write)
-        # Zarr opens a file for each read, and takes one that is missing for zeros.
+        # Zarr opens chunks by path on each read, and reads a missing chunk as zeros. Without this
+        # check, a replaced directory would silently return wrong data.
         if self._status is not None and self.path is not None:
             with suppress(OSError):
                 if os.path.samestat(os.stat(self.path), self._status):
@@ -121,7 +123,7 @@ class ZarrFile(File):
     ) -> Any:
         options = {"compressors": None, **(options or {})}
         lead = options.get("chunks")
-        if lead is None:  # Whole rows, so that reading a few does not read them all.
+        if lead is None:  # Chunk by rows, so that reading a few rows reads little.
             lead, width = [], 256 if dtype is str else np.dtype(dtype).itemsize
             for dim in range(len(shape)):
                 rows = _CHUNK // max(numel(shape[dim + 1 :]) * width, 1)
@@ -152,25 +154,23 @@ class ZarrFile(File):
             delete(place, own_and_foreign(place)[0])
             return
         inner = f"{group.path}/{name}".lstrip("/")
-        aside = _Aside(os.path.dirname(self.path))
+        aside = _RemovedArrays(os.path.dirname(self.path))
         shutil.move(f"{self.path}/{inner}", f"{aside.path}/item")
         for handle in handles:
             place = f"{aside.path}/item{handle.array.path.removeprefix(inner)}"
             handle.attach(self.library().open_array(place, mode="r+"))
-            handle.kept = aside
+            handle.keep_alive = aside
 
     def selector(self, array: Any, fields: Path = ()) -> Any:
-        return (
-            _Sharded(array) if getattr(array, "shards", None) else getattr(array, "oindex", array)
-        )
+        if getattr(array, "shards", None):
+            return _Sharded(array)
+        return getattr(array, "oindex", array)  # A detached handle has a NumPy array.
 
     def indices_for(self, starts: Array, stops: Array) -> list[Any]:
-        # Each call reads whole chunks, and several runs may lie in one.
-        return (
-            [spans(starts, stops - starts)]
-            if starts[1:].size
-            else super().indices_for(starts, stops)
-        )
+        # Each read loads entire chunks, so use one read for runs that may share a chunk.
+        if len(starts) > 1:
+            return [spans(starts, stops - starts)]
+        return super().indices_for(starts, stops)
 
     def _locked(self, item: Any, exclusive: bool) -> AbstractContextManager[Any]:
         path = metadata_file(item)
@@ -179,7 +179,8 @@ class ZarrFile(File):
         return locked_once(path, exclusive)
 
     def guarding_read(self, array: Any) -> AbstractContextManager[Any]:
-        # A shard's index and its chunks are separate reads, of a file that a write replaces.
+        # Zarr reads a shard's index and its chunks separately, and a write in between would
+        # replace the shard's file.
         return self._locked(array, False) if getattr(array, "shards", None) else nullcontext()
 
     def guarding_write(self, array: Any, items: Any) -> AbstractContextManager[Any]:
@@ -205,11 +206,11 @@ class ZarrFile(File):
         if isinstance(array, np.ndarray):
             return array
         opening = self.library().AsyncArray.open(array.store_path, array.metadata.zarr_format)
-        return self.library().Array(finished(opening))
+        return self.library().Array(run_sync(opening))
 
 
 class _Sharded:
-    """Indexes a sharded array. Zarr fails to write one at a list, so that goes through slices."""
+    """Indexes a sharded array. Zarr cannot write one at a list of rows, so writes use slices."""
 
     def __init__(self, array: Any) -> None:
         self._array = array
@@ -233,8 +234,8 @@ class _Sharded:
             array[around] = block
 
 
-class _Aside:
-    """A directory for arrays that have left their store, which lasts while they are in use."""
+class _RemovedArrays:
+    """A temporary directory for arrays that were removed from their store but are still in use."""
 
     def __init__(self, parent: str) -> None:
         self.path = tempfile.mkdtemp(".tmp", ".tensordict-removed-", parent)

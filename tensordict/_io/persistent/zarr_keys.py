@@ -1,4 +1,4 @@
-"""Telling the files of a zarr store from those that lie beside them or among them."""
+"""Listing and deleting the files of a zarr store, without touching other files in its folder."""
 
 import os
 import re
@@ -10,12 +10,12 @@ from tensordict._errors import FileInTheWayError
 
 METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _GROUP = re.compile(rb'"node_type"\s*:\s*"group"')
-# The names of chunks in versions 3 and 2, and of one that a killed writer has left.
+# The name of a chunk in zarr format 3 or 2, including a partial one that a killed writer left.
 _CHUNK = re.compile(r"(c|\d+)([./]\d+)*(\.[0-9a-f-]+\.partial)?")
 
 
 def _foreign(names: Iterable[str], read: Callable[[str], bytes]) -> list[str]:
-    """Return those of the files below a folder that are no part of the store at its top."""
+    """Return the files in `names` that are not part of the zarr store at the top level."""
     paths = [PurePosixPath(name) for name in names]
     described = {path.parent for path in paths if path.name in METADATA}
     nodes = {folder for folder in described if described.issuperset(folder.parents)}
@@ -40,7 +40,7 @@ def _foreign(names: Iterable[str], read: Callable[[str], bytes]) -> list[str]:
 
 
 def check_folder(folder: str) -> None:
-    """Raise if removing a local folder would lose a file that is not zarr's."""
+    """Raise if a local folder contains a file that is not part of a zarr store."""
     names = []
     for parent, folders, files in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
@@ -48,13 +48,13 @@ def check_folder(folder: str) -> None:
     for name in _foreign(names, lambda name: Path(folder, name).read_bytes()):
         if PurePosixPath(name).name != ".DS_Store":
             raise FileInTheWayError(
-                f"{folder} holds {name!r}, which is no part of a zarr store and would be lost. "
-                "Move it, or choose another path."
+                f"{folder} holds {name!r}, which is not part of a zarr store and would be deleted. "
+                "Move that file, or choose another path."
             )
 
 
-def finished(coroutine: Any) -> Any:
-    """Return the result of a call to a store."""
+def run_sync(coroutine: Any) -> Any:
+    """Run an asynchronous call to a zarr store, and return its result."""
     from zarr.core.sync import sync  # Stores have only asynchronous methods.
 
     return sync(coroutine)
@@ -64,7 +64,7 @@ def place_of(source: Any, mode: str = "a") -> Any:
     """Return the `StorePath` of a URL or a store, without creating anything there."""
     from zarr.api.asynchronous import make_store_path
 
-    return finished(make_store_path(source, mode=mode))
+    return run_sync(make_store_path(source, mode=mode))
 
 
 def names_under(place: Any) -> list[str]:
@@ -74,18 +74,18 @@ def names_under(place: Any) -> list[str]:
     async def listed() -> list[str]:
         return [key.removeprefix(prefix) async for key in place.store.list_prefix(prefix)]
 
-    return list(finished(listed()))
+    return list(run_sync(listed()))
 
 
 def own_and_foreign(place: Any) -> tuple[list[str], list[str]]:
     """Return the files below a `StorePath` that belong to the store there, and the others."""
     names = names_under(place)
-    foreign = _foreign(names, lambda name: finished((place / name).get()).to_bytes())
+    foreign = _foreign(names, lambda name: run_sync((place / name).get()).to_bytes())
     return list(set(names).difference(foreign)), foreign
 
 
 async def delete_file(place: Any) -> None:
-    """Delete the file at a `StorePath`. Zarr would give it to fsspec as a pattern."""
+    """Delete the file at a `StorePath`. Zarr would pass its name to fsspec as a glob pattern."""
     from zarr.storage import FsspecStore
 
     if isinstance(place.store, FsspecStore):
@@ -95,11 +95,11 @@ async def delete_file(place: Any) -> None:
 
 
 def delete(place: Any, names: list[str]) -> None:
-    """Delete some files below a `StorePath`. Zarr itself would delete all of them."""
+    """Delete the named files below a `StorePath`. Zarr itself can only delete the entire folder."""
 
     async def delete_each() -> None:
-        # Metadata goes last, so that what an interruption leaves is still known as zarr's.
+        # Delete metadata last, so that after an interruption the rest is still recognised as zarr.
         for name in sorted(names, key=lambda n: (n.endswith(METADATA), -n.count("/"))):
             await delete_file(place / name)
 
-    finished(delete_each())
+    run_sync(delete_each())

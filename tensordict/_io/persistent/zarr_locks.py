@@ -1,7 +1,8 @@
-"""Making processes take turns at a zarr store in a local directory.
+"""File locks that let several processes write to a zarr store in a local directory.
 
-A write to part of a chunk reads the chunk and stores a new one. The lock is on the metadata file
-of the array or the group, so the store needs no file that is not zarr's.
+Writing part of a chunk reads the chunk and stores a new one, so concurrent writers would lose each
+other's rows. The lock is on the metadata file of the array or the group, so that the store needs no
+extra lock files.
 """
 
 import os
@@ -14,7 +15,7 @@ from tensordict._io.disk import locked_file
 
 
 class _Held(threading.local):
-    """The files that this thread has locked. To lock one again would wait for ever."""
+    """The files that this thread has locked. Locking one of them again would deadlock."""
 
     def __init__(self) -> None:
         self.paths: set[str] = set()
@@ -37,7 +38,7 @@ def metadata_file(item: Any) -> str | None:
 
 @contextmanager
 def locked_once(path: str, exclusive: bool) -> Iterator[None]:
-    """Lock a file, unless this thread is inside such a block for it."""
+    """Lock a file for the duration of a block, unless this thread already holds its lock."""
     if path in _HELD.paths:
         yield
         return
