@@ -43,7 +43,7 @@ def whole_message(node: Any, is_collective: bool = False) -> list[Any]:
     if not isinstance(node, Node):
         raise TypeError(f"Only containers can be sent, got {type(node).__name__}.")
     transport = torch_transport()
-    arrays, rest = _parallel.parcel.taken_apart(node, transport.BACKEND)
+    arrays, rest = _parallel.message.serialize(node, transport.BACKEND)
     return [transport.section(arrays, rest, is_collective)]
 
 
@@ -56,7 +56,7 @@ def from_message(message: Any, device: Any) -> Any:
             f"{message.sender} called send, which carries only values and not the structure of a "
             "container. Receive them with recv, or make the sender call init_remote."
         )
-    node = _parallel.parcel.put_together(arriving.arrays(native_device(device)), note)
+    node = _parallel.message.deserialize(arriving.arrays(native_device(device)), note)
     return node if device is None else node.to(device)
 
 
@@ -69,8 +69,8 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
     """Reduce a container over the ranks into rank `dst`, or into every rank if `dst` is None."""
 
     def by_key() -> tuple[Any, ...]:
-        leaves = _parallel.parcel.Leaves([((), node)])
-        values = _parallel.parcel.Values(leaves, torch_transport().BACKEND, with_objects=False)
+        leaves = _parallel.message.Leaves([((), node)])
+        values = _parallel.message.Values(leaves, torch_transport().BACKEND, with_objects=False)
         arrays = dict(zip(values.places, values.arrays))
         places = sorted(arrays, key=repr)
         layout: dict[Any, Any] = dict(values.layout)
@@ -78,7 +78,7 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
             layout[place] += (nested.sizes.tobytes(), nested.dims)
 
         def finish(results: list[Array]) -> None:
-            _parallel.parcel.write(node, dict(zip(places, results)), values.extras)
+            _parallel.message.write(node, dict(zip(places, results)), values.extras)
 
         ordered = {place: layout[place] for place in sorted(layout, key=repr)}
         return [arrays[place] for place in places], ordered, values.are_own, finish
@@ -87,7 +87,7 @@ def reduce(node: Node, dst: int | None, op: Any, group: Any, bucket_bytes: int |
         return _parallel.values.reducible_as_stored(node, torch_transport()) or by_key()
 
     return torch_transport().reduce(
-        [as_stored, by_key], _parallel.parcel.check_layout, dst, op, group, bucket_bytes
+        [as_stored, by_key], _parallel.message.check_layout, dst, op, group, bucket_bytes
     )
 
 
@@ -101,14 +101,14 @@ def check_rows(node: Any, rows: dict[str, Any]) -> None:
                 f"The batch size is {list(node._shape)}, and {sender} sent {list(row._shape)}. "
                 f"Give this container one row for each other rank: {list(expected)}."
             )
-        own, theirs = _parallel.parcel.layout_of(node[number]), _parallel.parcel.layout_of(row)
+        own, theirs = _parallel.message.layout_of(node[number]), _parallel.message.layout_of(row)
         first = theirs if first is None or node._members is not None else first
-        for place, (kind, dtype, shape) in _parallel.parcel.layout_of(node).items():
+        for place, (kind, dtype, shape) in _parallel.message.layout_of(node).items():
             found = theirs.get(place)
             if (
-                kind == _parallel.parcel.NESTED
+                kind == _parallel.message.NESTED
                 and found
                 and (found[1], len(found[2])) == (dtype, len(shape) - 1)
             ):
                 own[place] = found  # A part may have any length.
-        _parallel.parcel.check_layout(first | own, theirs, sender)
+        _parallel.message.check_layout(first | own, theirs, sender)

@@ -1,6 +1,7 @@
-"""Containers between processes: the workers of `map`, handles to shared data, and messages.
+"""Moving containers between processes: `map`'s workers, handles to shared data, and messages.
 
-The layers above reach the modules as `_parallel.job` and so on, which imports each on first use.
+Higher layers access the modules as attributes, such as `_parallel.job`, so that each is imported on
+first use.
 """
 
 from typing import TYPE_CHECKING
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING
 from tensordict._lazy_modules import on_first_use
 
 if TYPE_CHECKING:
-    from tensordict._parallel import job, parcel, values
+    from tensordict._parallel import job, message, values
 else:
     __getattr__ = on_first_use(__name__)
 
-__all__ = ["job", "parcel", "values"]
+__all__ = ["job", "message", "values"]

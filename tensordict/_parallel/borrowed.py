@@ -1,4 +1,4 @@
-"""Giving the chunks of `map` to a user's pool or executor, and waiting without hanging."""
+"""Running the tasks of `map` on a user's pool or executor, without hanging if a worker dies."""
 
 import multiprocessing
 import multiprocessing.connection
@@ -24,11 +24,11 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from tensordict._parallel.pool import POLL, death
+from tensordict._parallel.pool import POLL, describe_exit
 
 
 def _present_size(pool: Any) -> int | None:
-    """Return how many workers a `multiprocessing` pool has now. Only its `repr` tells."""
+    """Return a `multiprocessing` pool's current number of workers. Only its `repr` exposes it."""
     found = re.search(r"\bpool_size=(\d+)", repr(pool))
     return None if found is None else int(found[1])
 
@@ -51,7 +51,7 @@ def _full_size(pool: Any) -> int | None:
 
 
 def _run_signed_in(folder: str, task: Callable[[], Any]) -> Any:
-    """Run a task in a worker, whose file in `folder` is empty only between tasks."""
+    """Run a task in a worker. Its file in `folder` is non-empty while the task is running."""
     file = Path(folder, str(os.getpid()))
     with suppress(OSError):  # The call of `map` may be over, or on another machine.
         file.write_text("busy")
@@ -89,38 +89,39 @@ def _is_gone(pid: int) -> bool:
 
 
 class _Watch:
-    """Notices the death of a process that works for a user's pool or executor.
+    """Detects the death of a worker process in a user's pool or executor.
 
     A `Pool` replaces a dead worker and never finishes its task. A `ProcessPoolExecutor` waits
-    for ever if a worker dies while it sends a result. Neither has a public list of its processes,
-    so each worker signs in with a file that is named for its pid.
+    forever if a worker dies while it sends a result. Neither has a public list of its processes, so
+    each worker "signs in" by creating a file that is named after its pid.
 
-    A pool's worker can also die before it signs in, as when a task does not unpickle. So any child
-    that is named like a pool's worker is watched too, until it is known to be another pool's.
+    A pool's worker can also die before it signs in, for example when a task fails to unpickle.
+    Every child process that is named like a pool worker is therefore watched too, until it is known
+    to belong to another pool.
 
     Attributes:
-        death: How the first worker died, or None.
+        death: A sentence about how the first worker died, or None if none has died.
     """
 
     def __init__(self, runner: Any) -> None:
         is_pool = isinstance(runner, Pool) and not isinstance(runner, ThreadPool)
         self._pool = runner if is_pool else None
         self.death: str | None = None
-        # Children are remembered while they live: a dead one is no longer listed.
+        # Remember children while they are alive, because `active_children` omits dead ones.
         self._children: dict[int, BaseProcess] = {}
-        self._own: set[int] = set()
-        self._unsure: set[int] = set()
+        self._own: set[int] = set()  # The pids that are known to work for `runner`.
+        self._unsure: set[int] = set()  # Pool workers that may belong to another pool.
         self._folder: str | None = None
         with suppress(OSError):  # Without a temporary directory, workers do not sign in.
             self._folder = tempfile.mkdtemp(prefix="tensordict-map-")
-        self.look()
+        self.poll()
 
     def signing_in(self, task: Callable[[], Any]) -> Callable[[], Any]:
-        """Return a task that makes its worker known, and then runs `task`."""
+        """Wrap a task so that its worker signs in before running it."""
         return task if self._folder is None else partial(_run_signed_in, self._folder, task)
 
-    def look(self) -> None:
-        """Note the processes that have ended or started since the last look."""
+    def poll(self) -> None:
+        """Record the processes that have ended or started since the last call."""
         self._note_ended()
         self._note_living()
 
@@ -151,12 +152,12 @@ class _Watch:
                 file = Path(self._folder or "", str(pid))
                 was_busy = file.stat().st_size > 0
                 file.unlink()
-            # With status 0 and no task, a worker has only reached its pool's limit on tasks.
+            # An idle worker that exits with status 0 has only reached `maxtasksperchild`.
             is_death = pid in self._own and (was_busy or bool(code))
             # `terminate`, which ends a `with` block, stops another pool's workers by SIGTERM.
             may_be_death = pid in self._unsure and code not in (None, 0, -signal.SIGTERM)
             if self.death is None and (is_death or may_be_death):
-                self.death = death(code)
+                self.death = describe_exit(code)
             self._children.pop(pid, None)
             self._own.discard(pid)
             self._unsure.discard(pid)
@@ -187,7 +188,7 @@ class Borrowed:
         return _full_size(self._runner)
 
     def submit(self, task: Callable[[], Any]) -> "Future[Any]":
-        """Hand over a task."""
+        """Submit a task, and return its future."""
         if isinstance(self._runner, Executor) and not isinstance(self._runner, ProcessPoolExecutor):
             return self._runner.submit(task)
         self._watch = self._watch or _Watch(self._runner)
@@ -198,18 +199,18 @@ class Borrowed:
             future = Future()
             future.set_running_or_notify_cancel()
             self._runner.apply_async(task, (), {}, future.set_result, future.set_exception)
-        self._watch.look()  # An executor starts its workers as tasks come.
+        self._watch.poll()  # An executor starts its workers on demand.
         return future
 
     def wait(self, future: "Future[Any]") -> None:
         """Wait for a task, or raise `BrokenExecutor` if a worker dies unnoticed by its pool."""
         while not future.done():
             if not wait([future], POLL).done and self._watch is not None:
-                self._watch.look()
+                self._watch.poll()
                 if self._watch.death is not None:
                     raise BrokenExecutor(self._watch.death)
 
     def close(self) -> None:
-        """Stop watching the workers, which stay as they are."""
+        """Stop watching the workers. They belong to the user, and keep running."""
         if self._watch is not None:
             self._watch.close()

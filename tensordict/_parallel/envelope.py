@@ -1,4 +1,4 @@
-"""Values on their way to a worker and back, whichever way the executor pickles."""
+"""A wrapper that controls how values are pickled for a worker, whichever executor sends them."""
 
 import io
 import pickle
@@ -11,7 +11,14 @@ from tensordict._parallel.handles import by_path
 
 
 class _Packer(pickle.Pickler):
-    """Leaves classes and functions to the executor, which may send them by value."""
+    """Pickles a value, except for classes and functions that cannot be imported by name.
+
+    Those are collected in `code` and left to the executor, which may be able to send them by value.
+
+    Args:
+        file: Receives the pickle.
+        how: How to send mapped and shared data: as "handles", as "paths" or as "values".
+    """
 
     def __init__(self, file: io.BytesIO, how: str) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -40,16 +47,19 @@ class _Unpacker(pickle.Unpickler):
 
 
 class Envelope:
-    """A value that is unpickled only by `open`, and not at all if it stays in the process.
+    """Wraps a value so that only `open` unpickles it. Within one process it is never pickled.
 
-    So a file is mapped by the worker alone, not by a scheduler on the way, and a failure to
-    unpickle is an ordinary exception, which cannot break a pool.
+    As a result, only the worker maps a file, and not a scheduler that forwards the task. A failure
+    to unpickle is also an ordinary exception in the task, which cannot break a pool.
 
     Args:
-        value: What to send.
-        by_handle: Send mapped entries as paths, and shared ones too if `multiprocessing` pickles.
-        needs_sharing: Arrive as None unless `multiprocessing` pickles, or nothing does.
-        optional: Arrive as None if the value does not pickle.
+        value: The value to send.
+        by_handle: Send memory-mapped entries as paths. If `multiprocessing` does the pickling, also
+            send shared memory as handles.
+        needs_sharing: The value is useless as a copy, so `open` returns None if anything other than
+            `multiprocessing` pickles it.
+        optional: If the value cannot be pickled, make `open` return None in place of raising an
+            error.
     """
 
     def __init__(

@@ -1,10 +1,12 @@
-"""Sending mapped and shared containers to other processes without their data.
+"""Sending memory-mapped and shared containers to other processes as handles, without their data.
 
-Only `multiprocessing` and the chunks of `map` pickle this way. Any other pickle may outlive the
-files and the shared memory, so it holds the values.
+Only `multiprocessing` and the chunks of `map` are pickled this way. Any other pickle may outlive
+the files and the shared memory, so it holds the values. To "reduce" an object here means to return
+what its `__reduce__` would.
 
-A queue pickles in a thread of its own. If that thread imported a module while another forked, the
-child would wait for the module for ever. So this one is imported at the start, and imports little.
+A `multiprocessing` queue pickles in a background thread. If that thread were importing a module
+while another thread forked, the child would deadlock on the import lock. This module is therefore
+imported at startup, and keeps its own imports few.
 """
 
 import os
@@ -36,7 +38,10 @@ from tensordict.backend._registry import backend_of, get_backend
 def _open_file(path: str, size: int, is_shared: bool, inode: int, on_end: Any) -> MemoryMap:
     mapping = MemoryMap.open(path, size, "r+" if is_shared else "r")
     if mapping.status.st_ino != inode:
-        raise StoreError(f"{path} was replaced while its container was being sent. Send it again.")
+        raise StoreError(
+            f"{path} was replaced while its container was being sent to this process. Send the "
+            "container again."
+        )
     mapping.on_end = mapping.on_end or on_end
     return mapping
 
@@ -64,7 +69,7 @@ def _view(mapping: MemoryMap, offset: int, layout: tuple[Shape, Shape], *kind: s
 
 
 def _unwritten() -> set[int]:
-    """Return the addresses of the private mappings that are known to equal their files."""
+    """Return the addresses of this process's mappings that have no privately modified pages."""
     found, start = set(), 0
     try:
         with open("/proc/self/smaps", "rb") as lines:
@@ -101,10 +106,11 @@ def _column(text: Array, spans: Array, file: str) -> JsonColumn:
 
 
 class Handles:
-    """Encodes the entries of one container.
+    """Encodes the entries of one container for pickling, as handles where possible.
 
     Args:
-        paths_only: Send memory that has no name by value. Only `multiprocessing` can pass it on.
+        paths_only: Send anonymous shared memory by value, because only `multiprocessing` can pass
+            its file descriptor to another process.
     """
 
     def __init__(self, paths_only: bool = False) -> None:
@@ -132,13 +138,13 @@ class Handles:
         return Call(_view, mapping, offset, layout, dtype_of(array), backend.name)
 
     def array(self, backend: Backend, array: Array) -> Any:
-        """Return what a pickle holds for an array."""
+        """Return the object to pickle for an array: a handle if possible, else its values."""
         if backend.mapping_of(array) is None:
             return as_memory(backend, array) if self._paths_only else backend.for_process(array)
         return self._handle(array) or as_memory(backend, backend.contiguous([array])[0])
 
     def column(self, column: JsonColumn) -> tuple[Any, ...]:
-        """Reduce a column of text, as a handle if it lies in a file that can be sent."""
+        """Reduce a column of text, as a handle if the receiver can open its file."""
         text = self._handle(column.text)
         if text is None:
             return column.__reduce__()
@@ -153,7 +159,7 @@ class Handles:
         return None if sent is None else Call(NonTensor, sent._store, sent._layout, sent.role)
 
     def _stored_tables(self, parts: Parts) -> tuple[Call, Call, str] | None:
-        """Return handles to the tables of parts, if those are in files that can be sent."""
+        """Return handles to a nested tensor's shapes and offsets, if both can be sent that way."""
         if not isinstance(parts, StoredParts):
             return None
         sizes, offsets = self._handle(parts.sizes), self._handle(parts.offsets)
@@ -165,7 +171,7 @@ class Handles:
             return None
         tables: Any = self._stored_tables(parts)
         if tables is None:
-            if layout.is_packed():  # A run of rows needs only its own part of the table.
+            if layout.is_packed():  # Consecutive rows need only their slice of the shapes.
                 parts, layout = entry._parts(), packed(entry._shape)
             tables = (parts.run(0, len(parts.sizes)).sizes, None, None)
         values = self.array(backend_of(parts.values), parts.values)
@@ -173,7 +179,7 @@ class Handles:
         return Call(_nested, sent, entry._is_shared, layout, entry._native)
 
     def replacement(self, entry: Any) -> Any:
-        """Return what a pickle holds for an entry, or None if that is its usual form."""
+        """Return the object to pickle for an entry, or None to pickle the entry as usual."""
         if isinstance(entry, NonTensor):
             return self._objects(entry)
         if isinstance(entry, Ragged):
@@ -189,14 +195,14 @@ class Handles:
         return entry if isinstance(entry, Node) else None
 
     def _mapping(self, entry: Any) -> MemoryMap | None:
-        """Return the mapping that an array, or the buffer of an entry, would be sent as."""
+        """Return the memory map behind an array or an entry, if it can be sent as a handle."""
         array = entry.source if type(entry) in (OnDisk, PartsOnDisk) else entry
         array = array._store.parts.values if isinstance(array, Ragged) else array
         mapping = None if isinstance(array, Entry) else backend_of(array).mapping_of(array)
         return mapping if mapping is not None and self._can_send(mapping) else None
 
     def covers(self, node: Node) -> bool:
-        """Tell whether a container is dense, and all its rows are in files that can be sent."""
+        """Tell whether a container has no lazy stacks, and all its rows can be sent as paths."""
         for _, inner in node._tree():
             if inner._members is not None:
                 return False
@@ -215,10 +221,13 @@ class Handles:
         """Find the arrays of a container that another process can write through a handle.
 
         Returns:
-            A container of them, or None if there are none, and whether any is unnamed memory.
+            A container with only those arrays (or None if there are none), and whether any of them
+            is anonymous shared memory.
         """
+        if node._members is not None:
+            return None, False
         data, is_unnamed = {}, False
-        for key, entry in node._data.items() if node._members is None else ():
+        for key, entry in node._data.items():
             if isinstance(entry, Node):
                 inner, has_unnamed = self.writable(entry)
                 if inner is not None:
@@ -238,7 +247,8 @@ def _received(state: dict[str, Any], location: Any) -> Any:
     node = _rebuild(state)
     if location is not None:
         node._location = location
-        if "arrangement" in state and location.root is None:  # It makes the nested containers.
+        # A fused container creates its nested containers itself, so they have no location yet.
+        if "arrangement" in state and location.root is None:
             for _, inner in node._tree():
                 inner._location = location
     return node
@@ -248,7 +258,8 @@ def send(node: Any, paths_only: bool = False) -> Any:
     """Reduce a container or a nested tensor for another process."""
     handles = Handles(paths_only)
     if isinstance(node, Ragged):
-        return (node if (handle := handles.replacement(node)) is None else handle).__reduce__()
+        handle = handles.replacement(node)
+        return node.__reduce__() if handle is None else handle.__reduce__()
     if not pickles_as_usual(node):
         return node.__reduce__()
     location = node._location

@@ -1,8 +1,12 @@
-"""The arrays of a container that is sent or received, found without describing it again.
+"""Finding the arrays of a container for `send` and `recv`, without describing it on each call.
 
-Describing a container takes microseconds for each entry, which is more than sending a small one.
-A program mostly sends containers that are alike, so the last few descriptions are kept. Each is
-checked against the container as it is now, in a few passes that run in C, and holds none of it.
+Describing a container takes microseconds for each entry, which is longer than sending a small
+entry. Most programs send the same structure repeatedly, so the last few structures are cached. A
+cached structure is compared with the container in a few passes that run in C, and holds no
+reference to any container.
+
+`transport` is the torch adapter's module that moves the bytes. Its `Cargo` is a cached plan for
+grouping some tensors into transfers.
 """
 
 from collections import deque
@@ -17,7 +21,7 @@ from tensordict._core.node import Node
 from tensordict._entries.base import Entry
 from tensordict._entries.holding import Arrangement
 from tensordict._keys import MAX_DEPTH, too_deep
-from tensordict._parallel.parcel import ARRAY, Layout, Place, converted, path_of, stack_layout
+from tensordict._parallel.message import ARRAY, Layout, Place, converted, path_of, stack_layout
 from tensordict._typing import Array
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._mapping import LOSING_WRITES
@@ -28,13 +32,14 @@ Picker = Callable[[Sequence[Any]], Sequence[Any]]
 _ORIGIN, _KIND = attrgetter("_origin"), attrgetter("dtype", "shape")
 
 
-class Note(NamedTuple):
-    """What goes with the arrays of a message.
+class Header(NamedTuple):
+    """The description that is sent with the arrays of a message. The transport calls it a note.
 
     Attributes:
-        layout: See `parcel.Layout`. It is that of the stored forms.
-        places: The place of each array.
-        arrangements: For each container that goes as its stored form, the description of that.
+        layout: See `message.Layout`. For a fused container, it describes the buffers.
+        places: The place of each array, in the order of sending.
+        arrangements: For each fused container, a description of how its entries are stored in its
+            buffers.
         extras: The pickle of `Values.extras`, if there are any.
     """
 
@@ -45,14 +50,14 @@ class Note(NamedTuple):
 
 
 def _picker(positions: list[int]) -> Picker:
-    """Return a function that gives the items of a list at some positions."""
+    """Return a function that selects the items at `positions` from a list."""
     first = positions[0] if positions else 0
     if positions == list(range(first, first + len(positions))):
         return itemgetter(slice(first, first + len(positions)))
     return itemgetter(*positions)
 
 
-def _opened(node: Node) -> tuple[dict[Any, Any], Arrangement | int | None]:
+def _slots_of(node: Node) -> tuple[dict[Any, Any], Arrangement | int | None]:
     """Return a container's stored entries and their arrangement, or a stack's members and dim."""
     members = node._members
     if members is not None:
@@ -63,59 +68,60 @@ def _opened(node: Node) -> tuple[dict[Any, Any], Arrangement | int | None]:
 
 
 class _Depth(NamedTuple):
-    """The containers at one depth of a tree.
+    """The expected contents of all the containers at one depth of a tree.
 
     Attributes:
-        keys: Those of each container.
-        ways: The second result of `_opened` for each.
-        types: The classes of what they hold, one container after another.
-        children: Picks the containers of the next depth from all that has been found.
+        keys: The keys of each container.
+        storage: The second result of `_slots_of` for each container.
+        types: The classes of the values of all the containers, concatenated.
+        children: Selects the containers of the next depth from the list of all values so far.
     """
 
     keys: list[list[Any]]
-    ways: tuple[Any, ...]
+    storage: tuple[Any, ...]
     types: list[type]
     children: Picker
 
 
-class _Spot(NamedTuple):
-    """Where something is: in the tree, among all that is found, and in depth-first order."""
+class _Position(NamedTuple):
+    """Where a value is: its key path, its index in the list of values, and its depth-first rank."""
 
     place: Place
     position: int
     order: tuple[int, ...]
 
 
-class _Form:
-    """What containers with the same keys, and arrays of the same kinds, have in common.
+class _Structure:
+    """The cached description of all containers with the same keys, shapes and dtypes.
 
     Attributes:
-        note: It covers the plain arrays.
-        arrays: Picks those from what `contents` returns.
-        array_count: Their number as users see them.
-        others: Where the other leaves are.
-        is_native: Whether the arrays all have the backend of the transport.
-        is_mutable: Whether the transport may be able to view them all.
-        cargo: The transport's plans for the arrays, once there are any.
-        match: The last note that fitted, the `cargo` at that time, the picker that puts the arrays
-            in the note's order, and the plans for them in that order.
+        header: Describes the ordinary arrays.
+        arrays: Selects the ordinary arrays from the list that `contents` returns.
+        array_count: The number of arrays as users see them, counting each entry of a fused
+            container.
+        others: The positions of the other leaves, such as non-tensor data and nested tensors.
+        is_native: Whether all the arrays have the backend of the transport.
+        is_mutable: Whether the transport may be able to write into the memory of all the arrays.
+        cargo: The transport's plan for the arrays, or None before the first transfer.
+        match: The last sender's header that matched, the `cargo` at that time, a picker that puts
+            the arrays in that header's order, and the plan for them in that order.
     """
 
     def __init__(self, node: Node, transport: Any) -> None:
-        self.note, self.array_count = Note({}, [], {}), 0
-        self.others: list[_Spot] = []
+        self.header, self.array_count = Header({}, [], {}), 0
+        self.others: list[_Position] = []
         self._depths: list[_Depth] = []
-        found, holders = [node], [_Spot((), 0, ())]
-        spots: list[_Spot] = []
+        found, holders = [node], [_Position((), 0, ())]
+        spots: list[_Position] = []
         while holders:
             holders = self._add_depth(holders, found, spots)
-        spots.sort(key=attrgetter("order"))  # As in a pickle, and so in a container that arrived.
+        spots.sort(key=attrgetter("order"))  # The order of a pickle, and of a received container.
         self.arrays = _picker([spot.position for spot in spots])
         self.array_count += len(spots)
         arrays = self.arrays(found)
         for spot, array in zip(spots, arrays):
-            self.note.places.append(spot.place)
-            self.note.layout[spot.place] = (ARRAY, dtype_of(array), tuple(array.shape))
+            self.header.places.append(spot.place)
+            self.header.layout[spot.place] = (ARRAY, dtype_of(array), tuple(array.shape))
         backends = set(map(backend_of, {type(array): array for array in arrays}.values()))
         self.is_native = backends <= {transport.BACKEND}
         self.is_mutable = backends <= {transport.BACKEND, host_backend()}
@@ -124,21 +130,21 @@ class _Form:
         self.match: tuple[Any, Any, Picker, Any] | None = None
 
     def _add_depth(
-        self, holders: list[_Spot], found: list[Any], arrays: list[_Spot]
-    ) -> list[_Spot]:
-        """Add what some containers hold to `found`, and return the containers among that."""
+        self, holders: list[_Position], found: list[Any], arrays: list[_Position]
+    ) -> list[_Position]:
+        """Append the values of some containers to `found`, and return the nested containers."""
         if len(self._depths) > MAX_DEPTH:
             raise too_deep(path_of(holders[0].place))
-        start, keys, ways, children = len(found), [], [], []
+        start, keys, storage, children = len(found), [], [], []
         for place, position, order in holders:
             holder = found[position]
-            slots, how = _opened(holder)
+            slots, how = _slots_of(holder)
             slots = {**slots}  # Another thread may be adding a key.
             keys.append(list(slots))
-            ways.append(how)
+            storage.append(how)
             self._note_holding(place, how)
             for key, value in slots.items():
-                spot = _Spot((*place, key), len(found), (*order, len(found)))
+                spot = _Position((*place, key), len(found), (*order, len(found)))
                 found.append(value)
                 if not isinstance(value, Entry):
                     arrays.append(spot)
@@ -149,27 +155,28 @@ class _Form:
                     if holder._members is None:
                         holder._check_child(path_of(spot.place), value)
         types, pick = list(map(type, found[start:])), _picker([x.position for x in children])
-        self._depths.append(_Depth(keys, tuple(ways), types, pick))
+        self._depths.append(_Depth(keys, tuple(storage), types, pick))
         return children
 
     def _note_holding(self, place: Place, how: Arrangement | int | None) -> None:
         if isinstance(how, int):
-            self.note.layout.update(stack_layout(place, how))
+            self.header.layout.update(stack_layout(place, how))
         elif how is not None:
-            self.note.arrangements[place] = how.sorted().description
+            self.header.arrangements[place] = how.sorted().description
             self.array_count += sum(len(paths) - 1 for paths in how.paths.values())
 
     def contents(self, node: Node) -> tuple[list[Any], bool] | None:
-        """Return a container and all that is in it, or None if its keys or classes differ.
+        """List a container and every value in it, or return None if its keys or classes differ.
 
-        The flag tells whether one of the containers is a view that writes back to a parent.
+        The second result tells whether any of the containers is a view that writes back to a
+        parent.
         """
         found: list[Any] = [node]
         nodes: Sequence[Node] = (node,)
         has_views = False
-        for keys, ways, types, children in self._depths:
-            slots, own_ways = zip(*map(_opened, nodes))
-            if own_ways != ways or list(map(list, slots)) != keys:
+        for keys, storage, types, children in self._depths:
+            slots, own_storage = zip(*map(_slots_of, nodes))
+            if own_storage != storage or list(map(list, slots)) != keys:
                 return None
             values = list(chain.from_iterable(map(dict.values, slots)))
             if list(map(type, values)) != types:
@@ -180,113 +187,121 @@ class _Form:
         return found, has_views
 
     def fits(self, arrays: Sequence[Array]) -> bool:
-        """Tell whether arrays are of the kinds that this form was made for."""
+        """Tell whether arrays have the shapes and dtypes that this structure was made for."""
         if self.is_native:
             return bool(self.cargo.fits(arrays))
         return list(map(_KIND, arrays)) == self._kinds
 
 
-_RECENT: deque[_Form] = deque(maxlen=8)
+_RECENT: deque[_Structure] = deque(maxlen=8)
 
 
 class Snapshot:
-    """Tells whether a container still holds the same objects, without a look at each of them.
+    """Tells cheaply whether a container still holds the same objects.
 
     Args:
-        node: The container, which the snapshot does not keep alive.
-        found: All that is in it.
-        version_of: Gives a number that changes with a dict.
+        node: The container. The snapshot does not keep it alive.
+        found: Every value in the container, at any depth.
+        version_of: Returns a number that changes whenever a dict is modified.
     """
 
     def __init__(self, node: Node, found: list[Any], version_of: Callable[[Any], int]) -> None:
         self._version_of = version_of
         self._children = [entry for entry in found if isinstance(entry, Node)]
         self._marks = list(map(self._mark, [node, *self._children]))
-        self._found = found  # No other object can get one of their ids.
+        self._found = found  # Keep them alive, so that their ids are not reused.
 
     def _mark(self, node: Node) -> Any:
-        slots, way = _opened(node)
-        return self._version_of(slots) if way is None else (way, *slots, *map(id, slots.values()))
+        slots, arrangement = _slots_of(node)
+        if arrangement is None:
+            return self._version_of(slots)
+        return (arrangement, *slots, *map(id, slots.values()))
 
     def is_current(self, node: Node) -> bool:
-        """Tell whether the container is as it was."""
+        """Tell whether the container holds the same objects as when the snapshot was taken."""
         return list(map(self._mark, [node, *self._children])) == self._marks
 
 
 class Inventory:
-    """What a container holds, for one transfer. A fused container holds its buffers.
+    """The contents of a container, for one transfer. A fused container contributes its buffers.
 
     Attributes:
-        note: What describes the plain arrays.
-        others: The place and the entry of each leaf that is no plain array.
+        header: Describes the ordinary arrays.
+        others: The place and the entry of each leaf that is not an ordinary array.
         array_count: The number of arrays, as users see them.
     """
 
     def __init__(self, node: Node, transport: Any) -> None:
         self._transport = transport
-        for form in [*_RECENT]:
-            contents = form.contents(node)
-            if contents is not None and form.fits(arrays := form.arrays(contents[0])):
+        for structure in [*_RECENT]:
+            contents = structure.contents(node)
+            if contents is not None and structure.fits(arrays := structure.arrays(contents[0])):
                 break
         else:
             contents = None
             while contents is None:  # More than once if another thread changes the keys.
-                form = _Form(node, transport)
-                contents = form.contents(node)
-            arrays = form.arrays(contents[0])
+                structure = _Structure(node, transport)
+                contents = structure.contents(node)
+            arrays = structure.arrays(contents[0])
         found, self._has_views = contents
         self._found = found[1:]
-        self._form, self.note = form, form.note
+        self._structure, self.header = structure, structure.header
         self._arrays = arrays
-        self.others = [(spot.place, found[spot.position]) for spot in form.others]
-        self.array_count = form.array_count
+        self.others = [(spot.place, found[spot.position]) for spot in structure.others]
+        self.array_count = structure.array_count
         for _, entry in self.others:
             self.array_count += len(entry._models([]))
 
     def snapshot(self, node: Node) -> Snapshot | None:
-        """Return a snapshot of the container, if the transport's tensors are all that it holds."""
-        if self.others or self._has_views or not self._form.is_native:
+        """Return a snapshot, or None unless the container holds only the transport's tensors."""
+        if self.others or self._has_views or not self._structure.is_native:
             return None
         return Snapshot(node, self._found, self._transport.dict_version)
 
     def tensors(self) -> tuple[Any, Sequence[Array]]:
-        """Return the transport's plans for the plain arrays, and those on its backend."""
-        form, backend = self._form, self._transport.BACKEND
-        cargo = form.cargo
-        if form.is_native and cargo is not None:
+        """Return the transport's plan for the ordinary arrays, and the arrays as its tensors."""
+        structure, backend = self._structure, self._transport.BACKEND
+        cargo = structure.cargo
+        if structure.is_native and cargo is not None:
             return cargo, self._arrays
-        tensors = [converted(x, backend, place) for x, place in zip(self._arrays, form.note.places)]
+        tensors = [
+            converted(x, backend, place) for x, place in zip(self._arrays, structure.header.places)
+        ]
         if cargo is None or not cargo.fits(tensors):
-            is_new, cargo = cargo is None, self._transport.Cargo(tensors, tuple(form.note))
+            is_new, cargo = cargo is None, self._transport.Cargo(tensors, tuple(structure.header))
             cargo.remember(tensors)
-            form.cargo = cargo
+            structure.cargo = cargo
             if is_new:
-                _RECENT.appendleft(form)
+                _RECENT.appendleft(structure)
         return cargo, tensors
 
-    def landing(self, note: tuple[Any, ...]) -> tuple[Any, Sequence[Array]] | None:
-        """Like `tensors`, in a sender's order, if its arrays may be written straight into them."""
-        form = self._form
-        if self._has_views or not form.is_mutable or (LOSING_WRITES and self._is_mapped()):
+    def receive_targets(self, header: tuple[Any, ...]) -> tuple[Any, Sequence[Array]] | None:
+        """Like `tensors`, but in the order of a sender's header.
+
+        Returns None if the sender's arrays cannot be received directly into the container's memory.
+        """
+        structure = self._structure
+        if self._has_views or not structure.is_mutable or (LOSING_WRITES and self._is_mapped()):
             return None
-        match = form.match
-        if match is None or match[0] is not note:
-            theirs, match = Note(*note), None
-            if (theirs.layout, theirs.arrangements) != (form.note.layout, form.note.arrangements):
+        match = structure.match
+        if match is None or match[0] is not header:
+            theirs, ours, match = Header(*header), structure.header, None
+            if theirs.layout != ours.layout or theirs.arrangements != ours.arrangements:
                 return None
         cargo, tensors = self.tensors()
-        if not (form.is_native or all(map(_is_view_of, tensors, self._arrays))):
+        if not (structure.is_native or all(map(_is_view_of, tensors, self._arrays))):
             return None
         if not cargo.is_writable(tensors):
             return None
         if match is None or match[1] is not cargo:
-            match = form.match = (note, cargo, *self._ordered(Note(*note).places, cargo, tensors))
+            pick, ordered_cargo = self._ordered(Header(*header).places, cargo, tensors)
+            match = structure.match = (header, cargo, pick, ordered_cargo)
         return match[3], match[2](tensors)
 
     def _ordered(
         self, places: list[Place], cargo: Any, tensors: Sequence[Array]
     ) -> tuple[Picker, Any]:
-        own = self._form.note.places
+        own = self._structure.header.places
         positions = {place: position for position, place in enumerate(own)}
         pick = _picker([positions[place] for place in places])
         if places != own:

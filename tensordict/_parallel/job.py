@@ -1,4 +1,4 @@
-"""One call of `map` or `map_iter`: cutting chunks, keeping some in flight, and keeping order."""
+"""One call of `map` or `map_iter`: splitting the batch, scheduling chunks, and ordering results."""
 
 import os
 from collections import deque
@@ -26,10 +26,11 @@ from tensordict.backend._registry import imported_backends
 Rows = int | slice | Array
 
 _AHEAD = 2
-"""Chunks in flight for each worker: one at work, and one that is ready for it."""
+"""The most unfinished chunks for each worker: one that is running, and one that is queued."""
 
 
 def _count(value: Any, name: str, least: int = 1) -> int | None:
+    """Return an optional integer argument, or raise if it is below `least`."""
     count = None if value is None else to_int(value, name)
     if count is not None and count < least:
         raise ValueError(f"{name} must be at least {least}, got {count}.")
@@ -41,13 +42,16 @@ def _cpus() -> int:
 
 
 def _seed(generator: Any) -> int:
+    """Draw a seed from the `generator` argument."""
     if type(generator) is int:
         generator = np.random.default_rng(generator)
     for backend in imported_backends():
         seed = backend.draw_seed(generator)
         if seed is not None:
             return seed
-    raise TypeError(f"generator must be a seed, or one of NumPy or torch, got {generator!r}.")
+    raise TypeError(
+        f"generator must be an integer seed or a NumPy or torch generator, got {generator!r}."
+    )
 
 
 def _shown(rows: Rows) -> str:
@@ -58,7 +62,7 @@ def _shown(rows: Rows) -> str:
 
 @dataclass
 class Job:
-    """The arguments of `map` and `map_iter`, which are checked when it is made."""
+    """One call of `map` or `map_iter`. Creating it checks the arguments; `results` runs it."""
 
     node: Any
     fn: Callable[[Any], Any]
@@ -79,7 +83,7 @@ class Job:
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
-            raise TypeError(f"fn must be a function of a chunk, got {self.fn!r}.")
+            raise TypeError(f"fn must be a function that accepts a chunk, got {self.fn!r}.")
         self.dim = to_dim(self.dim, self.node._shape)
         self._size: int = self.node._shape[self.dim]
         self._borrowed = self._runner()
@@ -90,12 +94,12 @@ class Job:
         _count(self.max_tasks_per_child, "max_tasks_per_child")
         _count(self.worker_threads, "worker_threads")
         if self.chunksize is not None and self.num_chunks is not None:
-            raise ValueError("Either chunksize or num_chunks sets the chunks. Give only one.")
+            raise ValueError("Either chunksize or num_chunks can be given, but not both.")
         self._step = _count(self.chunksize, "chunksize", 0)
         if self._step is None:
             chunks = _count(self.num_chunks, "num_chunks") or self._workers
             self._step = max(-(-self._size // chunks), 1)
-        # A batch without rows is one empty chunk, which gives the result its entries.
+        # An empty batch becomes one empty chunk, so that the result still has fn's entries.
         self._starts = range(0, self._size or min(self._step, 1), self._step or 1)
         if self.shuffle and not self.index_with_generator:
             raise RuntimeError("shuffle=True needs index_with_generator=True.")
@@ -105,10 +109,11 @@ class Job:
             self._check_out()
 
     def _runner(self) -> Borrowed | None:
+        """Validate and wrap the user's pool or executor. None means the default workers."""
         if self.pool is None and self.executor is None:
             return None
         if self.pool is not None and self.executor is not None:
-            raise TypeError("Give either pool or executor.")
+            raise TypeError("Pass either pool or executor, but not both.")
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise TypeError(
                 f"executor must be a concurrent.futures.Executor, got {self.executor!r}. Pass a "
@@ -116,17 +121,18 @@ class Job:
             )
         if self.pool is not None and not hasattr(self.pool, "apply_async"):
             raise TypeError(f"pool must be a multiprocessing pool, got {self.pool!r}.")
-        own = {
+        default_worker_options = {
             "generator": self.generator is not None and not self.shuffle,
             "max_tasks_per_child": self.max_tasks_per_child is not None,
             "worker_threads": self.worker_threads != 1,
             "mp_start_method": self.mp_start_method is not None,
         }
-        for name in [name for name, is_given in own.items() if is_given]:
-            raise TypeError(
-                f"{name} sets up the default workers, and cannot change those of a pool or an "
-                "executor. Leave it out."
-            )
+        for name, is_given in default_worker_options.items():
+            if is_given:
+                raise TypeError(
+                    f"{name} applies only to the default workers, which map starts itself. It "
+                    f"cannot be combined with a pool or an executor. Remove the {name} argument."
+                )
         return Borrowed(self.executor if self.pool is None else self.pool)
 
     def _check_out(self) -> None:
@@ -134,15 +140,15 @@ class Job:
             raise TypeError(f"out must be a container, got a {type(self.out).__name__}.")
         if self.out._shape[self.dim : self.dim + 1] != (self._size,):
             raise ShapeError(
-                f"out has batch size {list(self.out._shape)}, and needs {self._size} rows along "
-                f"dimension {self.dim}, as the source has."
+                f"out has batch size {list(self.out._shape)}, but it needs {self._size} rows "
+                f"along dimension {self.dim} to match the source."
             )
 
     def _at(self, rows: Rows) -> tuple[Any, ...]:
         return (slice(None),) * self.dim + (rows,)
 
     def _head(self, rows: Rows) -> Shape:
-        """Return how the batch size of a result for `out` starts."""
+        """Return the leading batch dimensions that the result for some rows of `out` must have."""
         lead: Shape = self.out._shape[: self.dim]
         return (*lead, rows.stop - rows.start) if isinstance(rows, slice) else lead
 
@@ -150,11 +156,14 @@ class Job:
         order = np.random.default_rng(self._seed).permutation(self._size) if self.shuffle else None
         for start in self._starts:
             rows = slice(start, min(start + self._step, self._size)) if self._step else start
-            yield rows if order is None else order[rows] if self._step else int(order[rows])
+            if order is None:
+                yield rows
+            else:
+                yield order[rows] if self._step else int(order[rows])
 
     def _tasks(self) -> Iterator[tuple[Rows, Task]]:
         handles, setup = Handles(), None
-        # Scattered rows of a store are not a view, so the worker gets all of it and picks them.
+        # Selecting shuffled rows copies them. For a store, send a handle and let the worker select.
         sends_all = self.shuffle and handles.covers(self.node)
         direct, needs_sharing = (None, False) if self.out is None else handles.writable(self.out)
         if self._borrowed is None:
@@ -168,9 +177,11 @@ class Job:
             else:
                 task = Task(self.fn, self.node[self._at(rows)])
             if direct is not None:
-                target = Envelope(direct[self._at(rows)], True, needs_sharing)
+                part = direct[self._at(rows)]
+                target = Envelope(part, by_handle=True, needs_sharing=needs_sharing)
                 task.out = (target, self._head(rows))
-            task.setup = setup and setup._replace(seed=(self._seed + number) % 2**32)
+            if setup is not None:
+                task.setup = setup._replace(seed=(self._seed + number) % 2**32)
             yield rows, task
 
     def _collected(self, pending: "deque[tuple[Rows, Future[Any]]]") -> Any:
@@ -180,7 +191,8 @@ class Job:
         try:
             if self._borrowed is not None:
                 self._borrowed.wait(future)
-                if future.exception() is not None:  # Not the function's, which comes as a reply.
+                # This is the pool's own error. An error in `fn` is returned as a `Failure`.
+                if future.exception() is not None:
                     where = self._lost(pending)
             reply = future.result()
             if isinstance(reply, Failure):
@@ -204,7 +216,7 @@ class Job:
         return result
 
     def _lost(self, pending: Iterable[tuple[Rows, "Future[Any]"]]) -> str:
-        """Name the unfinished chunks: a user's pool may fail them all for one dead worker."""
+        """Name all unfinished chunks, because a user's pool may fail them all if a worker dies."""
         lost = [_shown(r) for r, f in pending if not f.done() or f.cancelled() or f.exception()]
         return f"{' or '.join(lost)} of dimension {self.dim}" if lost else "no rows of this call"
 
@@ -214,7 +226,8 @@ class Job:
     def results(self) -> Generator[Any, None, None]:
         """Yield the result of each chunk, in order. Closing the generator ends the work."""
         tasks: Iterator[tuple[Rows, Task]] = self._tasks()
-        tasks = tasks if self.index_with_generator else iter(list(tasks))
+        if not self.index_with_generator:
+            tasks = iter(list(tasks))
         pending: deque[tuple[Rows, Future[Any]]] = deque()
         with ExitStack() as stack:
             runner: Borrowed | LocalPool | None = self._borrowed

@@ -22,21 +22,22 @@ _SIGKILL = 9
 """The module `signal` lacks it on Windows."""
 
 POLL = 0.1
-"""Seconds between two looks at whether workers are alive."""
+"""The seconds between two checks that the workers are alive."""
 
 
-def death(code: int | None) -> str:
+def describe_exit(code: int | None) -> str:
+    """Return a sentence about how a worker ended, given its exit code if that is known."""
     if code is None:
-        return "A worker is gone."
+        return "A worker process no longer exists."
     if code < 0:
-        hint = ", as when memory runs out" if code == -_SIGKILL else ""
+        hint = ", which often means that memory ran out" if code == -_SIGKILL else ""
         return f"A worker was killed by signal {-code}{hint}."
     return f"A worker exited with status {code}."
 
 
 def _serve(pipe: Any) -> None:
-    """Run tasks until the caller sends an empty one, or is gone."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller gets it too, and ends us.
+    """Run tasks in a worker, until the parent sends an empty message or exits."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent stops the workers.
     parent: Any = multiprocessing.parent_process()
     pipe.send(None)
     while pipe in multiprocessing.connection.wait([pipe, parent.sentinel]):
@@ -78,10 +79,10 @@ class _Worker:
             result, failure = self._receive()
         except (EOFError, OSError):
             self.process.join(5)
-            message = death(self.process.exitcode)
+            message = describe_exit(self.process.exitcode)
             if not self.is_ready:
                 message += (
-                    " It had not finished starting. Workers import the main script, so put the "
+                    " It had not finished starting. Each worker imports your script, so put the "
                     "call of map under `if __name__ == '__main__':`."
                 )
             raise WorkerError(message) from None
@@ -97,23 +98,23 @@ class _Worker:
         if self.is_ready and not self.is_busy:
             with suppress(OSError):
                 self.pipe.send_bytes(b"")
-            self.process.join(5)  # It has output to flush, and stores to mark as written.
+            self.process.join(5)  # Let it flush its output and mark its stores as written.
         self.process.kill()
         self.process.join()
 
 
 class LocalPool:
-    """Worker processes on this machine, each driven by a thread over a pipe of its own.
+    """Worker processes on this machine. Each has its own pipe, and a thread that feeds it.
 
-    `ProcessPoolExecutor` cannot do these things:
+    This class exists because `ProcessPoolExecutor` cannot do these things:
 
     - Fail only the task that a dead worker had, so that the error names its rows.
-    - Notice a worker that is killed while it sends a result. The executor waits for ever.
-    - End busy workers after an error or Ctrl-C (before Python 3.14), or when the caller is killed.
+    - Notice a worker that is killed while it sends a result. The executor waits forever.
+    - Stop busy workers after an error or Ctrl-C (before Python 3.14), or when the caller is killed.
     - Replace workers after some tasks, if they are forked.
 
     Args:
-        size: How many.
+        size: The number of workers.
         method: The start method of `multiprocessing`.
         lifetime: The number of tasks after which a worker is replaced, or None for never.
     """
@@ -125,7 +126,7 @@ class LocalPool:
         self._workers: set[_Worker] = set()
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         try:
-            for _ in range(size):  # Before there are threads, which a fork would not survive.
+            for _ in range(size):  # Start them before any thread, which makes a fork unsafe.
                 self._idle.put(self._started())
         except BaseException:
             self.close()
@@ -148,8 +149,8 @@ class LocalPool:
             data = ForkingPickler.dumps(task)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             error.add_note(
-                "The function and the chunk must pickle. Define the function at the top level "
-                "of a module, or pass executor=ThreadPoolExecutor()."
+                "map pickles the function and each chunk to send them to worker processes. Define "
+                "the function at the top level of a module, or pass executor=ThreadPoolExecutor()."
             )
             raise
         worker = self._idle.get()

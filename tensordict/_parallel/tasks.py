@@ -18,13 +18,13 @@ from tensordict.backend._registry import get_backend, imported_backends
 
 
 class Setup(NamedTuple):
-    """The state that a worker of our own takes before a chunk.
+    """The settings that a default worker applies before each chunk.
 
     Attributes:
-        seed: For the global random generators.
+        seed: The seed for the global random generators.
         threads: How many threads a framework may use.
-        needed: The names of the chunk's backends.
-        settings: What each of the caller's backends gave as `worker_settings`.
+        needed: The names of the backends of the chunk's arrays.
+        settings: The result of `worker_settings` for each backend that the caller has imported.
         default: The caller's default backend.
     """
 
@@ -35,7 +35,7 @@ class Setup(NamedTuple):
     default: str | None
 
     def apply(self) -> None:
-        """Change this process."""
+        """Apply the settings to the current process."""
         for name in self.needed:
             try:
                 get_backend(name)
@@ -62,7 +62,10 @@ class Failure(NamedTuple):
         except Exception:
             error = None
         if error is None:
-            return WorkerError(f"A worker raised an exception that does not pickle.\n{self.text}")
+            return WorkerError(
+                "A worker raised an exception that cannot be pickled. Its traceback was:\n"
+                f"{self.text}"
+            )
         if self.process != _this_process():
             error.__cause__ = WorkerError(f"In the worker:\n{self.text}")
         return error
@@ -78,7 +81,7 @@ def dtypes_of(node: Node) -> list[str]:
 
 
 def check_fits(result: Any, head: Shape) -> None:
-    """Raise unless a result is a container for the part of `out` whose batch starts with `head`."""
+    """Raise unless a result for `out` is a container whose batch size starts with `head`."""
     if not isinstance(result, Node):
         raise TypeError(
             f"With out=, the function must return a container or None, and it returned a "
@@ -86,36 +89,34 @@ def check_fits(result: Any, head: Shape) -> None:
         )
     if result._shape[: len(head)] != head:
         raise ShapeError(
-            f"The function returned batch size {list(result._shape)}, where out expects "
-            f"{list(head)}. Return one row for each row of the chunk, or leave out= away."
+            f"The function returned batch size {list(result._shape)}, but out expects "
+            f"{list(head)}. Return one row for each row of the chunk, or do not pass out."
         )
 
 
-def _parted(result: Node, target: Node) -> tuple[Node, Node]:
-    """Return the entries of `result` that `target` has, and the others."""
+def _split_by_target(result: Node, target: Node) -> tuple[Node, Node]:
+    """Split `result` into the entries that `target` has, and all the others."""
     known, rest = {}, {}
     for key, entry in result._dense()._data.items():
         inner = target._data.get(key)
         if isinstance(entry, Node) and isinstance(inner, Node):
-            known[key], rest[key] = _parted(entry, inner)
+            known[key], rest[key] = _split_by_target(entry, inner)
         elif inner is None:
             rest[key] = entry
         else:
             known[key] = entry
     shape, names = result._shape, result._names
-    return (
-        result._plain(known, shape, names),
-        result._plain(rest, shape, names),
-    )
+    return result._plain(known, shape, names), result._plain(rest, shape, names)
 
 
 class Task:
-    """A call of the user's function. It returns an `Envelope` or a `Failure`.
+    """One call of the user's function. Calling the task returns an `Envelope` or a `Failure`.
 
     Attributes:
-        index: What to take of the container that is sent, or None for all of it.
-        out: The entries that the worker writes itself, and how their batch size starts.
-        setup: What the worker does first.
+        index: The rows that the worker selects from the container it receives, or None for all.
+        out: The part of `out` that the worker writes itself, and the leading batch dimensions that
+            the result must have.
+        setup: The settings that the worker applies first, or None.
     """
 
     def __init__(self, function: Callable[[Any], Any], chunk: Node) -> None:
@@ -137,7 +138,8 @@ class Task:
         if dtypes_of(chunk) != self._dtypes:
             raise BackendError(
                 f"A chunk with the dtypes {self._dtypes} has {dtypes_of(chunk)} in the worker. "
-                "Configure the framework there as it is here, such as with JAX_ENABLE_X64."
+                "Use the same framework settings in the workers as in the calling process, "
+                "such as JAX_ENABLE_X64."
             )
         result = self._function(chunk if self.index is None else chunk[self.index])
         # Two machines that write one page of a mapped file lose each other's rows.
@@ -147,7 +149,7 @@ class Task:
         if target is None:
             return result
         check_fits(result, self.out[1])
-        known, rest = _parted(result, target)
+        known, rest = _split_by_target(result, target)
         target.update_at_(known, ...)
         return rest
 

@@ -1,7 +1,7 @@
-"""The messages of `send`: the values of one container, for the entries of another.
+"""`send` and `recv`: copying the values of one container into a container on another rank.
 
-The last section of such a message has the plain arrays. If there are other leaves, such as strings
-and nested tensors, a section before it has those.
+The last section of a message has the ordinary arrays. If there are other leaves, such as strings
+and nested tensors, they are in a section before it.
 """
 
 import pickle
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tensordict._core.node import Node
 from tensordict._entries.base import holds_objects
 from tensordict._entries.holding import Holding
-from tensordict._parallel.inventory import Inventory, Note, Snapshot
-from tensordict._parallel.parcel import (
+from tensordict._parallel.inventory import Header, Inventory, Snapshot
+from tensordict._parallel.message import (
     ARRAY,
     Layout,
     Leaves,
@@ -27,7 +27,7 @@ from tensordict._typing import Array
 
 
 class Route(NamedTuple):
-    """The arguments of a call of `send` or `recv`. With `whole`, a block is one transfer."""
+    """The arguments of `send` or `recv`. `whole` sends a consolidated block as one transfer."""
 
     rank: int | None
     group: Any
@@ -36,8 +36,8 @@ class Route(NamedTuple):
     whole: bool
 
 
-class _Known(NamedTuple):
-    """A call that can be repeated for as long as its container stays the same."""
+class _CachedCall(NamedTuple):
+    """A prepared transfer, which can be repeated while its container holds the same arrays."""
 
     container: "weakref.ref[Node]"
     snapshot: Snapshot
@@ -45,8 +45,8 @@ class _Known(NamedTuple):
     array_count: int
 
 
-_MOST_KNOWN = 16
-_KNOWN: dict[tuple[Any, ...], _Known] = {}
+_MAX_CACHED = 16
+_CACHE: dict[tuple[Any, ...], _CachedCall] = {}
 
 
 def _key(node: Node, route: Route, is_sent: bool) -> tuple[Any, ...]:
@@ -58,21 +58,21 @@ def _remember(key: tuple[Any, ...], node: Node, own: Inventory, repeat: Any) -> 
     snapshot = None if repeat is None else own.snapshot(node)
     if snapshot is None:
         return
-    forget = _KNOWN.pop  # Globals may be gone at exit.
-    for oldest in [*_KNOWN][: 1 - _MOST_KNOWN]:
+    forget = _CACHE.pop  # Globals may be gone at exit.
+    for oldest in [*_CACHE][: 1 - _MAX_CACHED]:
         forget(oldest, None)
     container = weakref.ref(node, lambda _: forget(key, None))
-    _KNOWN[key] = _Known(container, snapshot, repeat, own.array_count)
+    _CACHE[key] = _CachedCall(container, snapshot, repeat, own.array_count)
 
 
 def send(node: Node, route: Route, transport: Any, is_awaited: bool) -> tuple[Any, int]:
-    """Start sending the values of a container. Return the work, and the number of its arrays."""
+    """Start sending a container's values. Return a handle to wait on, and the number of arrays."""
     key = _key(node, route, is_sent=True)
-    if (known := _KNOWN.get(key)) is not None:
-        work = known.snapshot.is_current(node) and known.repeat.send(route.group, is_awaited)
+    if (cached := _CACHE.get(key)) is not None:
+        work = cached.snapshot.is_current(node) and cached.repeat.send(route.group, is_awaited)
         if work:
-            return work, known.array_count
-        _KNOWN.pop(key, None)
+            return work, cached.array_count
+        _CACHE.pop(key, None)
     own: Inventory | None = None
 
     def contents() -> list[Any]:
@@ -82,13 +82,13 @@ def send(node: Node, route: Route, transport: Any, is_awaited: bool) -> tuple[An
         if not own.others:
             return [arrays]
         others = Values(Leaves(own.others), transport.BACKEND)
-        note = Note(others.layout, others.places, {}, pickle.dumps(others.extras))
-        return [transport.section(others.arrays, tuple(note)), arrays]
+        header = Header(others.layout, others.places, {}, pickle.dumps(others.extras))
+        return [transport.section(others.arrays, tuple(header)), arrays]
 
     link = transport.Link(*route[:3], "dst")
     work = link.send(contents, route.tag)
     if own is None:
-        return work, 0  # Waiting for it raises.
+        return work, 0  # Describing the container failed, and `work.wait()` raises the error.
     _remember(key, node, own, link.repeat(is_awaited))
     return work, own.array_count
 
@@ -103,7 +103,7 @@ def receive(node: Node, route: Route, transport: Any) -> int:
 
 
 def start_receiving(node: Node, route: Route, transport: Any) -> Any:
-    """Like `receive`, but return the work at once."""
+    """Like `receive`, but receive in the background and return a handle to wait on."""
     link = transport.Link(*route[:3], "src")
 
     def call() -> None:
@@ -114,13 +114,14 @@ def start_receiving(node: Node, route: Route, transport: Any) -> Any:
 
 
 def _received_again(node: Node, route: Route, is_its_turn: bool) -> int | None:
+    """Repeat a cached receive and return its number of arrays, or None if that is impossible."""
     key = _key(node, route, is_sent=False)
-    known = _KNOWN.get(key)
-    if known is None:
+    cached = _CACHE.get(key)
+    if cached is None:
         return None
-    if known.snapshot.is_current(node) and known.repeat.receive(route.group, is_its_turn):
-        return known.array_count
-    _KNOWN.pop(key, None)
+    if cached.snapshot.is_current(node) and cached.repeat.receive(route.group, is_its_turn):
+        return cached.array_count
+    _CACHE.pop(key, None)
     return None
 
 
@@ -130,18 +131,21 @@ def _receive(node: Node, route: Route, transport: Any, link: Any) -> int:
     def take(message: Any) -> None:
         """Write a message into the container: all of it, or nothing."""
         *others, arrays = message.check().sections
-        note = arrays.description.note
-        if isinstance(note, bytes):
-            raise RuntimeError(f"{message.sender} called init_remote. Call from_remote_init here.")
-        landing = own.landing(note)
-        if landing is None:
+        header = arrays.description.note
+        if isinstance(header, bytes):
+            raise RuntimeError(
+                f"{message.sender} called init_remote, which recv cannot receive. Call "
+                "from_remote_init on this rank."
+            )
+        targets = own.receive_targets(header)
+        if targets is None:
             with transport.no_grad():
                 _write_by_key(node, message.sections, layout_of(node), message.sender)
             return
-        if others or own.others:  # These come first, because only their write can still fail.
+        if others or own.others:  # Write these first: only their write can still fail.
             with transport.no_grad():
                 _write_by_key(node, others, Leaves(own.others).layout, message.sender)
-        arrays.write(*landing)
+        arrays.write(*targets)
 
     link.receive(route.tag, take)
     _remember(_key(node, route, is_sent=False), node, own, link.repeat())
@@ -149,18 +153,18 @@ def _receive(node: Node, route: Route, transport: Any, link: Any) -> int:
 
 
 def _write_by_key(node: Node, sections: list[Any], expected: Layout, sender: str) -> None:
-    """Receive sections into memory of their own, and write them as any other values."""
+    """Receive sections into temporary memory, then copy them in with an ordinary write."""
     layout: Layout = {}
     values: dict[Place, Array] = {}
     extras: dict[Place, Any] = {}
     for arriving in sections:
-        note = Note(*arriving.description.note)
-        layout |= note.layout
-        values.update(zip(note.places, arriving.views()))
-        for place, description in note.arrangements.items():
+        header = Header(*arriving.description.note)
+        layout |= header.layout
+        values.update(zip(header.places, arriving.views()))
+        for place, description in header.arrangements.items():
             _take_buffers_apart(place, description, layout, values)
-        if note.extras is not None:
-            extras |= pickle.loads(note.extras)
+        if header.extras is not None:
+            extras |= pickle.loads(header.extras)
     check_layout(expected, layout, sender)
     write(node, values, extras)
 
@@ -168,7 +172,7 @@ def _write_by_key(node: Node, sections: list[Any], expected: Layout, sender: str
 def _take_buffers_apart(
     place: Place, description: Any, layout: Layout, values: dict[Place, Array]
 ) -> None:
-    """Replace the stored arrays of the container at a place by the entries that they stand for."""
+    """Replace the buffers of the fused container at `place` by its individual entries."""
     arrangement = Holding.arrangement_for(description)
     dtypes = {key: layout.pop((*place, key))[1] for key in arrangement.paths}
     entries = arrangement.entries_of({key: values.pop((*place, key)) for key in dtypes})
@@ -179,14 +183,16 @@ def _take_buffers_apart(
 
 
 def reducible_as_stored(node: Node, transport: Any) -> tuple[Any, ...] | None:
-    """Return the stored arrays of a container for a reduction, unless it has to work by key."""
+    """Prepare to reduce a fused container's buffers in place, or return None if impossible."""
     if node._holding.stored(node)[1] is None:
         return None
     own = Inventory(node, transport)
-    note = own.note._replace(places=sorted(own.note.places, key=repr))
-    landing = own.landing(note) if all(holds_objects(entry) for _, entry in own.others) else None
-    if landing is None:
+    header = own.header._replace(places=sorted(own.header.places, key=repr))
+    if not all(holds_objects(entry) for _, entry in own.others):
         return None
-    tensors = list(landing[1])
-    layout = [sorted(part.items(), key=repr) for part in (note.layout, note.arrangements)]
+    targets = own.receive_targets(header)
+    if targets is None:
+        return None
+    tensors = list(targets[1])
+    layout = [sorted(part.items(), key=repr) for part in (header.layout, header.arrangements)]
     return tensors, layout, True, partial(transport.copy, tensors)

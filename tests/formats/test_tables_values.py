@@ -144,7 +144,7 @@ def test_reading_is_refused(tmp_path, reader, text, options, message):
         (lambda td, path: td.to_csv(path, sep=",", decimal=","), "sep"),
         (lambda td, path: td.to_csv(path, header=["y"]), "header must be True or False"),
         (lambda td, path: td.empty().to_csv(path), "rows without columns"),
-        (lambda td, path: td.to_json(path, lines=True, indent=2), "Drop indent"),
+        (lambda td, path: td.to_json(path, lines=True, indent=2), "indent cannot be combined"),
     ],
 )
 def test_writing_is_refused_and_keeps_the_old_file(tmp_path, write, message):

@@ -1,4 +1,9 @@
-"""Containers in transit: a list of arrays, and a description of everything else."""
+"""Converting a container to a message for another rank (arrays and a description), and back.
+
+`Values` and `write` copy values between containers that have the same layout, for `send` and the
+reductions. `serialize` and `deserialize` create a new container, for `init_remote`, `broadcast` and
+the like.
+"""
 
 import io
 import pickle
@@ -30,23 +35,23 @@ from tensordict.backend._registry import backend_of, get_backend
 from tensordict.backend._transfer import convert
 
 Place = tuple[Any, ...]
-"""A key path that also has the number of each member of a lazy stack that it passes."""
+"""A key path that also includes the member's index wherever it passes through a lazy stack."""
 
 Layout = dict[Place, tuple[str, str, tuple[int, ...]]]
-"""The kind, the dtype and the shape of what is at each place."""
+"""The kind, the dtype and the shape of the entry at each place."""
 
 ARRAY, NESTED, OBJECTS = "an array", "a nested tensor", "non-tensor data"
 
 
 class Leaves:
-    """Entries that have been described for a transfer.
+    """The leaf entries of a container or of some entries, described for a transfer.
 
     Args:
-        entries: Each entry after its place. That of a whole container is `()`.
+        entries: Pairs of a place and an entry. The place of an entire container is `()`.
 
     Attributes:
-        items: For the place of each leaf, its item of the schema and the buffers that go with it.
-        layout: What must be equal for one container to take the values of another.
+        items: For the place of each leaf, its schema item and the buffers that the item refers to.
+        layout: What must be equal in two containers for one to receive the values of the other.
     """
 
     def __init__(self, entries: Iterable[tuple[Place, Any]]) -> None:
@@ -64,15 +69,15 @@ class Leaves:
             for key, inner in item.entries.items():
                 self._add(inner, buffers, (*place, key))
         else:
-            self.items[place], self.layout[place] = (item, buffers), _form(item, buffers)
+            self.items[place], self.layout[place] = (item, buffers), _leaf_layout(item, buffers)
 
 
 def stack_layout(place: Place, dim: int) -> Layout:
-    """Return what a lazy stack adds to the layout of its members."""
+    """Return the layout of a lazy stack itself, which is empty if it stacks along dimension 0."""
     return {place: (f"a stack along dimension {dim}", "", ())} if dim else {}
 
 
-def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
+def _leaf_layout(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
     if isinstance(item, Objects):
         return OBJECTS, "", item.shape
     if not isinstance(item, (Dense, Unbatched, Nested)):
@@ -81,11 +86,12 @@ def _form(item: Item, buffers: list[Any]) -> tuple[str, str, tuple[int, ...]]:
     dtype = dtype_of(array._models([])[0] if isinstance(array, Entry) else array)
     if isinstance(item, Nested):
         return NESTED, dtype, (*item.shape, *(-1,) * len(item.dims))
-    return ARRAY if isinstance(item, Dense) else "an unbatched array", dtype, tuple(array.shape)
+    kind = ARRAY if isinstance(item, Dense) else "an unbatched array"
+    return kind, dtype, tuple(array.shape)
 
 
 def layout_of(node: Node) -> Layout:
-    """Return the `layout` of a container's `Leaves`."""
+    """Return the kind, the dtype and the shape of each leaf of a container."""
     return Leaves([((), node)]).layout
 
 
@@ -102,27 +108,32 @@ def check_layout(own: dict[Place, Any], other: dict[Place, Any], who: str) -> No
 
     place = next(place for place in [*own, *other] if own.get(place) != other.get(place))
     mine, theirs = text(own.get(place)), text(other.get(place))
+    if mine == theirs:  # Only the rows of two nested tensors differ.
+        theirs = "has parts of other shapes"
+    key = place[0] if len(place) == 1 else place
     raise EntryError(
-        f"{place[0] if len(place) == 1 else place!r} is {mine} here, and "
-        f"{'has parts of other shapes' if mine == theirs else theirs} on {who}. Nothing was "
-        "written. Give both containers the same keys, shapes and dtypes, or use a method that "
-        "returns a new container, such as from_remote_init."
+        f"The containers of two ranks differ: {key!r} is {mine} here, and {theirs} on {who}. "
+        "Nothing was written. Use containers with the same keys, shapes and dtypes, or a method "
+        "that returns a new container, such as from_remote_init."
     )
 
 
 def path_of(place: Place) -> tuple[str, ...]:
-    """Return the keys of a place."""
+    """Return the key path of a place, without the indices of lazy stack members."""
     return tuple([key for key in place if isinstance(key, str)])
 
 
 def converted(array: Array, backend: Backend, place: Place) -> Array:
-    """Return the array at a place on the backend of the transport, or raise."""
+    """Convert an array to the transport's backend. An error names the entry at `place`."""
     try:
         source = backend_of(array)
         if source is not backend:
             return convert(source.detach([array])[0], backend)
         if getattr(array, "is_sparse", False) or getattr(array, "is_meta", False):
-            raise EntryError("Only dense arrays that hold values can be sent. Exclude the entry.")
+            raise EntryError(
+                "Only dense arrays that hold values can be sent, and this one is a sparse or meta "
+                "tensor. Convert it to a dense tensor, or exclude the entry."
+            )
     except ENTRY_FAULTS as error:
         raise at_key(error, path_of(place)) from error
     return array
@@ -134,9 +145,11 @@ class Values:
     Attributes:
         layout: See `layout_of`.
         arrays: The array of each leaf that has one, on the backend of the transport.
-        places: The place of each of those.
-        extras: For each leaf that is more than an array, the rest.
-        are_own: Whether `arrays` is all that there is, and is the container's own memory.
+        places: The place of each array.
+        extras: The schema items of non-tensor data and nested tensors, which need more than an
+            array.
+        are_own: Whether `arrays` are the container's own ordinary arrays, so that writing into them
+            updates the container.
     """
 
     def __init__(self, leaves: Leaves, backend: Backend, with_objects: bool = True) -> None:
@@ -166,27 +179,28 @@ def _container_at(node: Node, place: Place) -> Node:
 
 
 def write(node: Node, values: dict[Place, Array], extras: dict[Place, Any]) -> None:
-    """Write what `Values` took from a container of the same layout: all of it, or nothing."""
+    """Write the arrays and extras of a `Values` into a container: all of them, or none."""
     groups: dict[Place, dict[str, Any]] = {}
     for place, value in values.items():
         groups.setdefault(place[:-1], {})[place[-1]] = value
     for place, item in extras.items():
         groups.setdefault(place[:-1], {})[place[-1]] = build(Description(item, [values.get(place)]))
-    # Index no dimension, so that one writer serves containers of any batch size.
+    # An index over no dimensions lets one writer handle nested containers of any batch size.
     writer = Writer(node, whole(()))
     for place, entries in groups.items():
         writer.write(_container_at(node, place), entries, path_of(place))
     writer.commit()
 
 
-class _Slot:
-    """Stands for an array that travels apart."""
+class _ArraySlot:
+    """Replaces an array in the pickle, because arrays are sent separately."""
 
     def __init__(self, array: Array, place: Place) -> None:
         self.array, self.place = array, place
 
 
 def _array(number: int, backend: str) -> Array:
+    """A placeholder that the pickle refers to. `deserialize` substitutes the real function."""
     raise pickle.UnpicklingError("This pickle needs the arrays that were sent with it.")
 
 
@@ -197,7 +211,7 @@ class _Pickler(pickle.Pickler):
         self.arrays: list[Array] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _Slot:
+        if type(value) is _ArraySlot:
             self.arrays.append(converted(value.array, self.backend, value.place))
             return _array, (len(self.arrays) - 1, backend_of(value.array).name)
         if not isinstance(value, Node) or value._is_non_tensor:
@@ -206,22 +220,22 @@ class _Pickler(pickle.Pickler):
             value = value._plain(dict(value._data), value._shape, value._names)
         entries = value._holding.stored(value)[0]._data if value._members is None else {}
         places = {id(entry): (key,) for key, entry in entries.items()}
-        state = state_of(value, lambda _, array: _Slot(array, places.get(id(array), ())))
+        state = state_of(value, lambda _, array: _ArraySlot(array, places.get(id(array), ())))
         if state["device"] is not None:  # Each process has a device of its own.
             state["device"] = (state["device"][0].partition(":")[0], state["device"][1])
         return _rebuild, (state | {"locked": False},)
 
 
-def taken_apart(node: Node, backend: Backend) -> tuple[list[Array], bytes]:
-    """Return the arrays of a container, on the transport's backend, and the rest as a pickle."""
+def serialize(node: Node, backend: Backend) -> tuple[list[Array], bytes]:
+    """Return the arrays of a container, on the transport's backend, and a pickle of the rest."""
     file = io.BytesIO()
     pickler = _Pickler(file, backend)
     pickler.dump(node)
     return pickler.arrays, file.getvalue()
 
 
-def put_together(arrays: list[Array], rest: bytes) -> Any:
-    """Undo `taken_apart`. The arrays go back to the backends that they came from."""
+def deserialize(arrays: list[Array], rest: bytes) -> Any:
+    """Reverse `serialize`. Each array is converted back to the backend that it came from."""
 
     def array(number: int, backend: str) -> Array:
         return convert(arrays[number], get_backend(backend))
