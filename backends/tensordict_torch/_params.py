@@ -283,7 +283,9 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (TensorDictBase.copy(self), self.no_convert, self.is_locked)
+        state = (TensorDictBase.copy(self), self.no_convert, self.is_locked)
+        # `torch.load(weights_only=True)` refuses a class, so only a subclass is named.
+        return _restore, state if type(self) is TensorDictParams else (*state, type(self))
 
     # These methods assign values to parameters, which autograd allows only under `no_grad`.
     __setitem__ = torch.no_grad()(TensorDictBase.__setitem__)
@@ -309,8 +311,15 @@ class TensorDictParams(ExternalTensorDict, WatchedModule):  # type: ignore[misc]
         return nn.Module.load_state_dict(self, state, strict, assign)
 
 
-def _restore(entries: TensorDictBase, no_convert: bool, locked: bool) -> TensorDictParams:
-    result = TensorDictParams(no_convert=no_convert)._like(entries)
+def _restore(
+    entries: TensorDictBase,
+    no_convert: bool,
+    locked: bool,
+    cls: type[TensorDictParams] = TensorDictParams,
+) -> TensorDictParams:
+    model = TensorDictParams.__new__(cls)
+    TensorDictParams.__init__(model, no_convert=no_convert)
+    result = model._like(entries)
     result.is_locked = locked
     return result
 

@@ -233,6 +233,16 @@ def test_functional_call_reaches_params():
     assert torch.func.functional_call(Holder(), values, torch.ones(2)).item() == 10
 
 
+class Gains(TensorDictParams):
+    pass
+
+
+def test_a_pickle_keeps_a_subclass_of_params():
+    loaded = pickle.loads(pickle.dumps(Gains(gain=torch.ones(2))))
+    assert type(loaded) is Gains
+    assert [parameter.tolist() for parameter in loaded.parameters()] == [[1.0, 1.0]]
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_copies_of_the_holder_keep_ties_with_params(duplicate):
     model = Holder()

@@ -255,6 +255,36 @@ def test_a_truncated_normal_agrees_with_its_density():
     )
 
 
+@pytest.mark.parametrize("bounds", [(5, 6), (-6, -5), (3, 9), (20, 21), (-61, -60), (-7, 8)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_truncated_normal_is_right_far_from_its_centre(bounds, dtype):
+    x = torch.linspace(*bounds, 200_001, dtype=torch.double)
+    weights = (-0.5 * x**2).softmax(0)
+    weights[[0, -1]] /= 2  # The rule of trapezoids.
+    step, weights = x[1] - x[0], weights / weights.sum()
+    loc = torch.zeros((), dtype=dtype, requires_grad=True)
+    dist = tdnn.TruncatedNormal(loc, 1.0, *map(float, bounds))
+    mean = (weights * x).sum()
+    variance = (weights * (x - mean) ** 2).sum()
+    assert dist.mean.item() == pytest.approx(mean.item(), abs=1e-4)
+    assert dist.variance.item() == pytest.approx(variance.item(), abs=1e-3)
+    places = torch.searchsorted(weights.cumsum(0), torch.tensor([0.01, 0.5, 0.99]).double())
+    points = x[places].to(dtype)
+    assert dist.icdf(torch.tensor([0.01, 0.5, 0.99])).tolist() == pytest.approx(points, abs=2e-4)
+    assert dist.cdf(points).tolist() == pytest.approx([0.01, 0.5, 0.99], abs=1e-3)
+    densities = (weights[places] / step).log()
+    assert dist.log_prob(points).tolist() == pytest.approx(densities.tolist(), abs=1e-3)
+    # The derivative of the mean by loc is the variance.
+    grid = (torch.arange(2000, dtype=dtype) + 0.5) / 2000
+    (slope,) = torch.autograd.grad(dist.icdf(grid).mean(), loc)
+    assert slope.item() == pytest.approx(variance.item(), abs=2e-3)
+
+
+def test_an_odd_size_cannot_be_split_into_loc_and_scale():
+    with pytest.raises(ValueError, match="odd size 3"):
+        tdnn.NormalParamExtractor()(torch.zeros(2, 3))
+
+
 def test_one_hot_draws_and_point_masses():
     logits = torch.tensor([[0.0, 50.0, 0.0]], requires_grad=True)
     dist = tdnn.OneHotCategorical(logits)

@@ -126,6 +126,11 @@ class NormalParamExtractor(nn.Module):
 
     def forward(self, tensor: Tensor, *others: Any) -> tuple[Any, ...]:
         """Return `(loc, scale, *others)`."""
+        if tensor.shape[-1] % 2:
+            raise ValueError(
+                f"The last dimension of the input has the odd size {tensor.shape[-1]}, so it "
+                "cannot be split into loc and scale. Output two values for each variable."
+            )
         loc, raw_scale = tensor.chunk(2, -1)
         return (loc, self.scale_mapping(raw_scale).clamp_min(self.scale_lb), *others)
 

@@ -10,16 +10,72 @@ from torch.distributions.utils import broadcast_all
 
 from tensordict_torch.nn._distributions import SampleShape
 
+_SQRT_2 = math.sqrt(2)
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_FAR = 40.0
+"""This many standard deviations further out, the density is 0 even in double precision."""
+_NEAR = 5.0
+"""Up to this many standard deviations, the inverse of the cumulative function needs no help."""
 
 
-def _normal_density(x: Tensor) -> Tensor:
-    return (-0.5 * x * x - _LOG_SQRT_2PI).exp()
+class _Interval:
+    """An interval of the standard normal distribution, in a form that is precise in the tails.
 
+    A cumulative probability near 1 has few digits, so an interval that is mostly above 0 is
+    mirrored. And far below 0 every probability underflows, so densities and masses are divided by
+    `exp(-peak**2 / 2)`, where `peak` is the point of the interval that is nearest to 0.
+    """
 
-def _finite(bound: Tensor) -> Tensor:
-    """Return a bound with 0 for infinity, for products in which the density there is 0."""
-    return torch.where(bound.isinf(), 0, bound)
+    def __init__(self, a: Tensor, b: Tensor) -> None:
+        dtype = torch.promote_types(a.dtype, torch.float32)
+        a, b = a.to(dtype), b.to(dtype)
+        self.is_mirrored = a > -b
+        self.high = torch.where(self.is_mirrored, -a, b).clamp_max(_FAR)
+        self.peak = self.high.detach().clamp_max(0)
+        self.low = torch.where(self.is_mirrored, -b, a).maximum(self.peak - _FAR)
+        self.mass_below = self.cumulative(self.low)
+        self.mass = (self.cumulative(self.high) - self.mass_below).clamp_min(
+            torch.finfo(dtype).tiny
+        )
+
+    def mirrored(self, x: Tensor) -> Tensor:
+        return torch.where(self.is_mirrored, -x, x)
+
+    def complemented(self, probability: Tensor) -> Tensor:
+        return torch.where(self.is_mirrored, 1 - probability, probability)
+
+    def exponent(self, x: Tensor) -> Tensor:
+        return -0.5 * (x - self.peak) * (x + self.peak)
+
+    def density(self, x: Tensor) -> Tensor:
+        return (self.exponent(x) - _LOG_SQRT_2PI).exp()
+
+    def cumulative(self, x: Tensor) -> Tensor:
+        is_above = x > 0  # Then `peak` is 0.
+        below = torch.where(is_above, -x, x)
+        tail = 0.5 * torch.special.erfcx(-below / _SQRT_2) * self.exponent(below).exp()
+        return torch.where(is_above, 1 - tail, tail)
+
+    def quantile(self, probability: Tensor) -> Tensor:
+        wanted = self.mass_below + probability * self.mass
+        wanted = wanted.clamp_min(torch.finfo(wanted.dtype).tiny)
+        with torch.no_grad():
+            direct = torch.special.ndtri((wanted * (-0.5 * self.peak**2).exp()).clamp_max(1))
+            x = torch.where(self.peak < -_NEAR, self.peak, direct).clamp(self.low, self.high)
+            for _ in range(4):  # Newton's method, on the logarithm, which is nearly straight there.
+                mass = self.cumulative(x)
+                step = (wanted / mass).log() * mass / self.density(x)
+                x = torch.where(self.peak < -_NEAR, x + step, x).clamp(self.low, self.high)
+            slope = 1 / self.density(x).clamp_min(torch.finfo(wanted.dtype).tiny)
+        error = wanted - self.cumulative(x)
+        return x + (error - error.detach()) * slope  # The same value, with its gradient.
+
+    def mean(self) -> Tensor:
+        return (self.density(self.low) - self.density(self.high)) / self.mass
+
+    def edge_term(self) -> Tensor:
+        """Return what the cut tails add to the second moment."""
+        return (self.low * self.density(self.low) - self.high * self.density(self.high)) / self.mass
 
 
 class TruncatedStandardNormal(distributions.Distribution):
@@ -28,7 +84,7 @@ class TruncatedStandardNormal(distributions.Distribution):
     arg_constraints = {"a": constraints.real, "b": constraints.real}  # noqa: RUF012
     has_rsample = True
     eps = 1e-6
-    """Cumulative probabilities are clamped to `[eps, 1 - eps]`, which keeps samples finite."""
+    """Samples come from the quantiles between `eps` and `1 - eps`, which keeps them finite."""
 
     def __init__(
         self, a: Tensor | float, b: Tensor | float, validate_args: bool | None = None
@@ -37,11 +93,7 @@ class TruncatedStandardNormal(distributions.Distribution):
         super().__init__(self.a.shape, validate_args=validate_args)
         if not torch.compiler.is_compiling() and (self.a >= self.b).any():
             raise ValueError("The interval is empty: every element of a must be less than b.")
-        self._mass_below = self._normal_cdf(self.a)
-        self._mass = (self._normal_cdf(self.b) - self._mass_below).clamp(self.eps, 1 - self.eps)
-
-    def _normal_cdf(self, x: Tensor) -> Tensor:
-        return (0.5 * (1 + (x / math.sqrt(2)).erf())).clamp(self.eps, 1 - self.eps)
+        self._interval = _Interval(self.a, self.b)
 
     def _check(self, value: Tensor) -> None:
         if self._validate_args:
@@ -50,13 +102,10 @@ class TruncatedStandardNormal(distributions.Distribution):
     def _standardised(self, value: Tensor) -> Tensor:
         return value
 
-    def _standard_mean(self) -> Tensor:
-        return (_normal_density(self.a) - _normal_density(self.b)) / self._mass
-
-    def _edge_term(self) -> Tensor:
-        """Return what the cut tails add to the second moment."""
-        at_a, at_b = [_finite(bound) * _normal_density(bound) for bound in (self.a, self.b)]
-        return (at_a - at_b) / self._mass
+    def _typed(self, result: Tensor, value: Tensor | None = None) -> Tensor:
+        """Undo the promotion of half precision."""
+        dtype = self.a.dtype if value is None else torch.result_type(self.a, value)
+        return result.to(dtype) if dtype.is_floating_point else result
 
     @property
     def support(self) -> Any:
@@ -66,46 +115,56 @@ class TruncatedStandardNormal(distributions.Distribution):
     @property
     def auc(self) -> Tensor:
         """The probability of the interval before the truncation."""
-        return self._mass
+        interval = self._interval
+        return self._typed(interval.mass * (-0.5 * interval.peak**2).exp())
 
     @property
     def mean(self) -> Tensor:
         """The mean after the truncation."""
-        return self._standard_mean()
+        interval = self._interval
+        return self._typed(interval.mirrored(interval.mean()))
 
     @property
     def variance(self) -> Tensor:
         """The variance after the truncation."""
-        return 1 + self._edge_term() - self._standard_mean() ** 2
+        interval = self._interval
+        return self._typed((1 + interval.edge_term() - interval.mean() ** 2).clamp_min(0))
 
     def entropy(self) -> Tensor:
-        return _LOG_SQRT_2PI + 0.5 + self._mass.log() + 0.5 * self._edge_term()
+        interval = self._interval
+        moment = 1 + interval.edge_term() - interval.peak**2
+        return self._typed(_LOG_SQRT_2PI + interval.mass.log() + 0.5 * moment)
 
     def cdf(self, value: Tensor) -> Tensor:
         self._check(value)
-        below = self._normal_cdf(self._standardised(value))
-        return ((below - self._mass_below) / self._mass).clamp(0, 1)
+        interval = self._interval
+        x = interval.mirrored(self._standardised(value)).clamp(interval.low, interval.high)
+        probability = (interval.cumulative(x) - interval.mass_below) / interval.mass
+        return self._typed(interval.complemented(probability), value)
 
     def icdf(self, value: Tensor) -> Tensor:
-        below = (self._mass_below + value * self._mass).clamp(self.eps, 1 - self.eps)
-        return math.sqrt(2) * (2 * below - 1).erfinv()
+        interval, value = self._interval, torch.as_tensor(value)
+        probability = interval.complemented(value.to(interval.mass.dtype))
+        return self._typed(interval.mirrored(interval.quantile(probability)), value)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)
-        return -_LOG_SQRT_2PI - self._mass.log() - 0.5 * self._standardised(value) ** 2
+        interval = self._interval
+        exponent = interval.exponent(self._standardised(value))
+        return self._typed(exponent - _LOG_SQRT_2PI - interval.mass.log(), value)
 
     def rsample(self, sample_shape: SampleShape = None) -> Tensor:
         shape = (*(sample_shape or ()), *self.batch_shape)
         # In the default dtype, so that a seed gives the same draws in every precision.
         uniform = torch.empty(shape, device=self.a.device).uniform_(self.eps, 1 - self.eps)
-        return self.icdf(uniform).to(self.a.dtype)
+        return self.icdf(uniform.to(self._interval.mass.dtype)).to(self.a.dtype)
 
 
 class TruncatedNormal(TruncatedStandardNormal):
     """A normal distribution, restricted to the interval `[a, b]`. It supports `rsample`.
 
-    Cumulative probabilities are clamped to `[1e-6, 1 - 1e-6]`. Results are therefore inaccurate if
-    the entire interval is more than about four standard deviations from `loc`.
+    The interval may be far from `loc`. Only `variance` and `entropy` lose precision there: in
+    float32, from about 10 and 100 standard deviations.
 
     Args:
         loc: The mean before the truncation.
