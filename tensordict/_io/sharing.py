@@ -115,12 +115,6 @@ class BoardStore(SharedStore):
         return self.board.locked()
 
     def check(self, new: Store, value: NonTensor) -> None:
-        if new.items is not None and self.current().items is None:
-            raise EntryError(
-                "The entry was moved to shared memory as one value for the whole batch, so its "
-                "rows cannot differ. To write a different value into each row, make the entry a "
-                "NonTensorStack before sharing the container."
-            )
         _check_picklable(value)
 
     def publish(self, new: Store) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from tensordict._entries.json_column import FEW_ROWS, JsonColumn
 from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._errors import warn_user
 from tensordict._plan.dims import numel
 from tensordict._plan.index import narrow, select
 from tensordict._typing import Path
@@ -41,6 +42,15 @@ def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
         "This list has one item for each row of a container, so its length and order are fixed. "
         "To change them, index the container, or make a copy with list()."
     )
+
+
+def _warn_if_compared_by_row(other: object) -> None:
+    """Warn about `td[td["name"] == "a"]`, which would index with False and select nothing."""
+    if isinstance(other, str):
+        warn_user(
+            f"Comparing the list of a non-tensor entry with {other!r} gives one boolean, not one "
+            f"for each row. For a mask, write [value == {other!r} for value in td[key]]."
+        )
 
 
 class LinkedList(list[Any]):
@@ -80,6 +90,14 @@ class LinkedList(list[Any]):
 
     append = extend = insert = pop = remove = clear = sort = reverse = _refuse
     __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __eq__(self, other: Any) -> bool:
+        _warn_if_compared_by_row(other)
+        return super().__eq__(other)
+
+    def __ne__(self, other: Any) -> bool:
+        _warn_if_compared_by_row(other)
+        return super().__ne__(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
@@ -141,6 +159,7 @@ class StoredList(Sequence[Any]):
         return list(self)
 
     def __eq__(self, other: object) -> bool:
+        _warn_if_compared_by_row(other)
         if not isinstance(other, list):
             return NotImplemented
         return len(self) == len(other) and all(a is b or a == b for a, b in zip(self, other))

@@ -35,8 +35,11 @@ def is_leaf_nontensor(cls: type) -> bool:
 
 
 def is_leaf_by_member(cls: type) -> bool:
-    """Like `default_is_leaf`, but `items` gives each member of a lazy stack under its position."""
-    return default_is_leaf(cls)
+    """Like `is_leaf_nontensor`, but `items` lists each member of a lazy stack under its position.
+
+    Non-tensor data must count, because TorchRL's locked buffers drop the keys that this leaves out.
+    """
+    return is_leaf_nontensor(cls)
 
 
 def is_non_tensor_class(cls: type) -> bool:

@@ -43,3 +43,23 @@ def test_the_recipe_trains_as_on_the_peer_and_opens_its_buffer(clients, tmp_path
     observations = np.frombuffer(saved[folder / "storage/observation.memmap"], np.float32)
     assert f"has 120 transitions and {episodes} finished episodes" in ours
     assert f"The last observation is {observations.reshape(-1, 4)[119].tolist()}" in ours
+
+
+STRINGS = """
+import sys, torch
+from tensordict import NonTensorStack, TensorDict
+from torchrl.data import LazyMemmapStorage, ReplayBuffer
+for folder in (None, sys.argv[1]):
+    buffer = ReplayBuffer(storage=LazyMemmapStorage(5, scratch_dir=folder))
+    for texts in ("ab", "cd"):
+        buffer.extend(TensorDict(x=torch.ones(2), text=NonTensorStack(*texts), batch_size=[2]))
+    print("texts:", *buffer[:]["text"])
+"""
+
+
+def test_a_mapped_buffer_keeps_the_string_of_each_row(clients, tmp_path):
+    paths = [str(clients[0] / "torchrl"), os.environ.get("PYTHONPATH", "")]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    command = [sys.executable, "-c", STRINGS, tmp_path]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    assert done.stdout.count("texts: a b c d\n") == 2, done.stdout + done.stderr

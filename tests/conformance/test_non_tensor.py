@@ -53,6 +53,17 @@ def test_filter_removes_objects_at_every_level(lib):
     assert list(keys) == ["id", "obs", "inner.odd", "inner.deep.z"]
 
 
+def test_comparing_the_list_with_a_string_warns_that_it_gives_no_mask(lib):
+    td = lib.grid(2).set("name", ["a", "b"])
+    with pytest.warns(UserWarning, match="one boolean, not one for each row"):
+        assert (td["name"] == "a") is False
+    with pytest.warns(UserWarning, match="value == 'a' for value in"):
+        assert (td["name"] != "a") is True
+    assert td["name"] == ["a", "b"]
+    assert td["name"] != ["a", "c"]
+    assert td[[value == "b" for value in td["name"]]]["name"] == ["b"]
+
+
 def test_assigning_an_item_of_the_list_writes_to_the_container(lib):
     td = lib.grid(2, 3)
     td["tag"][1][2] = "x"
