@@ -24,20 +24,27 @@ COMMAND = "python tests/api/render.py"
 # The other marks are "storage" and "transport", which are counted apart, and "torch", for what
 # only that framework has.
 LEFT_OUT = {
-    "deprecated": "deprecated there",
-    "redis": "the Redis store",
-    "mds": "the MDS format",
-    "ucx": "the UCX transport",
+    "deprecated": "deprecated in PyTorch's tensordict",
+    "redis": "part of the Redis store",
+    "mds": "part of the MDS format",
+    "ucx": "part of the UCX transport",
 }
 TITLES = {
     "TensorDict": "`TensorDict`",
     "storage": "`TensorDict`: storage",
     "transport": "`TensorDict`: workers and transport",
-    "LazyStackedTensorDict": "What `LazyStackedTensorDict` adds",
-    "tensordict": "The top level",
+    "LazyStackedTensorDict": "`LazyStackedTensorDict`: additional methods",
+    "tensordict": "Top-level functions and classes",
     "nn": "`tensordict.nn`",
     "utils": "`tensordict.utils`",
 }
+INTRODUCTION = """\
+Search this page to find out whether this library has a class, function or method of PyTorch's
+tensordict 0.15.7. For differences in behaviour, see [Migrating](migration.md).
+
+A name is **complete** if it exists in this library and accepts every named argument that it accepts
+in PyTorch's tensordict. The table does not count the names that are left out on purpose."""
+TABLE_HEAD = "| Part of the API | Complete | Lacking an argument | Missing |\n|---|---|---|---|"
 MODULES = ("tensordict", "nn", "utils")
 """The owners that are not container classes."""
 
@@ -176,17 +183,16 @@ def render() -> str:
         share = 100 * len(whole) // len(wanted)
         rows.append(f"| {title} | {len(whole)} ({share}%) | {len(partial)} | {len(missing)} |")
         sections += [f"## {title}", *_paragraph("Missing", missing)]
-        sections += _paragraph("Without the keywords shown", partial)
+        sections += _paragraph("Available, but without the arguments in parentheses", partial)
         for mark, reason in LEFT_OUT.items():
-            sections += _paragraph(f"Left out, {reason}", [n.name for n in names if n.mark == mark])
+            left_out = [name.name for name in names if name.mark == mark]
+            sections += _paragraph(f"Left out on purpose ({reason})", left_out)
         sections += _paragraph("Complete", whole)
     head = [
         "# API coverage",
-        "The public names of PyTorch's tensordict 0.15.7, and which of them exist here. A name is\n"
-        "complete if it takes all the named arguments that it has there. The counts exclude\n"
-        "what is left out on purpose. [Migrating](migration.md) lists differences in behaviour.\n"
-        f"`{COMMAND}` writes this page.",
-        "\n".join(["| Names | Complete | Lack a keyword | Missing |", "|---|---|---|---|", *rows]),
+        INTRODUCTION,
+        "\n".join([TABLE_HEAD, *rows]),
+        f"This page is generated. To update it, run `{COMMAND}`.",
     ]
     return "\n\n".join(head + sections) + "\n"
 
