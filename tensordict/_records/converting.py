@@ -1,4 +1,4 @@
-"""Making record classes of ordinary classes and of dataclasses."""
+"""Turning ordinary classes and dataclasses into record classes."""
 
 import dataclasses
 import functools
@@ -42,15 +42,29 @@ def tensorclass(cls: type[T], /) -> type[T]: ...
 def tensorclass(**flags: Any) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
 def tensorclass(cls: Any = None, /, **flags: Any) -> Any:
-    """Make a class with annotated fields a `TensorClass`, with that class's options as keywords.
+    """Turn a class with annotated fields into a `TensorClass`.
 
-    Type checkers see only the fields of the result. Subclass `TensorClass` to have them see all.
+    Pass the options of `TensorClass` as keywords, as in `@tensorclass(frozen=True)`. Type checkers
+    see only the fields of a decorated class. To let them see `batch_size` and the container
+    methods too, subclass `TensorClass` instead.
+
+    Example:
+        >>> @tensorclass
+        ... class Step:
+        ...     obs: np.ndarray
+        >>> Step(np.zeros((3, 4)), batch_size=[3])[0].obs.shape
+        (4,)
     """
     if cls is None:
         return lambda cls: _record_class(cls, cls.__name__, flags)
     return _record_class(cls, cls.__name__, flags)
 
 
+@overload
+def from_dataclass(obj: Any, *, dest_cls: type[T], **options: Any) -> T: ...
+# The class is created when the program runs, so no annotation can name it.
+@overload
+def from_dataclass(obj: Any, *, dest_cls: None = None, **options: Any) -> Any: ...
 def from_dataclass(
     obj: Any,
     *,
@@ -63,30 +77,49 @@ def from_dataclass(
     inplace: bool = False,
     **flags: Any,
 ) -> Any:
-    """Convert a dataclass to a `TensorClass` named `<name>_tc`, or an instance to an instance.
+    """Convert a dataclass to a `TensorClass`, or a dataclass instance to a record.
+
+    The new class is named `<name>_tc`. Converting the same dataclass with the same options again
+    returns the same class, so the records can be stacked.
 
     Args:
         obj: A dataclass, or an instance of one.
-        dest_cls: For an instance, the class to build.
-        auto_batch_size: Take the batch size from the data.
-        batch_dims: Take at most this many batch dimensions from the data.
+        dest_cls: For an instance, the record class to convert it to.
+        auto_batch_size: Infer the batch size from the data.
+        batch_dims: Infer the batch size from the data, with at most this many dimensions.
         batch_size: The batch size of the result.
         device: The device of the result.
         backend: The backend of the result.
         inplace: Must be False. To replace a class, use `@tensorclass`.
         **flags: The options of the new class. See `TensorClass`.
+
+    Example:
+        >>> import dataclasses
+        >>> @dataclasses.dataclass
+        ... class Step:
+        ...     obs: np.ndarray
+        >>> from_dataclass(Step(np.zeros((3, 4))), batch_size=[3])[0].obs.shape
+        (4,)
     """
     if not dataclasses.is_dataclass(obj):
         raise TypeError(f"Expected a dataclass or an instance of one, got {obj!r}.")
     if inplace:
         raise TypeError("A class cannot be converted in place. Use the result, or @tensorclass.")
-    flags = {name: value for name, value in flags.items() if value is not False}
+    # False is the default of all options but one. Dropping defaults lets equal calls share a class.
+    flags = {
+        name: value
+        for name, value in flags.items()
+        if value is not False or name == "skip_post_init_on_rebuild"
+    }
     automatic = auto_batch_size or batch_dims is not None
     if automatic and batch_size is not None:
         raise TypeError("Give batch_size or auto_batch_size=True, not both.")
     if isinstance(obj, type):
         if automatic or not (dest_cls is batch_size is device is backend is None):
-            raise TypeError("A class takes only class options. Convert an instance instead.")
+            raise TypeError(
+                "A class takes only class options, such as frozen=True. To pass dest_cls, a batch "
+                "size, a device or a backend, convert an instance instead."
+            )
         return _converted(obj, flags)
     if dest_cls is not None and flags:
         raise TypeError(f"dest_cls has its own options. Leave out {list(flags)}.")
@@ -119,7 +152,7 @@ def _converted(cls: Any, flags: dict[str, Any]) -> Any:
 
 
 class _Recipe:
-    """Stands in a pickle for a converted class, which no module has under its name."""
+    """Replaces a converted class in a pickle, because the class cannot be imported by name."""
 
     def __init__(self, source: type, flags: dict[str, Any]) -> None:
         self._convert = functools.partial(from_dataclass, source, **flags)
