@@ -78,7 +78,8 @@ from tensordict.backend import get_default_backend, set_default_backend
 from tensordict.backend._checks import set_device_checks
 from tensordict.backend._imports import watch_imports as _watch_imports
 
-# From the modules of the same names, so that no later import of those takes the functions' place.
+# `memmap` and `tensorclass` are both modules and functions. Importing the modules here, first,
+# means that a later import of either module does not replace the function.
 from tensordict.memmap import (
     append_memmap,
     is_memmap_archive,

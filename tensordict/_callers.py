@@ -1,8 +1,8 @@
 """Recognising TorchRL, for which a few operations act as in PyTorch's tensordict.
 
-It depends on that behaviour, and passes no option that says so. A switch for the whole process
-would change the rules for the user's own code too, so the calling module decides. The manual's page
-on clients lists the places.
+TorchRL depends on that behaviour, but passes no option that asks for it. A process-wide switch
+would change the rules for the user's own code too, so these operations check which module called
+them. docs/clients.md lists the operations.
 """
 
 import sys

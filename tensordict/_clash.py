@@ -1,4 +1,4 @@
-"""Warns, when imported, if PyTorch's tensordict is installed too: both own one import name."""
+"""Warns on import if PyTorch's tensordict is installed too, since both have one import name."""
 
 import os
 import sys
@@ -18,7 +18,8 @@ def _is_other_distribution(name: str) -> bool:
 def _other_installation() -> str | None:
     """Return the path of the other distribution's metadata, if there is one.
 
-    Only folders that hold the package are listed. `importlib.metadata` would double our import.
+    This lists only the folders that contain the package. Using `importlib.metadata` instead would
+    double the time that `import tensordict` takes.
     """
     for folder in sys.path:
         try:

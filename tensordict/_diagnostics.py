@@ -12,7 +12,7 @@ from tensordict._io.location import local_path
 logger = logging.getLogger("tensordict")
 logger.setLevel(logging.INFO)
 logger.addHandler(logging.StreamHandler())
-logger.propagate = False  # Or a program that sets up logging would get each line twice.
+logger.propagate = False  # Otherwise a program that sets up logging gets each line twice.
 
 
 class timeit(ContextDecorator):
@@ -41,14 +41,14 @@ class timeit(ContextDecorator):
 
     @classmethod
     def print(cls, prefix: str | None = None) -> None:
-        """Log the mean and the total time of each name, after `prefix`."""
+        """Log the mean and the total time for each name. Each line starts with `prefix`."""
         for name, (calls, seconds) in sorted(cls._totals.items()):
             line = f"{name} took {1000 * seconds / calls:.4g} msec (total = {seconds:.4g} sec)"
             logger.info(f"{prefix} -- {line}" if prefix else line)
 
     @classmethod
     def erase(cls) -> None:
-        """Forget all the times."""
+        """Discard all the recorded times."""
         cls._totals.clear()
 
 

@@ -20,11 +20,11 @@ PRINT_OPTIONS: dict[str, Any] = {
     "html": True,
 }
 _NEVER_SHOWN = ("show_field_is_shared", "show_is_view", "plain")
-"""Options of PyTorch's tensordict. False asks for what a `repr` does here in any case."""
+"""Options of PyTorch's tensordict for details that this `repr` never shows. Only False works."""
 
 
 class Setting(ContextDecorator):
-    """A change that holds in a `with` block, in a decorated function, or after `set()`."""
+    """A setting that applies in a `with` block, in a decorated function, or after `set()`."""
 
     def set(self) -> None:
         """Make the change for the rest of the program."""
@@ -37,15 +37,20 @@ class Setting(ContextDecorator):
 
 
 class set_printoptions(Setting):
-    """Choose what the `repr` of a container shows: in a `with` block, or for good with `.set()`.
+    """Choose what the `repr` of a container shows.
+
+    Use it in a `with` block, or call `.set()` to change the options permanently. The options are:
+
+    - `show_batch_size`, `show_device`, `show_shape` and `show_dtype`, which are on by default.
+    - `show_field_device`, `show_grad`, `show_is_contiguous`, `show_is_shared` and
+      `show_storage_size`, which are off by default.
+    - `sort_keys`: "insertion" (the default), "alphabetical", or a function to sort the keys by.
+    - `compact=False`: print each entry on its own line.
+    - `html=False`: show text instead of HTML in a notebook.
 
     Args:
-        verbose: False hides devices and dtypes, unless an option shows them.
-        **options: `show_batch_size`, `show_device`, `show_shape`, `show_dtype`,
-            `show_field_device`, `show_grad`, `show_is_contiguous`, `show_is_shared` and
-            `show_storage_size`; `sort_keys`, which is "insertion", "alphabetical" or a key
-            function; `compact=False`, which gives each entry a line; and `html=False`, which
-            makes a notebook show the text.
+        verbose: If False, hide devices and dtypes, unless another option turns them on.
+        **options: The options to change.
 
     Example:
         >>> with set_printoptions(show_dtype=False):
@@ -56,7 +61,7 @@ class set_printoptions(Setting):
     def __init__(self, *, verbose: bool = True, **options: Any) -> None:
         for name in _NEVER_SHOWN:
             if options.pop(name, False):
-                raise TypeError(f"A repr cannot show what {name}=True asks for. Leave it out.")
+                raise TypeError(f"The print option {name}=True is not supported. Leave it out.")
         for name in options:
             if name not in PRINT_OPTIONS:
                 raise TypeError(f"There is no print option {name!r}. Use {list(PRINT_OPTIONS)}.")
@@ -65,8 +70,13 @@ class set_printoptions(Setting):
             raise ValueError(
                 f"sort_keys is {order!r}. Use 'insertion', 'alphabetical' or a function."
             )
-        hidden = () if verbose else ("show_device", "show_dtype", "show_field_device")
-        self._options = dict.fromkeys(hidden, False) | options
+        if not verbose:
+            options = {
+                "show_device": False,
+                "show_dtype": False,
+                "show_field_device": False,
+            } | options
+        self._options = options
         self._previous: list[dict[str, Any]] = []
 
     def set(self) -> None:
@@ -82,7 +92,7 @@ class set_printoptions(Setting):
 
 
 def get_printoptions() -> dict[str, Any]:
-    """Return the options of `set_printoptions`."""
+    """Return the current value of each option of `set_printoptions`, in a new dict."""
     return dict(PRINT_OPTIONS)
 
 
@@ -92,38 +102,55 @@ def _require(mode: bool, ours: bool, behaviour: str) -> None:
 
 
 class set_list_to_stack(Setting):
-    """Accepts True, which is how lists are always stored."""
+    """A setting for compatibility with PyTorch's tensordict. Only True is supported.
+
+    A list that you assign always provides one value for each row.
+    """
 
     def __init__(self, mode: bool) -> None:
         _require(
-            mode, True, "a list gives one value for each row. Use set_non_tensor for one in all."
+            mode,
+            True,
+            "a list always gives one value for each row. To store a list as one value, use "
+            "set_non_tensor.",
         )
 
 
 class set_lazy_legacy(Setting):
-    """Accepts False: no operation is lazy unless its name says so."""
+    """A setting for compatibility with PyTorch's tensordict. Only False is supported.
+
+    `stack` and the shape methods are never lazy. For a lazy stack, call `lazy_stack`.
+    """
 
     def __init__(self, mode: bool) -> None:
         _require(mode, False, "stack and the shape methods are never lazy. Use lazy_stack.")
 
 
 class set_capture_non_tensor_stack(Setting):
-    """Accepts False: stacking equal values gives a `NonTensorStack`."""
+    """A setting for compatibility with PyTorch's tensordict. Only False is supported.
+
+    Stacking non-tensor data always returns a `NonTensorStack`, even if the values are equal. To
+    keep a single value, wrap it in `MetaData`.
+    """
 
     def __init__(self, mode: bool) -> None:
-        _require(mode, False, "stacking gives a value for each row. Use MetaData to keep one.")
+        _require(
+            mode,
+            False,
+            "stacking gives a value for each row. To keep a single value, use MetaData.",
+        )
 
 
 def list_to_stack(allow_none: bool = False) -> bool | None:
-    """Return True, or with `allow_none` None, which says that the default holds."""
+    """Return True, the value of `set_list_to_stack`. With `allow_none`, return None for "unset"."""
     return None if allow_none else True
 
 
 def lazy_legacy(allow_none: bool = False) -> bool | None:
-    """Return False, or with `allow_none` None, which says that the default holds."""
+    """Return False, the value of `set_lazy_legacy`. With `allow_none`, return None for "unset"."""
     return None if allow_none else False
 
 
 def capture_non_tensor_stack(allow_none: bool = False) -> bool | None:
-    """Return False, or with `allow_none` None: stacking gives a value for each row."""
-    return lazy_legacy(allow_none)
+    """Return False, the value of `set_capture_non_tensor_stack`. With `allow_none`, return None."""
+    return None if allow_none else False

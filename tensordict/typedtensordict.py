@@ -1,4 +1,4 @@
-"""Open records, under the import path that programs know from PyTorch's tensordict."""
+"""`TypedTensorDict`, under the import path that programs know from PyTorch's tensordict."""
 
 from tensordict._records.public import TypedTensorDict
 

@@ -1,6 +1,7 @@
 """Helpers, under the import path that programs know from PyTorch's tensordict."""
 
 import importlib as _importlib
+from typing import TYPE_CHECKING
 from typing import Any as _Any
 
 from tensordict._compat.aliases import (  # noqa: F401
@@ -33,6 +34,12 @@ from tensordict._options import (
 )
 from tensordict._records.public import is_tensorclass
 from tensordict._typing import DeviceType, IndexType, NestedKey
+
+if TYPE_CHECKING:  # At run time, `__getattr__` imports these on first use.
+    from tensordict._diagnostics import logger as logger
+    from tensordict._diagnostics import print_directory_tree as print_directory_tree
+    from tensordict._diagnostics import timeit as timeit
+del TYPE_CHECKING
 
 __all__ = [
     "KEY_SEPARATOR",

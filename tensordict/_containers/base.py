@@ -1,4 +1,4 @@
-"""The base class of all containers, with the hooks through which frameworks reach it."""
+"""The base class of all containers, with the protocols that NumPy and torch call on it."""
 
 from collections.abc import Callable, MutableMapping
 from typing import Any, ClassVar
@@ -45,7 +45,15 @@ class TensorDictBase(
     TableMethods,
     DistributedMethods,
 ):
-    """The methods that every container has. Use it in `isinstance` checks and annotations."""
+    """The base class of all containers, which defines the methods that they share.
+
+    `TensorDict`, lazy stacks, typed records and containers in files are all subclasses. Use this
+    class in `isinstance` checks, and to annotate a parameter that accepts any of them.
+
+    Example:
+        >>> isinstance(lazy_stack([TensorDict(x=1), TensorDict(x=2)]), TensorDictBase)
+        True
+    """
 
     _takes_flattened: ClassVar[bool] = False
     """Whether the constructor takes the keyword that `_containers/walkers.py` describes."""
@@ -59,12 +67,12 @@ class TensorDictBase(
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        # Without `str`, torch 2.11 cannot compile a look-up by the name of `cond` or its like.
+        # Without `str`, torch 2.11 cannot compile the look-ups below for operators such as `cond`.
         name, options = str(func.__name__), dict(kwargs or {})
         if not args and "input" in options:
             args = (options.pop("input"),)
-        is_native = any(key not in ("dtype", "device", "fill_value") for key in options)
-        if name in RANDOM or (name in LIKE and is_native):
+        has_torch_options = any(key not in ("dtype", "device", "fill_value") for key in options)
+        if name in RANDOM or (name in LIKE and has_torch_options):
             return each_like(func, *args, **options)
         call = TORCH_FUNCTIONS.get(name)
         if call is None:
@@ -72,14 +80,18 @@ class TensorDictBase(
         return call(*args, **options)
 
     def __class_getitem__(cls, item: Any) -> Any:
-        inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.
+        inherited = getattr(super(), "__class_getitem__", None)  # From `Generic`, if it is a base.
         return cls if inherited is None else inherited(item)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """Return the array API functions that take containers. `xp` has those for the entries."""
+        """Return a namespace of array API functions that accept whole containers.
+
+        For the functions that accept the container's arrays, use `xp`.
+        """
         if api_version is not None and api_version > namespace.__array_api_version__:
             raise ValueError(
-                f"Containers follow the versions {', '.join(namespace.VERSIONS)} of the standard."
+                f"Cannot provide version {api_version} of the array API. Containers follow the "
+                f"versions {', '.join(namespace.VERSIONS)} of the standard."
             )
         return namespace
 
@@ -93,11 +105,13 @@ class TensorDictBase(
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise TypeError(
-            "A container is not one array. Take an entry with td[key], or all with td.numpy()."
+            "A container is not one array, so NumPy cannot convert it. Read one entry with "
+            "td[key], or convert all the entries with td.numpy()."
         )
 
 
-# On each call, compiled torch code checks every class in which it looked for an attribute in vain.
+# Each call of compiled torch code checks every base class that was searched for an attribute and
+# did not have it. Copying these defaults here ends the search before it reaches the mixins.
 for _name in (
     "_derive",
     "_names",
@@ -118,5 +132,12 @@ TensorCollection = TensorDictBase
 
 
 def is_tensor_collection(datatype: object) -> bool:
-    """Tell whether a value or a class is a container."""
+    """Return whether a value is a container, or a class is a container class.
+
+    Example:
+        >>> is_tensor_collection(TensorDict())
+        True
+        >>> is_tensor_collection(dict)
+        False
+    """
     return issubclass(datatype if isinstance(datatype, type) else type(datatype), TensorDictBase)

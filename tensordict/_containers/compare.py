@@ -40,7 +40,7 @@ def _values(array: Array, path: Path) -> Array:
 
 
 class _Comparison:
-    """One call of `assert_close`."""
+    """The options of one call of `assert_close`, and the checks that use them."""
 
     def __init__(self, tolerance: Any, equal_nan: bool, intersection: bool, msg: str) -> None:
         self.tolerance = tolerance
@@ -63,7 +63,9 @@ class _Comparison:
             for pair in zip(unbind(actual, lazy._stack_dim), unbind(expected, lazy._stack_dim)):
                 self.nodes(*pair, path)
             return
-        for key in sorted(() if self.intersection else actual._data.keys() ^ expected._data.keys()):
+        unmatched = actual._data.keys() ^ expected._data.keys()
+        if unmatched and not self.intersection:
+            key = min(unmatched)
             owner = "actual" if key in actual._data else "expected"
             raise BadKeyError(
                 f"Only the {owner} container has {show((*path, key))}. {self.msg}".rstrip()
@@ -108,19 +110,28 @@ def assert_close(
     msg: str = "",
     prefix: NestedKey = (),
 ) -> bool:
-    """Raise unless two containers, on any backends, have the same entries. Return True.
+    """Check that two containers have the same keys and nearly equal values, and return True.
 
-    Arrays must match in shape and dtype, and be close. Non-tensor values must be equal.
+    Arrays must have the same shape and dtype, and values within the tolerances. Non-tensor values
+    must be equal. The two containers may be on different backends.
 
     Args:
-        actual: A container, or one array or nested tensor.
-        expected: Another.
-        rtol: The relative tolerance. By default, torch's for the dtype.
-        atol: The absolute tolerance. Give both or neither.
-        equal_nan: Count NaN as equal to NaN.
-        intersection: Compare only the keys that both have. Otherwise others raise `KeyError`.
-        msg: Ends the message of the error.
-        prefix: Starts the keys in that message.
+        actual: A container, an array or a nested tensor.
+        expected: The value that `actual` should match.
+        rtol: The relative tolerance. The default depends on the dtype, as in `torch.testing`.
+        atol: The absolute tolerance. Pass both `rtol` and `atol`, or neither.
+        equal_nan: Whether NaN counts as equal to NaN.
+        intersection: Compare only the keys that both containers have.
+        msg: Text to append to the error message.
+        prefix: A key to put in front of the keys in the error message.
+
+    Raises:
+        AssertionError: If an entry differs.
+        KeyError: If only one container has a key, and `intersection` is False.
+
+    Example:
+        >>> assert_close(TensorDict(x=np.ones(2)), TensorDict(x=np.ones(2) + 1e-9))
+        True
     """
     for given in (actual, expected):
         if not isinstance(given, (Node, Ragged)) and find_backend(given) is None:
@@ -128,7 +139,10 @@ def assert_close(
                 f"assert_close compares two containers or two arrays, got a {type(given).__name__}."
             )
     if isinstance(actual, Node) != isinstance(expected, Node):
-        raise TypeError("assert_close cannot compare a container with an array. Read its entry.")
+        raise TypeError(
+            "assert_close cannot compare a container with an array. To compare one entry of the "
+            "container, pass td[key]."
+        )
     if (rtol is None) != (atol is None):
         raise ValueError("Give both rtol and atol, or neither.")
     comparison = _Comparison(None if rtol is None else (rtol, atol), equal_nan, intersection, msg)

@@ -18,19 +18,24 @@ from tensordict.backend._registry import get_backend
 
 
 class TensorDict(TensorDictBase):
-    """A nested dict of arrays that share leading batch dimensions, and behaves like one array.
+    """A nested dict of arrays that share their leading dimensions, and act as one array.
+
+    The shared dimensions are the batch dimensions. A string or a tuple of strings in brackets
+    selects an entry. Any other index applies to the batch dimensions of all the entries.
 
     Args:
-        source: The entries. Keys are strings or tuples of strings. See `set` for the values.
-        batch_size: The shape that every entry starts with. It is empty unless given, or set
-            from the data with `auto_batch_size_`.
-        device: Move every entry to this device, now and when set later.
-        names: A name or None for each batch dimension.
-        non_blocking: How entries move to `device`. See `to`.
-        lock: Lock the result. See `lock_`.
-        backend: Convert every entry to this backend, now and when set later. Without it, arrays
-            stay as given, and numbers and NumPy arrays follow the other arrays.
-        **kwargs: The entries, instead of `source`.
+        source: A mapping with the entries. A key is a string, or a tuple of strings for a nested
+            entry. `set` describes how each kind of value is stored.
+        batch_size: The sizes that the shape of every entry starts with. The default is no batch
+            dimensions. To infer the batch size from the data, call `auto_batch_size_`.
+        device: The device to move every entry to, including entries that you set later.
+        names: A name, or None, for each batch dimension.
+        non_blocking: Whether entries may be copied to `device` asynchronously. See `to`.
+        lock: Lock the container, so that keys cannot be added, removed or replaced. See `lock_`.
+        backend: The array library to convert every entry to, including entries that you set
+            later, such as "torch" or "jax". By default, arrays are stored as they are, except that
+            numbers and NumPy arrays are converted to the library of the other arrays.
+        **kwargs: The entries, as an alternative to `source`.
 
     Example:
         >>> td = TensorDict(obs=np.zeros((3, 4)), next={"done": [0, 0, 1]}, batch_size=[3])
@@ -112,16 +117,17 @@ class TensorDict(TensorDictBase):
         names: Iterable[str | None] | None = None,
         backend: str | None = None,
     ) -> Self:
-        """Build a container from nested dicts, such as those of `to_dict`.
+        """Build a container from nested dicts, such as the result of `to_dict`.
 
-        With a batch size that is not empty, a Python number is stored as non-tensor data.
+        Unlike the constructor, this method can infer the batch size. If you pass a `batch_size`
+        with at least one dimension, Python numbers are stored as non-tensor data.
 
         Args:
             input_dict: The entries.
-            auto_batch_size: Take the batch size from the data, unless `batch_size` is given.
+            auto_batch_size: Infer the batch size from the data, unless `batch_size` is given.
             batch_size: As in the constructor.
             device: As in the constructor.
-            batch_dims: Take at most this many batch dimensions from the data.
+            batch_dims: Infer the batch size from the data, with at most this many dimensions.
             names: As in the constructor.
             backend: As in the constructor.
 
@@ -132,7 +138,10 @@ class TensorDict(TensorDictBase):
         if batch_size is not None and batch_dims is not None:
             raise ValueError("Give batch_size or batch_dims, not both.")
         if batch_dims is not None and auto_batch_size is False:
-            raise ValueError("batch_dims needs the batch size from the data. Drop auto_batch_size.")
+            raise ValueError(
+                "batch_dims infers the batch size from the data, which auto_batch_size=False "
+                "forbids. Drop auto_batch_size."
+            )
         shape = to_shape(batch_size)
         source = _numbers_as_objects(input_dict) if shape else input_dict
         finds_batch = batch_size is None and (auto_batch_size or batch_dims is not None)
@@ -155,7 +164,7 @@ def _numbers_as_objects(value: Any, depth: int = 0) -> Any:
 
 
 def from_dict(d: Mapping[Any, Any] | TensorDictBase, **options: Any) -> TensorDict:
-    """The same as `TensorDict.from_dict`."""
+    """Build a `TensorDict` from nested dicts. See `TensorDict.from_dict` for the options."""
     return TensorDict.from_dict(d, **options)
 
 
@@ -166,7 +175,15 @@ def make_tensordict(
     auto_batch_size: bool | None = None,
     **kwargs: Any,
 ) -> TensorDict:
-    """Like `from_dict`, with further entries as keywords. `input_dict` wins on a shared key."""
+    """Build a `TensorDict` from a dict, from keyword arguments, or from both.
+
+    If a key is in both, the value in `input_dict` is used. The other arguments are as in
+    `TensorDict.from_dict`.
+
+    Example:
+        >>> make_tensordict({"x": np.zeros(3)}, y=np.ones(3), auto_batch_size=True).batch_size
+        (3,)
+    """
     entries = {**kwargs, **({} if input_dict is None else input_dict)}
     return from_dict(entries, batch_size=batch_size, device=device, auto_batch_size=auto_batch_size)
 

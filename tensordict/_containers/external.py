@@ -9,15 +9,16 @@ from tensordict._typing import Names, Shape
 
 
 class ExternalTensorDict(TensorDictBase):
-    """A base class for containers that keep their entries in a mapping of their own.
+    """A base class for containers that store their entries in a mapping that you provide.
 
-    The mapping sees every entry that is set or removed, and may store something equivalent in
-    its place. Its values are arrays, containers, and other objects that it must keep as they
-    are. Operations that return a new container return a `TensorDict`.
+    Setting or removing an entry sets or removes an item of the mapping. The mapping receives
+    arrays and nested containers, which it may replace with equivalent ones. It also receives
+    internal objects, which it must store unchanged. Operations that return a new container return
+    a `TensorDict`.
 
     Args:
-        entries: An empty mapping.
-        source: Gives the first entries, the batch size, the names and the device.
+        entries: The mapping, which must be empty.
+        source: A container with the initial entries, the batch size, the names and the device.
     """
 
     def __init__(self, entries: MutableMapping[str, Any], source: TensorDictBase) -> None:

@@ -1,4 +1,4 @@
-"""Nested tensors made of one array, and of offsets or lengths that may be traced."""
+"""Building a nested tensor from one array and the offsets or lengths of its rows."""
 
 from typing import Any
 
@@ -23,9 +23,10 @@ from tensordict.backend._transfer import peek
 
 
 def _read(values: Any, integers: Any, names: tuple[str, str]) -> tuple[Array, Array, bool]:
-    """Return a user's two arguments as arrays, and whether the integers are traced.
+    """Return the values and the integers as arrays, and whether the integers are traced.
 
-    If they are not, they are a NumPy array. Otherwise they are default integers beside the values.
+    Integers that can be read are returned as a NumPy array. Traced integers are moved to the
+    device of the values, and cast to the backend's default integer dtype.
     """
     if isinstance(integers, (list, tuple, range)):
         home = compiling_backend() or host_backend()
@@ -47,12 +48,13 @@ def _read(values: Any, integers: Any, names: tuple[str, str]) -> tuple[Array, Ar
 
 
 def between_offsets(values: Any, offsets: Any) -> NestedTensor:
-    """Do `nested.from_offsets`."""
+    """Implement `nested.from_offsets`."""
     values, offsets, is_traced = _read(values, offsets, ("values", "offsets"))
     if not values.ndim or offsets.ndim != 1 or not offsets.shape[0]:
         raise ShapeError(
             f"Got values of shape {list(values.shape)} and offsets of shape {list(offsets.shape)}. "
-            "The values need a dimension to cut, and the offsets are a vector such as [0, 2, 5]."
+            "The values need at least one dimension, and the offsets must be a vector that is "
+            "not empty, such as [0, 2, 5]."
         )
     if is_traced:
         xp = backend_of(offsets).xp
@@ -66,13 +68,13 @@ def between_offsets(values: Any, offsets: Any) -> NestedTensor:
 
 
 def without_padding(array: Any, lengths: Any, left: bool) -> NestedTensor:
-    """Do `nested.from_padded`."""
+    """Implement `nested.from_padded`."""
     array, lengths, is_traced = _read(array, lengths, ("array", "lengths"))
     shape, ndim = tuple(lengths.shape), lengths.ndim
     if not ndim or array.ndim <= ndim or tuple(array.shape[:ndim]) != shape:
         raise ShapeError(
             f"Got lengths of shape {list(shape)} for an array of shape {list(array.shape)}. "
-            "Give one length for each row, as in lengths of shape [32] for [32, 512]."
+            "Give one length for each row: an array of shape [32, 512] needs lengths of shape [32]."
         )
     backend, count, width = backend_of(array), numel(shape), array.shape[ndim]
     (rows,) = backend.reshape([array], ndim + 1, (count * width,))
@@ -88,7 +90,7 @@ def without_padding(array: Any, lengths: Any, left: bool) -> NestedTensor:
         row = np.argwhere(misfits)[0].tolist()
         raise ShapeError(
             f"Row {row[0] if ndim == 1 else tuple(row)} has length {lengths[tuple(row)]}, and the "
-            f"array is padded to {width}. Keep the lengths between 0 and that."
+            f"array is padded to {width}. Keep the lengths between 0 and {width}."
         )
     counts = lengths.astype(np.int64).ravel()
     starts = np.arange(count) * width + (width - counts if left else 0)

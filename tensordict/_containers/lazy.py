@@ -1,7 +1,7 @@
-"""Stacks that keep their members apart."""
+"""Lazy stacks, which act as a stack of containers without copying them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.dense import TensorDict
@@ -20,26 +20,38 @@ from tensordict._ops.combine import stack, to_members
 from tensordict._ops.output import write_out
 from tensordict._plan.dims import to_dim, to_int, to_names, to_shape
 from tensordict._typing import MISSING, NestedKey
-from tensordict.backend._devices import to_device
+from tensordict.backend._devices import Device, to_device
 from tensordict.backend._registry import find_backend
+
+if TYPE_CHECKING:
+    from tensordict._containers.non_tensor import NonTensorDataBase
+    from tensordict._records.base import Record
+
+Container = TypeVar("Container", bound=TensorDictBase)
 
 
 class LazyStackedTensorDict(LazyNode, TensorDictBase):
-    """Containers that act as their stack, although they may differ in keys and shapes.
+    """A list of containers that acts like their stack, without copying them.
 
-    Indexing the stack dimension gives the members themselves, and writes reach them. Its keys are
-    those that all the members have. Reading one stacks a new array, so a write into that array
-    goes nowhere; if the shapes differ, read it with the options of `get`. A batch dimension in
-    which the members differ has size -1, and each member reads an index into it for itself.
+    The containers are called members, and may differ in keys and shapes. Indexing the stack
+    dimension returns the members themselves, and writing to the stack writes to the members.
+
+    The keys of the stack are the keys that all the members have. `td[key]` stacks the members'
+    entries into a new array, so changing that array does not change the members. If the entries
+    differ in shape, read them with an option of `get`, such as `as_padded_tensor=True`.
+
+    If the members differ in the size of a batch dimension, the stack reports that size as -1. An
+    index along that dimension applies to each member separately, so `episodes[:, -1]` is the last
+    step of every episode.
 
     Args:
         *tensordicts: The members.
-        stack_dim: Where the new dimension goes.
+        stack_dim: The position of the new batch dimension.
         batch_size: For a stack without members, the batch size that they will have.
         device: The device that the members must have.
         names: The names of all the batch dimensions.
-        stack_dim_name: The name of the new one.
-        strict_shape: Raise if the members differ in batch size.
+        stack_dim_name: The name of the new batch dimension.
+        strict_shape: Raise an error if the members differ in batch size.
 
     Example:
         >>> td = LazyStackedTensorDict(TensorDict(x=np.ones(1)), TensorDict(x=np.ones(2)))
@@ -71,7 +83,8 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             self._hold_checked(members, to_dim(stack_dim, members[0]._shape, 1))
             if batch_size is not None and to_shape(batch_size) != self._shape:
                 raise ShapeError(
-                    f"The members give batch size {list(self._shape)}. Leave batch_size out."
+                    f"The members give batch size {list(self._shape)}, but batch_size is "
+                    f"{list(to_shape(batch_size))}. Leave batch_size out."
                 )
         else:
             inner = to_shape(batch_size)
@@ -79,7 +92,8 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             self._shape = (*inner[:dim], 0, *inner[dim:])
         if strict_shape and -1 in self._shape:
             raise ShapeError(
-                f"The members differ in batch size: {list(self._shape)}. Pass strict_shape=False."
+                f"The members differ in batch size: {list(self._shape)} has -1 where they differ. "
+                "Pass strict_shape=False to allow that."
             )
         if names is not None:
             self.names = to_names(names, self._shape)
@@ -92,26 +106,29 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         self._hold(members, dim)
 
     def _check_members(self, members: list[Node], first: Node, start: int) -> None:
-        """Raise unless `members`, which count from `start`, can be in a stack with `first`."""
+        """Raise unless `members` can be stacked with `first`. Errors number them from `start`."""
         expected = self._device or first._device
         for place, member in enumerate(members, start):
             if member._is_non_tensor:
-                raise TypeError(f"Member {place} cannot be in a lazy stack. Use a TensorDict.")
+                raise TypeError(
+                    f"Member {place} cannot be in a lazy stack, because it is non-tensor data. "
+                    "Put it in a TensorDict."
+                )
             own = member._device
-            if own is not expected and (own and own.name) != (expected and expected.name):
+            if own is not expected and _device_name(own) != _device_name(expected):
                 raise ValueError(
-                    f"Member {place} has device {member._device and member._device.name}, and the "
-                    f"stack {expected and expected.name}. Move it with to()."
+                    f"Member {place} has device {_device_name(own)}, but the stack has device "
+                    f"{_device_name(expected)}. Move the member with to()."
                 )
 
     @property
     def tensordicts(self) -> list[Any]:
-        """The members, in a new list."""
+        """The members. The list is a copy, so changing it does not change the stack."""
         return list(self._members)
 
     @property
     def stack_dim(self) -> int:
-        """The batch dimension along which the members lie."""
+        """The batch dimension along which the members are stacked."""
         return self._stack_dim
 
     @property
@@ -129,10 +146,12 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
 
     @classmethod
     def lazy_stack(cls, items: Iterable[Any], dim: int = 0, **options: Any) -> Any:  # type: ignore[override]
+        """Stack containers without copying them. See `tensordict.lazy_stack`."""
         return lazy_stack(items, dim, **options)
 
     @classmethod
     def maybe_dense_stack(cls, items: Iterable[Any], dim: int = 0, **options: Any) -> Any:  # type: ignore[override]
+        """Stack containers, lazily if they differ. See `tensordict.maybe_dense_stack`."""
         return maybe_dense_stack(items, dim, **options)
 
     @classmethod
@@ -144,33 +163,48 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         stack_dim_name: str | None = None,
         names: Iterable[str | None] | None = None,
         **options: Any,
-    ) -> Any:
-        """Stack `TensorDict.from_dict` of each dict of a list, or of the keys "0", "1", ...."""
+    ) -> Self:
+        """Build a lazy stack with one member for each dict.
+
+        Args:
+            input_dict: A list of dicts, or a dict of dicts with the keys "0", "1" and so on.
+            stack_dim: As in the constructor.
+            stack_dim_name: As in the constructor.
+            names: As in the constructor.
+            **options: Passed to `TensorDict.from_dict` for each member.
+
+        Example:
+            >>> LazyStackedTensorDict.from_dict([{"x": 1}, {"y": 2}]).batch_size
+            (2,)
+        """
         if isinstance(input_dict, Mapping):
             if set(input_dict) != set(map(str, range(len(input_dict)))):
-                raise BadKeyError("The keys must be '0', '1' and so on. Pass a list of dicts.")
+                raise BadKeyError(
+                    "The keys must be '0', '1' and so on, one for each member of the lazy stack, "
+                    f"got {list(input_dict)}. Pass a list of dicts instead."
+                )
             input_dict = [input_dict[str(place)] for place in range(len(input_dict))]
         members = [TensorDict.from_dict(each, **options) for each in input_dict]
         return cls(*members, stack_dim=stack_dim, stack_dim_name=stack_dim_name, names=names)
 
     @classmethod
     def from_list(cls, input: Iterable[Any], *, lazy: bool | None = None, **options: Any) -> Any:
-        """Like `TensorDict.from_list`, but the result is lazy unless `lazy` is False."""
+        """Like `TensorDict.from_list`, but return a lazy stack unless `lazy` is False."""
         return TensorDict.from_list(input, lazy=lazy is not False, **options)
 
     def __contains__(self, key: object) -> bool:
-        """Tell whether all the members have a key, or whether a container is itself a member."""
+        """Return whether all the members have a key, or whether a container is a member."""
         if isinstance(key, Node):
             return any(member is key for member in self._members)
         return super().__contains__(key)
 
     def is_shared(self) -> bool:
-        """Tell whether the stack is in shared memory, or all of its members are."""
+        """Return whether the stack is in shared memory, or all of its members are."""
         members = self.tensordicts
         return super().is_shared() or (bool(members) and all(m.is_shared() for m in members))
 
     def is_memmap(self) -> bool:
-        """Tell whether the stack is mapped, or all of its members are."""
+        """Return whether the stack is memory-mapped, or all of its members are."""
         members = self.tensordicts
         return super().is_memmap() or (bool(members) and all(m.is_memmap() for m in members))
 
@@ -188,22 +222,35 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             writer.write(self, writer.lined_up(self, value), ())
             writer.commit()
 
-    def __iter__(self) -> Iterator[Self]:
+    # These two return members, which can be of any class, or else lazy stacks.
+
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.tensordicts) if self._stack_dim == 0 else super().__iter__()
 
-    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
-        """Return the members, or the views along another batch dimension that they agree on."""
+    def unbind(self, dim: int = 0) -> tuple[Any, ...]:
+        """Split the stack along a batch dimension.
+
+        Along the stack dimension, this returns the members. Along any other dimension it returns
+        views, and all the members must have the same size in that dimension.
+        """
         check_even(self._shape, to_dim(dim, self._shape))
         return super().unbind(dim)
 
     def backward(self, *args: Any, **kwargs: Any) -> None:
-        """See `TensorDict.backward`. One number in each member is not one element."""
+        """Compute gradients, as `TensorDict.backward` does for the stacked entries.
+
+        An entry with one number in each member is a vector once stacked, so pass `gradient`.
+        """
         TensorDict.backward(self._dense(), *args, **kwargs)
 
     def get_nestedtensor(
         self, key: NestedKey, default: Any = MISSING, *, layout: Any = None
     ) -> Any:
-        """The same as `get(key, as_nested_tensor=True)`, but a missing key needs a default."""
+        """Return the members' entries under a key as one nested tensor.
+
+        This is `get(key, as_nested_tensor=True)`, except that a missing key raises `KeyError`
+        unless you pass `default`.
+        """
         if default is MISSING:
             self._holder(to_path(key))
         return self.get(key, default, as_nested_tensor=True, layout=layout)
@@ -228,20 +275,23 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         inner = self._shape[:dim] + self._shape[dim + 1 :]
         for place, member in enumerate(to_members(new, "A lazy stack") if new else (), index):
             if any(node is self for _, node in member._tree()):
-                raise TypeError(f"Member {place} would hold the lazy stack itself. Add a copy().")
+                raise TypeError(
+                    f"Member {place} would hold the lazy stack itself, which makes a cycle. "
+                    "Add a copy() of the member instead."
+                )
             shape = member._shape
             fits = len(shape) == len(inner) and all(b in (a, -1) for a, b in zip(shape, inner))
             if not fits and (held or inner):
                 raise ShapeError(
-                    f"The members have batch size {list(inner)}, and the new one {list(shape)}. "
-                    "Give it theirs, or build a new lazy stack."
+                    f"The members have batch size {list(inner)}, but the new member has "
+                    f"{list(shape)}. Give it the same batch size, or build a new lazy stack."
                 )
         if not new:
             return
         if not held:
             self._hold_checked(new, dim)
             return
-        # The first member stands for all that are held, so the cost does not grow with them.
+        # Comparing with the first member only keeps the cost independent of the stack's length.
         self._check_members(new, held[0], index)
         stacked_shape([held[0], *new], dim)
         if self._is_record and self._class_of_stack([self, *new]) is not type(self):
@@ -254,11 +304,42 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
 let_take_flattened(LazyStackedTensorDict)
 
 
-def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options: Any) -> Any:
-    """Stack containers without copying them. See `LazyStackedTensorDict` for the options.
+def _device_name(device: Device | None) -> str | None:
+    return None if device is None else device.name
 
-    Arrays and non-tensor data have no lazy form, and are really stacked. For arrays, the options
-    are those of `get`, such as `as_padded_tensor`.
+
+@overload
+def lazy_stack(
+    input: Iterable[Any], dim: int = 0, *, out: Container, **options: Any
+) -> Container: ...
+# A stack of records is both a record and a lazy stack, and no annotation can say that.
+@overload
+def lazy_stack(
+    input: Iterable["Record | NonTensorDataBase"], dim: int = 0, *, out: None = None, **options: Any
+) -> Any: ...
+@overload
+def lazy_stack(
+    input: Iterable[TensorDictBase], dim: int = 0, *, out: None = None, **options: Any
+) -> LazyStackedTensorDict: ...
+@overload
+def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options: Any) -> Any: ...
+def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options: Any) -> Any:
+    """Stack containers without copying them. The containers may differ in keys and shapes.
+
+    The result is a `LazyStackedTensorDict`. For records of one class, it is an instance of that
+    class too. Arrays and non-tensor data cannot be stacked lazily, so they are stacked as usual.
+
+    Args:
+        input: The containers.
+        dim: The position of the new batch dimension.
+        out: A container to write the result into, which is then returned.
+        **options: Passed to `LazyStackedTensorDict`. If `input` holds arrays, they are passed to
+            `get` instead, as in `as_padded_tensor=True`.
+
+    Example:
+        >>> short, long = TensorDict(x=np.ones(1)), TensorDict(x=np.ones(2))
+        >>> lazy_stack([short, long])[1] is long
+        True
     """
     items = list(input)
     if items and out is None and all(find_backend(item) is not None for item in items):
@@ -272,23 +353,49 @@ def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options
     return write_out(LazyStackedTensorDict(*items, stack_dim=dim, **options), out)
 
 
+@overload
+def maybe_dense_stack(
+    input: Iterable[Container], dim: int = 0, *, out: None = None, strict: bool = False
+) -> Container: ...
+@overload
+def maybe_dense_stack(
+    input: Iterable[Any], dim: int = 0, *, out: Any = None, strict: bool = False
+) -> Any: ...
 def maybe_dense_stack(
     input: Iterable[Any], dim: int = 0, *, out: Any = None, strict: bool = False
 ) -> Any:
-    """Stack containers densely if their keys and shapes allow it, and otherwise lazily.
+    """Stack containers as `stack` does if their keys and shapes match, and lazily otherwise.
 
-    If only nested containers differ, only those are stacked lazily. With `strict`, `out` must
-    have exactly the keys of the result.
+    If the containers differ only inside a nested container, only that one becomes a lazy stack.
+    Type checkers assume that the result has the class of the inputs.
+
+    Args:
+        input: The containers.
+        dim: The position of the new batch dimension.
+        out: A container to write the result into, which is then returned.
+        strict: Raise an error unless `out` has exactly the keys of the result.
+
+    Example:
+        >>> short, long = TensorDict(x=np.ones(1)), TensorDict(x=np.ones(2))
+        >>> type(maybe_dense_stack([short, short])).__name__
+        'TensorDict'
+        >>> type(maybe_dense_stack([short, long])).__name__
+        'LazyStackedTensorDict'
     """
     members = to_members(input, "maybe_dense_stack")
     result = _stacked(members, to_dim(dim, members[0]._shape, 1))
-    for key in set(result.keys(True)) ^ set(out.keys(True)) if strict and out is not None else ():
-        raise KeyMismatchError(f"Only one of out and the result has {key!r}. Pass strict=False.")
+    if strict and out is not None:
+        unmatched = set(result.keys(True)) ^ set(out.keys(True))
+        if unmatched:
+            raise KeyMismatchError(
+                f"Only one of out and the result has {min(unmatched, key=str)!r}. Give out the "
+                "keys of the stacked containers, or pass strict=False."
+            )
     return write_out(result, out)
 
 
 def _are_alike_stacks(members: list[Node]) -> bool:
-    """Tell whether all are lazy stacks, whose members at each position can really be stacked."""
+    """Tell whether all are lazy stacks, and their members at each position stack densely."""
     if any(not m._members or m._stack_dim != members[0]._stack_dim for m in members):
         return False
     is_one_shape = all(member._shape == members[0]._shape for member in members)

@@ -1,4 +1,4 @@
-"""A container that looks like a dict."""
+"""The dict that a record returns for a field that holds a dict of arrays."""
 
 from collections import OrderedDict
 from collections.abc import MutableMapping
@@ -9,7 +9,7 @@ from tensordict._entries.columns import has_batch
 
 
 class LinkedDict(dict[str, Any]):
-    """The entries of a container, as a dict whose changes reach the container."""
+    """The entries of a container, as a dict. Changing the dict changes the container."""
 
     _container: TensorDict
 
@@ -18,7 +18,7 @@ class LinkedDict(dict[str, Any]):
 
     @classmethod
     def of(cls, container: TensorDict) -> "LinkedDict":
-        """Return the dict of a container."""
+        """Return a dict that is linked to a container."""
         linked = dict.__new__(cls)
         linked._container = container
         dict.update(linked, {key: linked._read(key) for key in container._data})
@@ -31,8 +31,9 @@ class LinkedDict(dict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise TypeError(
-                f"This dict follows the rows of a record, so its keys are strings, not {key!r}. "
-                "Assign NonTensorData(a_dict) to the field to keep a dict as one object."
+                "This dict is stored as a nested container of a record, so its keys are strings, "
+                f"not {key!r}. To store a dict with other keys as one object, assign "
+                "NonTensorData(a_dict) to the field."
             )
         batch = self._container._shape
         if not batch or isinstance(value, (dict, list)) or has_batch(value, batch):
@@ -53,7 +54,7 @@ class LinkedDict(dict[str, Any]):
         self.update(other)
         return self
 
-    # Those of `dict` would go around the two methods above.
+    # The methods of `dict` would bypass `__setitem__` and `__delitem__`.
     update = MutableMapping.update
     setdefault = MutableMapping.setdefault
     clear = MutableMapping.clear

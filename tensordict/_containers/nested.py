@@ -1,8 +1,11 @@
-"""The public face of ragged entries."""
+"""The public class for ragged entries.
+
+In this module, a "part" is the array of one row.
+"""
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from tensordict._containers.dense import TensorDict
 from tensordict._containers.nested_operators import (
@@ -30,16 +33,27 @@ from tensordict._typing import Array, Shape
 from tensordict.backend._casts import dtype_of
 from tensordict.backend._registry import backend_of, find_backend
 
+_Operator = Callable[[Any, Any], "NestedTensor"]
+
 
 class NestedTensor(Ragged):
-    """Arrays of one rank and different shapes: one packed buffer, and a table of the shapes.
+    """A batch of arrays that differ in shape, such as sequences of different lengths.
 
-    Make one with `tensordict.nested.nested_tensor` or `as_nested_tensor`. In a container it
-    follows every batch operation. Indexing takes rows, in any form that a container accepts; one
-    row is a plain array. Integers, slices and nested masks reach inside the rows, as in
-    `nt[:, 1:]`, which gives a copy. An operand is a number, a nested tensor of the same lengths, or
-    an array. An array broadcasts from the right, with size 1 in the ragged dimensions, unless it
-    has the shape of a reduction along them: then each part gets its own row of the array.
+    Each array is one row of the batch. The rows have the same number of dimensions, and are stored
+    one after another in a single buffer. A dimension whose size differs between rows is called
+    ragged, and has size -1 in `shape`.
+
+    Create a nested tensor with `tensordict.nested.nested_tensor` or `as_nested_tensor`. You can
+    store it in a container, where it supports every batch operation.
+
+    The first index selects rows, and can be any index that a container accepts. A single row is an
+    ordinary array. Further integers and slices select inside the rows, as in `nt[:, 1:]`, and so
+    does a nested tensor of booleans. Selecting inside the rows returns a copy.
+
+    The other operand of an operator can be a number, a nested tensor with the same lengths, or an
+    array. An array broadcasts from the right, and needs size 1 in the ragged dimensions. You can
+    also pass an array with the shape of a reduction over the ragged dimensions. Each row is then
+    combined with its own row of the array, so `nt - nt.mean(1)` centres every row.
 
     Example:
         >>> nt = nested.nested_tensor([np.array([1, 2]), np.array([3])])
@@ -55,14 +69,14 @@ class NestedTensor(Ragged):
         raise TypeError("Make a NestedTensor with tensordict.nested.nested_tensor.")
 
     def _boxed(self) -> Any:
-        """Return a container of this entry alone, whose operations then serve it too."""
+        """Return a container that holds only this entry, to reuse the container's operations."""
         box = object.__new__(TensorDict)
         box._data, box._shape = {KEY: self}, self._shape
         return box
 
     @property
     def shape(self) -> Shape:
-        """The number of rows, then the shape of a part, with -1 for each ragged dimension."""
+        """The number of rows, then the shape of a row, with -1 for each ragged dimension."""
         return self._shape + self._store.parts.dims
 
     @property
@@ -72,28 +86,28 @@ class NestedTensor(Ragged):
 
     @property
     def dtype(self) -> Any:
-        """The dtype of the buffer."""
+        """The dtype of the values."""
         return self._store.buffer.dtype
 
     @property
     def device(self) -> Any:
-        """The device of the buffer."""
+        """The device of the values."""
         values = self._store.buffer
         return backend_of(values).current_device(values)
 
     @property
     def backend(self) -> str:
-        """The name of the backend of the buffer."""
+        """The name of the array library that holds the values."""
         return backend_of(self._store.buffer).name
 
     @property
     def requires_grad(self) -> bool:
-        """Whether the buffer requires a gradient."""
+        """Whether the values require a gradient."""
         return bool(self._boxed().requires_grad)
 
     @property
     def grad(self) -> "NestedTensor | None":
-        """The gradient accumulated for the buffer."""
+        """The accumulated gradient of the values, or None."""
         grads = self._boxed().grad
         return None if grads is None else grads._data[KEY]
 
@@ -106,23 +120,34 @@ class NestedTensor(Ragged):
         )
 
     def values(self) -> Array:
-        """Return the parts back to back, with their dimensions up to the last ragged one merged.
+        """Return the rows concatenated into one array.
 
-        It is the buffer or a view of it, unless the rows are stepped, reversed or transposed, or
-        the buffer has spare rows. Those are included, as zeros. See `with_capacity`.
+        The dimensions of each row, up to its last ragged dimension, are flattened into one. The
+        result shares memory with the nested tensor, unless the rows were selected with a step,
+        reversed or transposed, or the buffer has spare capacity (see `with_capacity`). Spare
+        capacity appears as zeros at the end.
+
+        Example:
+            >>> nested.nested_tensor([[1, 2], [3]]).values().tolist()
+            [1, 2, 3]
         """
         values, leaves = self._parts().summable(), self._leaves()
         return values if leaves is None else with_spare_rows(values, leaves[0].shape[0])
 
     def offsets(self) -> Array:
-        """Return the row of `values()` at which each part starts, and then the end."""
+        """Return the index in `values()` at which each row starts, followed by the last row's end.
+
+        Example:
+            >>> nested.nested_tensor([[1, 2], [3]]).offsets().tolist()
+            [0, 2, 3]
+        """
         parts = self._store.parts
         if parts.is_traced:
             return self._parts().offsets_array() + 0
         return parts.beside(offsets_of(parts.sizes_of(self._ids().ravel()), parts.head))
 
     def sizes(self) -> Array:
-        """Return the shape of each part."""
+        """Return an integer array with the shape of each row."""
         parts = self._store.parts
         if not parts.is_traced:
             return parts.beside(parts.sizes_of(self._ids()))
@@ -131,52 +156,61 @@ class NestedTensor(Ragged):
         return backend_of(lengths).stack([columns], lengths.ndim)[0]
 
     def lengths(self) -> Array:
-        """Return the size of each part in the first ragged dimension."""
+        """Return an integer array with the size of each row in the first ragged dimension."""
         parts = self._store.parts
         if parts.is_traced:
             return self._by_row(TracedParts.of(self._parts()).lengths_array())
         return parts.beside(parts.sizes_of(self._ids())[..., parts.dims.index(-1)].copy())
 
     def row_ids(self) -> "NestedTensor":
-        """Return the number of its row, for each position of the first ragged dimension.
+        """Return, for each position along the first ragged dimension, the index of its row.
 
         Example:
             >>> nt = nested.nested_tensor([np.ones((2, 4)), np.ones((0, 4)), np.ones((1, 4))])
-            >>> nt.row_ids().values().tolist(), nt.positions().tolist()
-            ([0, 0, 2], [[0, 1], [], [0]])
+            >>> nt.row_ids().tolist()
+            [[0, 0], [], [2]]
         """
         return coordinates(self, of_rows=True)  # type: ignore[no-any-return]
 
     def positions(self) -> "NestedTensor":
-        """Return 0, 1, 2 and so on along the first ragged dimension of each part."""
+        """Return 0, 1, 2 and so on along the first ragged dimension of each row.
+
+        Example:
+            >>> nested.nested_tensor([[7, 8], [9]]).positions().tolist()
+            [[0, 1], [0]]
+        """
         return coordinates(self, of_rows=False)  # type: ignore[no-any-return]
 
     def with_capacity(self, capacity: int | None = None, *, multiple_of: int | None = None) -> Self:
-        """Return it with its lengths as data, in a buffer that has spare rows.
+        """Return the same rows in a buffer of fixed size, so that new lengths do not recompile.
 
-        A function under `jax.jit` or `torch.compile` then compiles once for each capacity and
-        number of rows. Only the first dimension of the parts may be ragged.
+        `jax.jit` and `torch.compile` normally treat the lengths of the rows as constants. The
+        result holds its lengths in an array instead, so a function compiles once for each capacity
+        and number of rows. Only the first dimension of the rows may be ragged.
 
         Args:
-            capacity: The number of rows of the buffer. By default, the next power of two.
-            multiple_of: Round the rows in use up to a multiple of this instead.
+            capacity: The length of the buffer. The default is the total length of the rows,
+                rounded up to a power of two.
+            multiple_of: Round the total length up to a multiple of this number instead.
 
         Example:
             >>> nt = nested.nested_tensor([[1, 2], [3]]).with_capacity()
-            >>> nt.values().tolist(), nt.offsets().tolist(), nt.tolist()
-            ([1, 2, 3, 0], [0, 2, 3], [[1, 2], [3]])
+            >>> nt.values().tolist()
+            [1, 2, 3, 0]
+            >>> nt.tolist()
+            [[1, 2], [3]]
         """
         parts = self._parts()
         if parts.head != 1:
             raise ShapeError(
-                f"A nested tensor of shape {list(self.shape)} cannot have its lengths as data. "
-                "Only the first dimension of its parts may be ragged. Pad it instead."
+                f"with_capacity does not support a nested tensor of shape {list(self.shape)}. "
+                "Only the first dimension of its rows may be ragged. Pad it instead."
             )
         size = capacity_for(int(parts.offsets[-1]), capacity, multiple_of)
         return self._over(OffsetStore.holding(parts, size), packed(self._shape), None)
 
     def with_static_lengths(self) -> Self:
-        """Reverse `with_capacity`: compiled code then knows the lengths, and depends on them."""
+        """Undo `with_capacity`, so that compiled code treats the lengths as constants again."""
         parts = self._parts()
         return self._like(Parts(parts.values, parts.sizes, parts.dims, parts.offsets))
 
@@ -187,7 +221,15 @@ class NestedTensor(Ragged):
         length: int | None = None,
         pad_to_multiple_of: int | None = None,
     ) -> Array:
-        """Return where `to_padded_tensor` has data, up to the last ragged dimension."""
+        """Return a boolean array that is True where `to_padded_tensor` has data, not padding.
+
+        The mask has the dimensions up to the last ragged one. The arguments are as in
+        `to_padded_tensor`.
+
+        Example:
+            >>> nested.nested_tensor([[1, 2], [3]]).mask().tolist()
+            [[True, True], [True, False]]
+        """
         return padding_mask(self, PadOptions(padding_side, length, pad_to_multiple_of), ())
 
     def to_padded_tensor(
@@ -199,7 +241,7 @@ class NestedTensor(Ragged):
         length: int | None = None,
         pad_to_multiple_of: int | None = None,
     ) -> Array:
-        """Return a new dense array with each part padded. See `nested.to_padded_tensor`."""
+        """Return a new array with the rows padded to one shape. See `nested.to_padded_tensor`."""
         value, ndim = to_scalar(padding, "padding"), len(self._shape)
         options = PadOptions(padding_side, length, pad_to_multiple_of)
         if output_size is None:
@@ -213,7 +255,7 @@ class NestedTensor(Ragged):
         if len(size) != len(least) or any(a < b for a, b in zip(size, least)):
             raise ShapeError(
                 f"output_size {list(size)} cannot hold data of size {list(least)}. "
-                "Make it at least that, or leave it out."
+                "Make it at least that large in every dimension, or leave it out."
             )
         entry = self
         if size[:ndim] != self._shape:
@@ -231,7 +273,7 @@ class NestedTensor(Ragged):
         return iter(self.unbind())
 
     def tolist(self) -> list[Any]:
-        """Return the parts as nested lists."""
+        """Return the rows as nested Python lists."""
         return [row.tolist() for row in self.detach().to_backend("numpy").unbind()]
 
     def __getitem__(self, index: Any) -> Any:
@@ -245,14 +287,19 @@ class NestedTensor(Ragged):
 
     def _set_at(self, index: Any, value: Any) -> None:
         box = self._boxed().set_at_(KEY, value, index)
-        written = box._data[KEY]  # Another entry, if the buffer is immutable.
+        written = box._data[KEY]  # A new entry, if the backend cannot write in place.
         self._store, self._layout = written._store, written._layout
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        """Call a function once, on the packed buffer of all the parts, and keep the lengths.
+        """Apply a function to the values of all the rows in one call, and keep the lengths.
 
-        The function must treat each row of the buffer separately, as `exp` or a linear layer
-        does. One that works along the first dimension, as a softmax may, would mix the parts.
+        The function receives the concatenated rows. It must treat each position along the first
+        dimension separately, as `exp` or a linear layer does. A function that works along that
+        dimension, such as `cumsum`, would mix values from different rows.
+
+        Example:
+            >>> nested.nested_tensor([[1, 2], [3]]).map(np.square).tolist()
+            [[1, 4], [9]]
         """
         old = self._parts().operand()
         new = function(old)
@@ -261,17 +308,17 @@ class NestedTensor(Ragged):
         return self._with_values(new)
 
     def to(self, *args: Any, **kwargs: Any) -> "NestedTensor":
-        """Return it on another device or in another dtype. See `TensorDict.to`."""
+        """Move the values to another device, or cast them to another dtype. See `TensorDict.to`."""
         return self._boxed().to(*args, **kwargs)._data[KEY]  # type: ignore[no-any-return]
 
     def astype(self, dtype: Any) -> "NestedTensor":
-        """The same as `to(dtype=dtype)`."""
+        """Cast the values to another dtype, as `to(dtype=dtype)` does."""
         return self.to(dtype=dtype)
 
     def to_backend(
         self, backend: str, device: Any = None, copy: bool | None = None
     ) -> "NestedTensor":
-        """Return it on another backend. See `TensorDict.to_backend`."""
+        """Convert the values to another array library. See `TensorDict.to_backend`."""
         return self._boxed().to_backend(backend, device, copy)._data[KEY]  # type: ignore[no-any-return]
 
     def clone(self) -> "NestedTensor":
@@ -279,73 +326,80 @@ class NestedTensor(Ragged):
         return self._boxed().clone()._data[KEY]  # type: ignore[no-any-return]
 
     def detach(self) -> "NestedTensor":
-        """Return it with the same buffer, through which no gradient flows."""
+        """Return a nested tensor that shares this one's memory, but does not track gradients."""
         return self._boxed().detach()._data[KEY]  # type: ignore[no-any-return]
 
     def to_native(self, layout: Any = "jagged") -> Any:
-        """Return it as the framework's own nested tensor, without a copy if the layout allows."""
+        """Convert to one of torch's nested tensors, without a copy if `layout` allows that."""
         entry = self._over(self._store, self._layout, layout_name(layout))
         native = as_native(entry)
         if native is entry:
             raise BackendError(
                 f"The {self.backend} backend has no {layout} nested tensor of shape {self.shape}. "
-                "Only torch has any, and its jagged ones have one ragged dimension."
+                "Only torch has nested tensors, and its jagged layout allows one ragged dimension."
             )
         return native
 
     def sum(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return the sum of each part, or that along one of its dimensions.
+        """Return the sum of each row, or the sums along one dimension of the rows.
+
+        The result is an array if no ragged dimension is left, and a nested tensor otherwise.
 
         Args:
-            dim: A dimension of `shape` that the parts have. The result is an array if no ragged
-                dimension is left, and otherwise a nested tensor.
+            dim: The dimension to sum over, as an index into `shape`. It cannot be a batch
+                dimension. By default, all the values of each row are summed.
             keepdim: Keep the reduced dimensions, with size 1.
+
+        Example:
+            >>> nested.nested_tensor([[1, 2], [4]]).sum().tolist()
+            [3, 4]
         """
         return along_parts(self, "sum", dim, keepdim)
 
     def mean(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return the mean of each part, which is NaN for an empty one. See `sum`."""
+        """Return the mean of each row, or NaN for an empty row. The arguments are as in `sum`."""
         return along_parts(self, "mean", dim, keepdim)
 
     def max(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return the largest value of each part, none of which may be empty. See `sum`."""
+        """Return the maximum of each row. No row may be empty. The arguments are as in `sum`."""
         return along_parts(self, "max", dim, keepdim)
 
     def min(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return the smallest value of each part, none of which may be empty. See `sum`."""
+        """Return the minimum of each row. No row may be empty. The arguments are as in `sum`."""
         return along_parts(self, "min", dim, keepdim)
 
     def argmax(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return where `max` first occurs: along `dim`, or in each flattened part."""
+        """Return the index of the first maximum along `dim`, or in each flattened row."""
         return along_parts(self, "argmax", dim, keepdim)
 
     def argmin(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return where `min` first occurs: along `dim`, or in each flattened part."""
+        """Return the index of the first minimum along `dim`, or in each flattened row."""
         return along_parts(self, "argmin", dim, keepdim)
 
     def logsumexp(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """Return `log(sum(exp(part)))` without overflow, or -inf if empty. See `sum`."""
+        """Return `log(sum(exp(row)))` without overflow, or -inf for an empty row. See `sum`."""
         return along_parts(self, "logsumexp", dim, keepdim)
 
     def cumsum(self, dim: int | None = None) -> "NestedTensor":
-        """Return the running sum of each part along `dim`, by default the first ragged one."""
+        """Return the running sum of each row along `dim`, by default the first ragged one."""
         return self._along("cumsum", dim)
 
     def softmax(self, dim: int | None = None) -> "NestedTensor":
-        """Return the softmax of each part along `dim`, by default the first ragged one."""
+        """Return the softmax of each row along `dim`, by default the first ragged one."""
         return self._along("softmax", dim)
 
     def _along(self, name: str, dim: int | None) -> "NestedTensor":
         return along_parts(self, name, self.shape.index(-1) if dim is None else dim)  # type: ignore[no-any-return]
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: Any) -> Self:
         if isinstance(other, Ragged) or find_backend(other) is None:
             return NotImplemented
         if self.shape[-1] < 0 or other.ndim not in (1, 2):
             raise ShapeError(
                 f"Cannot multiply a nested tensor of shape {list(self.shape)} by an array of shape "
-                f"{list(other.shape)}. It takes a vector or a matrix, and its last dimension must "
-                "not be ragged. Multiply each of unbind(), or pad first."
+                f"{list(other.shape)}. The array must be a vector or a matrix, and the nested "
+                "tensor's last dimension must not be ragged. Multiply the rows from unbind() one "
+                "by one, or pad first."
             )
         return self.map(lambda values: values @ beside(backend_of(values), [values], other)[0])
 
@@ -391,7 +445,9 @@ class NestedTensor(Ragged):
     __and__, __rand__ = operator_method("bitwise_and"), operator_method("bitwise_and", True)
     __or__, __ror__ = operator_method("bitwise_or"), operator_method("bitwise_or", True)
     __xor__, __rxor__ = operator_method("bitwise_xor"), operator_method("bitwise_xor", True)
-    __eq__, __ne__ = operator_method("equal"), operator_method("not_equal")
+    # Without the annotations, pyright keeps the `bool` that `object` declares.
+    __eq__: ClassVar[_Operator] = operator_method("equal")  # type: ignore[assignment]
+    __ne__: ClassVar[_Operator] = operator_method("not_equal")  # type: ignore[assignment]
     __lt__, __le__ = operator_method("less"), operator_method("less_equal")
     __gt__, __ge__ = operator_method("greater"), operator_method("greater_equal")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +16,13 @@ from tensordict._ops.protocols import TORCH_OPERATORS
 from tensordict._typing import SCALAR_TYPES
 from tensordict.backend._registry import compiling_backend, find_backend
 
-KEY = "nested tensor"
-"""The key of a nested tensor in the container that does an operation for it."""
+if TYPE_CHECKING:
+    from tensordict._containers.nested import NestedTensor
 
-# The functions of torch that treat each element separately. Its `equal` gives one bool.
+KEY = "nested tensor"
+"""The key of a nested tensor in the temporary container that runs an operation on it."""
+
+# torch's element-wise functions. `torch.equal` is not one of them: it returns a single bool.
 _TORCH_ONLY = ("clamp", "erf", "gelu", "neg", "relu", "sigmoid", "silu")
 _POINTWISE = frozenset([*ELEMENTWISE, *_TORCH_ONLY]) - {"equal"}
 
@@ -34,8 +37,8 @@ def to_nested_operand(value: Any) -> Any:
     return value if is_known and not isinstance(value, np.generic) else None
 
 
-def operator_method(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    """Return the method for the operator that is the array API function `name`."""
+def operator_method(name: str, reflected: bool = False) -> Callable[[Any, Any], "NestedTensor"]:
+    """Return an operator method, such as `__add__`, that calls the array API function `name`."""
 
     def method(self: Any, other: Any) -> Any:
         operand = to_nested_operand(other)
@@ -51,7 +54,7 @@ def operator_method(name: str, reflected: bool = False) -> Callable[[Any, Any], 
 
 
 def _reaches_ragged_dims(signature: str, inputs: tuple[Any, ...]) -> bool:
-    """Tell whether a ufunc with a signature such as "(n),(n)->()" goes along a buffer's rows."""
+    """Tell whether a ufunc with a signature such as "(n),(n)->()" spans a ragged dimension."""
     cores = re.findall(r"\((.*?)\)", signature.partition("->")[0])
     return any(
         len(re.findall(r"\w+", core)) >= value._store.parts.values.ndim
@@ -63,8 +66,9 @@ def _reaches_ragged_dims(signature: str, inputs: tuple[Any, ...]) -> bool:
 def _is_swapped_product(func: Any, first: Any, second: Any) -> bool:
     """Tell whether a call of torch's `matmul` stands for `second @ first`.
 
-    The compiler turns both `nt @ matrix` and `matrix @ nt` into the method of the matrix. Only the
-    first exists, but the second would make sense if it met a dimension that is not ragged.
+    `torch.compile` turns both `nt @ matrix` and `matrix @ nt` into `matrix.matmul(nt)`. Only
+    `nt @ matrix` is supported, so the call is read that way, unless the shapes show that
+    `matrix @ nt` is a valid product over a dimension that is not ragged.
     """
     if compiling_backend() is None or isinstance(first, Ragged) or func is not type(first).matmul:
         return False
@@ -72,15 +76,15 @@ def _is_swapped_product(func: Any, first: Any, second: Any) -> bool:
 
 
 def call_ufunc(tensor: Any, ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: Any) -> Any:
-    """Do `NestedTensor.__array_ufunc__`."""
+    """Implement `NestedTensor.__array_ufunc__`."""
     if method != "__call__" or kwargs or ufunc.nout != 1:
         return NotImplemented
     if ufunc is np.matmul and inputs[0] is tensor and not isinstance(inputs[1], Ragged):
         return tensor @ inputs[1]
     if ufunc.signature is not None and _reaches_ragged_dims(ufunc.signature, inputs):
         raise EntryError(
-            f"{ufunc.__name__} works along a ragged dimension here, so it would mix the parts "
-            "of a nested tensor. Apply it to each of unbind(), or pad first."
+            f"{ufunc.__name__} works along a ragged dimension here, so it would mix the rows "
+            "of a nested tensor. Apply it to the rows from unbind() one by one, or pad first."
         )
     if len(inputs) == 1:
         return tensor.map(ufunc)
@@ -90,7 +94,7 @@ def call_ufunc(tensor: Any, ufunc: Any, method: str, inputs: tuple[Any, ...], kw
 
 
 def call_torch_function(func: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Do `NestedTensor.__torch_function__`."""
+    """Implement `NestedTensor.__torch_function__`."""
     # `torch.compile` also sends every operator between a tensor and a nested tensor here.
     name = str(func.__name__)
     if name in TORCH_OPERATORS and len(args) == 2 and not options:

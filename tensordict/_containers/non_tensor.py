@@ -1,7 +1,7 @@
-"""The public face of non-tensor entries.
+"""The public classes for non-tensor data.
 
-Each class is a container whose only, hidden entry is the non-tensor one. Every method of a
-container therefore works on it, with no second implementation.
+Each class is a container with one hidden entry, which is the internal `NonTensor`. Every container
+method therefore works on these classes, without a second implementation.
 """
 
 import operator
@@ -69,14 +69,14 @@ class NonTensorDataBase(TensorDictBase):
         return super()._home() if self._owner is None else self._owner._home()
 
     def _settle(self) -> None:
-        """Take the class that suits the values, which a write may have changed."""
+        """Switch to the class that matches the values, which a write may have changed."""
         cls = _class_of(self._stored())
         if not isinstance(self, cls):
             self.__class__ = cls
 
     @property
     def data(self) -> Any:
-        """The value that all the elements share."""
+        """The value that all the elements share. If they differ, reading it raises an error."""
         entry = self._stored().snapshot()
         if not entry.is_uniform():
             raise AttributeError("The elements hold different values. Read them with tolist().")
@@ -91,19 +91,19 @@ class NonTensorDataBase(TensorDictBase):
         return self._stored().tolist()
 
     def to_dict(self) -> Any:  # type: ignore[override]
-        """Return the single value, or else nested lists."""
+        """Return the value of a `NonTensorData` or `MetaData`, or the lists of a stack."""
         return self._stored()._content()
 
     def keys(self, *args: Any, **kwargs: Any) -> Keys:
-        """Return no keys: the value is not an entry."""
+        """Return an empty view of keys, because non-tensor data has no entries."""
         return TensorDict().keys(*args, **kwargs)
 
     def items(self, *args: Any, **kwargs: Any) -> Iterator[tuple[Any, Any]]:
-        """Return no items: the value is not an entry."""
+        """Return an empty iterator, because non-tensor data has no entries."""
         return TensorDict().items(*args, **kwargs)
 
     def set(self, key: Any, *args: Any, **kwargs: Any) -> Self:
-        """Raise: non-tensor data has no entries."""
+        """Raise `KeyError`, because non-tensor data has no entries."""
         raise BadKeyError(f"Non-tensor data has no entry {key!r}. Set it in a TensorDict.")
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -113,14 +113,15 @@ class NonTensorDataBase(TensorDictBase):
         self._settle()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the value."""
+        """Call the stored value, which must be callable."""
         return self.data(*args, **kwargs)
 
     def where(self, condition: Any, other: Any, *, out: Any = None, **options: Any) -> Any:
-        """Return these values where `condition` holds, and those of `other` elsewhere.
+        """Return this object's values where `condition` is true, and `other`'s elsewhere.
 
-        If `other` is not non-tensor data, these values are kept. `out` receives the result only
-        if it can hold it: a `NonTensorData` cannot hold values that differ.
+        If `other` is not non-tensor data, the values are returned unchanged. A result with one
+        value for each element is written to `out` only if `out` is a `NonTensorStack`, so always
+        use the returned object.
         """
         chosen = super().where(condition, other if is_non_tensor(other) else self, **options)
         chosen._settle()
@@ -160,15 +161,15 @@ class NonTensorDataBase(TensorDictBase):
 
 
 class NonTensorData(NonTensorDataBase):
-    """An entry with one Python object in every element of the batch.
+    """An entry that holds one Python object, which every element of the batch shares.
 
-    Assigning a value that is not an array makes one. It turns into a `NonTensorStack` when it
-    is stacked, or when some rows are given another value.
+    A container creates a `NonTensorData` when you assign a value such as a string. The entry
+    becomes a `NonTensorStack` when you stack it, or write another value into some of its rows.
 
     Args:
-        data: The value. It is shared, not copied, by every operation but `clone`.
-        batch_size: The batch size. A container that stores the entry sets it.
-        device: The device of the entry. The value does not move.
+        data: The value. Only `clone` and `copy.deepcopy` copy it.
+        batch_size: The batch size. A container sets it when it stores the entry.
+        device: The device that the entry reports. The value is not moved.
         names: The dimension names.
 
     Example:
@@ -181,8 +182,14 @@ class NonTensorData(NonTensorDataBase):
 class MetaData(NonTensorDataBase):
     """An entry with one Python object for the batch as a whole, such as a configuration.
 
-    Unlike `NonTensorData`, it stays one value through `unsqueeze`, `expand`, and stacking with
-    equal values. `MetaData[cls]` checks that the value is an instance of `cls`.
+    Unlike a `NonTensorData`, it stays one value after `unsqueeze`, `expand`, and stacking with
+    equal values. `MetaData[cls](value)` also checks that the value is an instance of `cls`. The
+    arguments are the same as for `NonTensorData`.
+
+    Example:
+        >>> td = TensorDict(unit=MetaData("cm"))
+        >>> stack([td, td])["unit"]
+        'cm'
     """
 
     _role = META
@@ -207,11 +214,11 @@ _TYPED: dict[type, type[MetaData]] = {}
 class NonTensorStack(NonTensorDataBase):
     """An entry with a Python object for each element of the batch.
 
-    Assigning a list that is not all numbers makes one.
+    A container creates a `NonTensorStack` when you assign a list that is not all numbers.
 
     Args:
         *items: The values, or non-tensor entries to stack.
-        stack_dim: Where the new dimension goes among those of the entries.
+        stack_dim: The position of the new batch dimension, if the items have batch dimensions.
 
     Example:
         >>> NonTensorStack("a", "b", "c")[::2].tolist()
@@ -231,7 +238,12 @@ class NonTensorStack(NonTensorDataBase):
 
     @classmethod
     def from_list(cls, items: list[Any]) -> Self:  # type: ignore[override]
-        """Make a stack with a batch dimension for each level of equally long nested lists."""
+        """Build a stack from nested lists, with a batch dimension for each level of equal lengths.
+
+        Example:
+            >>> NonTensorStack.from_list([["a", "b", "c"], ["d", "e", "f"]]).batch_size
+            (2, 3)
+        """
         result = cls(*items)
         entry = result._stored()
         flat = entry.flat()
@@ -242,7 +254,7 @@ class NonTensorStack(NonTensorDataBase):
 
 
 def is_non_tensor(data: object) -> bool:
-    """Tell whether a value is a `NonTensorData`, a `NonTensorStack` or a `MetaData`."""
+    """Return whether a value is a `NonTensorData`, a `NonTensorStack` or a `MetaData`."""
     return isinstance(data, NonTensorDataBase)
 
 
@@ -253,10 +265,11 @@ def _class_of(entry: NonTensor) -> type[NonTensorDataBase]:
 
 
 def _expose(entry: NonTensor, owner: Node) -> NonTensorDataBase:
+    """Wrap an internal entry of `owner` in its public class, as `owner.get` returns it."""
     names = owner._names and resized(owner._names, len(entry._shape))
-    face: Any = owner._derive({_KEY: entry}, entry._shape, names, _class_of(entry))
-    face._owner = owner
-    return face  # type: ignore[no-any-return]
+    wrapper: Any = owner._derive({_KEY: entry}, entry._shape, names, _class_of(entry))
+    wrapper._owner = owner
+    return wrapper  # type: ignore[no-any-return]
 
 
 NonTensor._public_form = _expose

@@ -1,4 +1,4 @@
-"""From the `repr` of a container back to its structure."""
+"""Rebuilding the structure of a container from its `repr`."""
 
 import ast
 import re
@@ -43,7 +43,10 @@ def _fill(node: Any, text: str, start: int) -> int:
 
 
 def parse_tensor_dict_string(s: str) -> TensorDict:
-    """Build a container of zeros from the `repr` of one, to reproduce a structure from a log.
+    """Build a container of zeros with the keys, shapes and dtypes that a `repr` shows.
+
+    Use it to reproduce a container from a log. The text must be the default `repr` of a container
+    that holds only arrays and is not a lazy stack.
 
     Example:
         >>> text = repr(TensorDict(next={"obs": np.ones((2, 3))}, batch_size=[2]))
@@ -57,7 +60,10 @@ def parse_tensor_dict_string(s: str) -> TensorDict:
     except SyntaxError as error:
         raise ValueError(f"Cannot read {head[1]!r}. Give the repr of a container.") from error
     if not options.keys() <= {"batch_size", "names", "backend", "device", "lock"}:
-        raise ValueError("Only the repr of a dense container can be read. Print contiguous().")
+        raise ValueError(
+            "Only the repr of a dense container can be read. For a lazy stack, pass "
+            "repr(td.contiguous())."
+        )
     lock = options.pop("lock", False)
     result = TensorDict(**options)
     _fill(result, s, head.end())

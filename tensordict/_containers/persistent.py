@@ -23,6 +23,7 @@ def _reopened(
     reading: tuple[bool, bool] = (True, True),
     nested: tuple[tuple[Path, Shape], ...] = (),
 ) -> Any:
+    """Open a pickled container's file again. Pickles refer to this function by name."""
     mode, allow_pickle, backend, device, shape, names = state
     file = _io.persistent.access.open_file(kind, path, mode, options, allow_pickle)
     top = file.root[group] if group.strip("/") else file.root
@@ -36,24 +37,26 @@ def _reopened(
 
 
 class PersistentTensorDict(ExternalTensorDict):
-    """A container in an HDF5 file or a zarr store. `from_h5` and `to_h5` are the usual way to one.
+    """A container whose entries stay in an HDF5 file or a zarr store.
 
-    Each read of an entry gives a new array, and `td[index]` reads only those rows. Writes through
-    the container, new keys and removals change the file. Other results are `TensorDict`s.
+    You usually get one from `from_h5`, `to_h5`, `from_zarr` or `to_zarr`. Each read of an entry
+    returns a new array, and `td[index]` reads only the selected rows. Writing through the
+    container, adding a key and removing a key all change the file. Operations that return a new
+    container return a `TensorDict`.
 
     Args:
-        batch_size: By default the one that the file records, or else empty.
+        batch_size: The default is the batch size saved in the file, or else no batch dimensions.
         filename: A path, or a zarr store object.
         group: An open group of h5py or zarr, instead of `filename`.
-        mode: See `from_h5`. A `group` can be written if it was opened so.
-        backend: The format, "h5" or "zarr".
-        device: Where entries go when they are read.
-        validate_batch_size: Changes nothing: the shapes are always read, and so always checked.
+        mode: See `from_h5`. A `group` is writable if it was opened for writing.
+        backend: The file format, "h5" or "zarr". For the array library, see `array_backend`.
+        device: The device to move entries to when they are read.
+        validate_batch_size: Has no effect, because the shapes are always checked.
         non_tensor_as_stack: See `from_h5`.
         allow_pickle: See `from_h5`.
-        array_backend: The backend of the arrays. See `backend` in `load_memmap`.
+        array_backend: The array library of the entries. See `backend` in `load_memmap`.
         records: See `from_h5`. It applies to the nested containers.
-        **kwargs: For each new array. See `to_h5` and `to_zarr`.
+        **kwargs: Options for each array that is created in the file. See `to_h5` and `to_zarr`.
     """
 
     _data: Any
@@ -113,11 +116,12 @@ class PersistentTensorDict(ExternalTensorDict):
         batch_dims: int | None = None,
         allow_pickle: bool | None = None,
         **kwargs: Any,
-    ) -> Any:
-        """Write nested dicts or a container to a new file, and return it opened for writing.
+    ) -> "PersistentTensorDict":
+        """Write nested dicts or a container to a new file, and return the file open for writing.
 
-        Without `batch_size`, dicts get the longest that fits, up to `batch_dims` dimensions, and
-        a container keeps its own unless `auto_batch_size` is set.
+        If you pass dicts without `batch_size`, the longest batch size that fits is used, with at
+        most `batch_dims` dimensions. A container keeps its batch size, unless you pass
+        `batch_size` or `auto_batch_size=True`. The other arguments are as in the constructor.
         """
         source: Any = input_dict
         if not isinstance(source, Node) or batch_size is not None or auto_batch_size:
@@ -125,7 +129,8 @@ class PersistentTensorDict(ExternalTensorDict):
                 source, auto_batch_size=True, batch_size=batch_size, batch_dims=batch_dims
             )
         write = getattr(source if device is None else source.to(device), f"to_{_format(backend)}")
-        return write(filename, allow_pickle=allow_pickle, **kwargs)
+        result: PersistentTensorDict = write(filename, allow_pickle=allow_pickle, **kwargs)
+        return result
 
     def __setattr__(self, name: str, value: Any) -> None:
         changes = name in ("_shape", "_names") and getattr(self, name) != value
@@ -142,12 +147,12 @@ class PersistentTensorDict(ExternalTensorDict):
 
     @property
     def file(self) -> Any:
-        """The group of h5py or zarr that holds the entries."""
+        """The h5py or zarr group that holds the entries."""
         return self._group.group
 
     @property
     def filename(self) -> str | None:
-        """The path of the file, if it was opened by one."""
+        """The path of the file, or None if the file was not opened from a path."""
         return self._group.file.path  # type: ignore[no-any-return]
 
     def close(self) -> None:
@@ -174,9 +179,10 @@ class PersistentTensorDict(ExternalTensorDict):
 
 
 class _PersistentRecord(PersistentTensorDict):
-    """Goes before a record's class among the bases of its class in a file.
+    """The mixin for a record in a file. It comes before the record's class among the bases.
 
-    Its fields are attributes. By key it acts as any container in a file does, and takes new keys.
+    The fields stay readable as attributes. Access by key works as for any container in a file, so
+    keys that are not fields can be added.
     """
 
     _schema: Any
@@ -200,7 +206,7 @@ class _PersistentRecord(PersistentTensorDict):
 
 
 class PersistentStack(LazyStackedTensorDict, PersistentTensorDict):  # type: ignore[misc]
-    """A lazy stack in a file. Its members can be written, and no others can take their places."""
+    """A lazy stack in a file. You can write to its members, but not add or replace members."""
 
     _own_name: str | None
 
@@ -243,7 +249,8 @@ class PersistentStack(LazyStackedTensorDict, PersistentTensorDict):  # type: ign
 def _format(backend: str) -> str:
     if backend not in ("h5", "zarr"):
         raise ValueError(
-            f"backend is the format here, 'h5' or 'zarr', got {backend!r}. Use array_backend."
+            f"The backend of a PersistentTensorDict is its file format, 'h5' or 'zarr', got "
+            f"{backend!r}. To choose the array library, use array_backend."
         )
     return backend
 

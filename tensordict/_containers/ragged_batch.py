@@ -23,12 +23,13 @@ from tensordict._typing import Path, Shape
 
 
 class RaggedBatch(LazyStackedTensorDict):
-    """A lazy stack of rows of different lengths, which gives its arrays as nested tensors.
+    """A lazy stack of rows of different lengths, whose arrays are read as nested tensors.
 
     Attributes:
-        _layout: The framework's own layout that the nested tensors came in.
-        _buffers: The members' arrays under each key and the buffer that they view, by the `id` of
-            the first array. A nested tensor over that buffer passes writes on to the members.
+        _layout: The layout of the framework's nested tensors that the stack was built from, if any.
+        _buffers: For each key, the members' arrays and the buffer that they are views of. The
+            mapping is keyed by the `id` of the first array. A read returns a nested tensor over
+            that same buffer, so that writing into it changes the members.
     """
 
     _layout: str | None = None
@@ -51,7 +52,7 @@ class RaggedBatch(LazyStackedTensorDict):
     def _restacked(self, members: list[Any]) -> Any:
         result = super()._restacked(members)
         result._layout = self._layout
-        if id(result._first_model()) in self._buffers:  # Otherwise they could be freed.
+        if id(result._first_model()) in self._buffers:  # Do not keep unused buffers alive.
             result._buffers = self._buffers
         return result
 
@@ -86,9 +87,9 @@ def _distribute(items: list[Any], members: list[Any], path: Path) -> None:
 def ragged_batch(
     rows: Node, shape: Shape, names: Any, columns: Mapping[Path, list[Any]] | None = None
 ) -> RaggedBatch:
-    """Return a container with one batch dimension under `shape`, whose second size is -1.
+    """Give `rows`, which has one batch dimension, the batch size `shape`, whose second size is -1.
 
-    `columns` has more entries: the non-tensor values of all the elements, one row after another.
+    `columns` adds non-tensor entries. Each lists the values of all the elements, row after row.
     """
     found = {
         (*path, key): entry

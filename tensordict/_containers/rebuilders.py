@@ -1,9 +1,10 @@
-"""Keeping what `type(container)(mapping)` leaves out, when a library rebuilds a container so.
+"""Keeping the batch size when another library rebuilds a container as `type(td)(mapping)`.
 
 Lightning and accelerate map a function over the values of any `Mapping`, and call its class with
 the results. That call names no batch size, and looks just like a user's `TensorDict(mapping)`,
-which must get none. So a constructor looks at its caller: if that is one of those libraries, the
-container that it was given is the model for the new one.
+which must get an empty one. So the constructor inspects the call stack. If the caller is one of
+those libraries, the new container copies its batch size, names and device from the container that
+the library received. This module calls that container the model.
 """
 
 import sys
@@ -33,10 +34,10 @@ for _package in REBUILDERS:
 
 
 def take_rebuilt(blank: Node, source: Any) -> bool:
-    """Construct a container from the only argument of its class, if a library is rebuilding one.
+    """Initialise `blank` from `source`, if the constructor was called by a rebuilding library.
 
     Returns:
-        Whether one is. If not, the constructor goes on as usual.
+        Whether `blank` was initialised. If not, the constructor continues as usual.
     """
     if not isinstance(source, dict) or compiling_backend() is not None:
         return False
@@ -108,7 +109,7 @@ def _rebuilt_dense(model: Node, values: Mapping[str, Any]) -> Node:
 
 
 def _batch_size(model: Node, values: Mapping[str, Any]) -> Shape:
-    """Return the model's batch size if the values still have it, or else what is in its place."""
+    """Return the model's batch size if the values still have it, or else infer their new one."""
     batch, shapes, leading = model._shape, [], []
     for key, value in values.items():
         old = loaded(model._data[key])

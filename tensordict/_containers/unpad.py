@@ -1,7 +1,7 @@
-"""From a padded batch back to its samples."""
+"""Splitting a padded batch back into its samples."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -18,7 +18,11 @@ from tensordict._typing import Array, Path
 from tensordict.backend._registry import backend_of, find_backend
 from tensordict.backend._transfer import peek
 
+if TYPE_CHECKING:
+    from tensordict._records.base import Record
+
 Runs = list[tuple[int, int]]
+"""For each sample, where its data starts and stops along the padded dimension."""
 
 
 def _runs(valid: Array | None, axis: int, length: int, count: int, path: Path) -> Runs:
@@ -40,13 +44,13 @@ def _runs(valid: Array | None, axis: int, length: int, count: int, path: Path) -
     if broken.any():
         raise ShapeError(
             f"Row {broken.argmax()} of the mask for {show(path)} has a gap. "
-            "Mark one run of positions in each row."
+            "The true values in each row must be consecutive."
         )
     return list(zip(starts.tolist(), (starts + sizes).tolist()))
 
 
 class _Unpadder:
-    """One call of `unpad_sequence`."""
+    """The state of one call of `unpad_sequence`."""
 
     def __init__(self, root: Node, mask: Any, pad_dim: int) -> None:
         self.mask = mask
@@ -58,7 +62,10 @@ class _Unpadder:
     def cuts(self, array: Array, path: Path) -> tuple[int, Runs]:
         """Return the padded dimension of a sample's array, and the run of each sample."""
         if not -(array.ndim - 1) <= self.pad_dim < array.ndim - 1:
-            raise DimError(f"pad_dim {self.pad_dim} is out of range for {show(path)}. Use another.")
+            raise DimError(
+                f"pad_dim {self.pad_dim} is out of range for {show(path)}, whose samples have "
+                f"shape {list(array.shape[1:])}. Pass the pad_dim that you gave to pad_sequence."
+            )
         dim, mask, axis = self.pad_dim % (array.ndim - 1), self.mask, 1
         if isinstance(mask, Node):
             holder = mask._holder(path, "Give a mask for it, or exclude it from the batch.")
@@ -101,9 +108,9 @@ class _Unpadder:
                 columns[key] = self.samples(entry, (*path, key), batch)
             else:
                 columns[key] = [row._data[key] for row in rows]
-        data = [dict(zip(columns, values)) for values in zip(*columns.values())] or [
-            {} for _ in rows
-        ]
+        if not columns:
+            return [node._derive({}, row._shape, row._names) for row in rows]
+        data = [dict(zip(columns, values)) for values in zip(*columns.values())]
         return [node._derive(own, row._shape, row._names) for own, row in zip(data, rows)]
 
     def _batch_cuts(self, node: Node, path: Path, given: Any) -> tuple[int, Runs] | None:
@@ -118,17 +125,25 @@ class _Unpadder:
         return None
 
 
+# A stack of records is both a record and a lazy stack, and no annotation can say that.
+@overload
+def unpad_sequence(padded: "Record", mask: Any = None, *, pad_dim: int = 0) -> Any: ...
+@overload
+def unpad_sequence(
+    padded: TensorDictBase, mask: Any = None, *, pad_dim: int = 0
+) -> LazyStackedTensorDict: ...
 def unpad_sequence(padded: TensorDictBase, mask: Any = None, *, pad_dim: int = 0) -> Any:
-    """Reverse `pad_sequence`: return a lazy stack of the samples, as views where there are any.
+    """Undo `pad_sequence`: remove the padding, and return a lazy stack of the samples.
 
-    An entry with one number for each sample, such as a label, needs no mask.
+    The samples are views of `padded` on backends that have views. An entry with one number for
+    each sample, such as a label, needs no mask.
 
     Args:
         padded: The batch, with the samples along its first dimension.
-        mask: A container with the mask of each array, or one array of shape
-            `(samples, length)` for all. Or the key of either, by default "masks", which is then
-            left out.
-        pad_dim: As it was given to `pad_sequence`.
+        mask: A container with a mask for each array, or one array of shape `(samples, length)`
+            for all of them. You can also pass the key under which `padded` holds the mask. The
+            default is the key "masks". That key is left out of the result.
+        pad_dim: The `pad_dim` that you passed to `pad_sequence`.
 
     Example:
         >>> batch = pad_sequence([TensorDict(x=np.ones(n)) for n in (1, 2)], return_mask=True)

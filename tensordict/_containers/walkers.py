@@ -1,11 +1,11 @@
-"""Containers as dataclasses, for the libraries that look for arrays in nothing else.
+"""Presenting containers as dataclasses, so that FSDP and DDP find the arrays in them.
 
 FSDP and DDP find the tensors in a module's inputs and outputs by walking dicts, lists and
 dataclasses. A tensor that they miss gets no gradient hook, and the model does not train. To them
 a container is a dataclass with one field, which holds all its arrays.
 
-To any other caller a container stays what it was, since `dataclasses.asdict`, serializers and
-validators would take it apart. That is why `DataclassFields` looks at who is asking.
+Other callers must not see a dataclass, or `dataclasses.asdict`, serializers and validators would
+take the container apart. That is why `DataclassFields` inspects its caller.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ FLATTENED = "_flattened"
 
 @dataclasses.dataclass
 class Flattened:
-    """The arrays of a container, and a function that rebuilds it around others."""
+    """The arrays of a container, and a function that rebuilds the container from new arrays."""
 
     arrays: list[Array]
     rebuild: Callable[[list[Array]], Node]
@@ -41,10 +41,11 @@ class _AsDataclass:
 
 
 class _Mirrored(dict[str, Any]):
-    """The entries of a copy that FSDP gives a module in the place of its input.
+    """The entries of the copy that FSDP passes to a module instead of the original input.
 
-    A module that writes its results into its input means them for its caller. So a key that is set
-    or removed here is set or removed in the original too, unless their batch sizes have parted.
+    A module that writes results into its input expects its caller to see them. So setting or
+    removing a key here does the same in the original, unless the original is locked or the entry
+    does not fit its batch size.
     """
 
     def __init__(self, entries: dict[str, Any], original: Node) -> None:
@@ -64,8 +65,11 @@ class _Mirrored(dict[str, Any]):
 
 
 def flattened_as_stored(container: Node) -> Flattened:
-    # These are the arrays that gradients pass through: for a lazy stack those of its members, and
-    # for a framework's own nested tensor the one that was stored, since `get` gives that back.
+    """Return the arrays that gradients pass through, and a way to rebuild the container.
+
+    For a lazy stack, these are the members' arrays. For a framework's own nested tensor, it is the
+    object that was stored, because `get` returns that object.
+    """
     own, natives = container._arrays([]), _stored_natives(container)
     shown = [natives.get(id(array), array) for array in own]
 
@@ -93,7 +97,7 @@ def _stored_natives(container: Node) -> dict[int, Any]:
 
 
 def become(blank: Node, built: Node) -> None:
-    """Turn a container whose constructor is running into one that nothing else refers to."""
+    """Give `blank`, which is being constructed, the class and state of the temporary `built`."""
     object.__setattr__(blank, "__class__", type(built))
     vars(blank).update(vars(built))
     if blank._locked:
@@ -123,15 +127,15 @@ def let_take_flattened(cls: Any) -> None:
 
 
 def is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
-    """Tell whether a frame runs code of one of some packages."""
+    """Tell whether a frame runs code from one of the packages."""
     module = frame.f_globals.get("__name__") or ""
-    if not module.startswith(packages):  # Quick, for the constructors.
+    if not module.startswith(packages):  # Constructors call this, so the usual case must be fast.
         return False
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def _seeks_arrays(frame: FrameType | None) -> bool:
-    """Tell whether a frame belongs to an `apply_to_collection` for the arrays of a record."""
+    """Tell whether a frame is in Lightning's `apply_to_collection`, looking for arrays."""
     while frame is not None and is_in(frame, REBUILDERS):
         if "dtype" in frame.f_code.co_varnames:
             sought = frame.f_locals.get("dtype")
@@ -144,7 +148,7 @@ class DataclassFields:
     """The `__dataclass_fields__` of a container class.
 
     Args:
-        declared: The fields of a record, or None for a class that is no dataclass.
+        declared: The fields of a record, or None for a class that is not a dataclass.
     """
 
     def __init__(self, declared: dict[str, Any] | None = None) -> None:
@@ -159,8 +163,9 @@ class DataclassFields:
             if cls._takes_flattened and is_in(caller, DATACLASS_WALKERS):
                 fields = _AsDataclass.__dataclass_fields__
             elif fields is not None and _seeks_arrays(caller):
-                # It would copy the record and assign each field, which fails if that is frozen
-                # or the batch size changes, and misses other keys. As a mapping it is rebuilt.
+                # Lightning copies a dataclass and assigns each field. That fails if the record is
+                # frozen or the batch size changes, and it misses keys that are not fields. If the
+                # record is not a dataclass, Lightning rebuilds it as a mapping instead.
                 fields = None
         if fields is None:
             raise AttributeError(f"{cls.__name__!r} has no attribute '__dataclass_fields__'")

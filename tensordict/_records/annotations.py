@@ -18,7 +18,7 @@ class Rule(NamedTuple):
     """One alternative of an annotation.
 
     Attributes:
-        cls: The class of the value, or of its arrays. `object` allows all.
+        cls: The class of the value, or of its arrays. `object` allows any value.
         entry: The feature shape and the dtype that it must have.
         jaxtyping: The jaxtyping annotation that it must fit.
         literals: The only values that it may have.
@@ -40,7 +40,7 @@ class Rule(NamedTuple):
 
 
 def class_name(cls: type) -> str:
-    """Name a class in a message. An array class needs its library, since many are `Array`."""
+    """Name a class in a message. Array classes get their library too, as many are `Array`."""
     name = cls.__name__.rpartition(".")[2]
     if cls is type(None):
         return "None"
@@ -48,7 +48,7 @@ def class_name(cls: type) -> str:
 
 
 def rules_for(annotation: Any) -> list[Rule]:
-    """Return the alternatives of an annotation. One that says nothing checkable allows all."""
+    """Return the alternatives of an annotation. An uncheckable annotation allows anything."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in _WRAPPERS:
         return [rule for inner in args for rule in rules_for(inner)]
@@ -81,7 +81,7 @@ def _annotated(rules: list[Rule], notes: tuple[Any, ...]) -> list[Rule]:
 
 
 def _numpy_entry(args: tuple[Any, ...]) -> SpecEntry | None:
-    """Return what `NDArray[scalar]` asks for, or None if that is no one dtype or family."""
+    """Return what `NDArray[scalar]` asks for, or None if `scalar` is not a dtype or family."""
     scalars = typing.get_args(args[1]) if len(args) == 2 else ()
     if not scalars:
         return None
@@ -92,7 +92,7 @@ def _numpy_entry(args: tuple[Any, ...]) -> SpecEntry | None:
 
 
 def _is_jaxtyping(cls: Any) -> bool:
-    library = sys.modules.get("jaxtyping")  # Without it, no annotation can be one of its own.
+    library = sys.modules.get("jaxtyping")  # If it is not imported, no annotation comes from it.
     return library is not None and isinstance(cls, type) and issubclass(cls, library.AbstractArray)
 
 

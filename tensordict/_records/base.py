@@ -23,15 +23,22 @@ _FLAGS = (*_CASTINGS, "checked", "frozen", "kw_only", "shadow", "skip_post_init_
 
 def configure(cls: Any, flags: dict[str, Any]) -> None:
     """Apply the options of a class definition."""
+    known = (*_FLAGS, "cast_filter")
     for name in flags:
-        if name not in (*_FLAGS, "cast_filter"):
-            raise TypeError(f"{name!r} is not an option of a record class. Use one of {_FLAGS}.")
+        if name not in known:
+            raise TypeError(f"{name!r} is not an option of a record class. Use one of {known}.")
     castings = [name for name in _CASTINGS if flags.get(name)]
     if len({*castings, cls._casting} - {None}) > 1:
-        raise TypeError(f"A class can have only one of {_CASTINGS}. Drop the others.")
+        raise TypeError(
+            f"A class can have only one of {_CASTINGS}, including the options that it inherits. "
+            "Drop the others."
+        )
     if castings and not cls._is_closed:
-        raise TypeError(f"{castings[0]} is an option of TensorClass. Drop it, or subclass that.")
-    # Only what is given, so that no default hides the option of a second base class.
+        raise TypeError(
+            f"{castings[0]} is an option of TensorClass, which TypedTensorDict does not have. "
+            "Drop the option, or subclass TensorClass."
+        )
+    # Set only the options that were given. A default would hide the option of a second base class.
     if castings:
         cls._casting = castings[0]
     for name in ("checked", "frozen", "shadow", "kw_only"):
@@ -64,7 +71,7 @@ def define(cls: Any) -> None:
     cls._schema = schema = Schema(cls)
     cls.__dataclass_fields__ = DataclassFields(schema.declared)
     cls._is_record, cls._lazy_class = True, None
-    # Set on the class itself, where a `@dataclass` on top of it leaves them alone.
+    # Set on the class itself, because an additional `@dataclass` does not replace those it finds.
     for name in ("__init__", "__eq__", "__repr__", "__setattr__", "__delattr__", "__hash__"):
         setattr(cls, name, _method(cls, name))
     if cls._frozen and cls._is_closed and cls.__hash__ is None:
@@ -102,7 +109,7 @@ class Record(Building):
     def __class_getitem__(cls, flags: Any) -> Any:
         names = flags if isinstance(flags, tuple) else (flags,)
         if not all(isinstance(name, str) for name in names):
-            inherited = getattr(super(), "__class_getitem__", None)  # That of `Generic`.
+            inherited = getattr(super(), "__class_getitem__", None)  # From `Generic`.
             return cls if inherited is None else inherited(flags)
         if "kw_only" in names:
             raise TypeError("kw_only is not inherited. Write kw_only=True in the class statement.")
@@ -110,7 +117,7 @@ class Record(Building):
         return type("_".join([cls.__name__, *names]), (cls,), {}, **options)
 
     def _class_of_stack(self, members: list[Node]) -> type[LazyStackedTensorDict]:
-        """Return a subclass of this record's class, if all the members have that class."""
+        """Return the class for a lazy stack: a subclass of the record class, if all share one."""
         cls = self._dense_class or type(self)
         if not cls._is_record or any((m._dense_class or type(m)) is not cls for m in members):
             return LazyStackedTensorDict
@@ -120,7 +127,10 @@ class Record(Building):
 
     @classmethod
     def _variant(cls, name: str, before: tuple[type, ...], after: tuple[type, ...]) -> type:
-        """Return the subclass that is also another kind of container, and keep it as `name`."""
+        """Return a subclass that is also a lazy stack or a file, cached as the attribute `name`.
+
+        `before` and `after` are the bases to put before and after this class.
+        """
         if vars(cls).get(name) is None:
             scope = {
                 "_dense_class": cls,
@@ -135,7 +145,7 @@ class Record(Building):
 class _Stack(Node):
     """The first base of a lazy stack's class, and of any other `_variant`.
 
-    A stack takes its class by assignment to `__class__`. That needs the memory layout of `Node`,
+    A stack gets its class by assignment to `__class__`. That needs the memory layout of `Node`,
     which a record whose first base is the user's own class does not have.
     """
 
@@ -144,6 +154,6 @@ class _Stack(Node):
         return cls._dense_class(*args, **kwargs)
 
     def __init_subclass__(cls) -> None:
-        # Past the hooks of the user's classes, which may keep a register of their subclasses.
+        # Skip the hooks of the user's classes, which may keep a registry of their subclasses.
         hook: Any = TensorDictBase.__init_subclass__
         hook.__func__(cls)

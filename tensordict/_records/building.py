@@ -78,6 +78,7 @@ class Building(Fields):
             self._finish(options)
 
     def _options_in(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Remove `batch_size` and the other constructor options from `kwargs`, and return them."""
         return {name: kwargs.pop(name) for name in self._schema.options if name in kwargs}
 
     def _start(self, options: dict[str, Any]) -> None:
@@ -129,8 +130,8 @@ class Building(Fields):
                 values[name] = value
             else:
                 extra.append(value)
-        for name in given:  # First, because a misspelt field is also a missing one.
-            raise self._no_field(name)
+        if given:  # Checked first, because a misspelt field is also a missing one.
+            raise self._no_field(next(iter(given)))
         if lacking:
             raise FieldError(f"{title} is missing the required fields {lacking}. Pass them.")
         return values, extra
@@ -180,17 +181,25 @@ class Building(Fields):
         *,
         check: bool = True,
     ) -> Self:
-        """Return the entries of a container as a record that shares the leaves, not the keys.
+        """Build a record from the entries of a container, without copying the arrays.
 
-        A nested container becomes the record class that its field is annotated with, unless it has
-        keys that are not fields of that class. `__post_init__` runs.
+        Assigning a field of the record does not change the container. A nested container is
+        converted to the record class that its field is annotated with, unless it has keys that are
+        not fields of that class. `__post_init__` runs on the result.
 
         Args:
             tensordict: The container.
             non_tensordict: Further fields, each stored as one value for the whole batch.
-            safe: If False, take any mapping for a container without batch dimensions.
-            check: For a `TypedTensorDict`, raise if a field without a default is missing. A
-                `TensorClass` reads a missing field as None.
+            safe: If False, also accept any mapping, as a container without batch dimensions.
+            check: For a `TypedTensorDict`, raise an error if a field without a default is missing.
+                In a `TensorClass`, a missing field is always None.
+
+        Example:
+            >>> class Step(TensorClass):
+            ...     obs: np.ndarray
+            >>> td = TensorDict(obs=np.zeros(3), batch_size=[3])
+            >>> Step.from_tensordict(td).obs is td["obs"]
+            True
         """
         if safe is False and not isinstance(tensordict, Node):
             tensordict = TensorDict(tensordict)
@@ -207,7 +216,7 @@ class Building(Fields):
     def _from_container(
         cls, source: Any, non_tensordict: Mapping[str, Any] | None = None, *, check: bool = True
     ) -> Self:
-        """Do `from_tensordict`, but leave the annotations to be checked with the whole result."""
+        """Implement `from_tensordict`, except for the check of the annotations."""
         if source._members:
             build = cls._from_container if cls._checked else cls.from_tensordict
             members = [build(member, non_tensordict, check=check) for member in source._members]
@@ -221,7 +230,10 @@ class Building(Fields):
         record._drop_nones()
         for name, value in (non_tensordict or {}).items():
             if name in record._data and value is not None:
-                raise BadKeyError(f"Both arguments have the field {name!r}. Give it once.")
+                raise BadKeyError(
+                    f"Both arguments have the field {name!r}. Give it in either tensordict or "
+                    "non_tensordict."
+                )
             if value is not None:
                 TensorDictBase.set_non_tensor(record, name, value)
         record._check_entries()
@@ -250,7 +262,17 @@ class Building(Fields):
 
     @classmethod
     def from_dict(cls, input_dict: Any, **options: Any) -> Self:
-        """Build a record from nested dicts. See `TensorDict.from_dict` and `from_tensordict`."""
+        """Build a record from nested dicts.
+
+        A nested dict is converted to the record class that its field is annotated with. The
+        options are the same as in `TensorDict.from_dict`.
+
+        Example:
+            >>> class Step(TensorClass):
+            ...     obs: np.ndarray
+            >>> Step.from_dict({"obs": np.zeros(3)}, auto_batch_size=True).batch_size
+            (3,)
+        """
         return cls.from_tensordict(cls._entries_in(input_dict, **options))
 
     @classmethod
@@ -261,8 +283,10 @@ class Building(Fields):
 
     @classmethod
     def _admit_dicts(cls, entries: TensorDictBase) -> None:
-        """Let the dicts that `_marked` kept whole follow the rows, now that those are known."""
-        for name, entry in list(entries._data.items()) if cls._is_closed else ():
+        """Convert the dicts of arrays that `_marked` wrapped, now that the batch size is known."""
+        if not cls._is_closed:
+            return
+        for name, entry in list(entries._data.items()):
             inner = cls._schema.container_for(name)
             if inner is not None and inner._is_record and isinstance(entry, TensorDictBase):
                 inner._admit_dicts(entry)
@@ -274,7 +298,7 @@ class Building(Fields):
 
     @classmethod
     def _marked(cls, source: Any) -> Any:
-        """Mark the dicts and tuples that are values of fields, as opposed to their entries."""
+        """Wrap the dicts and tuples that are values of fields, so that they are not nested."""
         if type(source) is not dict or not cls._is_closed:
             return source
         marked = {}

@@ -24,10 +24,11 @@ def check_record(record: Any, before: Any = None) -> None:
 
     Args:
         record: A record of a checked class.
-        before: The record that it is a changed copy of. Problems that this one has too are let
-            pass, since they come from an operation: a row has no batch dimension, for example.
+        before: If `record` is a trial copy with a change applied, the original. Problems that the
+            original has too are ignored, because an operation caused them, not the change. For
+            example, `record[0]` lacks a batch dimension that its annotations may mention.
     """
-    if compiling_backend() is not None:  # It could follow neither `typing` nor jaxtyping.
+    if compiling_backend() is not None:  # A compiler cannot trace `typing` or jaxtyping.
         return
     problems = _problems(record, record._outline(), (), _readings_of(before))
     if problems and before is not None:
@@ -41,7 +42,10 @@ def check_record(record: Any, before: Any = None) -> None:
 
 
 def _readings_of(before: Any) -> tuple[int, ...]:
-    """Return the readings of its jaxtyping shapes that a record fits. A change keeps to them."""
+    """Return the readings (see `jaxtyping_problems`) that a record fits before a change.
+
+    The changed record must fit one of the same readings.
+    """
     if before is None or not before._shape or "jaxtyping" not in sys.modules:
         return ()
     outline = before._outline()
@@ -71,7 +75,7 @@ def _problems(
         lines += [f"{to_key(here)!r}: expected {expected}, got {what}." for what in wrong]
         if name not in outlines:
             continue
-        found = outlines[name]._replace(is_partial=False)  # `_by_class` has seen to that.
+        found = outlines[name]._replace(is_partial=False)  # `_by_class` reported missing fields.
         if found.entries is not None:
             nested += _nested_problems(record, holders, name, found, here)
         # A value of the wrong class may have the wrong shape too.
@@ -93,7 +97,7 @@ def _problems(
 def _by_class(
     record: Any, holders: list[Node], name: str, rules: list[Rule]
 ) -> tuple[list[Rule], list[str]]:
-    """Return the rules whose class a field has, and what it holds that none of them allows."""
+    """Return the rules that allow a field's class, and descriptions of values that fit no rule."""
     allowed: list[Rule] = []
     wrong = []
     for holder in holders:
@@ -144,7 +148,10 @@ def _best(entries: list[SpecEntry], match: Match, found: Outline, ndim: int) -> 
 
 
 def new_items(node: Node, source: Any) -> dict[Any, Any]:
-    """Return the items of an update in place that add entries. The others keep their forms."""
+    """Return the items of an in-place update that add new entries.
+
+    Only these need a check: an in-place write cannot change an existing entry's shape or dtype.
+    """
     items = {}
     for key, value in entries_of(source).items():
         old = node._find(to_path(key))

@@ -28,7 +28,7 @@ _CLASSES_OF_NUMBERS: dict[type, tuple[type, ...]] = {
 
 
 def rules_that_allow(rules: list[Rule], entry: Any, holder: Node) -> tuple[list[Rule], str]:
-    """Return the rules whose class an entry has. If there are none, also say what it is."""
+    """Return the rules that allow an entry's class, and a description of the entry if none does."""
     if holds_objects(entry):
         return _for_objects(rules, entry, holder)
     outline = outline_of(entry)
@@ -68,7 +68,7 @@ def _allows_entry(rule: Rule, entry: Any, outline: Outline, holder: Node) -> boo
     if cls in _DTYPES_OF_NUMBERS:
         is_scalar = not outline.features(len(holder._shape))
         return is_scalar and any(dtype_fits(outline.dtype, d) for d in _DTYPES_OF_NUMBERS[cls])
-    if cls in (list, tuple, Sequence):  # Of numbers, which became an array.
+    if cls in (list, tuple, Sequence):  # A list of numbers was stored as an array.
         return len(outline.shape) > 0
     if issubclass(cls, Entry):
         return issubclass(holder._class_of(entry), cls)
@@ -76,7 +76,7 @@ def _allows_entry(rule: Rule, entry: Any, outline: Outline, holder: Node) -> boo
 
 
 def _for_objects(rules: list[Rule], entry: Any, holder: Node) -> tuple[list[Rule], str]:
-    """Do `rules_that_allow` for non-tensor data, where each row may fit another rule."""
+    """Implement `rules_that_allow` for non-tensor data, where rows may fit different rules."""
     entry = entry.snapshot()
     # The field reads as one value, or as a list of them. `NonTensorData` stands for either.
     for rule in rules:
@@ -86,7 +86,7 @@ def _for_objects(rules: list[Rule], entry: Any, holder: Node) -> tuple[list[Rule
     if 0 in entry._shape and not entry.is_single:
         return [Rule(object)], ""
     values = [entry.first()] if entry.is_single else entry.unread()
-    if isinstance(values, LazyItems):  # They are in a file, so one stands for them all.
+    if isinstance(values, LazyItems):  # The values are in a file, so check only the first.
         values = [entry.first()]
     for value in values:
         if not any(allows_value(rule, value) for rule in rules):

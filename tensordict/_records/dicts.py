@@ -14,10 +14,11 @@ from tensordict._typing import Path
 
 
 class DictField(TensorDict):
-    """A nested container, so that it follows the rows, which the field gives back as a dict.
+    """The nested container that stores a dict of arrays, so that they are indexed with the record.
 
-    A record without batch dimensions keeps the dict that it is given as one object. The methods
-    here let the two forms meet.
+    Reading the field returns a dict again. A record without batch dimensions stores its dict as
+    one non-tensor object instead. The methods here convert such an object when it is written into
+    or combined with a `DictField`.
     """
 
     _is_replaced_whole = True

@@ -61,11 +61,13 @@ class Fields(TensorDictBase):
     """A container whose class declares its keys.
 
     Attributes:
-        _is_closed: Whether only fields can be keys, and None stands for a missing one.
-        _checked: Whether data that comes in is compared with the annotations.
-        _is_starting: Whether the user's own initialisation is running, which may assign.
-        _gathered: While the constructor passes the fields through the user's own `__setattr__`,
-            what that has assigned.
+        _is_closed: True for a `TensorClass`, where only fields can be keys and a missing field
+            reads as None. False for a `TypedTensorDict`.
+        _checked: Whether new values are checked against the annotations.
+        _is_starting: Whether the user's `__init__` or `__post_init__` is running. Those may assign
+            fields of a frozen record, and checks wait until they finish.
+        _gathered: The values that the user's `__setattr__` has assigned so far, while the
+            constructor passes the fields through it. None at other times.
     """
 
     _schema: ClassVar[Schema]
@@ -89,7 +91,10 @@ class Fields(TensorDictBase):
         if self._gathered is not None and name in self._gathered:
             return self._gathered[name]
         if not self._lacks(name):
-            raise FieldError(f"Only some members have the field {name!r}. Read it from those.")
+            raise FieldError(
+                f"Only some members have the field {name!r} in this lazy stack. Read it from a "
+                f"member that has it, as in stack[i].{name}."
+            )
         if self._is_closed:
             return None
         default = self._schema.declared[name].default
@@ -98,11 +103,15 @@ class Fields(TensorDictBase):
         return default
 
     def _unset(self) -> list[str]:
-        return [name for name in self._schema.fields if self._is_closed and name not in self._data]
+        if not self._is_closed:
+            return []
+        return [name for name in self._schema.fields if name not in self._data]
 
     def _drop_nones(self) -> None:
         """Leave no entry for a field that is None, so that all such records stack."""
-        for name, entry in list(self._data.items()) if self._is_closed else ():
+        if not self._is_closed:
+            return
+        for name, entry in list(self._data.items()):
             if type(entry) is NonTensor and entry.single(default=entry) is None:
                 self._unbind(name)
 
@@ -141,11 +150,11 @@ class Fields(TensorDictBase):
             cls = TensorDict
         return super()._derive(data, shape, names, cls or self._dense_class)
 
-    if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
+    if not TYPE_CHECKING:  # Type checkers would allow any attribute if they saw `__setattr__`.
 
         def __setattr__(self, name: str, value: Any) -> None:
             if name[0] != "_" and not hasattr(type(self), name):
-                raise self._no_field(name)  # No operation would carry it along.
+                raise self._no_field(name)  # Every operation would lose such an attribute.
             object.__setattr__(self, name, value)
 
     def set(
@@ -175,7 +184,7 @@ class Fields(TensorDictBase):
         return self
 
     def _checks_changes(self) -> bool:
-        """Tell whether a checked record checks now. Its constructor does so once, at the end."""
+        """Tell whether to check a change now. The constructor checks only once, at its end."""
         return not self._is_starting and compiling_backend() is None
 
     def _draft(self) -> Self:
@@ -237,7 +246,7 @@ class Fields(TensorDictBase):
                 node._drop_nones()
 
     def _admitted(self, items: Mapping[Any, Any], apart: tuple[str, ...]) -> dict[Any, Any]:
-        """Return the items of an update as the fields take them."""
+        """Convert the values of an update as assignment would, except for the keys in `apart`."""
         return {
             key: value if key in apart or self._merges(key, value) else admitted(self, key, value)
             for key, value in items.items()

@@ -1,4 +1,4 @@
-"""Matching fields with their jaxtyping annotations, which the library itself does."""
+"""Checking fields against jaxtyping annotations. jaxtyping itself does the matching."""
 
 import re
 import sys
@@ -19,17 +19,18 @@ class Shaped(NamedTuple):
 
 
 class _StandIn(NamedTuple):
-    """All that jaxtyping looks at. The array itself may be on disk, or in several pieces."""
+    """The attributes that jaxtyping reads. The real array may be on disk, or in a lazy stack."""
 
     shape: Shape
     dtype: str
 
 
 def jaxtyping_problems(fields: list[Shaped], readings: tuple[int, ...]) -> list[tuple[str, str]]:
-    """Return, for each field that does not fit, a sentence and one about the fields beside it.
+    """Return two sentences for each field that does not fit: the problem, and the related fields.
 
-    Annotations without a variadic either all have the batch dimensions, or all leave them out. A
-    reading is the number of dimensions left out, and the one with the fewest problems counts.
+    Annotations without a variadic dimension either all include the batch dimensions, or all leave
+    them out. A "reading" is the number of leading dimensions that they leave out. The problems of
+    the reading that has the fewest are reported.
     """
     if not fields:
         return []
@@ -48,7 +49,7 @@ def jaxtyping_problems(fields: list[Shaped], readings: tuple[int, ...]) -> list[
 
 
 def _badness(misfits: list[Shaped], skipped: int) -> tuple[int, int]:
-    """Count the problems of a reading. Between equals, a wrong rank speaks against it."""
+    """Count the problems of a reading, and then the wrong ranks among them, to break ties."""
     ranks = [
         all(
             not _is_variadic(each) and len(each.dims) != len(_shape(field, each, skipped))
@@ -74,7 +75,7 @@ def _misfits(fields: list[Shaped], skipped: int) -> list[Shaped]:
                 if not _fits(field, skipped):
                     misfits.append(field)
             except library.AnnotationError as error:
-                if not misfits:  # Otherwise one of those should have given the size.
+                if not misfits:  # Otherwise the size is probably missing because of a misfit.
                     raise SpecError(
                         f"No field gives the sizes that {to_key(field.path)!r} needs for "
                         f"{_expected(field)}. Use each name on its own in some annotation."

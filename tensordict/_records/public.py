@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         non_blocking: bool | None = None
 
         @overload
-        def __getitem__(self, index: str | tuple[str, ...]) -> Any: ...
+        def __getitem__(self, index: NestedKey) -> Any: ...
         @overload
         def __getitem__(self, index: object) -> Self: ...
         def __getitem__(self, index: Any) -> Any: ...
@@ -43,22 +43,26 @@ else:
 class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
     """A container whose keys are the annotated fields of a subclass, as in a dataclass.
 
-    It has every method of `TensorDict`, and their results keep the class. The constructor takes the
-    fields, and `batch_size`, `device`, `names`, `lock`, `non_blocking` and `backend`. A field that
-    is None has no entry. A dict, a tuple, and a number in a batch that has dimensions, is one
-    non-tensor value. `__post_init__` runs when data comes in, and not on the results of operations.
+    An instance is called a record. It has every method of `TensorDict`, and the results are records
+    of the same class. The constructor accepts the fields, and the keywords `batch_size`, `device`,
+    `names`, `lock`, `non_blocking` and `backend`.
 
-    Options go in the class statement, as `TensorClass, frozen=True` or `TensorClass["frozen"]`,
-    and are inherited:
+    A field that is None is not stored. A tuple is stored as one non-tensor value, and so is a
+    number if the record has batch dimensions. A dict is too, unless it holds only arrays that start
+    with the batch size, or the field is annotated as a container. `__post_init__` runs in the
+    constructor, `from_tensordict` and `from_dict`, but not on the results of operations.
+
+    Pass options in the class statement, as in `class Step(TensorClass, frozen=True)` or
+    `class Step(TensorClass["frozen"])`. Subclasses inherit all options except `kw_only`.
 
     - `autocast`: convert values to the annotated class.
     - `nocast`: keep numbers and NumPy arrays as they are.
-    - `tensor_only`: refuse fields that are not annotated as arrays or containers.
-    - `checked`: compare the data that comes in with the annotations, jaxtyping's among them, and
-      raise one `SpecError` for all that differs. The results of operations are not checked.
-    - `frozen`: refuse assignments to fields.
-    - `shadow`: let a field hide a method.
-    - `kw_only`: take this class's own fields by keyword only.
+    - `tensor_only`: allow only fields that are annotated as arrays or containers.
+    - `checked`: check new values against the annotations, including jaxtyping's, and raise one
+      `SpecError` that lists every mismatch. The results of operations are not checked.
+    - `frozen`: raise an error when a field is assigned.
+    - `shadow`: allow a field to have the name of a method.
+    - `kw_only`: make the fields that this class declares keyword-only.
     - `skip_post_init_on_rebuild=False`: run `__post_init__` on the results of operations too.
       `set_rerun_post_init` does that for all classes.
     - `cast_filter=function`: the default `cast_filter` of `to`.
@@ -67,18 +71,21 @@ class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
         >>> class Step(TensorClass):
         ...     obs: np.ndarray
         ...     task: str = "walk"
-        >>> step = Step(np.zeros((3, 4)), batch_size=[3])[0]
-        >>> type(step).__name__, step.obs.shape, step.task
-        ('Step', (4,), 'walk')
+        >>> steps = Step(np.zeros((3, 4)), batch_size=[3])
+        >>> steps[0].obs.shape
+        (4,)
+        >>> steps[0].task
+        'walk'
     """
 
     def get(self, key: NestedKey, default: Any = MISSING, **options: Any) -> Any:
-        """Like `TensorDict.get`, but non-tensor data comes as its value, as from the field."""
+        """Like `TensorDict.get`, but return the value of non-tensor data, not its wrapper."""
         entry = super().get(key, default, **options)
         is_data = getattr(entry, "_is_non_tensor", False) and entry is not default
         return IndexMethods.__getitem__(self, key) if is_data else entry
 
     def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
+        """Return the rows of one entry at an index. See `TensorDict.get_at`."""
         entry = super().get(key, None)
         if getattr(entry, "_is_non_tensor", False):
             return entry[index]
@@ -86,17 +93,19 @@ class TensorClass(_Typed, metaclass=_Declared, _has_fields=False):
 
     @classmethod
     def fields(cls) -> tuple["dataclasses.Field[Any]", ...]:
-        """The same as `dataclasses.fields(cls)`."""
+        """Return the fields of the class, as `dataclasses.fields(cls)` does."""
         return dataclasses.fields(cls)
 
 
 class TypedTensorDict(_Typed, metaclass=_Declared, _has_fields=False):
     """A container with declared fields that may also have other keys.
 
-    Unlike in a `TensorClass`, fields are given by keyword, values are stored as in a `TensorDict`,
-    and a default is not stored: it is what a missing field reads as. A field annotated
-    `NotRequired` may be left out. The options are `frozen`, which locks it, `checked` and
-    `shadow`.
+    Unlike a `TensorClass`, it accepts fields only by keyword, and stores values as a `TensorDict`
+    does. Defaults are not stored: reading a field that was not set returns its default. You can
+    leave out a field that is annotated `NotRequired`.
+
+    It has the options of `TensorClass`, except for `autocast`, `nocast` and `tensor_only`. The
+    option `frozen` locks the container.
 
     Example:
         >>> class State(TypedTensorDict):
@@ -113,17 +122,18 @@ TensorClass._base, TypedTensorDict._base = TensorClass, TypedTensorDict
 
 
 def is_tensorclass(obj: object) -> bool:
-    """Tell whether a value or a class is a `TensorClass` with fields, or non-tensor data."""
+    """Return whether `obj` is a subclass of `TensorClass`, or an instance of such a subclass.
+
+    As in PyTorch's tensordict, `NonTensorData` and the other non-tensor classes count too.
+    """
     cls: Any = obj if isinstance(obj, type) else type(obj)
-    return (
-        cls._is_record
-        if issubclass(cls, TensorClass)
-        else getattr(cls, "_is_non_tensor", False) is True
-    )
+    if issubclass(cls, TensorClass):
+        return bool(cls._is_record)
+    return getattr(cls, "_is_non_tensor", False) is True
 
 
 class TensorAttrs(TensorClass, nocast=True):
-    """The device, dtype and shape of one array, as `attrs` gives them."""
+    """The device, dtype and shape of one array, as `TensorDict.attrs` returns them."""
 
     _is_attrs = True
 

@@ -1,8 +1,9 @@
 """Running `__post_init__` again on the results of operations, for the classes that ask for it.
 
-The core completes a result only after making it, and makes partial ones on its way. So a new record
-is only marked, and the check runs when the method that the user called returns. A record that came
-out of another call, such as `tensordict.stack`, is checked when it is first used.
+`__post_init__` cannot run when a result is created, because the core fills in a result afterwards,
+and also creates temporary records. So a new record is only marked as unchecked, and `__post_init__`
+runs when the method that the user called returns. A record that came from another call, such as
+`tensordict.stack`, is checked when it is first used.
 """
 
 import functools
@@ -25,7 +26,7 @@ _OPERATORS = frozenset(
 
 
 class _State(threading.local):
-    is_inside = False  # Of a watched method, or of a check.
+    is_inside = False  # Whether a wrapped method or a `__post_init__` is running.
 
 
 class _Process:
@@ -94,7 +95,7 @@ def _reruns(cls: Any) -> bool:
 
 
 def watch_if_asked(cls: Any) -> None:
-    """Make the methods and fields of a record class check new records, if it reruns its check."""
+    """Wrap the methods and fields of a record class, if it reruns `__post_init__` on results."""
     if not hasattr(cls, "__post_init__") or not _reruns(cls) or cls._dense_class is not None:
         return
     for name in cls._schema.fields:
@@ -117,11 +118,12 @@ def watch_if_asked(cls: Any) -> None:
 
 
 class set_rerun_post_init(Setting):
-    """Choose whether `__post_init__` also runs on the records that operations give.
+    """Choose whether `__post_init__` also runs on the records that operations return.
 
-    That is what PyTorch's tensordict does. It holds in a `with` block, or for good with `.set()`
-    or the environment variable `TENSORDICT_RERUN_POST_INIT=1`. A class that gives the option
-    `skip_post_init_on_rebuild` keeps its own choice.
+    By default it does not, whereas in PyTorch's tensordict it does. Use this class in a `with`
+    block, or call `.set()` to change the setting permanently. The environment variable
+    `TENSORDICT_RERUN_POST_INIT=1` also turns it on. The setting does not affect a class that has
+    the option `skip_post_init_on_rebuild`.
 
     Example:
         >>> from tensordict import TensorClass, set_rerun_post_init

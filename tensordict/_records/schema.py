@@ -1,4 +1,4 @@
-"""What is worked out about a record class, once, when it is defined."""
+"""The analysis of a record class, which is done once, when the class is defined."""
 
 import copyreg
 import dataclasses
@@ -19,11 +19,11 @@ from tensordict.backend._registry import compiling_backend, is_array_class
 OPTIONS = ("batch_size", "device", "names", "lock", "non_blocking", "backend")
 """The keywords of a record's constructor that are not fields."""
 
-# Fields may hide the members that PyTorch's tensordict lets them hide, or does not have.
+# Fields may have these names without `shadow=True`, because PyTorch's tensordict allows them.
 _MAY_HIDE = frozenset(
     "at backend batches batches_by_length data fields sort_by to_backend xp".split()  # noqa: SIM905
 )
-# Members there that may come here. A class that is valid today must stay valid.
+# Methods of PyTorch's tensordict that may be added here. Reserving them keeps valid classes valid.
 _RESERVED = frozenset(["arecv", "asend", "extend"])
 _STATE = ("_data", "_shape", "_schema", "_held", "_twin", "_stack_name")
 
@@ -54,7 +54,7 @@ def holds_arrays(cls: Any) -> bool:
 
 
 def _declare(cls: Any) -> None:
-    """Make `cls` a dataclass, without the methods that a container has in its own way."""
+    """Make `cls` a dataclass, without generating `__init__`, `__repr__` or `__eq__`."""
     for base in cls.__mro__[1:]:
         if "_schema" in vars(base):  # A `@dataclass` on top took the accessors for defaults.
             base.__dataclass_fields__ = DataclassFields(base._schema.declared)
@@ -65,7 +65,7 @@ def _declare(cls: Any) -> None:
             default = inherited[name].default if name in inherited else dataclasses.MISSING
             setattr(cls, name, dataclasses.field(default=default))
     doc = cls.__doc__
-    cls.__doc__ = doc or cls.__name__  # Or it would be made of the signature.
+    cls.__doc__ = doc or cls.__name__  # Otherwise `dataclass` builds one from the signature.
     frozen = any(
         getattr(base, "__dataclass_params__", None) and base.__dataclass_params__.frozen
         for base in cls.__mro__[1:]
@@ -170,7 +170,9 @@ class Schema:
         for name in self.fields:
             is_member = hasattr(cls._base, name) or name in _RESERVED
             if name.startswith("_") and (is_member or name in _STATE):
-                raise AttributeError(f"{cls.__name__} needs the name {name!r}. Rename the field.")
+                raise AttributeError(
+                    f"{cls.__name__} needs the name {name!r} for internal use. Rename the field."
+                )
             if is_member and name not in _MAY_HIDE and not cls._shadow:
                 raise AttributeError(
                     f"The field {name!r} of {cls.__name__} would hide the container's own {name}. "
@@ -186,16 +188,8 @@ class Schema:
 
     def signature(self) -> inspect.Signature:
         """Return the signature of the constructor, for `help` and notebooks."""
-        kinds, absent = inspect.Parameter, dataclasses.MISSING
-        defaults = {
-            p.name: kinds.empty
-            if p.default is p.factory is absent
-            else p.default
-            if p.factory is absent
-            else ...
-            for p in self.parameters
-            if p.is_given
-        }
+        kinds = inspect.Parameter
+        defaults = {p.name: _shown_default(p) for p in self.parameters if p.is_given}
         defaults |= {name: None for name in OPTIONS if name not in defaults}
         listed = [
             kinds(
@@ -208,6 +202,15 @@ class Schema:
         return inspect.Signature(
             sorted(listed, key=lambda p: p.kind), __validate_parameters__=False
         )
+
+
+def _shown_default(parameter: Parameter) -> Any:
+    """Return the default to show in a signature. A `default_factory` is shown as `...`."""
+    if parameter.factory is not dataclasses.MISSING:
+        return ...
+    if parameter.default is dataclasses.MISSING:
+        return inspect.Parameter.empty
+    return parameter.default
 
 
 def _missing() -> Any:

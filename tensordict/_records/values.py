@@ -25,7 +25,7 @@ def as_container(cls: Any, value: Any, holder: Any) -> Any:
     """Return a mapping or a plain container as the annotated class, if its keys allow that."""
     if not cls._is_record:
         return value
-    # A checked holder reports the problems of its checked records in one error with its own.
+    # A checked parent checks its nested records itself, so that one error lists all the problems.
     is_checked_later = cls._checked and holder._checked
     if not isinstance(value, Node):
         if is_checked_later:
@@ -79,7 +79,10 @@ def as_dict_field(record: Any, name: str, value: Any) -> Node | None:
 
 
 def admitted(record: Any, name: str, value: Any) -> Any:
-    """Return `value` in the form in which `Edit` makes the right entry of it."""
+    """Convert a value that is assigned to a field, according to the annotation and the options.
+
+    `Edit` then stores the result as it would in a `TensorDict`.
+    """
     schema, casting = record._schema, record._casting
     if isinstance(value, Mapping) and not getattr(value, "_is_non_tensor", False):
         cls = schema.container_for(name)

@@ -25,33 +25,36 @@ def fill_with_zeros(root: Node, entries: Mapping[str, SpecEntry], sizes: Mapping
     problems = _open_questions(entries, sizes, ())
     if problems:
         title = "The spec does not say what to allocate"
-        raise SpecError(listed(title, problems, "zeros needs every size and one dtype for each."))
+        raise SpecError(listed(title, problems, "zeros needs every size and exact dtypes."))
     _Allocation(root, sizes).fill(root, entries, root._shape, ())
 
 
 def _open_questions(
     entries: Mapping[str, SpecEntry], sizes: Mapping[str, int], path: Path
 ) -> list[str]:
+    """Return a line for each size or dtype that the spec leaves undecided."""
     lines = []
     for key, entry in entries.items():
         problems = []
         if entry.shape is None or None in entry.shape:
-            problems.append(f"the shape {entry.shape} is open. Give each size a number or a name.")
+            problems.append(
+                f"the shape {entry.shape} is not exact. Give each size a number or a name."
+            )
         elif entry.unbatched and RAGGED in entry.shape:
-            problems.append("an unbatched array has no rows to be ragged in. Replace the -1.")
+            problems.append("an unbatched array cannot be ragged. Replace the -1 with a size.")
         for size in entry.shape or ():
             if isinstance(size, str) and size not in sizes:
                 problems.append(f"the size {size!r} has no value. Pass sizes={{{size!r}: ...}}.")
         if entry._nested is not None:
             lines += _open_questions(entry._nested._entries, sizes, (*path, key))
         elif entry.dtype is None or entry.dtype in FAMILIES:
-            problems.append(f"the dtype {entry.dtype!r} is open. Name one, such as 'float32'.")
+            problems.append(f"the dtype {entry.dtype!r} is not exact. Name one, such as 'float32'.")
         lines += [f"{to_key((*path, key))!r}: {problem}" for problem in problems]
     return lines
 
 
 class _Allocation:
-    """One call of `zeros`."""
+    """The state of one call of `Spec.zeros`."""
 
     def __init__(self, root: Node, sizes: Mapping[str, Any]) -> None:
         self._sizes = sizes
@@ -60,7 +63,7 @@ class _Allocation:
         self._models: dict[str, Array] = {}
 
     def fill(self, node: Node, entries: Mapping[str, SpecEntry], lead: Shape, path: Path) -> None:
-        """Allocate entries whose shapes start with `lead`: the batch size, and any ragged rest."""
+        """Allocate entries whose shapes start with `lead`, a batch size that may contain -1."""
         for key, entry in entries.items():
             own = [self._sizes[n] if isinstance(n, str) else n for n in entry.shape or ()]
             shape: Any = tuple(own) if entry.unbatched else (*lead, *own)
@@ -89,7 +92,7 @@ class _Allocation:
         return backend.full([self._models[dtype]], [shape], [0])[0]
 
     def _ragged(self, batch: Shape, shape: Shape, dtype: str, path: Path) -> Any:
-        """Return a nested tensor of empty parts, or one such part if there are no rows."""
+        """Return a nested tensor with empty rows, or an empty array if there is no batch."""
         rows = batch if len(batch) else even_prefix(shape)
         dims = shape[len(rows) :]
         empty = tuple([max(size, 0) for size in dims])

@@ -20,17 +20,22 @@ RAGGED = -1
 
 @dataclass(frozen=True, init=False, repr=False)
 class SpecEntry:
-    """The feature shape and the dtype of one entry. Users know the class as `Spec.Entry`.
+    """The expected shape and dtype of one entry in a `Spec`. Refer to it as `Spec.Entry`.
 
     Args:
         shape: The sizes after the batch dimensions, or None for any shape. A size is an int, a
             name that must stand for one size throughout the spec, -1 for a size that may differ
             from row to row, or None for any.
         dtype: A name, a library's dtype, a family such as "floating" or "integer", "object" for
-            non-tensor data, or None for any. A `Spec` or a dict here describes a nested
-            container, and `shape` is then what its batch size adds to its parent's.
-        optional: The key may be absent.
-        unbatched: The entry is an `UnbatchedTensor`, and `shape` is its whole shape.
+            non-tensor data, or None for any. Pass a `Spec` or a dict to describe a nested
+            container. `shape` then lists the batch dimensions that it has beyond its parent's.
+        optional: Whether the key may be absent.
+        unbatched: Whether the entry is an `UnbatchedTensor`. `shape` is then its full shape.
+
+    Example:
+        >>> spec = Spec(mask=Spec.Entry(("time",), "bool", optional=True))
+        >>> spec.check(TensorDict())
+        {}
     """
 
     if TYPE_CHECKING:

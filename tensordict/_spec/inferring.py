@@ -12,7 +12,7 @@ from tensordict._typing import Path
 
 
 def entries_for(outlines: Mapping[str, Outline], ndim: int, path: Path) -> dict[str, SpecEntry]:
-    """Return the narrowest entries that fit those of a container with `ndim` batch dimensions."""
+    """Return the strictest spec entries that match a container with `ndim` batch dimensions."""
     return {key: _entry_for(outline, ndim, (*path, key)) for key, outline in outlines.items()}
 
 

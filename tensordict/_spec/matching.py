@@ -54,7 +54,7 @@ class Match:
                 self._extra += _leaves(outline, (*path, key))
 
     def entry(self, wanted: SpecEntry, found: Outline, ndim: int, path: Path) -> None:
-        """Compare one entry, in each form that the members of a lazy stack have it in."""
+        """Compare one entry. In a lazy stack, compare each variant of it among the members."""
         if found.is_partial and not wanted.optional:
             self._report(path, "missing from some members of the lazy stack")
         self._form(wanted, found, ndim, path)
@@ -75,7 +75,7 @@ class Match:
             self.level(nested._entries, found.entries or {}, ndim + len(own), path)
         else:
             if shape is not None:
-                # Further dimensions of non-tensor data are lists, and so objects too.
+                # Extra dimensions of non-tensor data read as lists, which are objects too.
                 is_objects = found.dtype == OBJECT
                 self._shape(shape, features[: len(shape)] if is_objects else features, path)
             if isinstance(wanted.dtype, str) and not dtype_fits(found.dtype, wanted.dtype):
@@ -93,7 +93,7 @@ class Match:
             self._report(path, ", ".join([f"expected {what} {wanted}", f"got {found}", *notes]))
 
     def _bind(self, name: str, size: int, path: Path) -> list[str]:
-        """Take the value of a named size, or return why it cannot have that value."""
+        """Record the value of a named size, or return why it cannot have that value."""
         if size == RAGGED:
             return [f"but {name} must be the same in every row"]
         if name not in self.sizes:

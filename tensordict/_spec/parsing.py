@@ -53,7 +53,7 @@ def _entry(values: list[Any], path: Path) -> SpecEntry:
 
 
 def shortest(entry: SpecEntry) -> Any:
-    """Return the spec of a nested container if the entry says no more, and else the entry."""
+    """Return just the nested `Spec` if the entry adds no shape or flag, and else the entry."""
     is_plain = entry._nested is not None and not entry.shape and not entry.optional
     return entry._nested if is_plain else entry
 

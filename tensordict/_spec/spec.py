@@ -1,4 +1,4 @@
-"""The public class."""
+"""The public `Spec` class."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
@@ -20,21 +20,24 @@ from tensordict._typing import NestedKey
 
 
 class Spec:
-    """The keys, feature shapes and dtypes of a container, with no backend and no batch size.
+    """A description of a container's keys, shapes and dtypes, for checking and allocating data.
 
-    A spec is immutable and hashable, and the order of its keys does not count in `==`.
+    The shapes leave out the batch dimensions, so one spec matches any batch size and any backend.
+    A spec is immutable and hashable, and `==` ignores the order of the keys.
 
     Args:
         source: For each key, a pair `(shape, dtype)`, a `Spec.Entry`, or a dict or a `Spec` for a
             nested container. Keys are strings or tuples of strings. `Spec.Entry` says what a
             shape and a dtype can be.
-        **entries: More entries.
+        **entries: More entries, as keywords.
 
     Example:
         >>> spec = Spec(obs=(("d",), "float32"), next={"obs": (("d",), "float32")})
         >>> td = spec.zeros([8], backend="numpy", sizes={"d": 3})
-        >>> td["next", "obs"].shape, spec.check(td)
-        ((8, 3), {'d': 3})
+        >>> td["next", "obs"].shape
+        (8, 3)
+        >>> spec.check(td)
+        {'d': 3}
     """
 
     Entry = SpecEntry
@@ -52,10 +55,11 @@ class Spec:
 
     @classmethod
     def of(cls, td: TensorDictBase) -> Self:
-        """Return the spec of a container, reading none of its data.
+        """Return the spec that describes a container. No array values are read.
 
-        Where the members of a lazy stack differ, a size is -1, a dtype or a whole shape is None,
-        and a key is optional.
+        For a lazy stack, the spec matches all the members. A size in which they differ becomes -1,
+        and a dtype in which they differ becomes None. If they differ in the number of dimensions,
+        the shape becomes None. A key that only some members have becomes optional.
 
         Example:
             >>> Spec.of(TensorDict(x=np.zeros((3, 4)), tag="a", batch_size=[3]))
@@ -70,15 +74,20 @@ class Spec:
         allow_extra: bool = False,
         sizes: Mapping[str, int] | None = None,
     ) -> dict[str, int]:
-        """Return the value of each named size in a container, or raise if it does not fit.
+        """Check that a container matches the spec, and return the value of each named size.
 
         Args:
-            td: The container. None of its data is read.
-            allow_extra: Let it have keys that the spec lacks.
+            td: The container. No array values are read.
+            allow_extra: Allow keys that are not in the spec.
             sizes: Values that some of the named sizes must have.
 
         Raises:
-            SpecError: With every missing key, extra key, wrong shape and wrong dtype.
+            SpecError: If the container does not match. The message lists every missing key, extra
+                key, wrong shape and wrong dtype.
+
+        Example:
+            >>> Spec(x=(("d",), "floating")).check(TensorDict(x=np.zeros((8, 3)), batch_size=[8]))
+            {'d': 3}
         """
         match = Match(_to_values(sizes), allow_extra)
         if sizes:
@@ -101,15 +110,20 @@ class Spec:
         device: Any = None,
         sizes: Mapping[str, int] | None = None,
     ) -> TensorDict:
-        """Return a container with every entry of the spec, optional ones too, to write rows into.
+        """Allocate a container with every entry of the spec, including the optional entries.
 
-        Arrays hold zeros, non-tensor data holds None, and ragged entries have empty parts.
+        Arrays hold zeros, non-tensor entries hold None, and ragged entries have empty rows.
 
         Args:
             batch_size: As in `TensorDict`.
-            backend: As in `TensorDict`. Without it, the arrays take the backend that numbers would.
+            backend: As in `TensorDict`. The default is the backend that a `TensorDict` converts
+                Python numbers to.
             device: As in `TensorDict`.
             sizes: The value of each named size.
+
+        Example:
+            >>> Spec(x=(("d",), "float32")).zeros([8], sizes={"d": 3})["x"].shape
+            (8, 3)
         """
         td = TensorDict({}, batch_size, device, backend=backend)
         fill_with_zeros(td, self._entries, _to_values(sizes))
@@ -121,7 +135,7 @@ class Spec:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Return the spec that `to_json` gave this text for."""
+        """Build a spec from the text that `to_json` returned."""
         return cls(json_form.loads(text))
 
     def keys(self) -> list[str]:
@@ -129,14 +143,14 @@ class Spec:
         return list(self._entries)
 
     def items(self) -> list[tuple[str, Any]]:
-        """Return each top-level key with `spec[key]`."""
+        """Return a pair `(key, spec[key])` for each top-level key."""
         return [(key, shortest(entry)) for key, entry in self._entries.items()]
 
     def __getitem__(self, key: NestedKey) -> Any:
         """Return the `Spec.Entry` at a key, or the `Spec` of a nested container.
 
-        For a container that is optional or has further batch dimensions it is a `Spec.Entry`,
-        whose `dtype` is the `Spec`.
+        If the nested container is optional or has extra batch dimensions, the result is a
+        `Spec.Entry` whose `dtype` is the container's `Spec`.
         """
         path = to_path(key)
         level: Spec | None = self

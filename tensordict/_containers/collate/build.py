@@ -48,7 +48,7 @@ def _refuse_lazy(batch: Node) -> None:
     if batch._has_stacks():
         raise ValueError(
             "The samples differ in an entry that is in neither pad_keys nor nested_keys. "
-            "Add it to one of them."
+            "Add it to pad_keys or nested_keys."
         )
 
 
@@ -94,7 +94,8 @@ def of_columns(columns: Columns, count: int, options: Options) -> Any:
     """Batch the columns of `count` samples.
 
     Python numbers and strings, and arrays that have all the rows, are converted a column at a
-    time. A container for each sample is built only of what is left, such as its own arrays.
+    time, which is fast. The remaining columns, such as lists of arrays, are put into one container
+    for each sample, and those containers are stacked.
     """
     whole, by_sample = _sorted_columns(columns, options.paths)
     _check_keys(whole, by_sample, options)
@@ -138,7 +139,8 @@ def _check_keys(whole: Columns, by_sample: Columns, options: Options) -> None:
                 raise through_leaf(own, path)
             if _starts_with(own, path):
                 raise BadKeyError(
-                    f"pad_keys or nested_keys names {show(path)}, a dict. Name its entries."
+                    f"pad_keys or nested_keys names {show(path)}, which is a dict. Name its "
+                    f"entries instead, such as {to_key(own)!r}."
                 )
         keys = {own[len(path) - 1] for own in present if _starts_with(own[:-1], path[:-1])}
         raise missing_key(path, keys, _GIVE_THE_KEYS)

@@ -1,4 +1,4 @@
-"""Dicts as columns, in which each key has a value for every sample."""
+"""Rearranging dicts into columns: for each key, the values of all the samples."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ from tensordict._typing import MISSING, SCALAR_TYPES, Array, Path
 from tensordict.backend._registry import find_backend
 
 Columns = dict[Path, Any]
-"""Each is a list with an item for every sample, or an array or the like with a row for each."""
+"""A column is a list with an item for each sample, or an array with a row for each sample."""
 
 
 def is_plain_mapping(value: Any) -> TypeGuard[Mapping[Any, Any]]:
-    """Tell whether a value is a mapping and no container."""
+    """Tell whether a value is a mapping other than a container."""
     return isinstance(value, Mapping) and not isinstance(value, Node)
 
 
@@ -41,8 +41,9 @@ def of_samples(samples: list[Any], path: Path = ()) -> Columns:
 
 
 def _add(columns: Columns, new: Columns) -> None:
-    for path in columns.keys() & new.keys():
-        raise given_twice(path)
+    repeated = columns.keys() & new.keys()
+    if repeated:
+        raise given_twice(min(repeated))
     columns.update(new)
 
 
@@ -112,9 +113,10 @@ class Numbers:
 
 
 def read_numbers(column: list[Any]) -> Numbers | None:
-    """Return None unless the numbers have one type, and only the outermost lists differ in length.
+    """Return a column as `Numbers`, or None if it cannot become one array.
 
-    An empty list has no say in the type or in the inner lengths.
+    The numbers must have one type, and only the outermost lists may differ in length. An empty
+    list fits any type and any inner lengths.
     """
     items, kinds, sizes = column, set(map(type, column)), list[Any]()
     while kinds and kinds <= {list, tuple}:

@@ -30,11 +30,11 @@ class Options:
 
     @property
     def sets_shape(self) -> bool:
-        """Whether the padding is any other than on the right and up to the longest sample."""
+        """Whether the padding differs from the default: on the right, to the longest sample."""
         return (self.padding_side, self.length, self.pad_to_multiple_of) != ("right", None, None)
 
     def without(self, paths: Iterable[Path]) -> Self:
-        """Return the options for the other entries."""
+        """Return the options with `paths` removed from `pads` and `nested`."""
         left_out = set(paths)
         pads = {path: value for path, value in self.pads.items() if path not in left_out}
         return replace(self, pads=pads, nested=[p for p in self.nested if p not in left_out])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from tensordict._containers.base import TensorDictBase
 from tensordict._containers.collate import build, columns, tokens
@@ -21,55 +21,117 @@ from tensordict.backend._registry import backend_of, find_backend
 
 _NO_OPTIONS = Options({}, [], None, "right", None, None)
 
+Container = TypeVar("Container", bound=TensorDictBase)
+# These two are type variables only because `list` is invariant.
+Row = TypeVar("Row", bound=Mapping[Any, Any])
+RowOfContainers = TypeVar("RowOfContainers", bound=Mapping[Any, TensorDictBase])
+PadKeys = Mapping[Any, float] | Iterable[NestedKey]
 
+
+class _Padding(TypedDict, total=False):
+    """The keywords of `collate` that do not affect the type of its result."""
+
+    mask_key: NestedKey | None
+    padding_side: str
+    length: int | None
+    pad_to_multiple_of: int | None
+
+
+@overload
+def collate(
+    batch: list[Container] | Container,
+    *,
+    pad_keys: PadKeys | None = None,
+    nested_keys: Iterable[NestedKey] | None = None,
+    **padding: Unpack[_Padding],
+) -> Container: ...
+@overload
+def collate(
+    batch: list[RowOfContainers] | RowOfContainers,
+    *,
+    pad_keys: PadKeys | None = None,
+    nested_keys: Iterable[NestedKey] | None = None,
+    **padding: Unpack[_Padding],
+) -> Any: ...
+@overload
+def collate(
+    batch: list[Row] | Row,
+    *,
+    pad_keys: PadKeys,
+    nested_keys: Iterable[NestedKey] | None = None,
+    **padding: Unpack[_Padding],
+) -> TensorDict: ...
+@overload
+def collate(
+    batch: list[Row] | Row, *, pad_keys: None = None, nested_keys: Iterable[NestedKey]
+) -> TensorDict: ...
+@overload
+def collate(
+    batch: object,
+    *,
+    pad_keys: PadKeys | None = None,
+    nested_keys: Iterable[NestedKey] | None = None,
+    **padding: Unpack[_Padding],
+) -> Any: ...
 def collate(
     batch: Any,
     *,
-    pad_keys: Mapping[NestedKey, float] | Iterable[NestedKey] | None = None,
+    pad_keys: PadKeys | None = None,
     nested_keys: Iterable[NestedKey] | None = None,
     mask_key: NestedKey | None = None,
     padding_side: str = "right",
     length: int | None = None,
     pad_to_multiple_of: int | None = None,
 ) -> Any:
-    """Batch a list of samples. It can be a `DataLoader`'s `collate_fn`, and needs no torch.
+    """Combine a list of samples into a batch, and pad the entries that you name.
 
-    Containers go through `maybe_dense_stack`, and arrays and numbers are stacked. Dicts, tuples
-    and lists are collated item by item, and other values give a list. The options apply to the
-    containers, or to the dicts if there are none, which then become a container.
+    You can use it as the `collate_fn` of a torch `DataLoader`, but it does not need torch. The
+    result depends on what the samples are:
 
-    Anything but a list is taken to be a batch already. The options apply to its rows if it is a
-    container or a dict of columns. A Hugging Face tokenizer's output may be for one text or for
-    many, of lists or of arrays.
+    - Containers are stacked. If they differ in an entry that you did not name, the result is a
+      lazy stack, although type checkers assume the class of the samples.
+    - Arrays and numbers are stacked into an array.
+    - Dicts, tuples and lists are collated item by item, and keep their structure.
+    - Other values, such as strings, are returned as a list.
+
+    `pad_keys` and `nested_keys` refer to the containers in the samples. If the samples have no
+    containers, the keys refer to the dicts, and the dicts are collated into a `TensorDict`.
+
+    Any argument other than a list counts as a batch that is already collated. If it is a container
+    or a dict of columns, its rows are still padded. You can also pass the output of a Hugging Face
+    tokenizer, for one text or many, as lists or as arrays.
 
     Args:
         batch: The samples.
-        pad_keys: The entries to pad along their first dimension, each with its padding value.
-            Samples that are bare sequences need no key, and are padded with 0 if one of the last
-            three options is given.
-        nested_keys: The entries to make nested tensors of.
-        mask_key: Where to store the masks of `pad_keys`.
-        padding_side: "right" or "left".
-        length: Pad to this length instead of the longest. A longer sample is an error.
-        pad_to_multiple_of: Round the length up, so that compiled code sees few shapes.
+        pad_keys: The keys of the entries to pad along their first dimension. Pass a list to pad
+            with 0, or a dict with a padding value for each key.
+        nested_keys: The keys of the entries to turn into nested tensors instead of padding them.
+        mask_key: A key under which to store a boolean mask for each of `pad_keys`.
+        padding_side: The side to pad, "right" or "left".
+        length: The length to pad to, instead of the longest sample's. A longer sample raises an
+            error.
+        pad_to_multiple_of: Round the padded length up to a multiple of this number, so that
+            compiled code sees fewer shapes.
+
+    If each sample is just an array or a list of numbers, there is no key to name. Such samples are
+    padded with 0 if you pass `padding_side="left"`, `length` or `pad_to_multiple_of`.
 
     Example:
-        >>> samples = [(TensorDict(ids=np.ones(n, int)), "label") for n in (1, 2)]
-        >>> td, labels = collate(samples, pad_keys={"ids": -1})
-        >>> td["ids"].tolist(), labels
-        ([[1, -1], [1, 1]], ['label', 'label'])
+        >>> samples = [TensorDict(ids=np.ones(n, int)) for n in (1, 2)]
+        >>> collate(samples, pad_keys={"ids": -1})["ids"].tolist()
+        [[1, -1], [1, 1]]
         >>> collate({"input_ids": [[5], [6, 7]]}, pad_keys=["input_ids"])["input_ids"].tolist()
         [[5, 0], [6, 7]]
     """
     pads, nested = read_keys(pad_keys, nested_keys)
     options = Options(pads, nested, mask_key, padding_side, length, pad_to_multiple_of)
     if mask_key is not None and not pads:
-        raise ValueError("mask_key stores the masks of pad_keys. Give those too.")
+        raise ValueError("mask_key stores the masks of pad_keys. Pass pad_keys too.")
     if options.sets_shape and not pads:
         if nested or not isinstance(batch, list) or not all(map(_is_sequence, batch)):
             raise ValueError(
-                "padding_side, length and pad_to_multiple_of need pad_keys. Give those, and make "
-                "each sample a dict if it has no keys."
+                "padding_side, length and pad_to_multiple_of need pad_keys. Pass pad_keys, and "
+                "make each sample a dict if it has no keys."
             )
         column: columns.Columns = {("sample",): batch}
         options = replace(options, pads=dict.fromkeys(column, 0))
@@ -97,7 +159,7 @@ def _of_list(samples: list[Any], options: Options) -> Any:
 
 
 def _of_batch(batch: Any, options: Options) -> Any:
-    """Apply `pad_keys` and `nested_keys` to what has all the samples already."""
+    """Apply `pad_keys` and `nested_keys` to a batch that is already collated."""
     if isinstance(batch, TensorDictBase):
         return _of_container(batch, options)
     if is_plain_mapping(batch):
@@ -135,13 +197,14 @@ def _of_container(batch: TensorDictBase, options: Options) -> Any:
         return batch
     for path in options.paths:
         batch._holder(path, "Use one of them in pad_keys and nested_keys.")
-    # A container that is the data set gives its rows as one, which may still be uneven.
+    # A dataset that is a container returns a whole batch at once, whose rows may still be ragged.
     if changes_even_rows or any(isinstance(batch._find(path), Entry) for path in options.paths):
         return build.of_containers(list(batch.unbind(0)), options)
     return batch
 
 
 def _holds(sample: Any, kind: type | tuple[type, ...], depth: int = 0) -> bool:
+    """Tell whether a sample is an instance of `kind`, or contains one at any depth."""
     if depth > MAX_DEPTH:
         raise too_deep(())
     if isinstance(sample, kind):
@@ -215,10 +278,12 @@ def _length_of(value: Any) -> int | None:
 
 
 def _like(model: Any, items: list[Any]) -> Any:
+    """Return the items in a list, tuple or named tuple of the same class as `model`."""
     return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
 
 
 def _collate(samples: list[Any], options: Options, dicts_too: bool, path: tuple[Any, ...]) -> Any:
+    """Collate the values at `path` in each sample. `dicts_too` turns dicts into a container."""
     first = samples[0]
     if len(path) > MAX_DEPTH:
         raise too_deep(tuple(map(str, path)))

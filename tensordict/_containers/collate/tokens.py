@@ -59,7 +59,7 @@ def _row(value: Any, place: int) -> Any:
 
 
 def as_rows(samples: list[Any], may_add_rows: bool) -> list[Any]:
-    """Take apart the outputs for single texts that have a dimension for the rows all the same.
+    """Split tokenizer outputs that are for one text each, but still have a dimension for rows.
 
     With `return_tensors`, a text has one row. With `return_overflowing_tokens`, it has a row for
     each window, and the rows come out as if the tokenizer had been given all the texts at once.
@@ -69,11 +69,11 @@ def as_rows(samples: list[Any], may_add_rows: bool) -> list[Any]:
     counts = [row_count(sample[IDS]) for sample in samples]
     has_windows = all(_rank(sample.get(_TEXT_OF_WINDOW)) == 1 for sample in samples)
     if has_windows and not may_add_rows:
-        return samples  # More rows would not line up with what lies beside these samples.
+        return samples  # Extra rows would not line up with the other items of the samples.
     if not has_windows and set(counts) != {1}:
         return samples  # Each has several texts, such as the choices of one question.
     if not has_windows and isinstance(samples[0], dict):
-        return samples  # A dict is the user's own, and its sizes of 1 may be so by chance.
+        return samples  # The user built this dict, so a size of 1 may be a coincidence.
 
     def has_rows(key: str) -> bool:
         rank = 1 if key in _NUMBER_PER_ROW else 2
@@ -103,7 +103,7 @@ def refuse_single_rows(samples: list[Any]) -> None:
 
 
 def refuse_right_padding(columns: Mapping[Path, Any], padded: Container[Path]) -> None:
-    """Raise if texts that are to end at the right edge end in the tokenizer's own padding."""
+    """Raise if left padding is requested for texts that the tokenizer has padded on the right."""
     for path, column in columns.items():
         if path[-1] != _MASK or (*path[:-1], IDS) not in padded:
             continue
@@ -123,6 +123,6 @@ def _ends_in_padding(mask: Any) -> bool:
 
 
 def _on_host(value: Any) -> Any:
-    """Return an array's values, or none at all if they cannot be read."""
+    """Return an array's values, or an empty tuple if they cannot be read."""
     host = value if find_backend(value) is None else peek(value)
     return () if host is None else host
