@@ -112,7 +112,7 @@ REFUSED = {
     "Row 1 would go from offset 2 back to 1": lambda nt: nested.from_offsets(nt[0], [0, 2, 1]),
     "values have 2 rows": lambda nt: nested.from_offsets(nt[0], [0, 3]),
     "offsets must be integers": lambda nt: nested.from_offsets(nt[0], [0.0, 1.5]),
-    "offsets are a vector": lambda nt: nested.from_offsets(nt[0], []),
+    "offsets must be a vector": lambda nt: nested.from_offsets(nt[0], []),
     "Row 1 has length 3": lambda nt: nested.from_padded(nt.to_padded_tensor(0), [0, 3]),
     "Sum a mask": lambda nt: nested.from_padded(nt.to_padded_tensor(0), nt.mask()),
     "one length for each row": lambda nt: nested.from_padded(nt.to_padded_tensor(0), [1]),

@@ -301,9 +301,9 @@ def test_zeros_names_all_that_is_open(lib):
         OPEN.zeros(2)
     for part in (
         "'a': the size 'd' has no value. Pass sizes={'d': ...}",
-        "'a': the shape ('d', None, -1) is open",
-        "'a': the dtype 'floating' is open",
-        "'b': the dtype None is open",
+        "'a': the shape ('d', None, -1) is not exact",
+        "'a': the dtype 'floating' is not exact",
+        "'b': the dtype None is not exact",
         "'n': the size 'k'",
     ):
         assert part in str(caught.value)

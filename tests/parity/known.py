@@ -90,7 +90,8 @@ def adds_unasked_keys(c: Case) -> bool:
 # fmt: off
 INDICES = [
     Rule("Negative slice steps", "*", RAISE, they_say("step must be greater than zero")),
-    Rule("An index out of range beside an empty slice", "__getitem__", "we raise",
+    Rule("An index that is out of range, together with an empty slice, as in `td[0:0, [99]]`",
+         "__getitem__", "we raise",
          we_say("is out of range for dimension"), selects_nothing),
     Rule("`...` in `update_at_`", "update_at_", "they raise", lambda c: c.arguments(type(...))),
 ]
@@ -111,18 +112,22 @@ WRITING = [
 ]
 
 SHAPES = [
-    Rule("Names that the result could keep",
+    Rule("The names of dimensions that an operation does not change",
          "flatten squeeze masked_select broadcast_to expand_as tile pad_sequence to_lazystack "
          f"{COMPARISONS} {EXTREMES}", "names", only_adds_names),
-    Rule("Names after `new_*` with no dimensions", NEW, "names",
+    Rule("The names after `new_zeros(())`, or another `new_*` method with an empty size",
+         NEW, "names",
          lambda c: not c.our_result.shape),
-    Rule("Too many names, the last ones None", "__setattr__", "we raise", we_say("one name per"),
+    Rule("Setting more names than there are batch dimensions, where the extra names are `None`",
+         "__setattr__", "we raise", we_say("one name per"),
          lambda c: c.step.args[1][-1] is None),
-    Rule("A nested container with more batch dimensions", f"expand_as split_keys {EXTREMES}",
+    Rule("A nested container that has more batch dimensions than its parent",
+         f"expand_as split_keys {EXTREMES}",
          "shape, names", cuts_nested_batch),
-    Rule("`repeat`, `roll`, `rename`, `squeeze` and `logsumexp` with no dimensions left",
+    Rule("`repeat`, `roll`, `rename`, `squeeze` and `logsumexp` that leave no batch dimension",
          "repeat roll rename squeeze logsumexp", "they raise", lambda c: c.our_result.shape == ()),
-    Rule("`numel()` of an empty batch", "numel", "values", has_no_rows),
+    Rule("`numel()` of a container with a batch dimension of size 0",
+         "numel", "values", has_no_rows),
     Rule("`pad_sequence` with a key that some sample lacks", "pad_sequence", "we raise",
          we_say("the same keys")),
 ]
@@ -136,22 +141,23 @@ MATHS = [
     Rule(REFUSED, "*", "they raise", lambda c: c.backend != "torch",
          they_say("not implemented for", "bool tensor")),
     Rule(REFUSED, "softmax", "we raise", has_no_rows, we_say("needs floating-point")),
-    Rule("`alpha` with booleans", "add", "values, dtype",
+    Rule("`add` of boolean entries, with `alpha`", "add", "values, dtype",
          lambda c: c.option("alpha") and c.theirs.dtype == bool),
     Rule("Nested containers with no arrays, in arithmetic", ARITHMETIC, "keys",
          loses_empty_containers),
-    Rule("`reduce=True` with a negative `dim`", REDUCTIONS, "values",
+    Rule("A reduction with `reduce=True` and a negative `dim`", REDUCTIONS, "values",
          lambda c: c.option("reduce") and c.option("dim") in range(-4, 0)),
-    Rule("`reduce=True` with `key_transform`", REDUCTIONS, "we raise, exception",
+    Rule("A reduction with `reduce=True` and `key_transform`", REDUCTIONS, "we raise, exception",
          we_say("key_transform cannot be combined")),
-    Rule("`reduce=True` with `return_indices=False`", "max min", "type",
+    Rule("`max` or `min` with `reduce=True` and `return_indices=False`", "max min", "type",
          lambda c: c.option("reduce") and c.option("return_indices") is False),
-    Rule("`apply(inplace=True)` where every call gives None", "apply", "type",
+    Rule("`apply(function, inplace=True)`, where the function returns `None` for every entry",
+         "apply", "type",
          lambda c: c.theirs is None and c.option("inplace")),
 ]
 
 LOST = "A `NonTensorStack` in `new_*`, `expand_as`, comparisons with a number and `state_dict`"
-DEEP = "Lists nested deeper than the batch"
+DEEP = "Storing non-tensor lists that are nested deeper than the batch"
 STRINGS = [
     Rule("`td[index] = number`", "__setitem__", OBJECTS, has_strings,
          lambda c: isinstance(c.step.args[1], int)),
@@ -177,29 +183,34 @@ STRINGS = [
          lambda c: c.theirs is None and isinstance(c.td.at(c.step.args[0]), Objects)),
     Rule("Writing a list or a dict into a `NonTensorData` in place", "set update_", "they raise",
          has_strings, they_say("Cannot update a NonTensorDataBase", "Failed to update")),
-    Rule("A `NonTensorData` after `batch_size` gets shorter", "__setattr__ auto_batch_size_",
+    Rule("A `NonTensorData` after you assign a shorter `batch_size` to its container",
+         "__setattr__ auto_batch_size_",
          "objects", lambda c: len(c.theirs[0]) > len(c.ours[0])),
     Rule(DEEP, "maybe_dense_stack where", "objects", same_values),
     Rule(DEEP, "cat", "they raise", has_stack, they_say("same stack dim")),
-    Rule("Whether equal values are one value or a list",
+    Rule("Whether non-tensor values that are all equal read as one value or as a list",
          "__getitem__ __setitem__ set_at_ unbind squeeze reshape masked_select prod",
          "objects kind", lambda c: len(set(np.ravel(c.our_entry.values))) <= 1),
 ]
 
 LAZY = [
-    Rule("Which results are lazy",
+    Rule("Whether an operation on a lazy stack returns a lazy stack",
          "__getitem__ gather masked_select narrow split expand broadcast_to reshape squeeze "
          "permute movedim flip fliplr flipud roll rot90 tile cat sum std mul maximum",
          "kind", is_lazy),
-    Rule("A lazy result with no rows", "split", "keys", is_lazy, has_no_rows,
+    Rule("An operation on a lazy stack whose result has no rows",
+         "split", "keys", is_lazy, has_no_rows,
          lambda c: not c.theirs),
-    Rule("A lazy result with no rows", "*", "they raise", is_lazy, has_no_rows),
-    Rule("Keys that only some members have, in `contiguous` and `pad`", "contiguous pad",
+    Rule("An operation on a lazy stack whose result has no rows",
+         "*", "they raise", is_lazy, has_no_rows),
+    Rule("`contiguous` and `pad` of a lazy stack whose members have different keys",
+         "contiguous pad",
          "we raise", is_lazy, we_say("the same keys")),
-    Rule("Names after `unflatten`", "unflatten", "names", is_lazy),
-    Rule("`default=` with a dense operand", "mul maximum", "values, dtype, they raise", is_lazy,
+    Rule("`unflatten` of a named dimension of a lazy stack", "unflatten", "names", is_lazy),
+    Rule("Arithmetic between a lazy stack and a `TensorDict`, with `default=`",
+         "mul maximum", "values, dtype, they raise", is_lazy,
          lambda c: c.option("default") is not None),
-    Rule("`inplace=True` in shape methods, `merge_tensordicts`, and lists in a dict of rows",
+    Rule("On a lazy stack: `inplace=True`, `merge_tensordicts`, and `td[index] = {key: a_list}`",
          "masked_select repeat merge_tensordicts __setitem__", "they raise", is_lazy,
          they_say("not supported on Lazy", "dimension mismatch", "no attribute 'unbind'")),
 ]
