@@ -16,7 +16,11 @@ from tensordict._ops.output import write_out
 
 
 def _fused(node: Node, name: str, first: Any, second: Any, value: Any) -> tuple[Any, ...]:
-    """Return the function and the operands that add `value` times a product or a quotient."""
+    """Return the function name and the operands for `addcmul` or `addcdiv`.
+
+    The backend's single kernel is used if every container operand has the batch size of `node`.
+    Otherwise the product or quotient is computed here, and the result is an ordinary `add`.
+    """
     shapes = [operand._shape for operand in (first, second) if isinstance(operand, Node)]
     if shapes and all(shape == node._shape for shape in shapes):
         return name, first, second, 1 if value is None else value
@@ -29,62 +33,70 @@ def _fused(node: Node, name: str, first: Any, second: Any, value: Any) -> tuple[
 
 
 class ArithmeticMethods(Node):
-    """Element-wise methods and operators.
-
-    An operand is a number, a container that is matched by key, or an array that spans the batch
-    dimensions. Batch sizes broadcast. Non-tensor entries are kept as they are, except that `==`
-    and `!=` between containers compare them.
-    """
+    """Element-wise methods and operators. The docstring of `add` has the rules for operands."""
 
     # Section: Arithmetic.
 
     def add(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
-        """Return `self + alpha * other`.
+        """Return `self + alpha * other`, computed for every array.
+
+        These rules apply to all the arithmetic methods and operators:
+
+        - A number is combined with every element of every array.
+        - A container is matched by key. The two batch sizes are broadcast against each other.
+        - An array is broadcast against the batch dimensions, not against the last dimensions of
+          each entry. With batch size `[2]`, an array of shape `(2,)` has one value for each row.
+        - Non-tensor entries are passed to the result unchanged. The exception is an operator
+          between two containers: `==` and `!=` compare non-tensor values, and `&`, `|` and `^`
+          combine non-tensor booleans.
 
         Args:
             other: A number, an array or a container.
-            alpha: Scales `other`.
-            default: For keys that only one container has: "intersection" drops them, and a
-                number or array stands in for the missing side. By default they are an error.
+            alpha: A factor that multiplies `other`. By default `other` is not scaled.
+            default: What to do with a key that only one of two containers has. By default such a
+                key raises an error. Pass "intersection" to leave the key out of the result, or pass
+                a number or an array to use in place of the missing entry.
 
         Example:
             >>> td = TensorDict(x=np.ones((2, 3)), batch_size=[2])
+            >>> (td + 1)["x"].tolist()
+            [[2.0, 2.0, 2.0], [2.0, 2.0, 2.0]]
             >>> td.add(np.array([10, 20]))["x"].tolist()
             [[11.0, 11.0, 11.0], [21.0, 21.0, 21.0]]
         """
         return binary(self, "add", other, alpha=alpha, default=default)
 
     def sub(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
-        """Return `self - alpha * other`. See `add`."""
+        """Return `self - alpha * other`. See `add` for the arguments."""
         return binary(self, "subtract", other, alpha=alpha, default=default)
 
     def mul(self, other: Any, *, default: Any = None) -> Self:
-        """Return `self * other`. See `add`."""
+        """Return `self * other`. See `add` for the arguments."""
         return binary(self, "multiply", other, default=default)
 
     def div(self, other: Any, *, default: Any = None) -> Self:
-        """Return `self / other`. See `add`."""
+        """Return `self / other`. See `add` for the arguments."""
         return binary(self, "divide", other, default=default)
 
     def pow(self, other: Any, *, default: Any = None) -> Self:
-        """Return `self ** other`. See `add`."""
+        """Return `self ** other`. See `add` for the arguments."""
         return binary(self, "pow", other, default=default)
 
     def rsub(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
-        """Return `other - alpha * self`. See `add`."""
+        """Return `other - alpha * self`. See `add` for the arguments."""
         scaled = self if alpha is None else self.mul(alpha)
         return binary(scaled, "subtract", other, reflected=True, default=default)
 
     def mod(self, other: Any) -> Self:
-        """Return `self % other`, which has the sign of `other`."""
+        """Return `self % other`. As in Python, the remainder has the sign of `other`."""
         return binary(self, "remainder", other)
 
     def bitwise_and(self, other: Any, *, default: Any = None) -> Self:
-        """Return `self & other`. See `add`."""
+        """Return `self & other`. See `add` for the arguments."""
         return binary(self, "bitwise_and", other, default=default)
 
     def logical_and(self, other: Any, *, default: Any = None) -> Self:
-        """Return where both `self` and `other` are true. See `add`."""
+        """Return True where both `self` and `other` are nonzero. See `add` for the arguments."""
         return binary(self, "logical_and", other, default=default)
 
     def neg(self) -> Self:
@@ -92,7 +104,7 @@ class ArithmeticMethods(Node):
         return unary(self, "negative")
 
     def neg_(self) -> Self:
-        """Write `-self` into the entries."""
+        """Negate every element in place, and return `self`."""
         return in_place(self, "negative")
 
     def abs(self) -> Self:
@@ -100,27 +112,38 @@ class ArithmeticMethods(Node):
         return unary(self, "abs")
 
     def abs_(self) -> Self:
-        """Write `abs(self)` into the entries."""
+        """Replace every element with its absolute value in place, and return `self`."""
         return in_place(self, "abs")
 
     def add_(self, other: Any, *, alpha: Any = None) -> Self:
-        """Write `self + alpha * other` into the entries."""
+        """Add `alpha * other` to every array in place, and return `self`.
+
+        See `add` for the arguments. In-place methods work on every backend. JAX arrays are
+        immutable, so on JAX the container's entries are replaced with new arrays.
+
+        Example:
+            >>> params = TensorDict(w=np.ones(2))
+            >>> grads = TensorDict(w=np.array([1.0, 2.0]))
+            >>> _ = params.add_(grads, alpha=-0.5)
+            >>> params["w"].tolist()
+            [0.5, 0.0]
+        """
         return in_place(self, "add", other, alpha=alpha)
 
     def sub_(self, other: Any, alpha: Any = None) -> Self:
-        """Write `self - alpha * other` into the entries."""
+        """Subtract `alpha * other` from every array in place, and return `self`. See `add_`."""
         return in_place(self, "subtract", other, alpha=alpha)
 
     def mul_(self, other: Any) -> Self:
-        """Write `self * other` into the entries."""
+        """Multiply every array by `other` in place, and return `self`. See `add_`."""
         return in_place(self, "multiply", other)
 
     def div_(self, other: Any) -> Self:
-        """Write `self / other` into the entries."""
+        """Divide every array by `other` in place, and return `self`. See `add_`."""
         return in_place(self, "divide", other)
 
     def pow_(self, other: Any) -> Self:
-        """Write `self ** other` into the entries."""
+        """Raise every array to the power `other` in place, and return `self`. See `add_`."""
         return in_place(self, "pow", other)
 
     def __neg__(self) -> Self:
@@ -252,7 +275,7 @@ class ArithmeticMethods(Node):
         return unary(self, "acos")
 
     def acos_(self) -> Self:
-        """Do `acos` in place."""
+        """Apply `acos` in place, and return `self`."""
         return in_place(self, "acos")
 
     def asin(self) -> Self:
@@ -260,7 +283,7 @@ class ArithmeticMethods(Node):
         return unary(self, "asin")
 
     def asin_(self) -> Self:
-        """Do `asin` in place."""
+        """Apply `asin` in place, and return `self`."""
         return in_place(self, "asin")
 
     def atan(self) -> Self:
@@ -268,15 +291,15 @@ class ArithmeticMethods(Node):
         return unary(self, "atan")
 
     def atan_(self) -> Self:
-        """Do `atan` in place."""
+        """Apply `atan` in place, and return `self`."""
         return in_place(self, "atan")
 
     def ceil(self) -> Self:
-        """Return the ceiling of each element."""
+        """Round each element up to an integer value."""
         return unary(self, "ceil")
 
     def ceil_(self) -> Self:
-        """Do `ceil` in place."""
+        """Apply `ceil` in place, and return `self`."""
         return in_place(self, "ceil")
 
     def cos(self) -> Self:
@@ -284,7 +307,7 @@ class ArithmeticMethods(Node):
         return unary(self, "cos")
 
     def cos_(self) -> Self:
-        """Do `cos` in place."""
+        """Apply `cos` in place, and return `self`."""
         return in_place(self, "cos")
 
     def cosh(self) -> Self:
@@ -292,7 +315,7 @@ class ArithmeticMethods(Node):
         return unary(self, "cosh")
 
     def cosh_(self) -> Self:
-        """Do `cosh` in place."""
+        """Apply `cosh` in place, and return `self`."""
         return in_place(self, "cosh")
 
     def erf(self) -> Self:
@@ -300,7 +323,7 @@ class ArithmeticMethods(Node):
         return unary(self, "erf")
 
     def erf_(self) -> Self:
-        """Do `erf` in place."""
+        """Apply `erf` in place, and return `self`."""
         return in_place(self, "erf")
 
     def erfc(self) -> Self:
@@ -308,7 +331,7 @@ class ArithmeticMethods(Node):
         return unary(self, "erfc")
 
     def erfc_(self) -> Self:
-        """Do `erfc` in place."""
+        """Apply `erfc` in place, and return `self`."""
         return in_place(self, "erfc")
 
     def exp(self) -> Self:
@@ -316,7 +339,7 @@ class ArithmeticMethods(Node):
         return unary(self, "exp")
 
     def exp_(self) -> Self:
-        """Do `exp` in place."""
+        """Apply `exp` in place, and return `self`."""
         return in_place(self, "exp")
 
     def expm1(self) -> Self:
@@ -324,23 +347,23 @@ class ArithmeticMethods(Node):
         return unary(self, "expm1")
 
     def expm1_(self) -> Self:
-        """Do `expm1` in place."""
+        """Apply `expm1` in place, and return `self`."""
         return in_place(self, "expm1")
 
     def floor(self) -> Self:
-        """Return the floor of each element."""
+        """Round each element down to an integer value."""
         return unary(self, "floor")
 
     def floor_(self) -> Self:
-        """Do `floor` in place."""
+        """Apply `floor` in place, and return `self`."""
         return in_place(self, "floor")
 
     def frac(self) -> Self:
-        """Return the fractional part of each element."""
+        """Return the fractional part of each element, which is `x - trunc(x)`."""
         return unary(self, "frac")
 
     def frac_(self) -> Self:
-        """Do `frac` in place."""
+        """Apply `frac` in place, and return `self`."""
         return in_place(self, "frac")
 
     def lgamma(self) -> Self:
@@ -348,7 +371,7 @@ class ArithmeticMethods(Node):
         return unary(self, "lgamma")
 
     def lgamma_(self) -> Self:
-        """Do `lgamma` in place."""
+        """Apply `lgamma` in place, and return `self`."""
         return in_place(self, "lgamma")
 
     def log(self) -> Self:
@@ -356,7 +379,7 @@ class ArithmeticMethods(Node):
         return unary(self, "log")
 
     def log_(self) -> Self:
-        """Do `log` in place."""
+        """Apply `log` in place, and return `self`."""
         return in_place(self, "log")
 
     def log10(self) -> Self:
@@ -364,7 +387,7 @@ class ArithmeticMethods(Node):
         return unary(self, "log10")
 
     def log10_(self) -> Self:
-        """Do `log10` in place."""
+        """Apply `log10` in place, and return `self`."""
         return in_place(self, "log10")
 
     def log1p(self) -> Self:
@@ -372,7 +395,7 @@ class ArithmeticMethods(Node):
         return unary(self, "log1p")
 
     def log1p_(self) -> Self:
-        """Do `log1p` in place."""
+        """Apply `log1p` in place, and return `self`."""
         return in_place(self, "log1p")
 
     def log2(self) -> Self:
@@ -380,39 +403,39 @@ class ArithmeticMethods(Node):
         return unary(self, "log2")
 
     def log2_(self) -> Self:
-        """Do `log2` in place."""
+        """Apply `log2` in place, and return `self`."""
         return in_place(self, "log2")
 
     def reciprocal(self) -> Self:
-        """Return the reciprocal of each element."""
+        """Return `1 / x` for each element."""
         return unary(self, "reciprocal")
 
     def reciprocal_(self) -> Self:
-        """Do `reciprocal` in place."""
+        """Apply `reciprocal` in place, and return `self`."""
         return in_place(self, "reciprocal")
 
     def round(self) -> Self:
-        """Return the nearest integer, the even one at a tie, of each element."""
+        """Round each element to the nearest integer value. Halves round to the even integer."""
         return unary(self, "round")
 
     def round_(self) -> Self:
-        """Do `round` in place."""
+        """Apply `round` in place, and return `self`."""
         return in_place(self, "round")
 
     def sigmoid(self) -> Self:
-        """Return the logistic function of each element."""
+        """Return `1 / (1 + exp(-x))` for each element."""
         return unary(self, "sigmoid")
 
     def sigmoid_(self) -> Self:
-        """Do `sigmoid` in place."""
+        """Apply `sigmoid` in place, and return `self`."""
         return in_place(self, "sigmoid")
 
     def sign(self) -> Self:
-        """Return the sign of each element."""
+        """Return the sign of each element: -1, 0 or 1."""
         return unary(self, "sign")
 
     def sign_(self) -> Self:
-        """Do `sign` in place."""
+        """Apply `sign` in place, and return `self`."""
         return in_place(self, "sign")
 
     def sin(self) -> Self:
@@ -420,7 +443,7 @@ class ArithmeticMethods(Node):
         return unary(self, "sin")
 
     def sin_(self) -> Self:
-        """Do `sin` in place."""
+        """Apply `sin` in place, and return `self`."""
         return in_place(self, "sin")
 
     def sinh(self) -> Self:
@@ -428,7 +451,7 @@ class ArithmeticMethods(Node):
         return unary(self, "sinh")
 
     def sinh_(self) -> Self:
-        """Do `sinh` in place."""
+        """Apply `sinh` in place, and return `self`."""
         return in_place(self, "sinh")
 
     def sqrt(self) -> Self:
@@ -436,7 +459,7 @@ class ArithmeticMethods(Node):
         return unary(self, "sqrt")
 
     def sqrt_(self) -> Self:
-        """Do `sqrt` in place."""
+        """Apply `sqrt` in place, and return `self`."""
         return in_place(self, "sqrt")
 
     def tan(self) -> Self:
@@ -444,7 +467,7 @@ class ArithmeticMethods(Node):
         return unary(self, "tan")
 
     def tan_(self) -> Self:
-        """Do `tan` in place."""
+        """Apply `tan` in place, and return `self`."""
         return in_place(self, "tan")
 
     def tanh(self) -> Self:
@@ -452,57 +475,63 @@ class ArithmeticMethods(Node):
         return unary(self, "tanh")
 
     def tanh_(self) -> Self:
-        """Do `tanh` in place."""
+        """Apply `tanh` in place, and return `self`."""
         return in_place(self, "tanh")
 
     def trunc(self) -> Self:
-        """Return the integer part of each element."""
+        """Round each element toward zero."""
         return unary(self, "trunc")
 
     def trunc_(self) -> Self:
-        """Do `trunc` in place."""
+        """Apply `trunc` in place, and return `self`."""
         return in_place(self, "trunc")
 
     def isfinite(self) -> Self:
-        """Return which elements are neither infinite nor NaN."""
+        """Return a container of boolean arrays, True where an element is not infinite or NaN."""
         return unary(self, "isfinite")
 
     def isnan(self) -> Self:
-        """Return which elements are NaN."""
+        """Return a container of boolean arrays, True where an element is NaN."""
         return unary(self, "isnan")
 
     def isneginf(self) -> Self:
-        """Return which elements are negative infinity."""
+        """Return a container of boolean arrays, True where an element is negative infinity."""
         return unary(self, "isneginf")
 
     def isposinf(self) -> Self:
-        """Return which elements are positive infinity."""
+        """Return a container of boolean arrays, True where an element is positive infinity."""
         return unary(self, "isposinf")
 
     def isreal(self) -> Self:
-        """Return which elements are real."""
+        """Return a container of boolean arrays, True where an element's imaginary part is 0."""
         return unary(self, "isreal")
 
     # Section: Arithmetic.
 
     def maximum(self, other: Any, *, default: Any = None) -> Self:
-        """Return the larger of each element and its match in `other`. NaN wins."""
+        """Return the element-wise maximum of `self` and `other`.
+
+        The result is NaN wherever either operand is NaN. See `add` for the arguments.
+        """
         return binary(self, "maximum", other, default=default)
 
     def minimum(self, other: Any, *, default: Any = None) -> Self:
-        """Return the smaller of each element and its match in `other`. NaN wins."""
+        """Return the element-wise minimum of `self` and `other`.
+
+        The result is NaN wherever either operand is NaN. See `add` for the arguments.
+        """
         return binary(self, "minimum", other, default=default)
 
     def maximum_(self, other: Any) -> Self:
-        """Do `maximum` in place."""
+        """Apply `maximum` in place, and return `self`."""
         return in_place(self, "maximum", other)
 
     def minimum_(self, other: Any) -> Self:
-        """Do `minimum` in place."""
+        """Apply `minimum` in place, and return `self`."""
         return in_place(self, "minimum", other)
 
     def clamp_min(self, other: Any, default: Any = None) -> Self:
-        """The same as `maximum`."""
+        """Raise every element that is below `other` to `other`. This is the same as `maximum`."""
         return self.maximum(other, default=default)
 
     clamp_max = minimum
@@ -510,7 +539,13 @@ class ArithmeticMethods(Node):
     clamp_max_ = minimum_
 
     def clamp(self, min: Any = None, max: Any = None, *, out: Any = None) -> Self:
-        """Return the elements brought within `min` and `max`. If those cross, `max` wins.
+        """Limit every element to the range from `min` to `max`.
+
+        Args:
+            min: The lower bound, as a number, an array or a container. None means no lower bound.
+            max: The upper bound. None means no upper bound. Where `min` is greater than `max`, the
+                result is `max`.
+            out: A container to write the result into. It is then returned.
 
         Example:
             >>> TensorDict(x=np.array([-2, 0, 5])).clamp(-1, 1)["x"]
@@ -528,11 +563,21 @@ class ArithmeticMethods(Node):
         return write_out(result, out)
 
     def lerp(self, end: Any, weight: Any) -> Self:
-        """Return `self + weight * (end - self)`."""
+        """Interpolate linearly from `self` to `end`: return `self + weight * (end - self)`.
+
+        Both `end` and `weight` can be a number, an array or a container. See `add`.
+        """
         return compound(self, "lerp", end, weight)
 
     def lerp_(self, end: Any, weight: Any) -> Self:
-        """Do `lerp` in place, as for a moving average of parameters."""
+        """Apply `lerp` in place, and return `self`.
+
+        Example:
+            >>> average = TensorDict(w=np.zeros(2))
+            >>> latest = TensorDict(w=np.ones(2))
+            >>> average.lerp_(latest, 0.25)["w"].tolist()
+            [0.25, 0.25]
+        """
         return in_place(self, "lerp", end, weight)
 
     def addcmul(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
@@ -540,7 +585,7 @@ class ArithmeticMethods(Node):
         return compound(self, *_fused(self, "addcmul", other1, other2, value))
 
     def addcmul_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
-        """Do `addcmul` in place."""
+        """Apply `addcmul` in place, and return `self`."""
         return in_place(self, *_fused(self, "addcmul", other1, other2, value))
 
     def addcdiv(self, other1: Any, other2: Any, value: Any = 1) -> Self:
@@ -548,5 +593,5 @@ class ArithmeticMethods(Node):
         return compound(self, *_fused(self, "addcdiv", other1, other2, value))
 
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
-        """Do `addcdiv` in place."""
+        """Apply `addcdiv` in place, and return `self`."""
         return in_place(self, *_fused(self, "addcdiv", other1, other2, value))

@@ -41,7 +41,7 @@ Order = bool | Iterable[NestedKey] | None
 
 
 def _joined(keys: Sequence[NestedKey], arrays: list[Any], dim: int, stack: bool) -> Array:
-    """Stack or concatenate the entries at `keys`, or raise and name the one at fault."""
+    """Stack or concatenate `arrays`. An error names the key of the array that does not fit."""
     for key, array in zip(keys, arrays):
         if isinstance(array, Entry):
             raise EntryError(f"Cannot join {show(to_path(key))}, which is not a plain array.")
@@ -71,7 +71,10 @@ class BatchingMethods(DictMethods):
     # Section: New containers.
 
     def _blank(self, shape: Shape, dtype: Any) -> Any:
-        """Return zeros of a batch size, made so that no old value has to fit `dtype`."""
+        """Return a container of zeros with these keys, the batch size `shape`, and `dtype`.
+
+        The zeros are made before the cast, because the real values might not fit in `dtype`.
+        """
         blank = filled(self, len(self._shape), shape, 0, (), keep=True)
         return blank if dtype is None else blank.to(dtype=dtype, cast_filter=None)
 
@@ -87,20 +90,21 @@ class BatchingMethods(DictMethods):
         pin_memory: bool | None = None,
         empty_lazy: bool = False,
     ) -> Self:
-        """Return a container of batch size `size`, with these keys and one number in every array.
+        """Return a container with the same keys and a new batch size, filled with one number.
 
-        A non-tensor entry keeps a value that all its rows share, and otherwise holds None.
+        Each array keeps its dimensions after the batch dimensions. A non-tensor entry keeps its
+        value if all its rows have the same value, and otherwise holds None.
 
         Args:
-            size: The batch size.
-            fill_value: The number.
-            dtype: The dtype of every array. By default each keeps its own.
-            device: The device of the result. By default each array keeps its own.
+            size: The batch size of the result.
+            fill_value: The number to fill every array with.
+            dtype: The dtype of every array. By default each array keeps its dtype.
+            device: The device of the result. By default each array stays on its device.
             requires_grad: Make every array require a gradient.
-            layout: None or torch's strided layout.
+            layout: Accepted for compatibility with torch. It must be None or `torch.strided`.
             pin_memory: Put the arrays in page-locked memory.
-            empty_lazy: Give a stack of empty members for each lazy stack. Its rows can then be
-                written with different keys and shapes.
+            empty_lazy: Replace each lazy stack with a lazy stack of empty members. You can then
+                write rows with different keys and shapes into it.
 
         Example:
             >>> TensorDict(x=np.ones((5, 2)), batch_size=[5]).new_full([1], 7)["x"]
@@ -119,15 +123,29 @@ class BatchingMethods(DictMethods):
         return finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]
 
     def new_zeros(self, *size: Any, **options: Any) -> Self:
-        """The same as `new_full` with 0. The size may be given one integer at a time."""
+        """Return a container with the same keys and the batch size `size`, filled with zeros.
+
+        Pass the size as separate integers or as one sequence. See `new_full` for the options.
+
+        Example:
+            >>> step = TensorDict(obs=np.ones(4))
+            >>> step.new_zeros(100)["obs"].shape
+            (100, 4)
+        """
         return self.new_full(spread(size, None, "size"), 0, **options)
 
     def new_ones(self, *size: Any, **options: Any) -> Self:
-        """The same as `new_full` with 1. The size may be given one integer at a time."""
+        """Return a container with the same keys and the batch size `size`, filled with ones.
+
+        Pass the size as separate integers or as one sequence. See `new_full` for the options.
+        """
         return self.new_full(spread(size, None, "size"), 1, **options)
 
     def new_empty(self, *size: Any, **options: Any) -> Self:
-        """The same as `new_zeros`, so that no stale memory can be read."""
+        """Return a container with the same keys and the batch size `size`.
+
+        This is the same as `new_zeros`. Unlike in torch, the memory is never left uninitialised.
+        """
         return self.new_zeros(*size, **options)
 
     def new_tensor(
@@ -139,9 +157,11 @@ class BatchingMethods(DictMethods):
         requires_grad: bool = False,
         pin_memory: bool | None = None,
     ) -> Self:
-        """Return a container with these keys and dtypes, in which every array is a copy of `data`.
+        """Return a container with the same keys and dtypes, in which every array copies `data`.
 
-        The shape of `data` is the batch size. A container is matched by key. See `new_full`.
+        If `data` is an array, a list or a number, its shape becomes the batch size. If `data` is a
+        container, each entry copies the entry of `data` with the same key. See `new_full` for the
+        other arguments.
         """
         if isinstance(data, Node):
             data = detached(data._dense())
@@ -156,27 +176,31 @@ class BatchingMethods(DictMethods):
 
     @classmethod
     def stack(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
-        """The same as `tensordict.stack`."""
+        """Join containers along a new batch dimension. See `tensordict.stack`."""
         return stack(input, dim, out=out)
 
     @classmethod
     def cat(cls, input: Iterable[N], dim: int = 0, *, out: N | None = None) -> N:
-        """The same as `tensordict.cat`."""
+        """Join containers along an existing batch dimension. See `tensordict.cat`."""
         return cat(input, dim, out=out)
 
     @classmethod
     def lazy_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
-        """The same as `tensordict.lazy_stack`."""
+        """Stack containers without copying their arrays. See `tensordict.lazy_stack`."""
         return Node._stack_class.lazy_stack(input, dim, **options)
 
     @classmethod
     def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
-        """The same as `tensordict.maybe_dense_stack`."""
+        """Call `stack` if the keys and shapes allow it, and otherwise `lazy_stack`.
+
+        See `tensordict.maybe_dense_stack`.
+        """
         return Node._stack_class.maybe_dense_stack(input, dim, **options)
 
     # Section: Joining entries.
 
     def _all_joined(self, dim: int, order: Order, out: Any, stack: bool) -> Array:
+        """Implement `cat_from_tensordict` and `stack_from_tensordict`."""
         leaves = dict(self.items(True, True, sort=order is True))
         if order is not None and not isinstance(order, bool):
             own, paths = [to_path(key) for key in leaves], [to_path(key) for key in order]
@@ -197,6 +221,7 @@ class BatchingMethods(DictMethods):
     def _replace_joined(
         self, keys: Any, out_key: NestedKey, dim: int, keep: bool, stack: bool
     ) -> Self:
+        """Implement `cat_tensors` and `stack_tensors`."""
         paths, target = [to_path(key) for key in keys], to_path(out_key)
         arrays = []
         for path in paths:
@@ -212,31 +237,56 @@ class BatchingMethods(DictMethods):
         return self
 
     def cat_from_tensordict(self, dim: int = 0, *, sorted: Order = None, out: Any = None) -> Array:
-        """Concatenate all the arrays into one.
+        """Concatenate all the arrays, including the nested ones, and return one array.
 
         Args:
-            dim: A dimension of the arrays.
-            sorted: True takes them in alphabetical order, and a list of all the keys in its own.
-            out: An array to write the result into.
+            dim: The dimension of the arrays to join along. It need not be a batch dimension.
+            sorted: The order of the arrays. Pass True for the alphabetical order of the keys, or
+                pass a list of all the keys. The default is insertion order.
+            out: An array to write the result into. It is then returned.
+
+        Example:
+            >>> td = TensorDict(a=np.zeros((2, 3)), b=np.ones((2, 1)), batch_size=[2])
+            >>> td.cat_from_tensordict(dim=1).shape
+            (2, 4)
         """
         return self._all_joined(dim, sorted, out, stack=False)
 
     def stack_from_tensordict(
         self, dim: int = 0, *, sorted: Order = None, out: Any = None
     ) -> Array:
-        """Stack all the arrays into one. See `cat_from_tensordict`."""
+        """Stack all the arrays along a new dimension `dim`, and return one array.
+
+        The arrays must have the same shape. See `cat_from_tensordict` for the other arguments.
+        """
         return self._all_joined(dim, sorted, out, stack=True)
 
     def cat_tensors(
         self, *keys: NestedKey, out_key: NestedKey, dim: int = 0, keep_entries: bool = False
     ) -> Self:
-        """Concatenate entries into the entry `out_key`, and remove them unless `keep_entries`."""
+        """Concatenate some entries into a new entry of this container, and return `self`.
+
+        Args:
+            *keys: The keys of the arrays to join, in order.
+            out_key: The key at which to store the result.
+            dim: The dimension of the arrays to join along. The result must still start with the
+                batch size.
+            keep_entries: Keep the entries at `keys`. By default they are removed.
+
+        Example:
+            >>> td = TensorDict(pos=np.zeros((2, 3)), vel=np.ones((2, 3)), batch_size=[2])
+            >>> td.cat_tensors("pos", "vel", out_key="state", dim=-1)["state"].shape
+            (2, 6)
+        """
         return self._replace_joined(keys, out_key, dim, keep_entries, stack=False)
 
     def stack_tensors(
         self, *keys: NestedKey, out_key: NestedKey, dim: int = 0, keep_entries: bool = False
     ) -> Self:
-        """Stack entries into the entry `out_key`, and remove them unless `keep_entries`."""
+        """Stack some entries into a new entry of this container, and return `self`.
+
+        `dim` is the position of the new dimension. See `cat_tensors` for the other arguments.
+        """
         return self._replace_joined(keys, out_key, dim, keep_entries, stack=True)
 
     # Section: Joining and padding.
@@ -244,11 +294,19 @@ class BatchingMethods(DictMethods):
     def pad(
         self, pad_size: Iterable[int], value: float = 0.0, inplace: bool = False, safe: bool = True
     ) -> Self:
-        """The same as `tensordict.pad`."""
+        """Pad the batch dimensions with `value`. See `tensordict.pad` for the arguments.
+
+        Example:
+            >>> TensorDict(x=np.array([1, 2]), batch_size=[2]).pad([0, 2])["x"]
+            array([1, 2, 0, 0])
+        """
         return pad(self, pad_size, value, inplace, safe)
 
     def to_lazystack(self, dim: int = 0) -> Any:
-        """Return a lazy stack of the views along a batch dimension."""
+        """Return a lazy stack whose members are the views that `unbind(dim)` returns.
+
+        A container that is already a lazy stack along `dim` is returned unchanged.
+        """
         dim = to_dim(dim, self._shape)
         if self._members is not None and dim == self._stack_dim:
             return self
@@ -260,17 +318,20 @@ class BatchingMethods(DictMethods):
         )
 
     def densify(self, layout: Any = None) -> Any:
-        """Return the container with its lazy stacks really stacked.
+        """Return a container in which every lazy stack is replaced by stacked arrays.
 
-        Arrays that differ in shape become nested tensors. A member that lacks a key gives an
-        empty part, or None for non-tensor data. If the members differ in batch size, that of the
-        result stops before the first size that differs.
+        Arrays that differ in shape between the members become a `NestedTensor`. If a member lacks a
+        key, its row is empty, or None for non-tensor data. If the members differ in batch size, the
+        batch size of the result ends before the first dimension that differs. A container without
+        lazy stacks is returned unchanged.
 
         Args:
-            layout: A torch layout, to get torch's own nested tensors instead of `NestedTensor`.
+            layout: A torch layout such as `torch.jagged`, to get torch's own nested tensors instead
+                of `NestedTensor`.
 
         Example:
-            >>> lazy_stack([TensorDict(x=np.ones(n)) for n in (1, 2)]).densify()["x"].tolist()
+            >>> rows = lazy_stack([TensorDict(x=np.ones(1)), TensorDict(x=np.ones(2))])
+            >>> rows.densify()["x"].tolist()
             [[1.0], [1.0, 1.0]]
         """
         native = layout_name(layout)
@@ -287,15 +348,29 @@ class BatchingMethods(DictMethods):
         length: int | None = None,
         pad_to_multiple_of: int | None = None,
     ) -> Any:
-        """Return a dense container with each nested tensor, or uneven lazy entry, padded.
+        """Pad the entries whose rows differ in length, and return a container of ordinary arrays.
+
+        This pads each `NestedTensor`, and each entry of a lazy stack whose shape differs between
+        the members.
 
         Args:
-            padding: One number, or one by key, with 0 for the keys left out.
-            mask_key: Where to store the mask of the positions that hold data. All the padded
-                entries must then have the same lengths.
-            padding_side: "right" or "left".
-            length: Pad to this length instead of the longest. A longer row is an error.
-            pad_to_multiple_of: Round the length up, so that compiled code sees few shapes.
+            padding: The number to pad with. Or a mapping from keys to numbers, in which case the
+                other keys are padded with 0.
+            mask_key: The key at which to store a boolean mask that is True for data and False for
+                padding. All the padded entries must then have the same row lengths.
+            padding_side: Where the padding goes. Either "right" or "left".
+            length: Pad to this length instead of the length of the longest row. A longer row raises
+                an error.
+            pad_to_multiple_of: Round the padded length up to a multiple of this number, so that
+                compiled code sees fewer different shapes.
+
+        Example:
+            >>> rows = lazy_stack([TensorDict(x=np.array([5])), TensorDict(x=np.array([6, 7]))])
+            >>> padded = rows.to_padded_tensor(mask_key="mask")
+            >>> padded["x"].tolist()
+            [[5, 0], [6, 7]]
+            >>> padded["mask"].tolist()
+            [[True, False], [True, True]]
         """
         options = PadOptions(padding_side, length, pad_to_multiple_of)
         found: list[tuple[Path, Ragged]] = []
@@ -337,19 +412,30 @@ class BatchingMethods(DictMethods):
     # Section: Joining entries.
 
     def pack(self, dim: int = -1, *, layout: PackLayout | None = None) -> tuple[Array, PackLayout]:
-        """Return the arrays, flattened beyond the batch and side by side, and their layout.
+        """Flatten all the arrays into one array, and return it with a layout that can undo this.
 
-        They must have one backend, dtype and device. The columns are in the order of the sorted
-        keys, and `layout.unpack` reverses it.
+        The dimensions of each array that come after the batch dimensions are flattened into one.
+        The results are concatenated in the sorted order of their keys. All the arrays must have the
+        same backend, dtype and device.
 
         Args:
-            dim: Where the packed dimension goes among the batch dimensions, as for `stack`.
-            layout: Pack in this layout's order. The keys, shapes and `dim` must match it.
+            dim: The position of the packed dimension in the result. By default it comes after the
+                batch dimensions.
+            layout: A layout from an earlier call, whose order of keys to use. The keys, the shapes
+                and `dim` must match that layout.
+
+        Returns:
+            The packed array, and a `PackLayout` whose `unpack` method rebuilds a container.
 
         Example:
-            >>> flat, layout = TensorDict(v=np.ones((2, 3)), p=np.zeros(2), batch_size=[2]).pack()
-            >>> flat.shape, layout.keys, layout.unpack(flat[0])["v"]
-            ((2, 4), ('p', 'v'), array([1., 1., 1.]))
+            >>> td = TensorDict(vel=np.ones((2, 3)), mass=np.zeros(2), batch_size=[2])
+            >>> flat, layout = td.pack()
+            >>> flat.shape
+            (2, 4)
+            >>> layout.keys
+            ('mass', 'vel')
+            >>> layout.unpack(flat[0])["vel"]
+            array([1., 1., 1.])
         """
         node = self._dense()
         batch, ndim, dim = node._shape, len(node._shape), to_dim(dim, node._shape, 1)
@@ -378,26 +464,30 @@ class BatchingMethods(DictMethods):
     # Section: Indexing and splitting.
 
     def sort_by(self, key: NestedKey, descending: bool = False) -> Self:
-        """Return the rows in the order of an entry. Rows with equal values keep their order.
+        """Return a copy whose rows are sorted by the entry at `key`.
 
-        The entry may hold strings. Several values in a row compare as a tuple, and NaN is largest.
-        Numbers can be traced.
+        Rows with equal values keep their order. The entry can hold numbers or strings. If it has
+        several values in each row, the rows are compared like tuples. NaN counts as the largest
+        value. Sorting by numbers also works on traced arrays, as under `jax.jit`.
 
         Example:
-            >>> td = TensorDict(n=np.array([2, 1, 2]), tag=list("abc"), batch_size=[3])
-            >>> td.sort_by("n", descending=True)["tag"]
-            LinkedList(['a', 'c', 'b'])
+            >>> td = TensorDict(n=np.array([2, 1, 2]), tag=["a", "b", "c"], batch_size=[3])
+            >>> list(td.sort_by("n", descending=True)["tag"])
+            ['a', 'c', 'b']
         """
         return sort_by(self, key, descending)
 
     def batches_by_length(self, key: NestedKey, max_tokens: int, **options: Any) -> Iterator[Self]:
-        """Iterate over minibatches of rows of similar length. See `length_batches`.
+        """Iterate over minibatches whose rows have similar lengths, so they need little padding.
+
+        The minibatches are not padded yet. Pad each with `pad_sequence` or `to_padded_tensor`.
 
         Args:
-            key: A nested tensor or an entry of a lazy stack, whose rows have the lengths; or an
-                integer for each row, which is its length.
-            max_tokens: The most rows times padded length in one minibatch.
-            **options: `shuffle`, `seed` and `pad_to_multiple_of`.
+            key: The entry that determines the length of each row. This is a `NestedTensor`, an
+                entry of a lazy stack, or an integer array that holds the lengths.
+            max_tokens: The size limit of a minibatch, counted as its number of rows times its
+                padded length.
+            **options: `shuffle`, `seed` and `pad_to_multiple_of`. See `tensordict.length_batches`.
 
         Example:
             >>> data = lazy_stack([TensorDict(ids=np.ones(n)) for n in (2, 8, 3)])

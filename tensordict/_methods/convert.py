@@ -65,7 +65,7 @@ _TENSOR_TYPES = {
 
 
 class ConversionMethods(Node):
-    """The methods that give the same entries in another form."""
+    """The methods that copy a container, or convert it to another form, device or dtype."""
 
     _record_from_dataclass: ClassVar[Callable[..., Any]]
     """`tensordict.from_dataclass`, whose module sets it."""
@@ -73,15 +73,30 @@ class ConversionMethods(Node):
     # Section: Copies.
 
     def clone(self, recurse: bool = True) -> Self:
-        """Return an unlocked copy, which has its own arrays and objects if `recurse`."""
+        """Return an unlocked copy of the container, with its own arrays and non-tensor objects.
+
+        Args:
+            recurse: Pass False to share the arrays and objects with the original, as `copy` does.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros(2), batch_size=[2])
+            >>> other = td.clone()
+            >>> other["x"] += 1
+            >>> td["x"]
+            array([0., 0.])
+        """
         return cloned(self) if recurse else shallow_copy(self)
 
     def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:
-        """Return a dense container whose arrays are in row-major order, copied only if needed.
+        """Return a container whose arrays are contiguous in memory, in row-major order.
 
-        A lazy stack is really stacked, which needs members of the same keys and shapes.
-        `canonical` gives dimensions of size 1 their row-major strides too. `inplace` replaces
-        the entries of this container, and returns it.
+        An array is copied only if necessary. A lazy stack becomes a container of stacked arrays, so
+        its members must have the same keys and shapes.
+
+        Args:
+            canonical: Also require row-major strides for dimensions of size 1, whose strides are
+                otherwise ignored.
+            inplace: Replace the entries of this container, and return `self`.
         """
         dense = self._dense()
         old = dense._arrays([])
@@ -92,25 +107,47 @@ class ConversionMethods(Node):
         return self._become(result) if inplace else result
 
     def to_tensordict(self, *, retain_none: bool | None = None) -> Any:
-        """Return nested `TensorDict`s with their own copy of the entries.
+        """Return a copy in which this container and all nested containers are `TensorDict`s.
 
-        With `retain_none`, a field of a typed record that is None becomes a non-tensor entry.
+        Use this to convert a typed record or a lazy stack, or to read a file into memory. The
+        arrays are copied.
+
+        Args:
+            retain_none: If a field of a typed record is None, store it as a non-tensor entry. By
+                default such a field is left out.
         """
         # Not the subclass's own `clone`, which may make new parameters that no gradient leaves.
         return untyped(ConversionMethods.clone(self._dense()), bool(retain_none))
 
     def as_tensor(self) -> Self:
-        """The same as `copy`, but it keeps the lock: every array already is a plain one."""
+        """Return a shallow copy, which is locked if this container is locked.
+
+        The arrays are not converted. This method exists for compatibility with PyTorch's
+        tensordict.
+        """
         return self._shallow()._locked_like(self)
 
     def clear_refs_for_compile_(self) -> Self:
-        """Forget what a `with` block would do here and in nested containers, and return `self`."""
+        """Discard the undo step that a `with` block on this container would run. Return `self`.
+
+        Methods such as `reshape` attach this step to their result, together with a weak reference
+        to the original container. It is discarded in the nested containers too.
+        """
         for _, node in self._tree():
             node._on_exit = None
         return self
 
     def copy(self) -> Self:
-        """Return an unlocked copy of the structure that shares the arrays."""
+        """Return an unlocked shallow copy, which shares its arrays with the original.
+
+        Nested containers are copied too, so adding or removing keys at any depth does not affect
+        the original. To copy the arrays as well, use `clone`.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros(2))
+            >>> td.copy()["x"] is td["x"]
+            True
+        """
         return shallow_copy(self)
 
     def __copy__(self) -> Self:
@@ -134,12 +171,14 @@ class ConversionMethods(Node):
         convert_tensors: bool | str = False,
         tolist_first: bool = False,
     ) -> Any:
-        """Return the entries as nested dicts, with non-tensor data as plain values.
+        """Return the entries as nested dicts. Non-tensor data becomes ordinary Python values.
 
         Args:
-            retain_none: Keep the entries whose value is None.
-            convert_tensors: True gives arrays as lists, and "numpy" as NumPy arrays.
-            tolist_first: Give nested containers as `tolist` does.
+            retain_none: Keep the entries whose value is None. With False, they are left out.
+            convert_tensors: Pass True to convert the arrays to lists, or "numpy" to convert them to
+                NumPy arrays. By default the arrays are returned as they are.
+            tolist_first: Convert each nested container to a list with one dict for each row, as
+                `tolist` does.
 
         Example:
             >>> TensorDict(a={"b": np.arange(2)}, c="x").to_dict(convert_tensors=True)
@@ -156,10 +195,24 @@ class ConversionMethods(Node):
         tolist_first: bool = False,
         as_linked_list: bool = False,
     ) -> Any:
-        """Return nested lists, shaped like the batch, of each element's `to_dict()`.
+        """Return a list with one dict for each row.
 
-        With `convert_nodes=False`, the elements stay containers. With `as_linked_list`, assigning
-        an item writes it into this container.
+        With several batch dimensions, the result is a list of lists. With no batch dimensions, it
+        is a single dict.
+
+        Args:
+            convert_nodes: Pass False to get a container for each row instead of a dict.
+            convert_tensors: Pass True to convert the arrays to lists and numbers, or "numpy" to
+                convert them to NumPy arrays.
+            tolist_first: Also convert nested containers to lists, if they have batch dimensions of
+                their own.
+            as_linked_list: Return a list that is linked to this container, so that assigning to an
+                item writes that row.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(2), tag=["a", "b"], batch_size=[2])
+            >>> td.tolist(convert_tensors=True)
+            [{'x': 0, 'tag': 'a'}, {'x': 1, 'tag': 'b'}]
         """
         if not convert_nodes and (convert_tensors or tolist_first):
             raise TypeError("convert_tensors and tolist_first need convert_nodes=True.")
@@ -170,23 +223,29 @@ class ConversionMethods(Node):
         return export.as_list(evaluated(self) if convert_tensors else self, ())
 
     def numpy(self) -> Any:
-        """Return the entries as nested dicts of NumPy arrays."""
+        """Return the entries as nested dicts of NumPy arrays.
+
+        To get a container of NumPy arrays instead of a dict, use `to_backend("numpy")`.
+        """
         return self.to_dict(convert_tensors="numpy")
 
     # Section: Python structures.
 
     @classmethod
     def from_any(cls, obj: Any, **options: Any) -> Any:
-        """Convert nested mappings, tuples, named tuples, dataclasses and structured arrays.
+        """Convert a nested Python structure to a container.
 
-        Tables, such as a pandas `DataFrame`, and HDF5 groups are read too. The items of a plain
-        tuple get the keys "0", "1" and so on. A list or a column becomes an array, a nested tensor
-        or a `NonTensorStack`, and any other value is returned as it is.
+        The structure can be made of mappings, tuples, named tuples, dataclass instances, NumPy
+        structured arrays, HDF5 groups, and tables such as a pandas `DataFrame`. The items of an
+        ordinary tuple get the keys "0", "1" and so on.
+
+        Some values do not become containers. A list or a single column becomes an array, a
+        `NestedTensor` or a `NonTensorStack`. Any other value is returned unchanged.
 
         Args:
-            obj: The value.
-            **options: `auto_batch_size`, `batch_dims`, `batch_size`, `device` and `backend`, as
-                for `from_dict`.
+            obj: The value to convert.
+            **options: `auto_batch_size`, `batch_dims`, `batch_size`, `device` and `backend`. See
+                `TensorDict.from_dict`.
 
         Example:
             >>> TensorDict.from_any({"pair": (np.zeros(2), "x")}).to_dict()
@@ -201,18 +260,28 @@ class ConversionMethods(Node):
 
     @classmethod
     def from_tuple(cls, obj: tuple[Any, ...], **options: Any) -> Any:
-        """Convert a tuple, with the keys "0", "1" and so on. See `from_any`."""
+        """Convert a tuple to a container with the keys "0", "1" and so on.
+
+        See `from_any` for the options.
+        """
         return built(cls, tuple(require(obj, isinstance(obj, tuple), "a tuple")), **options)
 
     @classmethod
     def from_namedtuple(cls, named_tuple: Any, **options: Any) -> Any:
-        """Convert a named tuple. See `from_any`."""
+        """Convert a named tuple to a container with a key for each field.
+
+        See `from_any` for the options.
+        """
         fits = isinstance(named_tuple, tuple) and hasattr(named_tuple, "__match_args__")
         return built(cls, require(named_tuple, fits, "a named tuple"), **options)
 
     @classmethod
     def from_struct_array(cls, struct_array: Any, **options: Any) -> Any:
-        """Convert a structured array, sharing its memory where possible. See `from_any`."""
+        """Convert a NumPy structured array to a container with a key for each field.
+
+        The entries share memory with the array where possible. By default the batch size is the
+        shape of the array. See `from_any` for the options.
+        """
         fits = is_struct(struct_array)
         return built(cls, require(struct_array, fits, "a structured array"), **options)
 
@@ -220,9 +289,14 @@ class ConversionMethods(Node):
     def from_dataclass(
         cls, dataclass: Any, *, dest_cls: Any = None, as_tensorclass: bool = False, **options: Any
     ) -> Any:
-        """Convert a dataclass instance. See `from_any`.
+        """Convert a dataclass instance to a container with a key for each field.
 
-        With `as_tensorclass` or `dest_cls`, this is the function `tensordict.from_dataclass`.
+        Args:
+            dataclass: The instance to convert.
+            dest_cls: A typed record class. The result is then an instance of that class.
+            as_tensorclass: Return a typed record, whose class is made from the dataclass. With this
+                option or `dest_cls`, the method calls `tensordict.from_dataclass`.
+            **options: See `from_any`.
         """
         if as_tensorclass or dest_cls is not None:
             return ConversionMethods._record_from_dataclass(dataclass, dest_cls=dest_cls, **options)
@@ -245,10 +319,23 @@ class ConversionMethods(Node):
         lazy: bool | None = None,
         backend: str | None = None,
     ) -> Any:
-        """Stack dicts or containers along a new first dimension.
+        """Stack dicts or containers along a new first batch dimension.
 
-        `lazy` chooses between `lazy_stack` and `stack`, and by default `maybe_dense_stack` does.
-        The other arguments describe the result, as for `from_dict`.
+        Args:
+            input: The dicts or containers, one for each row.
+            auto_batch_size: Infer further batch dimensions from the arrays in the dicts.
+            batch_size: The batch size of the result. It must start with the number of items.
+            device: The device of the result.
+            batch_dims: Infer the batch size from the arrays, with at most this many dimensions.
+            names: The names of the batch dimensions.
+            lazy: True returns a lazy stack, and False stacks the arrays. By default the arrays are
+                stacked if the keys and shapes allow it, and otherwise you get a lazy stack.
+            backend: The backend of the result.
+
+        Example:
+            >>> rows = [{"x": np.zeros(3)}, {"x": np.ones(3)}]
+            >>> TensorDict.from_list(rows)["x"].shape
+            (2, 3)
         """
         this = builder(cls)
         items, shape = list(input), to_shape(batch_size)
@@ -274,19 +361,27 @@ class ConversionMethods(Node):
 
     @classmethod
     def fromkeys(cls, keys: Iterable[NestedKey], value: Any = 0) -> Any:
-        """Return a container without batch dimensions that has `value` at each key."""
+        """Return a container with `value` at each of `keys`, and no batch dimensions."""
         return builder(cls).from_dict(dict.fromkeys(keys, value))
 
     def from_dict_instance(self, input_dict: Mapping[Any, Any], **options: Any) -> Any:
-        """Like `from_dict`, but nested dicts take the classes of this container's nested ones."""
+        """Build a container from nested dicts, using this container as a template for classes.
+
+        Where this container or one of its nested containers is a typed record, the matching dict
+        becomes a record of the same class. See `TensorDict.from_dict` for the options.
+        """
         return retyped(self._plain_class.from_dict(input_dict, **options), self)
 
     def to_namedtuple(self, dest_cls: Any = None) -> Any:
-        """Return the entries as nested named tuples. `dest_cls` is the class of the outermost."""
+        """Return the entries as nested named tuples.
+
+        Args:
+            dest_cls: The class of the outermost named tuple. By default a new class is created.
+        """
         return as_namedtuple(self._dense(), dest_cls)
 
     def to_struct_array(self) -> Any:
-        """Copy the entries into a NumPy structured array with the shape of the batch."""
+        """Copy the entries into a NumPy structured array whose shape is the batch size."""
         this: Any = self._dense()
         return as_struct(this.to_backend(host_backend().name), self._shape, ())
 
@@ -296,13 +391,19 @@ class ConversionMethods(Node):
 
     @property
     def backend(self) -> str | None:
-        """The name of the backend that all the arrays share, or None if there is none."""
+        """The name of the library that the arrays belong to, such as "numpy", "torch" or "jax".
+
+        This is None if the container mixes arrays of several backends.
+        """
         backends = self._held_backends()
         return backends[0].name if len(backends) == 1 else None
 
     @property
     def xp(self) -> Any:
-        """The array API namespace of the arrays, for code that runs on any backend.
+        """The array API namespace of the container's arrays.
+
+        Use its functions on the entries to write code that runs on any backend. If the container
+        mixes backends, reading this property raises an error.
 
         Example:
             >>> td = TensorDict(x=np.zeros(2), batch_size=[2])
@@ -319,12 +420,16 @@ class ConversionMethods(Node):
 
     @property
     def device(self) -> Any:
-        """The device that entries are moved to, or None if they stay where they are."""
+        """The device that every entry is moved to when you set it, or None.
+
+        The device is None unless you gave one to the constructor or to `to`, even if all the arrays
+        are on the same device. With None, each array stays where it is. See also `auto_device_`.
+        """
         return None if self._device is None else self._device.on(self._home())
 
     @property
     def dtype(self) -> Any:
-        """The dtype that all the arrays share, or None if there is none."""
+        """The dtype that all the arrays share, or None if they differ or there are no arrays."""
         arrays = self._models([])
         names = map(dtype_of, one_of_each_dtype(arrays))
         first = next(names, None)
@@ -345,33 +450,42 @@ class ConversionMethods(Node):
         num_threads: int | None = None,
         inplace: bool = False,
     ) -> Self:
-        """Return the container on another device, in another dtype, or both.
+        """Return a container whose arrays are on another device, have another dtype, or both.
 
-        NumPy arrays become CuPy arrays on a CUDA device, and the reverse. An integer that the
-        new dtype cannot hold is an error.
+        If nothing has to change, the result can be `self`. NumPy arrays become CuPy arrays when
+        they move to a CUDA device, and CuPy arrays become NumPy arrays when they move to the CPU. A
+        cast raises an error if an integer does not fit in the new integer dtype.
 
         Args:
-            *args: A device, a dtype, `non_blocking`, an array or container to match, or
-                the result of `attrs`.
-            device: A device object, a name such as "cuda:0", or the number of a CUDA device. Or
-                a JAX sharding of the batch dimensions, which leaves the result without `device`.
+            *args: Any of the following, which are recognised by their type. A device, a dtype, a
+                bool for `non_blocking`, an array or a container to match, or the result of `attrs`.
+            device: A device object, a name such as "cuda:0", or the number of a CUDA device. You
+                can also pass a JAX sharding, which is applied to the batch dimensions. The `device`
+                of a sharded result is None.
             dtype: A dtype of any backend, or a name such as "bfloat16".
-            non_blocking: True permits returning before the copies end, and False forbids it.
-                By default it is permitted where the result is safe to use all the same.
-            tensor: An array whose device and dtype to take.
-            other: A container whose device and dtype to take, where it has them.
-            batch_size: The batch size of the result. On its own, it changes this container.
-            cast_filter: `cast_filter(key, array)` says which arrays to cast, and None casts all.
-                By default all are cast, unless a typed record has a filter of its own.
-            memory_format: One of torch's, or a name such as "channels_last". It orders the memory
-                of the arrays of its rank, on the backends that expose layouts.
-            non_blocking_pin: Call `pin_memory` before moving to a device.
-            num_threads: The most threads to use. Only pinning has work for more than one.
-            inplace: Replace the entries of this container, and return it.
+            non_blocking: True allows the call to return before the copies have finished, and False
+                waits for them. By default the call returns early only where the result is safe to
+                use immediately.
+            tensor: An array whose device and dtype to use.
+            other: A container whose `device` and `dtype` to use, unless they are None.
+            batch_size: The batch size of the result. If you pass no other argument, the batch size
+                of this container itself is changed.
+            cast_filter: A function `cast_filter(key_tuple, array)` that returns True for the arrays
+                to cast. By default all arrays are cast, unless the container is a typed record with
+                its own filter. Pass None to cast all arrays in that case too.
+            memory_format: A torch memory format, or a name such as "channels_last". It applies to
+                the arrays that have the number of dimensions that the format requires, on backends
+                that expose their memory layout.
+            non_blocking_pin: Call `pin_memory` before moving the arrays to the device.
+            num_threads: The number of threads that `non_blocking_pin` uses.
+            inplace: Replace the entries of this container, and return `self`.
 
         Example:
-            >>> TensorDict(x=np.zeros(2)).to("float16")["x"].dtype
+            >>> td = TensorDict(x=np.zeros(2), label=np.array([0, 1]))
+            >>> td.to("float16")["x"].dtype
             dtype('float16')
+            >>> td.to("float16", cast_filter=lambda key, array: key != ("label",))["label"]
+            array([0, 1])
         """
         named = {"device": device, "dtype": dtype, "non_blocking": non_blocking, "other": other}
         given = read_arguments(args if tensor is None else (*args, tensor), named)
@@ -404,13 +518,16 @@ class ConversionMethods(Node):
         return reversible(self, result, moved_back)
 
     def auto_device_(self) -> Self:
-        """Take as `device` the one that all the arrays are on, or else none, and return `self`."""
+        """Set `device` to the device that all the arrays are on, and return `self`.
+
+        If the arrays are on different devices, `device` becomes None.
+        """
         places = [place_of(array) or default_place(array) for array in self._models([])]
         names = {place and place.name for place in places}
         return self._set_device(places[0] if len(names) == 1 else None)
 
     def clear_device_(self) -> Self:
-        """Stop moving entries to a device, and return `self`. The arrays stay where they are."""
+        """Set `device` to None, and return `self`. No array is moved."""
         return self._set_device(None)
 
     def _set_device(self, device: Device | None) -> Self:
@@ -419,41 +536,47 @@ class ConversionMethods(Node):
         return self
 
     def record_stream(self, stream: Any) -> Self:
-        """Call torch's `record_stream` on every tensor, and return `self`."""
+        """Call `torch.Tensor.record_stream(stream)` on every tensor, and return `self`."""
         for array in self._arrays([]):
             backend_of(array).record_stream(array, stream)
         return self
 
     def cpu(self, **options: Any) -> Self:
-        """The same as `to("cpu")`."""
+        """Return the container on the CPU. This is the same as `to("cpu", **options)`."""
         return self.to("cpu", **options)
 
     def cuda(self, device: int | None = None, **options: Any) -> Self:
-        """The same as `to("cuda")`, or `to` the CUDA device with a number."""
+        """Return the container on a CUDA device. See `to` for the options.
+
+        `device` is the number of the GPU. Without it, this is the same as `to("cuda")`.
+        """
         return self.to("cuda" if device is None else device, **options)
 
     def pin_memory(self, num_threads: int | None = None, inplace: bool = False) -> Self:
         """Return the container in page-locked memory, from which copies to a GPU are faster.
 
         Args:
-            num_threads: How many threads copy the arrays. By default, only the caller's.
-            inplace: Replace the entries of this container, and return it.
+            num_threads: The number of threads that copy the arrays. By default the calling thread
+                copies them all.
+            inplace: Replace the entries of this container, and return `self`.
         """
         result = map_elements(self, lambda backend, arrays: pinned(backend, arrays, num_threads))
         return self._become(result) if inplace else result._locked_like(self)
 
     def to_backend(self, backend: str, device: Any = None, copy: bool | None = None) -> Self:
-        """Return the container with every array, now and when set later, on one backend.
+        """Return a container whose arrays are converted to another array library.
 
-        Values and dtypes are kept, or it raises. The exception is JAX without 64-bit types,
-        which takes the 32-bit ones if they can hold the values.
+        Arrays that you set in the result later are converted too. The conversion keeps values and
+        dtypes, and raises an error if it cannot. The exception is JAX without `jax_enable_x64`,
+        where 64-bit arrays become 32-bit arrays if their values fit.
 
         Args:
             backend: A name such as "numpy", "torch", "jax" or "cupy".
-            device: The device of the result. By default, arrays stay on theirs if the backend
-                has it.
-            copy: True always copies, and False raises sooner than copy. By default memory is
-                shared when both sides can be written, so that neither can surprise the other.
+            device: The device of the result. By default each array stays on its device, if the new
+                backend supports that device.
+            copy: True always copies. With False, a conversion that needs a copy raises an error. By
+                default the result shares memory with the original where both arrays are writable,
+                as between NumPy and torch on the CPU, and is otherwise a copy.
 
         Example:
             >>> TensorDict(x=[1, 2]).to_backend("numpy")["x"]
@@ -474,73 +597,76 @@ class ConversionMethods(Node):
     # Section: Dtypes.
 
     def type(self, dst_type: Any, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to a dtype, or to that of a torch tensor type such as "torch.FloatTensor"."""
+        """Cast every array to a dtype, or to a torch tensor type such as "torch.FloatTensor".
+
+        See `to` for `cast_filter`.
+        """
         name = dst_type if isinstance(dst_type, str) else getattr(dst_type, "__name__", "")
         dtype = _TENSOR_TYPES.get(name.removeprefix("torch.").removesuffix("Tensor"), dst_type)
         return self.to(dtype=dtype, cast_filter=cast_filter)
 
     def bool(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to bool."""
+        """Return the container with every array cast to bool. See `to` for `cast_filter`."""
         return self.to(dtype="bool", cast_filter=cast_filter)
 
     def uint8(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to uint8."""
+        """Return the container with every array cast to uint8. See `to` for `cast_filter`."""
         return self.to(dtype="uint8", cast_filter=cast_filter)
 
     def uint16(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to uint16."""
+        """Return the container with every array cast to uint16. See `to` for `cast_filter`."""
         return self.to(dtype="uint16", cast_filter=cast_filter)
 
     def uint32(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to uint32."""
+        """Return the container with every array cast to uint32. See `to` for `cast_filter`."""
         return self.to(dtype="uint32", cast_filter=cast_filter)
 
     def uint64(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to uint64."""
+        """Return the container with every array cast to uint64. See `to` for `cast_filter`."""
         return self.to(dtype="uint64", cast_filter=cast_filter)
 
     def int8(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to int8."""
+        """Return the container with every array cast to int8. See `to` for `cast_filter`."""
         return self.to(dtype="int8", cast_filter=cast_filter)
 
     def int16(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to int16."""
+        """Return the container with every array cast to int16. See `to` for `cast_filter`."""
         return self.to(dtype="int16", cast_filter=cast_filter)
 
     def int32(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to int32."""
+        """Return the container with every array cast to int32. See `to` for `cast_filter`."""
         return self.to(dtype="int32", cast_filter=cast_filter)
 
     def int64(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to int64."""
+        """Return the container with every array cast to int64. See `to` for `cast_filter`."""
         return self.to(dtype="int64", cast_filter=cast_filter)
 
     def bfloat16(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to bfloat16."""
+        """Return the container with every array cast to bfloat16. See `to` for `cast_filter`."""
         return self.to(dtype="bfloat16", cast_filter=cast_filter)
 
     def float16(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to float16."""
+        """Return the container with every array cast to float16. See `to` for `cast_filter`."""
         return self.to(dtype="float16", cast_filter=cast_filter)
 
     def float32(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to float32."""
+        """Return the container with every array cast to float32. See `to` for `cast_filter`."""
         return self.to(dtype="float32", cast_filter=cast_filter)
 
     def float64(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to float64."""
+        """Return the container with every array cast to float64. See `to` for `cast_filter`."""
         return self.to(dtype="float64", cast_filter=cast_filter)
 
     def complex32(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to complex32."""
+        """Return the container with every array cast to complex32. See `to` for `cast_filter`."""
         return self.to(dtype="complex32", cast_filter=cast_filter)
 
     def complex64(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to complex64."""
+        """Return the container with every array cast to complex64. See `to` for `cast_filter`."""
         return self.to(dtype="complex64", cast_filter=cast_filter)
 
     def complex128(self, *, cast_filter: Any = MISSING) -> Self:
-        """Cast to complex128."""
+        """Return the container with every array cast to complex128. See `to` for `cast_filter`."""
         return self.to(dtype="complex128", cast_filter=cast_filter)
 
     int = int32

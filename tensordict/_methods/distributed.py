@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def _joined(results: list[Any], dim: int, are_rows: bool) -> Any:
+    """Join the results of `map`: stack them if each is one row, and otherwise concatenate them."""
     if all(isinstance(result, Node) for result in results):
         return Node._stack_class.maybe_dense_stack(results, dim) if are_rows else cat(results, dim)
     boxes: list[Any] = []
@@ -39,11 +40,7 @@ def _joined(results: list[Any], dim: int, are_rows: bool) -> Any:
 
 
 class DistributedMethods(Node):
-    """The methods that reach other processes.
-
-    With `torch.distributed`, descriptions of containers are pickled, so every rank must be
-    trusted.
-    """
+    """The methods that run work in other processes, or exchange containers with them."""
 
     # Section: Workers.
 
@@ -65,37 +62,53 @@ class DistributedMethods(Node):
         pbar: bool = False,
         mp_start_method: str | None = None,
     ) -> Any:
-        """Call a function on chunks of the batch in parallel, and join the results in order.
+        """Call `fn` on chunks of the batch in parallel, and join the results in order.
 
-        Chunks of a mapped or shared container travel without their data. A worker's exception,
-        or its death, is raised here with the rows that it had.
+        By default, worker processes are started for this call. `fn` must then be defined at the top
+        level of a module, and a script needs an `if __name__ == "__main__":` guard.
+
+        If the container is memory-mapped or in shared memory, the workers access its data without a
+        copy. If `fn` raises an exception or a worker dies, `map` raises an error that names the
+        rows of that chunk.
 
         Args:
-            fn: Takes a chunk, and returns a container, an array, or None to add nothing.
-            dim: The batch dimension to cut along.
-            num_workers: By default, one for each CPU. With a pool or an executor, how many it
-                is taken to have. Two chunks for each worker are in flight at most.
-            out: A container with as many rows, which takes the results and is returned. Workers
-                write its mapped and shared arrays themselves. After an error it is partly written.
-            chunksize: Rows in a chunk. With 0, `fn` gets single rows without the dimension.
-            num_chunks: The number of chunks at most, instead. By default, one for each worker.
-            pool: A `multiprocessing.Pool` to use.
-            executor: A `concurrent.futures.Executor` to use. With neither, processes are started
-                for this call, and `generator`, `max_tasks_per_child`, `worker_threads` and
-                `mp_start_method` set them up.
-            generator: A seed, or a generator of NumPy or torch, from which each chunk gets its
-                own seed for the global generators. By default the global one, torch's if imported.
-            max_tasks_per_child: Replace a worker after this many chunks.
-            worker_threads: The number of torch's threads in each worker.
-            index_with_generator: Cut each chunk when its turn comes, instead of all at first.
-            pbar: Show a progress bar, with tqdm.
-            mp_start_method: By default "spawn", since JAX and CUDA do not survive a "fork".
+            fn: A function that is called with one chunk. It returns a container, an array, or None
+                to contribute nothing to the result.
+            dim: The batch dimension to split into chunks.
+            num_workers: The number of workers. The default is one for each CPU. With `pool` or
+                `executor`, pass the number of workers that it has. At most two chunks for each
+                worker are pending at any time.
+            out: A container with the same number of rows, into which the results are written.
+                Workers write directly into its memory-mapped and shared arrays. After an error,
+                `out` may be partly written.
+            chunksize: The number of rows in each chunk. With 0, `fn` is called with single rows,
+                which do not have the dimension `dim`.
+            num_chunks: The maximum number of chunks, as an alternative to `chunksize`. The default
+                is one chunk for each worker.
+            pool: A `multiprocessing.Pool` to use instead of new processes.
+            executor: A `concurrent.futures.Executor` to use instead of new processes. The arguments
+                `generator`, `max_tasks_per_child`, `worker_threads` and `mp_start_method` configure
+                new processes, so you cannot combine them with `pool` or `executor`.
+            generator: A seed, or a NumPy or torch generator. It provides a different seed for each
+                chunk, with which the worker seeds its global random generators. The default is
+                torch's global generator if torch is imported, and otherwise NumPy's.
+            max_tasks_per_child: Replace each worker process after this many chunks.
+            worker_threads: The number of threads that torch uses in each worker.
+            index_with_generator: Create each chunk just before it is sent, instead of creating all
+                the chunks at the start.
+            pbar: Show a progress bar. This needs tqdm.
+            mp_start_method: How to start the processes. The default is "spawn", because JAX and
+                CUDA do not work after a "fork".
+
+        Returns:
+            `out` if you passed it, or else the joined results. None if `fn` always returned None.
 
         Example:
             >>> from concurrent.futures import ThreadPoolExecutor
             >>> td = TensorDict(x=np.arange(5), batch_size=[5])
             >>> with ThreadPoolExecutor(2) as threads:
-            ...     td.map(lambda chunk: chunk * 2, chunksize=2, executor=threads)["x"]
+            ...     doubled = td.map(lambda chunk: chunk * 2, chunksize=2, executor=threads)
+            >>> doubled["x"]
             array([0, 2, 4, 6, 8])
         """
         chunks = (dim, num_workers, chunksize, num_chunks, pool, executor, generator)
@@ -122,10 +135,20 @@ class DistributedMethods(Node):
         pbar: bool = False,
         mp_start_method: str | None = None,
     ) -> Iterator[Any]:
-        """Like `map`, but yield what `fn` returns for each chunk, which may be anything.
+        """Call `fn` on chunks of the batch in parallel, and yield the result for each chunk.
 
-        Workers start at the first result, and end when the iterator is exhausted, closed or
-        freed. With `shuffle`, chunks take their rows from a permutation that `generator` draws.
+        Unlike in `map`, `fn` can return any value. The workers start when you ask for the first
+        result. They stop when the iterator is exhausted, closed or garbage-collected.
+
+        With `shuffle=True`, the rows are assigned to chunks in a random order, which `generator`
+        determines. See `map` for the other arguments.
+
+        Example:
+            >>> from concurrent.futures import ThreadPoolExecutor
+            >>> td = TensorDict(x=np.arange(5), batch_size=[5])
+            >>> with ThreadPoolExecutor(2) as threads:
+            ...     list(td.map_iter(len, chunksize=2, executor=threads))
+            [2, 2, 1]
         """
         chunks = (dim, num_workers, chunksize, num_chunks, pool, executor, generator)
         how = (max_tasks_per_child, worker_threads, index_with_generator, pbar, mp_start_method)
@@ -143,16 +166,25 @@ class DistributedMethods(Node):
         pseudo_rand: bool = False,
         consolidated: bool = False,
     ) -> None:
-        """Send the values of all the entries to a rank that calls `recv` or `irecv`.
+        """Send the values of all the entries to another rank of `torch.distributed`.
+
+        The receiver calls `recv` or `irecv` on a container with the same keys, shapes and dtypes.
+        If it has no such container, use `init_remote` instead.
+
+        All the `torch.distributed` methods pickle the description of a container, and its
+        non-tensor values. Use them only between ranks that you trust.
 
         Args:
             dst: The global rank of the receiver.
-            group: The process group, if not the default one.
-            group_dst: In place of `dst`, the rank in `group`, which need not be registered.
-            init_tag: Tells transfers apart. This and the next two must match the receiver's.
-            pseudo_rand: Use a tag far from `init_tag`, which is derived from it.
-            consolidated: Use tag 0, and return no tag. Arrays that lie in one block go in one
-                transfer, also the large ones. That suits a receiver whose arrays lie alike.
+            group: The process group. By default, the default process group.
+            group_dst: The receiver's rank within `group`, as an alternative to `dst`. The group
+                then does not have to be registered with `torch.distributed`.
+            init_tag: A tag that distinguishes this transfer from others. The receiver must pass the
+                same `init_tag`, `pseudo_rand` and `consolidated`.
+            pseudo_rand: Use a pseudo-random tag that is computed from `init_tag`.
+            consolidated: Send arrays that share one block of memory, as after `consolidate`, in a
+                single transfer, however large they are. This is fastest if the receiver's arrays
+                have the same layout. The tag is then always 0.
         """
         route = route_for(dst, group, group_dst, init_tag, pseudo_rand, consolidated)
         work, _ = _parallel.values.send(self, route, torch_transport(), is_awaited=True)
@@ -169,10 +201,11 @@ class DistributedMethods(Node):
         return_early: bool = False,
         consolidated: bool = False,
     ) -> Any:
-        """Like `send`, but return the last tag as `recv` does.
+        """Send the values of all the entries like `send`, optionally without waiting.
 
-        With `return_early`, return at once with a list of handles. Call `wait()` on each before
-        changing the container.
+        By default this method waits, and returns the last tag as `recv` does. With
+        `return_early=True`, it returns a list of handles immediately. Call `wait()` on each handle
+        before you change the container. See `send` for the other arguments.
         """
         route = route_for(dst, group, group_dst, init_tag, pseudo_rand, consolidated)
         work, count = _parallel.values.send(self, route, torch_transport(), not return_early)
@@ -191,13 +224,16 @@ class DistributedMethods(Node):
         pseudo_rand: bool = False,
         consolidated: bool = False,
     ) -> int | None:
-        """Write what a rank sends into the entries. The arguments mirror those of `send`.
+        """Receive the values that another rank sends, and write them into this container.
 
-        If the sender's keys, shapes or dtypes differ, it raises and writes nothing. The parts of
-        a nested tensor may have other lengths.
+        If the sender's keys, shapes or dtypes differ from this container's, an error is raised and
+        nothing is written. Only the rows of a nested tensor may differ in length.
+
+        `src` and `group_src` identify the sender, as `dst` and `group_dst` identify the receiver in
+        `send`. See `send` for the other arguments.
 
         Returns:
-            The last tag, counting one for each array from `init_tag`. None with `consolidated`.
+            The last tag, counting one tag for each array from `init_tag`. None with `consolidated`.
         """
         route = route_for(src, group, group_src, init_tag, pseudo_rand, consolidated)
         count = _parallel.values.receive(self, route, torch_transport())
@@ -214,10 +250,11 @@ class DistributedMethods(Node):
         pseudo_rand: bool = False,
         consolidated: bool = False,
     ) -> list[Any] | None:
-        """Like `recv`, but return None.
+        """Receive values into this container like `recv`, optionally without waiting.
 
-        With `return_premature`, return at once with a list of handles. Call `wait()` on each
-        before using the container. It raises what `recv` would.
+        By default this method waits, and returns None. With `return_premature=True`, it returns a
+        list of handles immediately. Call `wait()` on each handle before you use the container.
+        `wait()` raises any error that `recv` would have raised.
         """
         route = route_for(src, group, group_src, init_tag, pseudo_rand, consolidated)
         if return_premature:
@@ -232,13 +269,15 @@ class DistributedMethods(Node):
         device: Any = None,
         use_broadcast: bool = False,
     ) -> None:
-        """Send the container to a rank that does not know it, and calls `from_remote_init`.
+        """Send the whole container to a rank that does not know its keys and shapes yet.
+
+        The receiver calls `from_remote_init`. After that, you can send new values with `send`.
 
         Args:
             dst: The global rank of the receiver.
-            group: The process group, if not the default one.
-            device: The GPU that the message leaves from, in a group that uses GPUs.
-            use_broadcast: Send to every other rank of the group, in place of `dst`.
+            group: The process group. By default, the default process group.
+            device: The GPU to send from, if the process group communicates between GPUs.
+            use_broadcast: Send to every other rank of the group, instead of to `dst`.
         """
         transport, contents = (
             torch_transport(),
@@ -253,10 +292,16 @@ class DistributedMethods(Node):
     def from_remote_init(
         cls, src: int, group: Any = None, device: Any = None, use_broadcast: bool = False
     ) -> Any:
-        """Return the container, of any class, that rank `src` sends with `init_remote`.
+        """Receive and return the container that another rank sends with `init_remote`.
 
-        Its arrays share one buffer, which later calls of `recv` fill without a copy. `device`
-        is where they go. The other arguments must match the sender's.
+        The result has the class of the sender's container. Its arrays share one buffer, which later
+        calls of `recv` fill without an extra copy.
+
+        Args:
+            src: The global rank of the sender.
+            group: The process group. It must be the same as the sender's.
+            device: The device of the result.
+            use_broadcast: Pass the same value as the sender.
         """
         transport = torch_transport()
         if use_broadcast:
@@ -268,9 +313,15 @@ class DistributedMethods(Node):
         return link.in_turn(0, partial(link.receive, 0, partial(from_message, device=device)))
 
     def broadcast(self, src: int, *, group: Any = None, device: Any = None) -> Self:
-        """Return, on every rank, a new container equal to that of the global rank `src`.
+        """Return a copy of the container of rank `src`, on every rank.
 
-        The other ranks may call it on any container. `device` is where the result goes.
+        Every rank of the group must call this method. The other ranks can call it on any container,
+        such as an empty `TensorDict()`, which is not changed.
+
+        Args:
+            src: The global rank that has the container.
+            group: The process group. By default, the default process group.
+            device: The device of the result.
         """
         message = torch_transport().broadcast(
             partial(whole_message, self, is_collective=True), src, group, native_device(device)
@@ -278,7 +329,11 @@ class DistributedMethods(Node):
         return from_message(message, device)  # type: ignore[no-any-return]
 
     def all_gather(self, *, group: Any = None) -> list[Any]:
-        """Return, on every rank, a copy of each rank's container. They may differ in any way."""
+        """Return a list with a copy of every rank's container, on every rank.
+
+        Every rank of `group` must call this method. The containers can differ in keys, shapes and
+        dtypes.
+        """
         messages = torch_transport().all_gather(partial(whole_message, self), group)
         return [from_message(message, None) for message in messages]
 
@@ -290,13 +345,16 @@ class DistributedMethods(Node):
         group: Any = None,
         device: Any = None,
     ) -> Self:
-        """Return, on every rank, its own one of the containers that the global rank `src` gives.
+        """Send one container from rank `src` to each rank, and return this rank's container.
+
+        Every rank of the group must call this method. The container that you call it on is not
+        used.
 
         Args:
-            src: The rank that has the containers.
-            tensordicts: There, one container for each rank of the group.
-            group: The process group, if not the default one.
-            device: Where the result goes.
+            src: The global rank that has the containers.
+            tensordicts: On rank `src`, a list with one container for each rank of the group.
+            group: The process group. By default, the default process group.
+            device: The device of the result.
         """
         contents = [
             partial(whole_message, node) for node in (() if tensordicts is None else tensordicts)
@@ -305,9 +363,13 @@ class DistributedMethods(Node):
         return from_message(message, device)  # type: ignore[no-any-return]
 
     def gather_and_stack(self, dst: int, group: Any = None) -> Self | None:
-        """Write the containers of the other ranks into the rows of that of the global rank `dst`.
+        """Collect the containers of the other ranks as the rows of the container on rank `dst`.
 
-        Keys that it lacks are added. Returns `self` there, and None on the other ranks.
+        Every rank of `group` must call this method. On the global rank `dst`, the container must
+        have one row for each other rank. Keys that it lacks are added.
+
+        Returns:
+            `self` on rank `dst`, and None on the other ranks.
         """
         messages = torch_transport().gather(partial(whole_message, self), dst, group)
         if messages is None:
@@ -326,17 +388,18 @@ class DistributedMethods(Node):
         async_op: bool = False,
         bucket_bytes: int | None = None,
     ) -> list[Any] | None:
-        """Reduce each array over the ranks, in place. Non-tensor entries keep their values.
+        """Reduce each array across all the ranks, in place. Non-tensor entries are not changed.
 
-        If keys, shapes or dtypes differ between ranks, all of them raise and nothing is written.
+        Every rank of the group must call this method. If the keys, shapes or dtypes differ between
+        ranks, every rank raises an error and nothing is written.
 
         Args:
             op: A `torch.distributed.ReduceOp`. The default is the sum.
-            group: The process group, if not the default one.
-            async_op: Return a list of handles once the ranks have compared their structures.
-                Call `wait()` on each before using the container.
-            bucket_bytes: The most bytes in a message, unless one array has more. By default
-                there is one message for each dtype.
+            group: The process group. By default, the default process group.
+            async_op: Return a list of handles as soon as the ranks have compared their keys, shapes
+                and dtypes. Call `wait()` on each handle before you use the container.
+            bucket_bytes: The maximum size of a message in bytes. A larger array is still sent in
+                one message. By default there is one message for each dtype.
         """
         work = reduce(self, None, op, group, bucket_bytes)
         if async_op:
@@ -354,9 +417,11 @@ class DistributedMethods(Node):
         *,
         bucket_bytes: int | None = None,
     ) -> list[Any] | None:
-        """Like `all_reduce`, but only the container of the global rank `dst` is written.
+        """Reduce each array across all the ranks, and write the result on rank `dst` only.
 
-        It returns handles only with both `async_op` and `return_premature`.
+        `dst` is a global rank. This method waits and returns None, unless you pass both `async_op`
+        and `return_premature`. It then returns a list of handles. See `all_reduce` for the other
+        arguments.
         """
         work = reduce(self, dst, op, group, bucket_bytes)
         if async_op and return_premature:

@@ -42,7 +42,7 @@ def _opened(
 
 
 class FormatMethods(StorageMethods):
-    """The methods that write a container in a format other than a store's, and read it back."""
+    """The methods that read and write consolidated, safetensors, HDF5 and zarr files."""
 
     # Section: Other formats.
 
@@ -60,29 +60,35 @@ class FormatMethods(StorageMethods):
         pin_memory: bool = False,
         metadata: bool = False,
     ) -> Any:
-        """Return a locked copy whose arrays are views of one block of host memory, or of a file.
+        """Copy all the arrays into one block of memory or one file, and return a locked container.
 
-        Where arrays cannot view the block, as on JAX and CuPy, they are converted when read. A
-        container that is consolidated is returned as it is, unless another place is asked for.
+        The arrays of the result are views of the block, which is in CPU memory. JAX and CuPy arrays
+        cannot be such views, so on those backends an entry is converted when you read it. A
+        container that is already consolidated is returned unchanged, unless you ask for a file,
+        another device, shared memory or pinned memory.
 
         Args:
-            filename: A file to hold the block, which is replaced atomically. Writes into the
-                arrays reach it. Its non-tensor values must be JSON, and cannot change. For a URL
-                the result is no container, except with `use_buffer`.
-            num_threads: Copy this many arrays at a time.
-            device: The device of the result. For NumPy and torch it must be the CPU.
-            non_blocking: How entries move to `device`. See `to`.
-            inplace: Replace the entries of this container, and return it.
-            return_early: With several threads, return a `Future` of the result.
-            use_buffer: Write the file, and keep the result apart from it, in memory.
-            share_memory: Put the block in shared memory, so that workers get it by handle.
+            filename: A file to hold the block. An existing file is replaced atomically. Writing
+                into the arrays of the result changes the file. Non-tensor values must be
+                serialisable as JSON, and you cannot change them afterwards. With a URL, the file is
+                uploaded, and the result is not a usable container unless you pass `use_buffer`.
+            num_threads: The number of arrays to copy at the same time.
+            device: The device of the result. For NumPy and torch, it must be the CPU.
+            non_blocking: Allow copies to `device` to be asynchronous. See `to`.
+            inplace: Replace the entries of this container, and return `self`.
+            return_early: If `num_threads` is more than 1, work in the background and return a
+                `concurrent.futures.Future` of the result.
+            use_buffer: Write the file, but return a container in memory that is independent of it.
+            share_memory: Put the block in shared memory, so that sending the result to a
+                `multiprocessing` worker does not copy the data.
             pin_memory: Put the block in page-locked memory.
-            metadata: Changes nothing, because the structure always goes with the block.
+            metadata: Has no effect, because the keys and shapes are always stored with the block.
+                It is accepted for compatibility with PyTorch's tensordict.
 
         Example:
-            >>> td = TensorDict(x=np.arange(3), y=np.ones(3), batch_size=[3]).consolidate()
-            >>> td.is_consolidated(), td.is_locked
-            (True, True)
+            >>> td = TensorDict(x=np.arange(3), y=np.ones(3), batch_size=[3])
+            >>> td.consolidate().is_consolidated()
+            True
         """
         url = _io.location.url_of(filename)
         if url is not None and (inplace or share_memory) and not use_buffer:
@@ -112,7 +118,7 @@ class FormatMethods(StorageMethods):
         return in_background(work) if return_early and num_threads > 1 else work()
 
     def is_consolidated(self) -> bool:
-        """Tell whether the arrays are all still in the block that `consolidate` put them in."""
+        """Return True if all the arrays are still in the block that `consolidate` created."""
         return _io.single.block.is_one_block(self)
 
     @classmethod
@@ -124,17 +130,26 @@ class FormatMethods(StorageMethods):
         device: Any = None,
         records: bool = True,
     ) -> Any:
-        """Open a file that `consolidate` wrote, without reading its arrays. Writes do not reach it.
+        """Open a file that `consolidate` wrote, without reading its arrays into memory.
 
-        See `load_memmap` for the options.
+        The result has the class that was saved. Writing into it does not change the file. See
+        `load_memmap` for `backend`, `device` and `records`.
         """
         with _io.urls.downloaded(filename) as local:
             return _io.single.consolidated.load(local, _io.target.Target(backend, device), records)
 
     def to_safetensors(self, path: PathLike) -> None:
-        """Write a safetensors file, atomically. Each array is named by its key, joined with dots.
+        """Write the container to a safetensors file. An existing file is replaced atomically.
 
-        The structure goes in the file's metadata, with the non-tensor values, which must be JSON.
+        The name of each array in the file is its key, with nested keys joined by dots. The nesting,
+        the batch size and the non-tensor values are stored in the file's metadata. Non-tensor
+        values must be serialisable as JSON.
+
+        Example:
+            >>> path = f"{tempfile.mkdtemp()}/weights.safetensors"
+            >>> TensorDict(layer={"w": np.ones(2)}).to_safetensors(path)
+            >>> TensorDict.from_safetensors(path)["layer", "w"].tolist()
+            [1.0, 1.0]
         """
         _io.single.safetensors.save(
             self, _io.location.url_of(path) or _io.location.local_path(path)
@@ -144,29 +159,46 @@ class FormatMethods(StorageMethods):
     def from_safetensors(
         cls, path: PathLike, *, device: Any = None, backend: str | None = None, records: bool = True
     ) -> Any:
-        """Open a safetensors file, without reading its arrays. Writes do not reach it.
+        """Open a safetensors file, without reading its arrays into memory.
 
-        The names in a file from another tool, such as a model's weights, are split at their
-        dots. See `load_memmap` for the options.
+        Writing into the result does not change the file. If another tool wrote the file, a name
+        such as "layers.0.weight" becomes the nested key `("layers", "0", "weight")`. See
+        `load_memmap` for `backend`, `device` and `records`.
         """
         with _io.urls.downloaded(path) as local:
             return _io.single.safetensors.load(local, _io.target.Target(backend, device), records)
 
     def to_h5(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
-        """Write an HDF5 file, atomically, and return a `PersistentTensorDict` that writes to it.
+        """Write the container to an HDF5 file, and return a container that is backed by the file.
+
+        An existing file is replaced atomically. Writing into the result changes the file. Call
+        `close()` on the result when you are done with it.
 
         Args:
-            filename: The path of the file. For a URL it is uploaded, and the result only reads.
-            allow_pickle: False keeps the result from reading the values that were pickled.
-            **kwargs: For h5py's `create_dataset`, such as `compression="gzip"`.
+            filename: The path of the file. With a URL, the file is uploaded and the result is
+                read-only.
+            allow_pickle: With False, the result refuses to read values that had to be pickled.
+            **kwargs: Arguments for h5py's `create_dataset`, such as `compression="gzip"`.
+
+        Example:
+            >>> path = f"{tempfile.mkdtemp()}/data.h5"
+            >>> TensorDict(x=np.arange(3), batch_size=[3]).to_h5(path).close()
+            >>> disk = TensorDict.from_h5(path)
+            >>> disk[1:]["x"].tolist()
+            [1, 2]
+            >>> disk.close()
         """
         return _io.persistent.access.save(self, "h5", filename, kwargs, allow_pickle)
 
     def to_zarr(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
-        """Like `to_h5`, for a directory, a URL or a zarr store object.
+        """Write the container in the zarr format, and return a container that is backed by it.
 
-        `kwargs` are for zarr's `create_array`. `chunks` and `shards` give the leading dimensions
-        only. By default a chunk is about a megabyte of whole rows, without compression.
+        Args:
+            filename: The path of a directory, a URL, or a zarr store object.
+            allow_pickle: With False, the result refuses to read values that had to be pickled.
+            **kwargs: Arguments for zarr's `create_array`. For `chunks` and `shards`, give only the
+                leading dimensions. By default each chunk holds about one megabyte of whole rows,
+                and is not compressed.
         """
         return _io.persistent.access.save(self, "zarr", filename, kwargs, allow_pickle)
 
@@ -185,22 +217,30 @@ class FormatMethods(StorageMethods):
         device: Any = None,
         records: bool = True,
     ) -> Any:
-        """Open an HDF5 file as a `PersistentTensorDict`, without reading its data.
+        """Open an HDF5 file as a `PersistentTensorDict`, which reads data only when you access it.
+
+        Index the result before you read a key. `disk[:10]["x"]` reads ten rows, whereas `disk["x"]`
+        reads the whole array.
 
         Args:
-            filename: The path of the file. From a URL it is downloaded, and `mode` must be "r".
-            mode: "r" to read, "r+" to write too, "a" to create the file if it is missing, "w" to
-                replace it with an empty one, or "x" to create it.
-            auto_batch_size: Take the longest batch size that fits, although the file records one.
-            batch_dims: Take the longest of at most this many dimensions.
-            batch_size: By default the recorded one, or else the longest that fits.
-            non_tensor_as_stack: Another tool's strings, dates, compound elements and vectors are
-                read as one for each row where they start with the batch size. False makes each
-                such array one value for the whole batch.
-            allow_pickle: Read pickled values, which can run any code, and write them.
-            backend: See `load_memmap`.
-            device: Where entries go when they are read.
-            records: Give a typed record its class, if the program has defined that.
+            filename: The path of the file. A URL is downloaded, and `mode` must then be "r".
+            mode: "r" opens the file for reading, and "r+" for reading and writing. "a" is like
+                "r+", but creates a missing file. "w" replaces the file with an empty one. "x"
+                creates a new file, and fails if it exists.
+            auto_batch_size: Use the longest shape that all the entries start with as the batch
+                size, even if the file records a batch size.
+            batch_dims: Like `auto_batch_size`, with at most this many batch dimensions.
+            batch_size: The batch size of the result. The default is the batch size that the file
+                records, or else the longest shape that all the entries start with.
+            non_tensor_as_stack: How to read another tool's arrays of strings, dates, compound
+                elements or variable-length vectors. By default such an array has one value for each
+                row if its shape starts with the batch size. With False, each such array is one
+                value for the whole batch.
+            allow_pickle: Allow reading and writing pickled values. Unpickling can run arbitrary
+                code, so use this only for files that you trust.
+            backend: The backend of the arrays that you read. See `load_memmap` for the default.
+            device: The device that entries are moved to when you read them.
+            records: Restore the class of a typed record, if your program has defined that class.
         """
         opening = _io.persistent.opening.Opening.of(backend, device, records, non_tensor_as_stack)
         sizing = _io.persistent.sizing.Sizing(batch_size, auto_batch_size, batch_dims)
@@ -221,7 +261,11 @@ class FormatMethods(StorageMethods):
         device: Any = None,
         records: bool = True,
     ) -> Any:
-        """Like `from_h5`, for a directory, a URL or a zarr store object."""
+        """Open zarr data as a `PersistentTensorDict`, which reads data only when you access it.
+
+        `filename` is the path of a directory, a URL, or a zarr store object. See `from_h5` for the
+        other arguments.
+        """
         opening = _io.persistent.opening.Opening.of(backend, device, records, non_tensor_as_stack)
         sizing = _io.persistent.sizing.Sizing(batch_size, auto_batch_size, batch_dims)
         return _opened("zarr", filename, mode, allow_pickle, opening, sizing)

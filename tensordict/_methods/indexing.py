@@ -39,7 +39,10 @@ from tensordict.backend._transfer import with_rank
 
 
 def _is_torchrls_whole(index: slice) -> bool:
-    """Tell whether TorchRL asks for `td[:]`. It sets keys there, and means them for `td`."""
+    """Return whether TorchRL is evaluating `td[:]`.
+
+    TorchRL sets keys on the result and expects them to appear in `td`, so it must get `td` itself.
+    """
     is_whole = index.start is None and index.stop is None and index.step is None
     return is_whole and compiling_backend() is None and is_called_by_torchrl()
 
@@ -56,7 +59,18 @@ class IndexMethods(DictMethods):
     @overload
     def __getitem__(self, index: Any) -> Any: ...
     def __getitem__(self, index: Any) -> Any:
-        """Return the entry at a key, or the container of the rows at an index."""
+        """Return the entry at a key, or a container of the rows at an index.
+
+        A string or a tuple of strings is a key. Anything else is an index into the batch
+        dimensions. Integers and slices return views. Index arrays and masks return copies.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(4), batch_size=[4])
+            >>> td[1:3]["x"]
+            array([1, 2])
+            >>> td[td["x"] > 2]["x"]
+            array([3])
+        """
         entry: Any
         if type(index) is str:
             try:
@@ -94,14 +108,21 @@ class IndexMethods(DictMethods):
         return linked_values(entry, self, path) if value is entry else value
 
     def __getitems__(self, indices: Any) -> Any:
-        """Return several rows at once. Torch's `DataLoader` calls it."""
+        """Return the rows at `indices` as one container. Torch's `DataLoader` calls this."""
         return self[indices]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        """Set the entry at a key, or write the rows at an index.
+        """Set the entry at a key, or write into the rows at an index.
 
-        Rows take a container or a mapping, whose new keys are allocated with zeros in the other
-        rows, or a number or array, which goes into every array.
+        With an index, `value` can be a container or a mapping. If it has a new key, that entry is
+        created, with zeros in the other rows. `value` can also be a number or an array, which is
+        written into every array.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros(3), batch_size=[3])
+            >>> td[1] = {"x": 5.0}
+            >>> td["x"]
+            array([0., 5., 0.])
         """
         is_simple = type(index) is str and type(self) is Node._plain_class and not self._locked
         # A subclass may have its own `set`.
@@ -117,17 +138,26 @@ class IndexMethods(DictMethods):
 
     @property
     def at(self) -> At[Self]:
-        """Writes that return an updated copy: `td.at[index].set(x)` and `.add(x)`.
+        """A helper for writes that return an updated copy, in the style of JAX.
+
+        `td.at[index].set(rows)` returns a copy in which the rows at `index` are replaced.
+        `td.at[index].add(rows)` returns a copy in which `rows` is added to them. Both work on every
+        backend, and leave `td` unchanged.
 
         Example:
             >>> td = TensorDict(x=np.zeros(3), batch_size=[3])
-            >>> td.at[1].set({"x": 5.0})["x"], td["x"]
-            (array([0., 5., 0.]), array([0., 0., 0.]))
+            >>> td.at[1].set({"x": 5.0})["x"]
+            array([0., 5., 0.])
+            >>> td["x"]
+            array([0., 0., 0.])
         """
         return At(self)
 
     def get_at(self, key: NestedKey, index: Any, default: Any = None) -> Any:
-        """Return `get(key)[index]`, or `default` if the key is missing."""
+        """Return `get(key)[index]`, or `default` if the key is missing.
+
+        If the entry is stored in a file, only the rows at `index` are read.
+        """
         entry = self._find(to_path(key))
         if isinstance(entry, Entry):
             halves = None if ragged_in(entry) is None else split_index(entry, index)
@@ -144,7 +174,11 @@ class IndexMethods(DictMethods):
         return transformed_array(entry, to_index(tuple(entry.shape), index))
 
     def get_non_tensor(self, key: NestedKey, default: Any = MISSING) -> Any:
-        """Return `td[key]`, or `default` if one is given and the key is missing."""
+        """Return the Python value of a non-tensor entry, as `td[key]` does.
+
+        If the key is missing, return `default`. Without a `default`, a missing key raises
+        `KeyError`.
+        """
         path = to_path(key)
         return default if default is not MISSING and self._find(path) is None else self[path]
 
@@ -157,13 +191,31 @@ class IndexMethods(DictMethods):
         return (self[row] for row in range(self._shape[0]))
 
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:
-        """Return a view of each position along a batch dimension."""
+        """Remove the batch dimension `dim`, and return a view for each position along it.
+
+        Example:
+            >>> td = TensorDict(x=np.array([[1, 2], [3, 4]]), batch_size=[2, 2])
+            >>> [column["x"].tolist() for column in td.unbind(1)]
+            [[1, 3], [2, 4]]
+        """
         return tuple(unbind(self, to_dim(dim, self._shape)))
 
     def split(
         self, split_size: int | list[int] | tuple[int, ...], dim: int = 0
     ) -> tuple[Self, ...]:
-        """Return views of consecutive parts, given one size for all or the size of each."""
+        """Split a batch dimension into consecutive parts, and return a view of each part.
+
+        Args:
+            split_size: The size of every part, in which case the last part may be smaller. Or a
+                list with the size of each part.
+            dim: The batch dimension to split.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(5), batch_size=[5])
+            >>> train, test = td.split([4, 1])
+            >>> train["x"]
+            array([0, 1, 2, 3])
+        """
         dim = to_dim(dim, self._shape)
         parts, start = [], 0
         for size in split_sizes(self._shape[dim], split_size):
@@ -172,14 +224,26 @@ class IndexMethods(DictMethods):
         return tuple(parts)
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple[Self, ...]:
-        """Return views of at most `chunks` parts, all but the last of one size."""
+        """Split the batch dimension `dim` into at most `chunks` parts, and return views.
+
+        All the parts have the same size, except that the last may be smaller. As in torch, this can
+        give fewer than `chunks` parts. Use `tensor_split` to get an exact number.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(5), batch_size=[5])
+            >>> [part["x"].tolist() for part in td.chunk(2)]
+            [[0, 1, 2], [3, 4]]
+        """
         length = self._shape[to_dim(dim, self._shape)]
         if to_int(chunks, "chunks") < 1:
             raise ShapeError(f"chunks must be positive, got {chunks}.")
         return self.split(-(-length // chunks) if length else [0] * chunks, dim)
 
     def narrow(self, dim: int, start: int, length: int) -> Self:
-        """Return a view of `length` positions from `start` on, along a batch dimension."""
+        """Return a view of `length` positions along the batch dimension `dim`, from `start`.
+
+        `td.narrow(0, 2, 3)` is `td[2:5]`, except that a range that does not fit raises an error.
+        """
         dim, start, length = (
             to_dim(dim, self._shape),
             to_int(start, "start"),
@@ -197,7 +261,18 @@ class IndexMethods(DictMethods):
         return transform(self, narrow(self._shape, dim, slice(start, stop)))._locked_like(self)
 
     def tensor_split(self, indices_or_sections: Any, dim: int = 0) -> tuple[Self, ...]:
-        """Return views of so many nearly equal parts, or of the parts between some indices."""
+        """Split a batch dimension into a number of parts or at given positions, and return views.
+
+        Args:
+            indices_or_sections: The number of parts, whose sizes then differ by at most 1. Or a
+                sequence of the positions at which to split.
+            dim: The batch dimension to split.
+
+        Example:
+            >>> td = TensorDict(x=np.arange(4), batch_size=[4])
+            >>> [part["x"].tolist() for part in td.tensor_split(3)]
+            [[0, 1], [2], [3]]
+        """
         dim, given = to_dim(dim, self._shape), indices_or_sections
         size, bounds = self._shape[dim], to_ints(given, "indices_or_sections")
         if not isinstance(given, (list, tuple, range)) and not getattr(given, "ndim", 0):
@@ -208,14 +283,16 @@ class IndexMethods(DictMethods):
         return tuple([self._sliced(dim, a, b) for a, b in zip((0, *bounds), (*bounds, size))])
 
     def gather(self, dim: int, index: Any, out: Any = None, *, inplace: bool = False) -> Self:
-        """Return, for each element of `index`, the element at that position along `dim`.
+        """Pick elements along a batch dimension by their positions, as `torch.gather` does.
+
+        With two batch dimensions and `dim=1`, `result[i, j]` is a copy of `td[i, index[i, j]]`.
 
         Args:
-            dim: A batch dimension.
-            index: Integers, with one dimension for each batch dimension. Its shape is the batch
-                size of the result.
-            out: A container to write the result into.
-            inplace: Replace the entries of this container, and return it.
+            dim: The batch dimension that `index` refers to.
+            index: An integer array with as many dimensions as the batch size. Its shape becomes the
+                batch size of the result.
+            out: A container to write the result into. It is then returned.
+            inplace: Replace the entries of this container, and return `self`.
 
         Example:
             >>> td = TensorDict(x=np.array([[1, 2], [3, 4]]), batch_size=[2, 2])
@@ -249,10 +326,10 @@ class IndexMethods(DictMethods):
         """Iterate over minibatches along the first batch dimension.
 
         Args:
-            size: The number of rows in each.
-            shuffle: Visit the rows in random order. Minibatches are then copies, not views.
-            seed: Fixes that order, which is the same on every backend.
-            drop_last: Leave out a last minibatch that is smaller than `size`.
+            size: The number of rows in each minibatch.
+            shuffle: Visit the rows in random order. The minibatches are then copies, not views.
+            seed: The seed for `shuffle`. A seed gives the same order on every backend.
+            drop_last: Skip the last minibatch if it has fewer than `size` rows.
 
         Example:
             >>> td = TensorDict(x=np.arange(5), batch_size=[5])
@@ -279,14 +356,16 @@ class IndexMethods(DictMethods):
         pad: float | None = None,
         update_batch_size: bool = False,
     ) -> Self:
-        """Return the elements of this container where `condition` holds, else those of `other`.
+        """Take elements from this container where `condition` is true, and otherwise from `other`.
 
         Args:
-            condition: A boolean array, of any backend, over the leading batch dimensions.
-            other: A container, which is matched by key, or a number or array for every entry.
-            out: A container to write the result into.
-            pad: Stands in for an entry that only one of the two containers has.
-            update_batch_size: As in `update`, for writing into `out`.
+            condition: A boolean array of any backend. Its dimensions correspond to the leading
+                batch dimensions.
+            other: A container, which is matched by key. Or a number or an array, which is used for
+                every entry.
+            out: A container to write the result into. It is then returned.
+            pad: A number to use in place of an entry that only one of the two containers has.
+            update_batch_size: Allow the batch size of `out` to change. See `update`.
 
         Example:
             >>> td = TensorDict(x=np.array([1, 2, 3]), batch_size=[3])
@@ -306,15 +385,26 @@ class IndexMethods(DictMethods):
         return write_out(result, out, update_batch_size)
 
     def masked_fill(self, mask: Any, value: Any) -> Self:
-        """Return a copy with a number in every array where `mask`, as for `where`, is true."""
+        """Return a copy in which every array holds the number `value` wherever `mask` is true.
+
+        `mask` is a boolean array whose dimensions correspond to the leading batch dimensions.
+
+        Example:
+            >>> td = TensorDict(x=np.ones((2, 2)), batch_size=[2])
+            >>> td.masked_fill(np.array([True, False]), 0)["x"].tolist()
+            [[0.0, 0.0], [1.0, 1.0]]
+        """
         is_kept = to_condition(~to_condition(mask, self._shape).array, self._shape)
         return chosen_by_mask(self, is_kept, Filling(to_scalar(value, "value")), None)
 
     def masked_fill_(self, mask: Any, value: Any) -> Self:
-        """Do `masked_fill` in place."""
+        """Apply `masked_fill` in place, and return `self`."""
         return fill_where(self, to_condition(mask, self._shape), to_scalar(value, "value"))
 
     def masked_select(self, mask: Any, *, inplace: bool = False) -> Self:
-        """Return `self[mask]`, or with `inplace` make this container that."""
+        """Return a copy of the rows where the boolean array `mask` is true, like `td[mask]`.
+
+        With `inplace=True`, this container keeps only those rows, and is returned.
+        """
         selected = transform(self, to_index(self._shape, to_condition(mask, self._shape).array))
         return deliver(self, owned(selected, self), inplace=inplace)

@@ -68,7 +68,7 @@ def _is_contiguous(node: Node) -> bool:
 
 
 class InspectionMethods(Node):
-    """The methods that describe a container. They read no array's values."""
+    """The methods that describe a container without reading the values of its arrays."""
 
     if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
         _attrs_class: ClassVar[type[TensorAttrs]]
@@ -97,7 +97,10 @@ class InspectionMethods(Node):
         return [to_key(path) for path in key_paths(self, ())]
 
     def _counted(self, duplicates: bool) -> list[tuple[Array, int]]:
-        """Return each array, or a model of one that is on disk, and its number of elements."""
+        """Return each array with its number of elements.
+
+        An entry on disk is not read. A small array of the same dtype represents it.
+        """
         found = []
         for _, holder, key in self._locate((), batched=False):
             if not holder._is_in_memory:
@@ -109,11 +112,23 @@ class InspectionMethods(Node):
         return [row[1:] for row in (found if duplicates else {r[0]: r for r in found}.values())]
 
     def param_count(self, *, count_duplicates: bool = True) -> int:
-        """Return the number of elements of all the arrays. One may be under several keys."""
+        """Return the total number of elements in all the arrays.
+
+        An array that is stored under several keys is counted once for each key. Pass
+        `count_duplicates=False` to count it only once.
+
+        Example:
+            >>> TensorDict(weight=np.zeros((3, 4)), bias=np.zeros(3)).param_count()
+            15
+        """
         return sum([count for _, count in self._counted(count_duplicates)])
 
     def bytes(self, *, count_duplicates: bool = True) -> int:
-        """Return the size of the elements of all the arrays and their gradients."""
+        """Return the total size in bytes of all the arrays, including their gradients.
+
+        An array that is stored under several keys is counted once for each key. Pass
+        `count_duplicates=False` to count it only once.
+        """
         arrays = self._counted(count_duplicates)
         arrays += [(grad, n) for x, n in arrays if (grad := backend_of(x).grad(x)) is not None]
         return sum(
@@ -122,7 +137,10 @@ class InspectionMethods(Node):
 
     @property
     def depth(self) -> int:
-        """How many containers deep the deepest leaf is. One at the top has depth 0."""
+        """The number of levels of nesting above the deepest array or non-tensor entry.
+
+        The depth is 0 for `TensorDict(a=x)`, and 1 for `TensorDict(a={"b": x})`.
+        """
         holders = [
             path
             for path, node in self._tree()
@@ -131,22 +149,25 @@ class InspectionMethods(Node):
         return max([len(path) for path in holders], default=0)
 
     def get_item_shape(self, key: NestedKey) -> Shape:
-        """Return the shape of an entry, with -1 where the members of a lazy stack differ."""
+        """Return the shape of the entry at `key`.
+
+        In a lazy stack, a dimension in which the members differ is reported as -1.
+        """
         path = to_path(key)
         return self._home().size_type(full_shape(self._holder(path)._data[path[-1]]))
 
     def is_non_tensor(self, key: NestedKey) -> bool:
-        """Tell whether the entry at `key` is non-tensor data."""
+        """Return True if the entry at `key` is non-tensor data, such as strings."""
         path = to_path(key)
         cls = self._holder(path)._class_of(self._find(path))
         return issubclass(cls, Node) and cls._is_non_tensor
 
     def is_floating_point(self) -> bool:
-        """Tell whether every array has a real floating-point dtype."""
+        """Return True if every array has a real floating-point dtype."""
         return all(kind_of(dtype_of(array)) == FLOAT for array in self._models([]))
 
     def is_contiguous(self) -> bool:
-        """Tell whether `contiguous` would copy nothing."""
+        """Return True if every array is in row-major order, and no container is a lazy stack."""
         return _is_contiguous(self)
 
     def _is_on(self, kind: str) -> bool:
@@ -154,33 +175,46 @@ class InspectionMethods(Node):
 
     @property
     def is_cpu(self) -> bool:
-        """Whether `device` is the CPU. A container without a device is on none."""
+        """Whether the container's `device` is the CPU. This is False if `device` is None."""
         return self._is_on("cpu")
 
     @property
     def is_cuda(self) -> bool:
-        """Whether `device` is a CUDA device."""
+        """Whether the container's `device` is a CUDA device. This is False if `device` is None."""
         return self._is_on("cuda")
 
     @property
     def is_meta(self) -> bool:
-        """Whether `device` is torch's meta device."""
+        """Whether the container's `device` is torch's meta device."""
         return self._is_on("meta")
 
     def data_ptr(self, *, storage: bool = False) -> Any:
-        """Return a container of the address of each array, or of the memory that it views.
+        """Return a `TensorDict` that holds the memory address of each array.
 
-        The members of a lazy stack have the keys "0", "1" and so on. The addresses are NumPy
-        integers, unless the arrays are mutable and of one backend.
+        For a lazy stack, the result has a nested container for each member, under the keys "0", "1"
+        and so on. If all the arrays belong to one backend with mutable arrays, the addresses are
+        integer arrays of that backend. Otherwise they are NumPy arrays.
+
+        Args:
+            storage: Return the address of the whole buffer that an array is a view of, instead of
+                the address of the array's first element.
         """
         backend = self._home() if self._home().mutable else host_backend()
         return self._plain_class(_addresses(self, storage), backend=backend.name)
 
     def attrs(self, *, fields: Iterable[str] = _ATTRIBUTES) -> Any:
-        """Return a container with a `TensorAttrs` for each array. `to` takes it.
+        """Return a `TensorDict` with the device, dtype and shape of each array.
+
+        Each entry of the result is a `TensorAttrs`. Pass the result to the `to` method of another
+        container to give its arrays the same devices and dtypes, key by key.
 
         Args:
-            fields: Which of "device", "dtype" and "shape" to record.
+            fields: The attributes to record, out of "device", "dtype" and "shape".
+
+        Example:
+            >>> attrs = TensorDict(x=np.zeros(2, np.float16)).attrs()
+            >>> TensorDict(x=np.ones(2)).to(attrs)["x"].dtype
+            dtype('float16')
         """
         wanted = [fields] if isinstance(fields, str) else list(fields)
         if not set(wanted) <= set(_ATTRIBUTES):

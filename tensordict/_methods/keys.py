@@ -32,7 +32,10 @@ KeySet = Iterable[NestedKey] | Mapping[NestedKey, NestedKey] | Callable[[Path, A
 
 
 def _pruned(node: Node, only: list[Path] | None = None, path: Path = ()) -> Any:
-    """Return `node` without its empty containers, or those of them on the way to `only`."""
+    """Return `node` without its empty nested containers.
+
+    If `only` is given, an empty container is removed only if it is on one of those key paths.
+    """
     return node._memberwise(_pruned_dense, only, path)
 
 
@@ -60,7 +63,7 @@ def _count_entries(node: Node) -> int:
 
 
 def _place(node: Node, entries: list[tuple[Path, Any]]) -> None:
-    """Store entries that came from the same container, under keys that must be free."""
+    """Store entries of `node` under new keys, and raise an error if a key is already in use."""
     with Edit(node, None) as edit:
         edit.placer.keep_backends()
         for path, entry in entries:
@@ -83,7 +86,7 @@ def _renamed(node: "KeyMethods", mapping: Mapping[Any, NestedKey]) -> Node:
 
 
 class KeyMethods(DictMethods):
-    """The methods that change which entries there are, and where."""
+    """The methods that select, remove, rename and regroup entries."""
 
     # Section: Choosing and renaming.
 
@@ -94,18 +97,18 @@ class KeyMethods(DictMethods):
         strict: bool = True,
         as_tensordict: bool = False,
     ) -> Self:
-        """Return a container with only the entries at `keys`.
+        """Return a container with only the entries at `keys`. The arrays are not copied.
 
         Args:
-            keys: The key of a nested container keeps all of it.
-            inplace: Remove the other entries from this container, and return it.
-            strict: Raise if a key is missing.
-            as_tensordict: Give a plain `TensorDict` for a typed record.
+            *keys: The keys to keep. The key of a nested container keeps all its entries.
+            inplace: Remove the other entries from this container, and return `self`.
+            strict: Raise `KeyError` if a key is missing. With False, missing keys are ignored.
+            as_tensordict: Return a `TensorDict` even if this container is a typed record.
 
         Example:
             >>> td = TensorDict(a=np.zeros(1), b={"c": np.zeros(1), "d": np.zeros(1)})
-            >>> list(td.select("a", ("b", "d")).keys(True, True))
-            ['a', ('b', 'd')]
+            >>> td.select("a", ("b", "d")).to_dict()
+            {'a': array([0.]), 'b': {'d': array([0.])}}
         """
         result: Self = emptied(self)
         for key in keys:
@@ -123,14 +126,24 @@ class KeyMethods(DictMethods):
         return self._become(result) if inplace else result
 
     def exclude(self, *keys: NestedKey, inplace: bool = False) -> Self:
-        """Return a container without the entries at `keys`. Missing keys are ignored."""
+        """Return a container without the entries at `keys`. The arrays are not copied.
+
+        Args:
+            *keys: The keys to leave out. Missing keys are ignored.
+            inplace: Remove the entries from this container, and return `self`.
+
+        Example:
+            >>> td = TensorDict(a=np.zeros(1), b=np.zeros(1))
+            >>> list(td.exclude("a").keys())
+            ['b']
+        """
         result: Self = self._memberwise(excluded, key_tree([to_path(key) for key in keys]))
         if inplace and _count_entries(result) == _count_entries(self):
             return self  # Nothing changes, so a lock is no obstacle.
         return self._become(result) if inplace else result
 
     def filter_non_tensor_data(self) -> Self:
-        """Return a container without the non-tensor entries."""
+        """Return a container without the non-tensor entries. The arrays are not copied."""
         result: Self = self._memberwise(filtered, False)
         return result
 
@@ -144,13 +157,14 @@ class KeyMethods(DictMethods):
         device: Any = MISSING,
         names: Iterable[str | None] | None = None,
     ) -> Self:
-        """Return a container like this one that has no arrays.
+        """Return a container with the same batch size, names and device, but no entries.
 
         Args:
-            recurse: Keep the nested containers and the non-tensor data.
-            batch_size: Replaces this container's.
-            device: Replaces this container's. None gives no device.
-            names: Replace this container's.
+            recurse: Keep the nested containers and the non-tensor data, and leave out only the
+                arrays.
+            batch_size: A different batch size for the result.
+            device: A different device for the result. With None, the result has no device.
+            names: Different dimension names for the result.
         """
         result: Self = self._memberwise(filtered, True) if recurse else emptied(self)
         if batch_size is not None:
@@ -163,9 +177,14 @@ class KeyMethods(DictMethods):
         return result
 
     def rename_key_(self, old_key: NestedKey, new_key: NestedKey, safe: bool = False) -> Self:
-        """Move an entry to another key, and return `self`.
+        """Move the entry at `old_key` to `new_key`, and return `self`.
 
-        An entry at `new_key` is replaced, unless `safe` is set, which makes that an error.
+        An existing entry at `new_key` is replaced. Pass `safe=True` to get a `KeyError` instead.
+
+        Example:
+            >>> td = TensorDict(obs=np.zeros(1))
+            >>> td.rename_key_("obs", ("next", "obs")).to_dict()
+            {'next': {'obs': array([0.])}}
         """
         old, new = to_path(old_key), to_path(new_key)
         holder = self._holder(old)
@@ -184,15 +203,21 @@ class KeyMethods(DictMethods):
     def flatten_keys(
         self, separator: str = ".", inplace: bool = False, is_leaf: IsLeaf | None = None
     ) -> Self:
-        """Return a container with every leaf at the top, under its joined key.
+        """Return a container without nesting, in which each nested key is joined into a string.
+
+        The arrays are not copied. If you use the result in a `with` block, your changes are copied
+        into the original container when the block ends.
 
         Args:
-            separator: Joins the parts of a key. Keys that become equal are an error.
-            inplace: Change this container, and return it.
-            is_leaf: Keeps whole the nested containers whose class passes.
+            separator: The string that joins the parts of a key. If two keys become equal, an error
+                is raised.
+            inplace: Change this container, and return `self`.
+            is_leaf: A function that is called with the class of a nested container. If it returns
+                True, that container stays one entry and is not flattened.
 
         Example:
-            >>> list(TensorDict(next={"obs": np.zeros(1)}).flatten_keys().keys())
+            >>> td = TensorDict(next={"obs": np.zeros(1)})
+            >>> list(td.flatten_keys().keys())
             ['next.obs']
         """
         check_separator(separator)
@@ -201,7 +226,14 @@ class KeyMethods(DictMethods):
         return reversible(self, result, keyed_back, separator, True)
 
     def unflatten_keys(self, separator: str = ".", inplace: bool = False) -> Self:
-        """Return a container with the top-level keys split into nested ones at `separator`."""
+        """Split the top-level keys at `separator`, and return the resulting nested container.
+
+        This reverses `flatten_keys`, and has the same `inplace` argument and `with` support.
+
+        Example:
+            >>> TensorDict({"next.obs": np.zeros(1)}).unflatten_keys().to_dict()
+            {'next': {'obs': array([0.])}}
+        """
         check_separator(separator)
         result: Self = self._memberwise(with_nested_keys, separator)
         result = self._become(result) if inplace else result
@@ -214,24 +246,26 @@ class KeyMethods(DictMethods):
         return self
 
     def filter_empty_(self) -> Self:
-        """Remove the nested containers that have no leaves, and return `self`."""
+        """Remove the empty nested containers, at any depth, and return `self`."""
         pruned = _pruned(self)
         return self if _count_entries(pruned) == _count_entries(self) else self._become(pruned)
 
     def _present(self, keys: Iterable[Any], strict: bool) -> list[Path]:
+        """Return the paths of the keys that exist. With `strict`, a missing key raises."""
         paths = [to_path(key) for key in keys]
         for path in paths if strict else ():
             self._holder(path, "Use one of them, or pass strict=False.")
         return [path for path in paths if self._find(path) is not None]
 
     def rename_keys(self, mapping: Mapping[Any, NestedKey], *, strict: bool = True) -> Self:
-        """Return a container with the keys of `mapping` renamed all at once, so that swaps work.
+        """Return a container in which several keys are renamed. The arrays are not copied.
 
-        A nested container that this empties is dropped. Replacing an entry is an error.
+        All the keys are renamed at once, so you can swap two keys. A nested container that loses
+        all its entries is removed. A new key that would overwrite another entry raises an error.
 
         Args:
-            mapping: The new key for each old one.
-            strict: Raise if an old key is missing.
+            mapping: A mapping from old keys to new keys.
+            strict: Raise `KeyError` if an old key is missing. With False, it is ignored.
 
         Example:
             >>> TensorDict(a=np.zeros(1)).rename_keys({"a": ("next", "a")}).to_dict()
@@ -249,15 +283,22 @@ class KeyMethods(DictMethods):
         strict: bool = True,
         reproduce_struct: bool = False,
     ) -> tuple[Self, ...]:
-        """Return a container for each set of keys, and a last one with what they leave.
+        """Divide the entries among several containers. The arrays are not copied.
 
         Args:
-            *key_sets: Each takes from what the earlier ones left. It is a list of keys; a dict,
-                which also renames them; or a function of the key path and the array.
-            inplace: Remove the entries from this container, which is then the last one.
-            default: With `strict=False`, stands in for a missing key, unless it is None.
-            strict: Raise if a key is missing.
-            reproduce_struct: Give every result all the nested containers, even if empty.
+            *key_sets: The entries for each result. A key set is a list of keys, or a dict from old
+                keys to new keys, or a function `f(key_tuple, array)` that returns True for the
+                arrays to include. Each set chooses among the entries that earlier sets did not
+                take.
+            inplace: Remove the chosen entries from this container, and return `self` as the last
+                result.
+            default: With `strict=False`, the value to store for a missing key. If you omit it or
+                pass None, missing keys are skipped.
+            strict: Raise `KeyError` if a key is missing.
+            reproduce_struct: Give every result all the nested containers, even if they are empty.
+
+        Returns:
+            One container for each key set, followed by a container with the remaining entries.
 
         Example:
             >>> td = TensorDict(a=np.zeros(1), b=np.zeros(1), c=np.zeros(1))
@@ -294,13 +335,20 @@ class KeyMethods(DictMethods):
         strict: bool = True,
         filter_empty: bool = True,
     ) -> Self:
-        """Remove the entries at `keys`, and return them in a new container.
+        """Remove the entries at `keys` from this container, and return them in a new container.
 
         Args:
-            *keys: The keys.
-            default: Stands in for a missing key.
-            strict: Raise if a key is missing and there is no `default`.
-            filter_empty: Also remove the nested containers that have no leaves left.
+            *keys: The keys to remove.
+            default: The value to store in the result for a missing key.
+            strict: Raise `KeyError` if a key is missing and you gave no `default`.
+            filter_empty: Also remove the nested containers that are empty afterwards.
+
+        Example:
+            >>> td = TensorDict(image=np.zeros(1), label=np.zeros(1))
+            >>> list(td.separates("label").keys())
+            ['label']
+            >>> list(td.keys())
+            ['image']
         """
         paths = self._present(keys, strict and default is MISSING)
         taken, rest = self.select(*paths), self.exclude(*paths)
@@ -313,9 +361,12 @@ class KeyMethods(DictMethods):
 
     @classmethod
     def from_pytree(cls, pytree: Any, **options: Any) -> Any:
-        """The same as `tensordict.from_pytree`."""
+        """Convert nested lists, tuples and dicts to a container. See `tensordict.from_pytree`."""
         return from_pytree(pytree, **options)
 
     def to_pytree(self) -> Any:
-        """Rebuild the structure that `from_pytree` converted. Any other container gives itself."""
+        """Rebuild the lists, tuples and dicts that `from_pytree` converted to this container.
+
+        A container that did not come from `from_pytree` is returned unchanged.
+        """
         return as_tree(self)

@@ -18,10 +18,7 @@ from tensordict._plan.dims import to_int
 
 
 class ReductionMethods(KeyMethods):
-    """Reductions. Unbatched arrays, and non-tensor values that all rows share, are kept.
-
-    To the methods that pick an element, NaN is both the largest and the smallest.
-    """
+    """Reductions. The docstring of `sum` has the rules that they share."""
 
     # Section: Reductions.
 
@@ -34,19 +31,30 @@ class ReductionMethods(KeyMethods):
         reduce: bool | None = None,
         key_transform: Rename = None,
     ) -> Any:
-        """Return the sum of each array.
+        """Sum each array, and return a container of the sums.
+
+        An `UnbatchedTensor` is passed to the result unchanged. A non-tensor entry is kept if its
+        value is the same along the reduced dimensions, and raises an error if the values differ.
 
         Args:
-            dim: Batch dimensions; or "feature" for all the others; or None for everything.
-            keepdim: Keep the reduced dimensions, with size 1.
-            dtype: Cast to it first.
-            reduce: Sum across the entries too, and return one array.
-            key_transform: Renames every key of the result.
+            dim: The batch dimension to reduce, or a tuple of batch dimensions. "feature" reduces
+                all the dimensions that come after the batch dimensions. The default, None, reduces
+                each array to one number.
+            keepdim: Keep the reduced dimensions, with size 1. You cannot combine this with
+                `dim="feature"`.
+            dtype: Cast the arrays to this dtype before reducing them.
+            reduce: Also reduce across the entries, and return one array instead of a container.
+            key_transform: A function that renames the keys of the result. It is called with each
+                string key, at every level of nesting.
 
         Example:
             >>> td = TensorDict(x=np.ones((2, 3)), y=np.ones(2), batch_size=[2])
-            >>> td.sum(0)["x"], td.sum("feature")["x"], td.sum(reduce=True)
-            (array([2., 2., 2.]), array([3., 3.]), array(8.))
+            >>> td.sum(0)["x"]
+            array([2., 2., 2.])
+            >>> td.sum("feature")["x"]
+            array([3., 3.])
+            >>> td.sum(reduce=True)
+            array(8.)
         """
         return Reduction("sum", keep=keepdim, dtype=dtype).of(self, dim, reduce, key_transform)
 
@@ -59,7 +67,18 @@ class ReductionMethods(KeyMethods):
         reduce: bool | None = None,
         key_transform: Rename = None,
     ) -> Any:
-        """Return the mean of each array, which must be floating-point. See `sum`."""
+        """Average each array, and return a container of the means.
+
+        See `sum` for the arguments. Integer and boolean arrays raise an error, unless you pass a
+        floating-point `dtype`.
+
+        Example:
+            >>> td = TensorDict(x=np.array([[1.0, 2.0], [3.0, 6.0]]), batch_size=[2])
+            >>> td.mean(0)["x"]
+            array([2., 4.])
+            >>> td.mean()["x"]
+            array(3.)
+        """
         return Reduction("mean", keep=keepdim, dtype=dtype).of(self, dim, reduce, key_transform)
 
     def prod(
@@ -70,7 +89,7 @@ class ReductionMethods(KeyMethods):
         dtype: Any = None,
         reduce: bool | None = None,
     ) -> Any:
-        """Return the product of each array. See `sum`."""
+        """Return the product of the elements of each array. See `sum` for the arguments."""
         return Reduction("prod", keep=keepdim, dtype=dtype).of(self, dim, reduce)
 
     def nansum(
@@ -81,7 +100,7 @@ class ReductionMethods(KeyMethods):
         dtype: Any = None,
         reduce: bool | None = None,
     ) -> Any:
-        """Like `sum`, but leave out NaN."""
+        """Sum each array, ignoring NaN values. See `sum` for the arguments."""
         return Reduction("nansum", keep=keepdim, dtype=dtype).of(self, dim, reduce)
 
     def nanmean(
@@ -92,7 +111,7 @@ class ReductionMethods(KeyMethods):
         dtype: Any = None,
         reduce: bool | None = None,
     ) -> Any:
-        """Like `mean`, but leave out NaN."""
+        """Average each array, ignoring NaN values. See `sum` for the arguments."""
         return Reduction("nanmean", keep=keepdim, dtype=dtype).of(self, dim, reduce)
 
     def var(
@@ -104,7 +123,12 @@ class ReductionMethods(KeyMethods):
         reduce: bool | None = None,
         key_transform: Rename = None,
     ) -> Any:
-        """Return the variance of each array, over its count less `correction`. See `sum`."""
+        """Return the variance of each array.
+
+        For `n` elements, the divisor is `n - correction`. The default of 1 gives the sample
+        variance on every backend, as in torch. Pass `correction=0` to match `numpy.var`. See `sum`
+        for the other arguments.
+        """
         return Reduction("var", correction, keep=keepdim).of(self, dim, reduce, key_transform)
 
     def std(
@@ -116,7 +140,17 @@ class ReductionMethods(KeyMethods):
         reduce: bool | None = None,
         key_transform: Rename = None,
     ) -> Any:
-        """Return the square root of `var`."""
+        """Return the standard deviation of each array.
+
+        For `n` elements, the divisor is `n - correction`. The default of 1 gives the sample
+        standard deviation on every backend, as in torch. Pass `correction=0` to match `numpy.std`.
+        See `sum` for the other arguments.
+
+        Example:
+            >>> td = TensorDict(x=np.array([1.0, 3.0, 5.0]), batch_size=[3])
+            >>> ((td - td.mean(0)) / td.std(0))["x"]
+            array([-1.,  0.,  1.])
+        """
         return Reduction("std", correction, keep=keepdim).of(self, dim, reduce, key_transform)
 
     def quantile(
@@ -132,12 +166,19 @@ class ReductionMethods(KeyMethods):
         """Return a quantile of each array.
 
         Args:
-            q: A fraction, or a sequence of them, which adds a leading dimension.
-            dim: As for `sum`.
-            keepdim: As for `sum`.
-            interpolation: "linear", "lower", "higher", "midpoint" or "nearest".
-            reduce: As for `sum`.
-            key_transform: As for `sum`.
+            q: A number from 0 to 1, or a sequence of such numbers. With a sequence, each result has
+                an extra first dimension, with one item for each number.
+            dim: The dimensions to reduce. See `sum`.
+            keepdim: Keep the reduced dimensions, with size 1.
+            interpolation: How to compute a quantile that falls between two elements. The choices
+                are "linear", "lower", "higher", "midpoint" and "nearest", as in `numpy.quantile`.
+            reduce: Also reduce across the entries, and return one array instead of a container.
+            key_transform: A function that renames the keys of the result. See `sum`.
+
+        Example:
+            >>> td = TensorDict(x=np.array([1.0, 2.0, 9.0]), batch_size=[3])
+            >>> td.quantile(0.5, dim=0)["x"]
+            array(2.)
         """
         if interpolation not in INTERPOLATIONS:
             raise EntryError(f"interpolation is {interpolation!r}. Use one of {INTERPOLATIONS}.")
@@ -145,15 +186,35 @@ class ReductionMethods(KeyMethods):
         return quantile.of(self, dim, reduce, key_transform)
 
     def norm(self, *, out: Any = None, dtype: Any = None, key_transform: Rename = None) -> Any:
-        """Return the Euclidean norm of all the elements of each array."""
+        """Return a container with the Euclidean norm of each array, taken over all its elements.
+
+        Args:
+            out: A container to write the result into. It is then returned.
+            dtype: Cast the arrays to this dtype first.
+            key_transform: A function that renames the keys of the result. See `sum`.
+
+        Example:
+            >>> TensorDict(w=np.array([3.0, 4.0])).norm()["w"]
+            array(5.)
+        """
         return write_out(Reduction("norm", dtype=dtype).of(self, None, None, key_transform), out)
 
     def logsumexp(self, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Self:
-        """Return `log(sum(exp(x)))` without overflow, by default over all batch dimensions."""
+        """Return `log(sum(exp(x)))` for each array, computed in a way that avoids overflow.
+
+        Args:
+            dim: The dimensions to reduce, as in `sum`. Unlike in `sum`, the default reduces only
+                the batch dimensions.
+            keepdim: Keep the reduced dimensions, with size 1.
+            out: A container to write the result into. It is then returned.
+        """
         return write_out(Reduction("logsumexp", keep=keepdim).per_entry(self, dim, False), out)
 
     def softmax(self, dim: int, dtype: Any = None) -> Self:
-        """Return the exponentials, scaled to add up to 1 along a batch dimension."""
+        """Return the softmax of each array along the batch dimension `dim`.
+
+        If you pass `dtype`, the arrays are cast to that dtype first.
+        """
         result: Self = Reduction("softmax", dtype=dtype).of(self, to_int(dim, "dim"))
         return result
 
@@ -162,7 +223,17 @@ class ReductionMethods(KeyMethods):
     @overload
     def all(self, dim: int) -> Self: ...
     def all(self, dim: int | None = None) -> Any:
-        """Tell whether every element is true, or return that along one batch dimension."""
+        """Return True if every element of every array is true.
+
+        With `dim`, reduce only that batch dimension, and return a container of boolean arrays.
+
+        Example:
+            >>> td = TensorDict(x=np.array([[1, 2], [0, 3]]), batch_size=[2, 2])
+            >>> (td > 0).all()
+            False
+            >>> (td > 0).all(1)["x"]
+            array([ True, False])
+        """
         if dim is None:
             return not has_truth(self, "all", False)
         return Reduction("all", dtype="bool").per_entry(self, dim)
@@ -172,12 +243,20 @@ class ReductionMethods(KeyMethods):
     @overload
     def any(self, dim: int) -> Self: ...
     def any(self, dim: int | None = None) -> Any:
-        """Tell whether any element is true, or return that along one batch dimension."""
+        """Return True if at least one element of any array is true.
+
+        With `dim`, reduce only that batch dimension, and return a container of boolean arrays.
+
+        Example:
+            >>> TensorDict(x=np.array([1.0, np.nan])).isnan().any()
+            True
+        """
         if dim is None:
             return has_truth(self, "any", True)
         return Reduction("any", dtype="bool").per_entry(self, dim)
 
     def _located(self, name: str, dim: Any, keep: bool, together: Any, indices: bool) -> Any:
+        """Run `max`, `min`, `cummax` or `cummin`, and add the indices if they apply."""
         if dim is None or not indices:
             return Reduction(name, keep=keep).of(self, dim, together)
         if not isinstance(dim, str):
@@ -199,15 +278,26 @@ class ReductionMethods(KeyMethods):
         reduce: bool | None = None,
         return_indices: bool = True,
     ) -> Any:
-        """Return the largest element of each array, or `(values, indices)` along `dim`.
+        """Return the largest element of each array, or the values and indices along `dim`.
 
-        That pair has no non-tensor entries, and gives the first index at a tie. With
-        `return_indices=False` this is `amax`. See `sum` for the other arguments.
+        With `dim`, the result is a named tuple `(values, indices)` of two containers, as in torch.
+        These containers have no non-tensor entries. If the maximum occurs several times, you get
+        its first index. The maximum of values that include NaN is NaN.
+
+        Args:
+            dim: The batch dimension to reduce. By default each array is reduced to one number, and
+                no indices are returned.
+            keepdim: Keep the reduced dimension, with size 1.
+            reduce: Also reduce across the entries, and return arrays instead of containers.
+            return_indices: Pass False to get only the values, as `amax` returns them.
 
         Example:
-            >>> values, indices = TensorDict(x=np.array([3, 9, 4]), batch_size=[3]).max(0)
-            >>> values["x"], indices["x"]
-            (array(9), array(1))
+            >>> td = TensorDict(x=np.array([3, 9, 4]), batch_size=[3])
+            >>> td.max()["x"]
+            array(9)
+            >>> values, indices = td.max(0)
+            >>> indices["x"]
+            array(1)
         """
         return self._located("max", dim, keepdim, reduce, return_indices)
 
@@ -219,21 +309,42 @@ class ReductionMethods(KeyMethods):
         reduce: bool | None = None,
         return_indices: bool = True,
     ) -> Any:
-        """Return the smallest element of each array. See `max`."""
+        """Return the smallest element of each array, or the values and indices along `dim`.
+
+        See `max` for the arguments and the result. The minimum of values that include NaN is NaN.
+        """
         return self._located("min", dim, keepdim, reduce, return_indices)
 
     def amax(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None = None) -> Any:
-        """Return the largest values of each array. See `sum`."""
+        """Return the maximum of each array, without indices. See `sum` for the arguments."""
         return Reduction("max", keep=keepdim).of(self, dim, reduce)
 
     def amin(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None = None) -> Any:
-        """Return the smallest values of each array. See `sum`."""
+        """Return the minimum of each array, without indices. See `sum` for the arguments."""
         return Reduction("min", keep=keepdim).of(self, dim, reduce)
 
     def cummax(self, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
-        """Return the running maximum along a batch dimension, and the last index that has it."""
+        """Return the running maximum along a batch dimension, as `(values, indices)`.
+
+        Each index is the last position so far at which the maximum occurred. After a NaN, the
+        running maximum is NaN.
+
+        Args:
+            dim: The batch dimension.
+            reduce: Concatenate all the arrays along `dim` first, and return arrays instead of
+                containers.
+            return_indices: Pass False to get only the values.
+
+        Example:
+            >>> td = TensorDict(x=np.array([3, 9, 4]), batch_size=[3])
+            >>> td.cummax(0).values["x"]
+            array([3, 9, 9])
+        """
         return self._located("cummax", to_int(dim, "dim"), False, reduce, return_indices)
 
     def cummin(self, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
-        """Return the running minimum along a batch dimension, and the last index that has it."""
+        """Return the running minimum along a batch dimension, as `(values, indices)`.
+
+        See `cummax` for the arguments and the result.
+        """
         return self._located("cummin", to_int(dim, "dim"), False, reduce, return_indices)

@@ -30,6 +30,7 @@ from tensordict.backend._transfer import with_rank
 
 
 def _rearranged_back(result: Any, source: Node, plan: plans.Plan) -> Any:
+    """Undo a reshape or a permutation, at the end of a `with` block."""
     if isinstance(plan, plans.Permute):
         return result.permute([plan.sources.index(dim) for dim in range(plan.ndim)])
     return result.reshape(source._shape)
@@ -62,14 +63,20 @@ N = TypeVar("N", bound=Node)
 
 
 class Pattern(NamedTuple):
-    """What the positions of `_taken` do, for a backend that has a kernel for it."""
+    """The operation that the positions given to `_taken` implement, such as "flip" or "roll".
+
+    A backend that has a kernel for the operation can use that kernel instead of indexing.
+    """
 
     name: str
     amounts: dict[int, int]
 
 
 def _steps(node: Node, count: int) -> Array:
-    """Return the positions up to `count`: on the host, unless a graph is being recorded."""
+    """Return `arange(count)`, for use as an index into `node`.
+
+    The result is a NumPy array, except while a compiler or a CUDA graph is recording.
+    """
     compiler = compiling_backend()
     like = node._first_model()
     if like is not None:
@@ -80,7 +87,7 @@ def _steps(node: Node, count: int) -> Array:
 
 
 def _taken(node: N, positions: dict[int, Array], pattern: Pattern | None = None) -> N:
-    """Return a copy that has, along each of some dimensions, the elements at its positions."""
+    """Return a copy of `node`, indexed along each dimension in `positions` by its index array."""
     result = node
     for dim, rows in positions.items():
         plan = to_index(result._shape, everything(dim) + (rows,) if dim else rows)
@@ -93,6 +100,7 @@ def _taken(node: N, positions: dict[int, Array], pattern: Pattern | None = None)
 
 
 def _distinct(dims: Any, shape: Shape) -> Shape:
+    """Return `dims` as non-negative dimensions, and raise an error if one is listed twice."""
     found = tuple([to_dim(dim, shape) for dim in to_ints(dims, "dims")])
     if len(set(found)) != len(found):
         raise DimError(f"The dimensions {list(found)} repeat. Name each one once.")
@@ -100,7 +108,7 @@ def _distinct(dims: Any, shape: Shape) -> Shape:
 
 
 def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Array:
-    """Return each of `size` positions of `node` as often as `repeats` says."""
+    """Return the index array for `repeat_interleave` along a dimension of length `size`."""
     if type(repeats) is int and repeats >= 0:
         return _steps(node, size * repeats) // max(repeats, 1)
     may_stay = total is not None and find_backend(repeats) is not None and skips_checks(repeats)
@@ -119,10 +127,9 @@ def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Ar
 
 
 class ShapeMethods(Node):
-    """The methods that describe the batch dimensions or change them.
+    """The methods that describe or change the batch dimensions.
 
-    Entries keep their other dimensions. After a `with` block on the result of a reshape or a
-    permutation, its entries are put back into the source in the source's shape.
+    They never change the dimensions of an entry that come after the batch dimensions.
     """
 
     # Section: Batch size, names and locks.
@@ -131,10 +138,16 @@ class ShapeMethods(Node):
 
     @property
     def batch_size(self) -> Size:
-        """The leading dimensions that all entries share.
+        """The leading dimensions that all the entries share.
 
-        It is a `torch.Size` if the container holds torch tensors, and otherwise a tuple with
-        `numel()`. It can be set to any shape that the entries start with.
+        You can assign any shape that all the entries start with. The value is a `torch.Size` if the
+        container holds torch tensors. Otherwise it is a tuple that also has a `numel()` method.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros((4, 3, 8)), batch_size=[4])
+            >>> td.batch_size = [4, 3]
+            >>> td[0].batch_size
+            (3,)
         """
         first = BY_TYPE.get(type(self._first_model()))
         if first is not None and first.size_type is not Size:  # The other arrays have no say.
@@ -150,7 +163,7 @@ class ShapeMethods(Node):
 
     @property
     def shape(self) -> Size:
-        """The same as `batch_size`."""
+        """The batch size. This is a read-only alias of `batch_size`."""
         return self.batch_size
 
     @property
@@ -167,11 +180,14 @@ class ShapeMethods(Node):
     ndimension = dim
 
     def size(self, dim: int | None = None) -> Any:
-        """Return the batch size, or the size of one batch dimension."""
+        """Return the batch size, or the size of the batch dimension `dim`."""
         return self.batch_size if dim is None else self._shape[to_dim(dim, self._shape)]
 
     def numel(self) -> int:
-        """Return the number of elements in the batch."""
+        """Return the number of elements in the batch, which is the product of the batch size.
+
+        To count the elements of the arrays, use `param_count`.
+        """
         return element_count(self)
 
     def __len__(self) -> int:
@@ -185,12 +201,14 @@ class ShapeMethods(Node):
     def auto_batch_size_(
         self, batch_dims: int | None = None, keep_compliant_size: bool = False
     ) -> Self:
-        """Set the batch size, here and in nested containers, to the longest that fits.
+        """Set the batch size to the longest shape that all entries start with, and return `self`.
+
+        The batch size of each nested container is set in the same way.
 
         Args:
-            batch_dims: The most dimensions to take.
-            keep_compliant_size: Leave alone the nested containers that already have
-                `batch_dims` dimensions or more.
+            batch_dims: The maximum number of batch dimensions.
+            keep_compliant_size: Do not change a nested container that already has at least
+                `batch_dims` batch dimensions.
 
         Example:
             >>> td = TensorDict(a=np.zeros((3, 4)), b=np.zeros((3, 5)))
@@ -204,7 +222,15 @@ class ShapeMethods(Node):
 
     @property
     def names(self) -> list[str | None]:
-        """The name of each batch dimension, or None. Nested containers share them."""
+        """The name of each batch dimension, with None for an unnamed dimension.
+
+        Assigning names also sets them in the nested containers. Assign None to remove all names.
+
+        Example:
+            >>> td = TensorDict(batch_size=[4, 3], names=["env", "time"])
+            >>> td[0].names
+            ['time']
+        """
         return list(resized(self._names, len(self._shape)))
 
     @names.setter
@@ -212,7 +238,16 @@ class ShapeMethods(Node):
         self._rename(to_names(value, self._shape))
 
     def rename_(self, *names: str | None, **rename_map: str | None) -> Self:
-        """Name the batch dimensions in order or as `old="new"`. A lone None drops all names."""
+        """Rename the batch dimensions in place, and return `self`.
+
+        Pass one name for each dimension, or pass `old="new"` keywords. `rename_(None)` removes all
+        the names. To rename entries, use `rename_key_` or `rename_keys`.
+
+        Example:
+            >>> td = TensorDict(batch_size=[4, 3], names=["env", "time"])
+            >>> td.rename_(time="step").names
+            ['env', 'step']
+        """
         if (names and rename_map) or (self._shape and not names and not rename_map):
             raise ValueError("Give the new names either in order, or as old='new' keywords.")
         unknown = [name for name in rename_map if name not in self.names]
@@ -225,11 +260,19 @@ class ShapeMethods(Node):
         return self
 
     def rename(self, *names: str | None, **rename_map: str | None) -> Self:
-        """Return a shallow copy with other dimension names. See `rename_`."""
+        """Return a shallow copy with new dimension names. See `rename_` for the arguments."""
         return self._shallow().rename_(*names, **rename_map)
 
     def refine_names(self, *names: str | EllipsisType | None) -> Self:
-        """Name unnamed dimensions, in place. An ellipsis stands for those that stay as they are."""
+        """Name the unnamed batch dimensions in place, and return `self`.
+
+        Pass one name for each dimension, or use `...` for dimensions that you leave unchanged.
+        Giving a different name to a dimension that already has a name raises an error.
+
+        Example:
+            >>> TensorDict(batch_size=[4, 3]).refine_names(..., "time").names
+            [None, 'time']
+        """
         current = self.names
         wanted: list[Any] = list(names)
         if Ellipsis in wanted:
@@ -242,7 +285,7 @@ class ShapeMethods(Node):
 
     @property
     def is_locked(self) -> bool:
-        """Whether entries cannot be added, removed or replaced. They can still be written."""
+        """Whether the container is locked. See `lock_`. You can also assign to this property."""
         return self._locked
 
     @is_locked.setter
@@ -253,7 +296,11 @@ class ShapeMethods(Node):
             self._unlock()
 
     def lock_(self) -> Self:
-        """Lock this container and the nested ones. In a `with` statement, for the block only.
+        """Lock this container and its nested containers, and return `self`.
+
+        You cannot add, remove or replace the entries of a locked container. You can still write
+        into its arrays, for example with `set_` or `+=`. In a `with` statement, the previous state
+        is restored when the block ends.
 
         Example:
             >>> td = TensorDict(a=np.zeros(3), batch_size=[3])
@@ -267,7 +314,10 @@ class ShapeMethods(Node):
         return self._lock()
 
     def unlock_(self) -> Self:
-        """Unlock this container and the nested ones. In a `with` statement, for the block only."""
+        """Unlock this container and its nested containers, and return `self`.
+
+        In a `with` statement, the previous state is restored when the block ends.
+        """
         restore = Node._lock if self._locked else Node._unlock
         self._unlock()
         self._on_exit = restore
@@ -295,6 +345,7 @@ class ShapeMethods(Node):
     # Section: Reshaping.
 
     def _arranged(self, plan: plans.Plan) -> Self:
+        """Apply a shape plan. The result keeps the lock, and can undo the plan after `with`."""
         if isinstance(plan, plans.Reshape) and self._holds_rows() and not compiling_backend():
             result = self._with_whole_rows(plan)
         else:
@@ -304,6 +355,7 @@ class ShapeMethods(Node):
         return reversible(self, result._locked_like(self), _rearranged_back, plan)
 
     def _holds_rows(self) -> bool:
+        """Return whether there is a non-tensor or ragged entry at any depth."""
         for value in self._sketch().values() if self._members is None else ():
             if type(value) in BY_TYPE:
                 continue
@@ -312,7 +364,11 @@ class ShapeMethods(Node):
         return False
 
     def _with_whole_rows(self, plan: plans.Reshape) -> Self:
-        """Reshape so that a write to the result reaches all the entries of a row, or none."""
+        """Reshape so that either all the entries are views of the original, or none is.
+
+        Otherwise, writing a row of the result could change the original's strings but not its
+        arrays.
+        """
         general = plans.Reshape(plan.ndim, plan.shape, plan.sources)
         if not all(backend.mutable for backend in self._backends()):
             return transform(self, general if type(plan) is plans.View else plan)
@@ -324,6 +380,7 @@ class ShapeMethods(Node):
             return transform(copied(self), plan)
 
     def _resized(self, plan: plans.Plan) -> Self:
+        """Like `_arranged`, but return `self` if the batch size does not change."""
         if plan.shape == self._shape:
             return reversible(self, self, _rearranged_back, plan)
         return self._arranged(plan)
@@ -332,20 +389,38 @@ class ShapeMethods(Node):
         return self._resized(plans.at_least(self._shape, ndim))
 
     def _lifted(self, ndim: int) -> Self:
-        """Like `_at_least`, but a `NonTensorData` stays one value."""
+        """Like `_at_least`, but do not turn a `NonTensorData` into a `NonTensorStack`."""
         plan = plans.at_least(self._shape, ndim)
         return self._resized(plans.Reshape(plan.ndim, plan.shape, plan.sources))
 
     def reshape(
         self, *sizes: Any, shape: Any = None, size: Any = None, inplace: bool = False
     ) -> Self:
-        """Return the same elements under another batch size, without names. One size may be -1.
+        """Return a container with the same elements and a different batch size.
 
-        The batch size is given by position, or as either `shape` or `size`.
+        The arrays share memory with the originals where no copy is needed. The dimension names are
+        dropped if the batch size changes.
+
+        You can use the result in a `with` block. When the block ends, the operation is undone and
+        your changes are copied into the original container, unless the block raised an exception.
+        This also works with `view`, `flatten`, `unflatten`, `squeeze`, `unsqueeze`, `permute`,
+        `transpose`, `movedim`, `flip`, `roll` and `rot90`.
+
+        Args:
+            *sizes: The new batch size, as separate integers or as one sequence. One size can be -1,
+                and is then computed from the others.
+            shape: The new batch size, as a keyword.
+            size: Another name for `shape`.
+            inplace: Replace the entries of this container, and return `self`.
 
         Example:
-            >>> TensorDict(x=np.zeros((6, 5)), batch_size=[6]).reshape(2, -1)["x"].shape
+            >>> td = TensorDict(x=np.zeros((6, 5)), batch_size=[6])
+            >>> td.reshape(2, -1)["x"].shape
             (2, 3, 5)
+            >>> with td.reshape(2, 3) as grid:
+            ...     grid["y"] = np.ones((2, 3))
+            >>> td["y"].shape
+            (6,)
         """
         if size is not None:
             shape = spread(() if shape is None else (shape,), size, "the shape")
@@ -353,10 +428,17 @@ class ShapeMethods(Node):
         return self._become(result) if inplace and result is not self else result
 
     def view(self, *shape: Any, size: Any = None, batch_size: Any = None) -> Self:
-        """Like `reshape`, but raise if a mutable array would have to be copied.
+        """Reshape the batch without copying, or reinterpret the arrays as another dtype.
 
-        Given a dtype instead, read the bytes of each array as that dtype. If that changes the
-        size of a batch dimension, pass the new `batch_size`.
+        With a shape, this is like `reshape`, but it raises an error if a mutable array would have
+        to be copied. With a dtype, as in `td.view("int32")`, the bytes of each array are read as
+        that dtype.
+
+        Args:
+            *shape: The new batch size, or one dtype.
+            size: The new batch size, as a keyword.
+            batch_size: With a dtype only, the batch size of the result. Pass it if the new dtype
+                changes the size of a batch dimension.
         """
         dtype = find_dtype(shape[0]) if len(shape) == 1 and type(shape[0]) is not int else None
         if dtype is not None:
@@ -371,66 +453,139 @@ class ShapeMethods(Node):
     def flatten(
         self, start_dim: int | None = None, end_dim: int | None = None, *, inplace: bool = False
     ) -> Self:
-        """Merge the batch dimensions from `start_dim` to `end_dim`, by default all of them."""
+        """Merge consecutive batch dimensions into one dimension.
+
+        Args:
+            start_dim: The first dimension to merge. The default is the first batch dimension.
+            end_dim: The last dimension to merge. The default is the last batch dimension.
+            inplace: Replace the entries of this container, and return `self`.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros((2, 3, 5)), batch_size=[2, 3])
+            >>> td.flatten()["x"].shape
+            (6, 5)
+        """
         plan = plans.flatten(self._shape, start_dim or 0, -1 if end_dim is None else end_dim)
         return deliver(self, self._arranged(plan), inplace=inplace)
 
     def unflatten(self, dim: int, unflattened_size: Any, *, inplace: bool = False) -> Self:
-        """Split one batch dimension into several. One size may be -1."""
+        """Split one batch dimension into several dimensions.
+
+        Args:
+            dim: The batch dimension to split.
+            unflattened_size: The sizes of the new dimensions. One size can be -1.
+            inplace: Replace the entries of this container, and return `self`.
+
+        Example:
+            >>> TensorDict(x=np.zeros(6), batch_size=[6]).unflatten(0, (2, -1)).batch_size
+            (2, 3)
+        """
         plan = plans.unflatten(self._shape, dim, unflattened_size)
         return deliver(self, self._arranged(plan), inplace=inplace)
 
     def squeeze(self, dim: int | None = None) -> Self:
-        """Drop batch dimension `dim` if its size is 1, or by default all such dimensions."""
+        """Remove the batch dimension `dim` if its size is 1.
+
+        Without `dim`, remove every batch dimension of size 1.
+
+        Example:
+            >>> TensorDict(x=np.zeros((1, 3, 1)), batch_size=[1, 3]).squeeze()["x"].shape
+            (3, 1)
+        """
         return self._resized(plans.squeeze(self._shape, dim))
 
     def unsqueeze(self, dim: int) -> Self:
-        """Insert a batch dimension of size 1."""
+        """Insert a batch dimension of size 1 at position `dim`.
+
+        A negative `dim` counts from the end of the batch size, not from the end of each array.
+
+        Example:
+            >>> TensorDict(x=np.zeros((3, 5)), batch_size=[3]).unsqueeze(-1)["x"].shape
+            (3, 1, 5)
+        """
         return self._arranged(plans.unsqueeze(self._shape, dim))
 
     def permute(self, *order: Any, dims: Any = None) -> Self:
-        """Reorder the batch dimensions."""
+        """Return a view with the batch dimensions in a new order.
+
+        Pass the order as separate integers, as one sequence, or as the keyword `dims`.
+
+        Example:
+            >>> TensorDict(batch_size=[2, 3, 4]).permute(2, 0, 1).batch_size
+            (4, 2, 3)
+        """
         return self._arranged(plans.permute(self._shape, spread(order, dims, "the dimensions")))
 
     def transpose(self, dim0: int, dim1: int) -> Self:
-        """Swap two batch dimensions."""
+        """Return a view in which two batch dimensions are swapped.
+
+        Example:
+            >>> td = TensorDict(x=np.zeros((2, 3, 5)), batch_size=[2, 3])
+            >>> td.transpose(0, 1)["x"].shape
+            (3, 2, 5)
+        """
         return self._arranged(plans.transpose(self._shape, dim0, dim1))
 
     def swapaxes(self, axis0: int, axis1: int) -> Self:
-        """The same as `transpose`."""
+        """Swap two batch dimensions. This is the same as `transpose`."""
         return self.transpose(axis0, axis1)
 
     swapdims = swapaxes
 
     def movedim(self, source: Any, destination: Any) -> Self:
-        """Move one batch dimension, or several, and keep the order of the others."""
+        """Return a view in which the batch dimension `source` is at position `destination`.
+
+        Both arguments can also be sequences. The other dimensions keep their order.
+        """
         return self._arranged(plans.move(self._shape, source, destination))
 
     moveaxis = movedim
 
     def atleast_1d(self) -> Self:
-        """Give a container without batch dimensions one of size 1."""
+        """Add a batch dimension of size 1 if the container has no batch dimensions."""
         return self._at_least(1)
 
     def atleast_2d(self) -> Self:
-        """Add leading batch dimensions of size 1 until there are two."""
+        """Add leading batch dimensions of size 1 until there are at least two."""
         return self._at_least(2)
 
     def atleast_3d(self) -> Self:
-        """Add leading batch dimensions of size 1 until there are three."""
+        """Add leading batch dimensions of size 1 until there are at least three."""
         return self._at_least(3)
 
     def expand(self, *sizes: Any, shape: Any = None) -> Self:
-        """Broadcast to a batch size, in which -1 keeps a dimension. Clone it before writing."""
+        """Broadcast the container to a larger batch size, without copying the arrays.
+
+        You can add dimensions at the front, and enlarge dimensions of size 1. A size of -1 keeps a
+        dimension as it is. The rows of the result share memory, so call `clone()` before you write
+        into them.
+
+        Args:
+            *sizes: The new batch size, as separate integers or as one sequence.
+            shape: The new batch size, as a keyword.
+
+        Example:
+            >>> row = TensorDict(x=np.zeros(4))
+            >>> row.expand(3)["x"].shape
+            (3, 4)
+        """
         return self._resized(plans.expand(self._shape, spread(sizes, shape, "the shape")))
 
     def broadcast_to(self, shape: Any) -> Self:
-        """Like `expand`, but a `NonTensorData` stays one value."""
+        """Broadcast the container to the batch size `shape`, without copying the arrays.
+
+        This differs from `expand` only when it adds dimensions: `expand` turns a `NonTensorData`
+        into a `NonTensorStack`, and `broadcast_to` keeps it as one value.
+        """
         target = plans.expand(self._shape, to_ints(shape, "shape")).shape
         return self._lifted(len(target)).expand(target)
 
     def expand_as(self, other: Any) -> Self:
-        """Broadcast the batch to the shape of an array, or each entry to that of its match."""
+        """Broadcast the container to match an array or another container.
+
+        If `other` is an array, its shape becomes the batch size. If `other` is a container, each
+        array is broadcast to the shape of the entry that `other` has under the same key.
+        """
         if not isinstance(other, Node):
             return self.broadcast_to(tuple(other.shape))
         result: Self = _expanded_like(self._dense(), other._dense(), ())
@@ -439,22 +594,30 @@ class ShapeMethods(Node):
     # Section: Reordering and repeating.
 
     def flip(self, dims: Any) -> Self:
-        """Reverse the order along one batch dimension, or several."""
+        """Return a copy in reverse order along `dims`, which is one or more batch dimensions.
+
+        Example:
+            >>> TensorDict(x=np.arange(3), batch_size=[3]).flip(0)["x"]
+            array([2, 1, 0])
+        """
         shape, dims = self._shape, _distinct(dims, self._shape)
         rows = {dim: shape[dim] - 1 - _steps(self, shape[dim]) for dim in dims}
         result = _taken(self, rows, Pattern("flip", {}))
         return reversible(self, result, lambda flipped, _: flipped.flip(dims))
 
     def flipud(self) -> Self:
-        """The same as `flip(0)`."""
+        """Reverse the first batch dimension. This is the same as `flip(0)`."""
         return self.flip(0)
 
     def fliplr(self) -> Self:
-        """The same as `flip(1)`."""
+        """Reverse the second batch dimension. This is the same as `flip(1)`."""
         return self.flip(1)
 
     def rot90(self, k: int = 1, dims: Any = (0, 1)) -> Self:
-        """Rotate by `k` quarter turns, from the first of two batch dimensions to the second."""
+        """Return a copy that is rotated by `k` times 90 degrees, as in `numpy.rot90`.
+
+        `dims` is a pair of batch dimensions. The rotation goes from the first toward the second.
+        """
         plane, turns = _distinct(dims, self._shape), to_int(k, "k") % 4
         if len(plane) != 2:
             raise DimError(f"rot90 needs two dimensions, got {list(plane)}.")
@@ -463,11 +626,17 @@ class ShapeMethods(Node):
         return reversible(self, result, lambda turned, _: turned.rot90(-turns, plane))
 
     def roll(self, shifts: Any, dims: Any = None, *, inplace: bool = False) -> Self:
-        """Shift elements along `dims`, by default the flattened batch, and wrap them around.
+        """Return a copy in which the rows are shifted, and wrap around at the end.
+
+        Args:
+            shifts: The number of positions to shift by, or one such number for each of `dims`.
+            dims: One or more batch dimensions. By default the batch is flattened, shifted, and
+                restored to its shape.
+            inplace: Replace the entries of this container, and return `self`.
 
         Example:
-            >>> TensorDict(tag=["a", "b", "c"], batch_size=[3]).roll(1)["tag"]
-            LinkedList(['c', 'a', 'b'])
+            >>> TensorDict(x=np.arange(3), batch_size=[3]).roll(1)["x"]
+            array([2, 0, 1])
         """
         amounts, source = to_ints(shifts, "shifts"), self.flatten() if dims is None else self
         shape = source._shape
@@ -486,7 +655,18 @@ class ShapeMethods(Node):
         return reversible(self, result, lambda rolled, _: rolled.roll([-n for n in amounts], dims))
 
     def repeat(self, *repeats: Any, inplace: bool = False) -> Self:
-        """Repeat the whole batch, with a count for each batch dimension."""
+        """Return a copy in which the whole batch is repeated, as `torch.Tensor.repeat` does.
+
+        To repeat each row next to itself, as `numpy.repeat` does, use `repeat_interleave`.
+
+        Args:
+            *repeats: The number of repetitions along each batch dimension.
+            inplace: Replace the entries of this container, and return `self`.
+
+        Example:
+            >>> TensorDict(x=np.array([1, 2]), batch_size=[2]).repeat(2)["x"]
+            array([1, 2, 1, 2])
+        """
         counts, shape = spread(repeats, None, "repeats"), self._shape
         if len(counts) != len(shape) or any(count < 0 for count in counts):
             raise ShapeError(
@@ -502,7 +682,12 @@ class ShapeMethods(Node):
         return deliver(self, result, inplace=inplace)
 
     def tile(self, dims: Any) -> Self:
-        """Like `repeat`, but counts line up with the last dimensions. The result has no names."""
+        """Return a copy in which the whole batch is repeated, as `numpy.tile` does.
+
+        `dims` holds the numbers of repetitions. Unlike in `repeat`, its length can differ from the
+        number of batch dimensions. Fewer numbers apply to the last batch dimensions, and more
+        numbers add dimensions at the front. The result has no dimension names.
+        """
         counts = to_ints(dims, "dims")
         source = self._lifted(len(counts))
         result = source.repeat((1,) * (len(source._shape) - len(counts)) + counts)
@@ -517,14 +702,20 @@ class ShapeMethods(Node):
         output_size: int | None = None,
         inplace: bool = False,
     ) -> Self:
-        """Repeat each element next to itself.
+        """Return a copy in which each row is repeated next to itself, as `numpy.repeat` does.
 
         Args:
-            repeats: One count for all the elements, or a count for each.
-            dim: A batch dimension. By default, the batch is flattened first.
-            output_size: The sum of the counts, which is needed if they are traced. With
-                `set_device_checks(False)`, it saves reading them from a GPU.
-            inplace: Replace the entries of this container, and return it.
+            repeats: The number of repetitions. Pass one integer for all the rows, or one for each
+                row.
+            dim: The batch dimension to repeat along. By default the batch is flattened first.
+            output_size: The sum of the repetitions. It is required if `repeats` is a traced array,
+                as under `jax.jit`. With `set_device_checks(False)`, it also avoids reading
+                `repeats` from a GPU.
+            inplace: Replace the entries of this container, and return `self`.
+
+        Example:
+            >>> TensorDict(x=np.array([1, 2]), batch_size=[2]).repeat_interleave(2)["x"]
+            array([1, 1, 2, 2])
         """
         source = self.flatten() if dim is None else self._at_least(1)
         dim = to_dim(dim or 0, source._shape)

@@ -32,14 +32,17 @@ from tensordict.backend._transfer import peek
 
 
 def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
-    """Return an entry of zeros that takes no memory."""
+    """Return an entry of zeros that allocates no memory, because all its strides are 0."""
     return _viewing(None, backend, shape, dtype)
 
 
 def _viewing(
     memory: Any, backend: Backend, shape: Any, dtype: Any, native: str | None = None
 ) -> Any:
-    """Return an entry over some bytes, or of zeros. A table of shapes gives a nested tensor."""
+    """Return an entry that views the bytes in `memory`, or holds zeros if `memory` is None.
+
+    If `shape` is a 2-D array with the shape of each row, the entry is a nested tensor.
+    """
     name = dtype_of(backend.from_python(0.0)) if dtype is None else to_dtype(dtype)
     target, item = _io.target.Target(backend.name, None), None
     if getattr(shape, "ndim", 1) == 2:
@@ -65,53 +68,73 @@ def _allocated(backend: Backend, layouts: list[tuple[Shape, Any]]) -> list[Array
 
 
 class StorageMethods(Node):
-    """The methods that save and load."""
+    """The methods for stores, which are folders of memory-mapped files, and for shared memory."""
 
     # Section: Stores and shared memory.
 
     def memmap(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
-        """Write the container to a store, and return a locked copy that is mapped from it.
+        """Write the container to disk, and return a locked copy that is memory-mapped from there.
 
-        The save is atomic, and replaces only the files of the store that is there. Writes into
-        the result reach the files, unless they are an archive.
+        The files form a *store*, which `load_memmap` opens. Writing into the arrays of the result
+        changes the files, unless the store is an archive. The save is atomic: if it fails, an
+        existing store at that path is left intact. Files that do not belong to the store are never
+        replaced.
 
         Args:
-            prefix: A directory, or an archive's name that ends in ".tdz". By default the
-                directory that the container is mapped in, or else shared memory.
-            copy_existing: False refuses to copy an array that is mapped from another file.
-            **options: Any of those below.
+            prefix: The path of a directory, or of a single-file archive that ends in ".tdz". By
+                default a container that is already mapped is saved to its own directory, and any
+                other container is copied to shared memory.
+            copy_existing: With False, an array that is already mapped from another file raises an
+                error instead of being copied.
+            **options: The keywords below.
 
         Keyword Args:
-            num_threads: Write this many files at a time.
-            return_early: With several threads, return a `Future` of the result.
-            share_non_tensor: False keeps others' writes to non-tensor entries from showing.
-            existsok: False refuses to replace a store.
-            robust_key: False escapes a key in its file name only where that is unsafe.
-            archive: Whether `prefix` is an archive, whatever its suffix.
-            compression: For an archive, "deflate", "bzip2" or "lzma". It is then not mapped.
-            atomic: False does not wait for the disk. That still survives a killed process,
-                but not a power failure.
-            progress: Show a progress bar, with tqdm.
-            text_layout: "log" stores columns of strings so that writing a row costs the same
-                at any size. PyTorch's tensordict can read only "json", the default.
+            num_threads: The number of files to write at the same time.
+            return_early: If `num_threads` is more than 1, save in the background and return a
+                `concurrent.futures.Future` of the result.
+            share_non_tensor: With False, the result does not see what other processes write into
+                its non-tensor entries.
+            existsok: With False, an existing store at `prefix` raises an error.
+            robust_key: With False, a key is used as its file name without escaping, unless that
+                would be unsafe.
+            archive: Whether to write an archive. By default the suffix of `prefix` decides.
+            compression: "deflate", "bzip2" or "lzma", to compress an archive. A compressed archive
+                cannot be memory-mapped.
+            atomic: With False, do not wait until the data is on the disk. The store then survives a
+                killed process, but may not survive a power failure.
+            progress: Show a progress bar. This needs tqdm.
+            text_layout: How to store columns of strings. With "log", the time to write one row does
+                not grow with the column. PyTorch's tensordict can read only "json", the default.
+
+        Example:
+            >>> folder = tempfile.mkdtemp()
+            >>> mapped = TensorDict(x=np.zeros(3), batch_size=[3]).memmap(folder)
+            >>> mapped[0] = {"x": 5.0}
+            >>> TensorDict.load_memmap(folder)["x"].tolist()
+            [5.0, 0.0, 0.0]
         """
         return stored(self, prefix, copy_existing, "copy", **options)
 
     def save(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
-        """Like `memmap`, but the store is a snapshot: it records checksums.
+        """Save the container to disk with checksums, and return a locked, memory-mapped copy.
 
-        A container that is saved over its own store stays mapped in it. If that store is being
-        written in place, it gets no checksums.
+        This is `memmap` plus checksums, which `load(path, verify=True)` checks. See `memmap` for
+        the arguments.
 
-        `prefix` may be a URL. The store is then uploaded, and the result is no container.
+        `prefix` can also be a URL. The store is then uploaded, and the result is a placeholder that
+        you cannot use as a container.
+
+        If you save a mapped container over its own store, the container stays mapped to that store.
+        No checksums are recorded if that store is being written in place.
 
         Example:
             >>> folder = tempfile.mkdtemp()
-            >>> _ = TensorDict(x=np.arange(3), tag=["a", "b", "c"], batch_size=[3]).save(folder)
+            >>> td = TensorDict(x=np.arange(3), tag=["a", "b", "c"], batch_size=[3])
+            >>> _ = td.save(folder)
             >>> TensorDict.load(folder, verify=True)[1]["tag"]
             'b'
         """
@@ -122,7 +145,11 @@ class StorageMethods(Node):
     def memmap_(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
-        """Like `memmap`, but replace the entries of this container, lock it and return it."""
+        """Write the container to disk, and replace its entries with memory-mapped arrays.
+
+        This is the in-place form of `memmap`, and has the same arguments. It locks the container,
+        and returns `self`.
+        """
         if self._is_in(SHARED):
             raise LockedError("The container is in shared memory. Use memmap(), which copies it.")
         if any(backend_of(model).requires_grad(model) for model in self._models([])):
@@ -134,7 +161,11 @@ class StorageMethods(Node):
     def memmap_like(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
-        """Like `memmap`, with zeros for the arrays. In a directory they take no room until written.
+        """Create a store of zeros with this container's keys, shapes and dtypes, and return it.
+
+        The values of the arrays are not copied. In a directory, the zeros use no disk space until
+        you write them, so you can allocate a large buffer from one expanded row. See `memmap` for
+        the arguments.
 
         Example:
             >>> row = TensorDict(obs=np.ones(4))
@@ -146,11 +177,14 @@ class StorageMethods(Node):
         return stored(self, prefix, copy_existing, "zeros", **options)
 
     def share_memory_(self) -> Self:
-        """Move the entries to shared memory, lock the container and return it.
+        """Move the entries to shared memory, lock the container, and return `self`.
 
-        A worker that gets it through `multiprocessing` then reads and writes the same data.
-        Torch's tensors keep their identity, and those on a GPU stay there. So do entries that
-        write to a store. A fused container of NumPy or torch shares its buffers, and stays fused.
+        If you then send the container to a `multiprocessing` worker, both processes read and write
+        the same data.
+
+        Torch tensors remain the same Python objects. Tensors on a GPU are not moved, and neither
+        are entries that write to a store on disk. A fused container of NumPy arrays or torch
+        tensors stays fused, and its buffers are shared.
         """
         if self._is_in(MAPPED):
             raise LockedError("The container is mapped, and so is shared already. Send it as is.")
@@ -162,16 +196,20 @@ class StorageMethods(Node):
         return self._location is not None and self._location.kind == kind
 
     def is_shared(self) -> bool:
-        """Tell whether `share_memory_` has been called since the container was last unlocked."""
+        """Return True if `share_memory_` was called and the container has stayed locked since."""
         return self._is_in(SHARED)
 
     def is_memmap(self) -> bool:
-        """Tell whether one of the `memmap` methods made the container, and it is still locked."""
+        """Return True if the container is from a `memmap` method or `save`, and still locked."""
         return self._is_in(MAPPED) and self._locked
 
     @property
     def saved_path(self) -> pathlib.Path | None:
-        """The directory that the container is mapped in, or None if it was mapped without one."""
+        """The directory of the store that this container is mapped from.
+
+        The value is None if you called `memmap` without a path. For a container that is not mapped,
+        reading this property raises `AttributeError`.
+        """
         folder = own_directory(self)
         if folder is None and self._is_in(MAPPED):
             return None
@@ -196,27 +234,45 @@ class StorageMethods(Node):
         robust_key: bool | None = True,
         num_threads: int = 0,
     ) -> Any:
-        """Open a store without reading its arrays or its long columns of text.
+        """Open a store that `save` or `memmap` wrote, without reading its data into memory.
 
-        NumPy arrays and torch tensors are mapped from the files. On any other backend an entry is
-        read when it is asked for, and `td[index]` reads only those rows.
+        NumPy arrays and torch tensors are memory-mapped from the files. On other backends, an entry
+        is read when you access it, and `td[index]` reads only those rows. Long columns of text are
+        also read on demand.
+
+        The result has the class that was saved, which can be a `TensorDict`, a lazy stack or a
+        typed record. If you call this method on a record class, the result has that class.
 
         Args:
-            prefix: A directory or an archive. From a URL it is downloaded, as with `mode="r"`.
-            device: Where the data goes. Arrays that cannot be mapped there are read now.
-                With a JAX sharding, each process reads only the rows of its own devices.
-            non_blocking: How they move. See `to`.
-            backend: By default the pinned one, or else the one that the store was saved from if
-                the program has imported it, or else NumPy.
-            mode: With "r+" writes reach the files, and with "r" they stay in this process. The
-                default is "r+" for a directory that may be written, and otherwise "r".
-            out: A container that takes the entries in place of its own, and is returned.
-            subpath: Open only this nested container. In a string, "/" separates keys.
-            allow_pickle: Load pickled values, which can run any code.
-            verify: Read everything now, and raise if a checksum fails.
-            records: False gives a `TensorDict` for each typed record, whose class is not needed.
-            robust_key: False expects keys in file names as they are, not escaped.
-            num_threads: Decompress this many members of an archive at a time, or download as many.
+            prefix: The path of a directory or an archive. A URL is downloaded, and then opened as
+                with `mode="r"`.
+            device: The device of the result. Arrays that cannot be memory-mapped on that device are
+                read immediately. With a JAX sharding, each process reads only the rows that belong
+                to its own devices.
+            non_blocking: Allow the call to return before copies to `device` have finished.
+            backend: The backend of the result. The default is the one from `set_default_backend`.
+                If that is not set, it is the backend that the store was saved from, provided that
+                your program has imported it, and otherwise NumPy.
+            mode: With "r+", writing into the container changes the files. With "r", your writes are
+                visible only in this process. The default is "r+" for a directory that you have
+                permission to write, and otherwise "r".
+            out: A container whose entries are replaced with those of the store. It is then
+                returned.
+            subpath: The key of a nested container, to open only that part of the store. In a
+                string, "/" separates nested keys.
+            allow_pickle: Allow loading pickled values. Unpickling can run arbitrary code, so use
+                this only for stores that you trust.
+            verify: Read all the data immediately, and raise an error if a checksum does not match.
+            records: With False, each typed record is loaded as a `TensorDict`, so your program does
+                not need to define its class.
+            robust_key: With False, expect file names in which the keys are not escaped.
+            num_threads: The number of files to decompress or to download at the same time.
+
+        Example:
+            >>> folder = tempfile.mkdtemp()
+            >>> _ = TensorDict(x=np.arange(5), batch_size=[5]).save(folder)
+            >>> TensorDict.load_memmap(folder, mode="r")[3:]["x"].tolist()
+            [3, 4]
         """
         spreader, sharding = sharding_backend(device), device
         if spreader is not None:
@@ -256,9 +312,10 @@ class StorageMethods(Node):
         allow_pickle: bool | None = False,
         mode: str | None = None,
     ) -> Self:
-        """Replace the entries by those of a store, on the backend they are on, and return `self`.
+        """Replace this container's entries with the entries of a store, and return `self`.
 
-        A container that is mapped stays so, and stays locked, if the store can be written.
+        The container keeps its backend. If it was memory-mapped and the store is writable, it stays
+        mapped and locked. See `load_memmap` for the arguments.
         """
         if not self.is_memmap():
             self._check_unlocked((), nested=True)
@@ -268,6 +325,7 @@ class StorageMethods(Node):
         )
 
     def _reopen(self, path: PathLike, records: bool, **how: Any) -> Self:
+        """Replace the entries with those of the store at `path`, keeping backend and device."""
         was_mapped, held = self.is_memmap(), self._held_backends()
         target = _io.target.Target(None, self._device, as_saved=len(held) > 1)
         target.pinned, target.chosen = self._backend, held[0] if len(held) == 1 else target.chosen
@@ -279,7 +337,14 @@ class StorageMethods(Node):
         return self
 
     def memmap_refresh_(self, *, allow_pickle: bool | None = None) -> Self:
-        """Open the container's directory again, to see new entries, rows or saves."""
+        """Reopen the container's store to see changes by other processes, and return `self`.
+
+        Call this after another process has added entries, appended rows or saved over the store.
+
+        Args:
+            allow_pickle: Allow loading pickled values. The default is the setting that the store
+                was opened with.
+        """
         directory, location, was_locked = own_directory(self), self._location, self._locked
         if directory is None:
             raise StoreError("The container is not mapped in a directory. Call memmap_(path).")
@@ -293,6 +358,7 @@ class StorageMethods(Node):
         return self._lock() if was_locked else self
 
     def _gain(self, key: NestedKey, value: Any, zeros: bool, robust_key: Any, **how: Any) -> Any:
+        """Add a new entry to this mapped container and to its store, and return the entry."""
         path, holder, depth = to_path(key), self, 0
         if self._location is None or self._location.kind not in (MAPPED, LOADED):
             raise StoreError("The container is not mapped. Call memmap_() first, or use set().")
@@ -332,6 +398,7 @@ class StorageMethods(Node):
         return self._find(path)
 
     def _if_mapped(self, entry: Any) -> Any:
+        """Return `entry` as `get` would, or None if that would mean reading it from disk."""
         return (
             None if isinstance(entry, Entry) and not entry._is_in_memory else self._exposed(entry)
         )
@@ -339,12 +406,25 @@ class StorageMethods(Node):
     def make_memmap(
         self, key: NestedKey, shape: Any, *, dtype: Any = None, robust_key: bool | None = True
     ) -> Any:
-        """Add an entry of zeros to a mapped container and its store, although it is locked.
+        """Add an entry of zeros to a memory-mapped container and to its store.
 
-        `shape` starts with the batch size, or is a table of the shapes of a nested tensor's parts.
+        This works even though the container is locked.
+
+        Args:
+            key: The new key. An existing key raises an error.
+            shape: The shape of the entry, which must start with the batch size. For a nested
+                tensor, pass a 2-D integer array that holds the shape of each row.
+            dtype: The dtype of the entry. The default is the backend's default floating-point
+                dtype.
+            robust_key: With False, do not escape the key in its file name unless that is unsafe.
 
         Returns:
-            The mapped array, or None on a backend that has none.
+            The memory-mapped array, or None on a backend that cannot map files, such as JAX.
+
+        Example:
+            >>> mapped = TensorDict(x=np.zeros(3), batch_size=[3]).memmap(tempfile.mkdtemp())
+            >>> mapped.make_memmap("y", (3, 2), dtype="float32").shape
+            (3, 2)
         """
         return self._if_mapped(
             self._gain(key, _zeros(self._home(), shape, dtype), True, robust_key)
@@ -359,9 +439,18 @@ class StorageMethods(Node):
         existsok: bool = True,
         robust_key: bool | None = True,
     ) -> Any:
-        """Like `make_memmap`, for a copy of an array, or for zeros like it without `copy_data`.
+        """Add a copy of an array to a memory-mapped container and to its store.
 
-        `existsok=False` refuses to replace a stray file that has the entry's name.
+        Args:
+            key: The new key. An existing key raises an error.
+            tensor: The array to copy.
+            copy_data: With False, store zeros with the shape and dtype of `tensor`.
+            existsok: With False, raise an error if the directory already has a file with the name
+                that the new entry needs. By default that file is replaced.
+            robust_key: With False, do not escape the key in its file name unless that is unsafe.
+
+        Returns:
+            The memory-mapped array, or None on a backend that cannot map files, such as JAX.
         """
         return self._if_mapped(
             self._gain(key, tensor, not copy_data, robust_key, existsok=existsok)
@@ -376,9 +465,11 @@ class StorageMethods(Node):
         dtype: Any = None,
         robust_key: bool | None = True,
     ) -> Any:
-        """Like `make_memmap`, for a torch storage that is already mapped from the entry's file.
+        """Add an entry to a memory-mapped container from a torch storage, without copying it.
 
-        If a save has removed that file, it is written again from the storage.
+        `storage` must already be mapped from the file that the store would use for `key`. If a save
+        has since removed that file, the file is written again from `storage`. See `make_memmap` for
+        the other arguments and the result.
         """
         mapping = MemoryMap.containing(storage.data_ptr())
         file = storage.filename or (mapping and mapping.path)
@@ -403,15 +494,23 @@ class StorageMethods(Node):
         backend: str | None = None,
         **options: Any,
     ) -> Any:
-        """Allocate zeros, in a store without first having them in memory.
+        """Create a container of zeros from shapes and dtypes, in memory or directly on disk.
+
+        With "memmap", "h5" or "zarr" storage, the zeros are never held in memory, so the container
+        can be larger than RAM.
 
         Args:
-            schema: For each key, the shape of one element and the dtype.
+            schema: A mapping from each key to a `(shape, dtype)` pair. The shape does not include
+                the batch dimensions.
             batch_size: The batch size of the result.
-            storage: None for memory, "shared", "memmap", "h5" or "zarr".
-            device: The device, for memory.
-            backend: By default the one that numbers take.
-            **options: Those of `memmap_like`, such as `prefix`, or of `to_h5` or `to_zarr`.
+            storage: Where to put the data. Pass None for ordinary memory, "shared" for shared
+                memory, or "memmap", "h5" or "zarr" for files.
+            device: The device of the result. You cannot combine it with storage in files.
+            backend: The backend of the result. The default is the one from `set_default_backend`.
+                If that is not set, it is torch if your program has imported torch, and otherwise
+                NumPy.
+            **options: Those of `memmap_like`, such as `prefix`, for "memmap" storage. For "h5" and
+                "zarr", the arguments of `to_h5` and `to_zarr`, such as `filename`.
 
         Example:
             >>> schema = {"obs": ([4], "float32"), ("next", "done"): ([], "bool")}

@@ -31,13 +31,13 @@ from tensordict.backend._registry import backend_of
 
 
 class TrainingMethods(DictMethods):
-    """The methods that training a model needs."""
+    """The methods for gradients, state dicts and the parameters of modules."""
 
     # Section: Gradients and modules.
 
     @property
     def requires_grad(self) -> bool:
-        """Whether any array requires a gradient."""
+        """Whether at least one array requires a gradient."""
         array_class = None
         for array in self._models([]):
             if type(array) is not array_class:
@@ -47,7 +47,11 @@ class TrainingMethods(DictMethods):
         return False
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Make every array require a gradient, or none, and return `self`."""
+        """Set the `requires_grad` flag of every array in place, and return `self`.
+
+        If one array cannot require a gradient, such as an integer tensor, an error is raised and no
+        flag changes.
+        """
 
         def check(backend: Backend, arrays: list[Array]) -> list[Array]:
             for array in arrays:
@@ -59,13 +63,13 @@ class TrainingMethods(DictMethods):
         return self
 
     def detach(self) -> Self:
-        """Return a container with the same memory, through which no gradient flows."""
+        """Return a container that shares memory with this one, but is detached from autograd."""
         return alias(self, detached(self))._locked_like(self)
 
     def detach_(self) -> Self:
-        """Detach the arrays themselves, and return `self`.
+        """Detach the arrays from autograd in place, and return `self`.
 
-        A view of another array cannot be detached in place, so it is replaced by one that is.
+        Torch cannot detach a view in place, so such an entry is replaced with a detached view.
         """
         locked = [node for _, node in self._tree() if node._locked]
         for node in locked:  # The values stay as they are, so a lock has nothing to protect.
@@ -78,7 +82,10 @@ class TrainingMethods(DictMethods):
 
     @property
     def data(self) -> Any:
-        """Like `detach()`, but autograd does not notice writes to the result."""
+        """A detached view of the container, like `torch.Tensor.data`.
+
+        Unlike with `detach()`, autograd does not notice when you write into this view.
+        """
         return self._untracked()
 
     def _untracked(self) -> Self:
@@ -86,12 +93,18 @@ class TrainingMethods(DictMethods):
 
     @property
     def grad(self) -> Self | None:
-        """The accumulated gradients, without the entries that have none. None if none has."""
+        """A container of the accumulated gradients, or None if no array has a gradient.
+
+        Entries that have no gradient are left out.
+        """
         gradients: Self | None = gradients_of(self)
         return gradients
 
     def zero_grad(self, set_to_none: bool = True) -> Self:
-        """Drop the accumulated gradients, or else fill them with zeros, and return `self`."""
+        """Reset the accumulated gradient of every array, and return `self`.
+
+        The gradients are set to None. With `set_to_none=False`, they are filled with zeros instead.
+        """
         for array in self._arrays([], spare=True):
             backend = backend_of(array)
             grad = backend.grad(array)
@@ -108,14 +121,18 @@ class TrainingMethods(DictMethods):
         create_graph: bool = False,
         inputs: "Node | Iterable[Array] | None" = None,
     ) -> None:
-        """Accumulate the gradients of all the arrays that require one, in one backward pass.
+        """Run one backward pass from all the arrays that require a gradient.
+
+        As with `torch.autograd.backward`, the gradients accumulate in the leaves of the graph. On
+        JAX, use `jax.grad` instead.
 
         Args:
-            gradient: A container with the gradient of each such array. Without it, each must
-                have one element, and their sum is differentiated.
-            retain_graph: As in torch.
-            create_graph: As in torch.
-            inputs: A container or sequence of the only arrays that receive gradients.
+            gradient: A container with the incoming gradient for each array that requires one. If
+                you omit it, each of those arrays must have one element, and their sum is
+                differentiated.
+            retain_graph: Keep the graph, so that you can run another backward pass through it.
+            create_graph: Record the backward pass itself, for higher-order derivatives.
+            inputs: A container or a sequence of arrays. Only these arrays receive gradients.
         """
         arrays, gradients = [], []
         node = self if gradient is None else self._dense()
@@ -156,13 +173,15 @@ class TrainingMethods(DictMethods):
     ) -> Any:
         """Return the arrays in an `OrderedDict`, as `torch.nn.Module.state_dict` does.
 
-        Batch sizes and non-tensor data go into its attribute `_metadata`.
+        The batch sizes and the non-tensor data are stored in the `_metadata` attribute of the
+        result. `load_state_dict` reads them from there.
 
         Args:
-            destination: An `OrderedDict` to write into.
-            prefix: Starts every key.
-            keep_vars: Leave the arrays attached to autograd.
-            flatten: Join nested keys with dots. Otherwise nest state dicts.
+            destination: An `OrderedDict` to add the arrays to. It is then returned.
+            prefix: A string to put in front of every key.
+            keep_vars: Leave the arrays attached to autograd. By default they are detached.
+            flatten: Join nested keys with dots. With False, each nested container becomes a nested
+                state dict.
 
         Example:
             >>> list(TensorDict(layer={"w": np.zeros(2)}).state_dict())
@@ -180,14 +199,23 @@ class TrainingMethods(DictMethods):
         assign: bool = False,
         from_flatten: bool | None = None,
     ) -> Self:
-        """Write the result of `state_dict` into this container, and return `self`.
+        """Copy the values of a state dict into this container, and return `self`.
 
         Args:
-            state_dict: A flat or nested state dict. Its batch size, if it has one, is taken.
-            strict: Raise unless it has exactly this container's arrays.
-            assign: Store its arrays, instead of copying their values into ours.
-            from_flatten: Whether dots in its keys mean nesting. By default they do, except in
-                the keys that this container has.
+            state_dict: A flat or nested state dict, such as `state_dict()` returns. If it records a
+                batch size, this container gets that batch size.
+            strict: Raise an error unless the state dict and the container have arrays under exactly
+                the same keys.
+            assign: Store the arrays of the state dict themselves, instead of copying their values
+                into the existing arrays.
+            from_flatten: Whether a dot in a key of the state dict separates nested keys. By default
+                it does, unless this container has a key with that dot in it.
+
+        Example:
+            >>> saved = TensorDict(layer={"w": np.ones(2)}).state_dict()
+            >>> td = TensorDict(layer={"w": np.zeros(2)})
+            >>> td.load_state_dict(saved)["layer", "w"]
+            array([1., 1.])
         """
         own = leaf_paths(self)
         known = {".".join(path): path for path in own}
@@ -234,20 +262,26 @@ class TrainingMethods(DictMethods):
         non_blocking: bool = False,
         preserve_module_state: bool = True,
     ) -> Any:
-        """Put the entries into a `torch.nn.Module`, and return those that it held.
+        """Put the entries into a `torch.nn.Module` as its parameters and buffers.
 
-        In a `with` statement, the module gets its own back at the end of the block. Weights
-        that are tied in the module stay tied, unless they are given different values.
+        Use `with params.to_module(module):` to run the module with other parameters for one block.
+        The module gets its own tensors back when the block ends. Weights that are tied in the
+        module stay tied, unless the container has different values for them.
 
         Args:
-            module: A module with the structure that `from_module` gives.
-            inplace: Copy the values into the module's tensors, instead of replacing those.
-            return_swap: If False, return None.
-            swap_dest: A container to put the old entries in.
-            use_state_dict: Run the module's `load_state_dict` pre-hooks on the entries first.
-            non_blocking: With `inplace`, permit copies between devices to end later.
-            preserve_module_state: Keep a parameter a parameter. If False, a plain tensor makes
-                it a plain attribute.
+            module: The module. The keys of the container must name its attributes, as in the result
+                of `from_module`.
+            inplace: Copy the values into the module's tensors, instead of replacing the tensors.
+            return_swap: Pass False to return None instead of the previous tensors.
+            swap_dest: A container to store the previous tensors in. It is then returned.
+            use_state_dict: First run the module's `load_state_dict` pre-hooks on the entries.
+            non_blocking: With `inplace`, allow the call to return before copies between devices
+                have finished.
+            preserve_module_state: Keep each parameter registered as a parameter. With False, a
+                parameter that is replaced by an ordinary tensor becomes an ordinary attribute.
+
+        Returns:
+            A container of the tensors that the module held before the call.
         """
         if swap_dest is not None and not return_swap:
             raise ValueError("swap_dest receives the old entries, so it needs return_swap=True.")
@@ -279,18 +313,21 @@ class TrainingMethods(DictMethods):
         use_state_dict: bool = False,
         filter_empty: bool = True,
     ) -> Any:
-        """Return the parameters and buffers of a `torch.nn.Module` themselves, nested as there.
+        """Return the parameters and buffers of a `torch.nn.Module` in a nested container.
+
+        The tensors are not copied. Each submodule becomes a nested container, so
+        `module.encoder.weight` is at the key `("encoder", "weight")`.
 
         Args:
             module: The module.
-            as_module: Return a `TensorDictParams`, which another module can hold.
+            as_module: Return a `TensorDictParams`, which you can register in another module.
             lock: Lock the result.
-            use_state_dict: Take the entries from `module.state_dict()`, so that its hooks run.
+            use_state_dict: Read the entries from `module.state_dict()`, so that its hooks run.
             filter_empty: Leave out the submodules that have no tensors.
         """
         return from_module(module, as_module, lock, use_state_dict, filter_empty)
 
     @classmethod
     def from_modules(cls, *modules: Any, **options: Any) -> Any:
-        """The same as `tensordict.from_modules`."""
+        """Stack the parameters of modules of the same structure. See `tensordict.from_modules`."""
         return from_modules(*modules, **options)
