@@ -1,4 +1,4 @@
-"""Type aliases for code that takes containers of any backend."""
+"""Type aliases for annotating code that works with containers on any backend."""
 
 from tensordict._typing import Array, DeviceType, IndexType, NestedKey, Scalar, Shape
 

@@ -260,11 +260,11 @@ class ArithmeticMethods(Node):
     def __ge__(self, other: Any) -> Self:
         return binary(self, "greater_equal", other)
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> Self:  # type: ignore[override]
         operand = to_operand(self, other)
         return NotImplemented if operand is None else binary(self, "equal", operand)
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> Self:  # type: ignore[override]
         operand = to_operand(self, other)
         return NotImplemented if operand is None else binary(self, "not_equal", operand)
 
@@ -552,7 +552,7 @@ class ArithmeticMethods(Node):
             array([-1,  0,  1])
         """
         if min is None and max is None:
-            raise TypeError("clamp needs a bound. Give min, max or both.")
+            raise TypeError("clamp needs a bound. Pass min, max or both.")
         if min is None:
             result = self.minimum(max)
         elif max is None:

@@ -1,7 +1,7 @@
 """Making batches: creating, joining, padding, packing and sorting."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from tensordict._core.dispatch import copied, sole_backend
 from tensordict._core.edit import Edit
@@ -37,6 +37,10 @@ from tensordict._typing import MISSING, Array, NestedKey, Path, Shape
 from tensordict.backend._casts import check_joinable
 from tensordict.backend._registry import backend_of, find_backend, host_backend
 
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
+    from tensordict._containers.lazy import LazyStackedTensorDict
+
 Order = bool | Iterable[NestedKey] | None
 
 
@@ -44,10 +48,16 @@ def _joined(keys: Sequence[NestedKey], arrays: list[Any], dim: int, stack: bool)
     """Stack or concatenate `arrays`. An error names the key of the array that does not fit."""
     for key, array in zip(keys, arrays):
         if isinstance(array, Entry):
-            raise EntryError(f"Cannot join {show(to_path(key))}, which is not a plain array.")
+            raise EntryError(
+                f"Cannot join {show(to_path(key))}, which is not a plain array. "
+                "Leave out nested containers, non-tensor data, and ragged or unbatched entries."
+            )
     backend = sole_backend(arrays)
     if backend is None:
-        raise BackendError("A join needs at least one array, and all on one backend.")
+        raise BackendError(
+            "Joining entries needs at least one array, and all the arrays must be on one backend. "
+            "If they are mixed, convert them with to_backend."
+        )
     first = tuple(arrays[0].shape)
     dim = to_dim(dim, first, int(stack))
     for key, array in zip(keys, arrays):
@@ -117,7 +127,7 @@ class BatchingMethods(DictMethods):
         if dtype is not None:
             model = model._blank((0,) * len(self._shape), dtype)
         result = filled_like(model, shape, value)
-        if self._names is not None:  # They line up with the last dimensions, as in `expand`.
+        if self._names is not None:  # The names go to the last dimensions, as in `expand`.
             result._rename(((None,) * len(shape) + self._names)[len(self._shape) :])
         result = lazy_again(result, self) if empty_lazy else result
         return finished(result, device, requires_grad, pin_memory)  # type: ignore[no-any-return]
@@ -184,11 +194,32 @@ class BatchingMethods(DictMethods):
         """Join containers along an existing batch dimension. See `tensordict.cat`."""
         return cat(input, dim, out=out)
 
+    @overload
+    @classmethod
+    def lazy_stack(
+        cls,
+        input: Iterable["TensorDict | LazyStackedTensorDict"],
+        dim: int = 0,
+        *,
+        out: None = None,
+        **options: Any,
+    ) -> "LazyStackedTensorDict": ...
+    @overload
+    @classmethod
+    def lazy_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any: ...
     @classmethod
     def lazy_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
         """Stack containers without copying their arrays. See `tensordict.lazy_stack`."""
         return Node._stack_class.lazy_stack(input, dim, **options)
 
+    @overload
+    @classmethod
+    def maybe_dense_stack(
+        cls, input: Iterable[N], dim: int = 0, *, out: None = None, **options: Any
+    ) -> N: ...
+    @overload
+    @classmethod
+    def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any: ...
     @classmethod
     def maybe_dense_stack(cls, input: Iterable[Any], dim: int = 0, **options: Any) -> Any:
         """Call `stack` if the keys and shapes allow it, and otherwise `lazy_stack`.
@@ -205,15 +236,24 @@ class BatchingMethods(DictMethods):
         if order is not None and not isinstance(order, bool):
             own, paths = [to_path(key) for key in leaves], [to_path(key) for key in order]
             if sorted(own) != sorted(paths):
-                raise KeyMismatchError(f"sorted must list each of {own} once, got {paths}.")
+                raise KeyMismatchError(
+                    f"sorted must list the key of every array exactly once. "
+                    f"The keys are {own}, got {paths}."
+                )
             leaves = {key: leaves[key] for key in map(to_key, paths)}
         joined = _joined(list(leaves), list(leaves.values()), dim, stack)
         if out is None:
             return joined
         if tuple(out.shape) != tuple(joined.shape):
-            raise ShapeError(f"out has shape {list(out.shape)}. Give it {list(joined.shape)}.")
+            raise ShapeError(
+                f"out has shape {list(out.shape)}, but the result has shape {list(joined.shape)}. "
+                "Pass an array with the shape of the result."
+            )
         if not sole_backend([out]).mutable:  # type: ignore[union-attr]
-            raise BackendError("out cannot be written, because its arrays are immutable. Drop it.")
+            raise BackendError(
+                "Cannot write into out, because the arrays of its backend are immutable. "
+                "Omit out, and use the returned array."
+            )
         box = self._plain({"out": out}, ())
         box.set_("out", joined)
         return out
@@ -302,6 +342,14 @@ class BatchingMethods(DictMethods):
         """
         return pad(self, pad_size, value, inplace, safe)
 
+    # A lazy stack of typed records has both the fields and the methods of a lazy stack. No
+    # annotation can express that class.
+    @overload
+    def to_lazystack(  # type: ignore[misc]
+        self: "TensorDict | LazyStackedTensorDict", dim: int = 0
+    ) -> "LazyStackedTensorDict": ...
+    @overload
+    def to_lazystack(self, dim: int = 0) -> Any: ...
     def to_lazystack(self, dim: int = 0) -> Any:
         """Return a lazy stack whose members are the views that `unbind(dim)` returns.
 
@@ -312,11 +360,18 @@ class BatchingMethods(DictMethods):
             return self
         check_even(self._shape, dim)
         if not self._shape[dim]:
-            raise ShapeError(f"Dimension {dim} is empty, so a lazy stack would lose the keys.")
+            raise ShapeError(
+                f"Dimension {dim} is empty, so a lazy stack along it would have no members, and "
+                "would lose the keys. Choose another dimension, or keep this container."
+            )
         return Node._stack_class._of(
             unbind(self, dim), dim, resized(self._names, len(self._shape))[dim]
         )
 
+    @overload
+    def densify(self: "LazyStackedTensorDict", layout: Any = None) -> "TensorDict": ...  # type: ignore[misc]
+    @overload
+    def densify(self, layout: Any = None) -> Self: ...
     def densify(self, layout: Any = None) -> Any:
         """Return a container in which every lazy stack is replaced by stacked arrays.
 
@@ -339,6 +394,26 @@ class BatchingMethods(DictMethods):
             return self
         return densified(self, native, ())
 
+    @overload
+    def to_padded_tensor(  # type: ignore[misc]
+        self: "LazyStackedTensorDict",
+        padding: float | Mapping[NestedKey, float] = 0.0,
+        mask_key: NestedKey | None = None,
+        *,
+        padding_side: str = "right",
+        length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+    ) -> "TensorDict": ...
+    @overload
+    def to_padded_tensor(
+        self,
+        padding: float | Mapping[NestedKey, float] = 0.0,
+        mask_key: NestedKey | None = None,
+        *,
+        padding_side: str = "right",
+        length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+    ) -> Self: ...
     def to_padded_tensor(
         self,
         padding: float | Mapping[NestedKey, float] = 0.0,
@@ -396,8 +471,9 @@ class BatchingMethods(DictMethods):
             result = with_padded_entries(dense, value_of, options, found, ())
             if options.sets_length and not found:
                 raise EntryError(
-                    "No entry has rows of different lengths, so it is not clear which to pad to "
-                    "that length. Name them in collate(pad_keys=...), or use pad_sequence."
+                    "You passed length or pad_to_multiple_of, but no entry has rows of different "
+                    "lengths, so it is not clear which entries to pad. Name them in "
+                    "collate(pad_keys=...), or use pad_sequence."
                 )
             mask = None if mask_key is None else shared_mask(found, options)
         if mask_key is not None:
@@ -511,8 +587,9 @@ class BatchingMethods(DictMethods):
             lengths = entry._stored() if isinstance(entry, Entry) else entry
             if isinstance(lengths, Entry) or lengths.ndim != 1:
                 raise EntryError(
-                    f"{show(path)} gives no length for each row. Use another key, or store lists "
-                    "of numbers as nested.nested_tensor(lists)."
+                    f"Cannot get the length of each row from {show(path)}. The entry must be a "
+                    "nested tensor, an entry of a lazy stack, or a 1-D array of lengths. Convert "
+                    "lists of numbers with tensordict.nested.nested_tensor(lists)."
                 )
         batches = length_batches(lengths, max_tokens, **options)
         return (rows_at(self, rows) for rows in batches)

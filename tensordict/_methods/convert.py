@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from operator import is_not
-from typing import Any, ClassVar, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, SupportsIndex, TypeVar, overload
 
 from tensordict._core.dispatch import dispatch, map_elements, paths_of, run
 from tensordict._core.node import Node
@@ -50,6 +50,15 @@ from tensordict.backend._registry import (
     host_backend,
 )
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from tensordict._containers.dense import TensorDict
+    from tensordict._containers.lazy import LazyStackedTensorDict
+
+T = TypeVar("T")
+
 _TENSOR_TYPES = {
     "Bool": "bool",
     "Byte": "uint8",
@@ -68,7 +77,7 @@ class ConversionMethods(Node):
     """The methods that copy a container, or convert it to another form, device or dtype."""
 
     _record_from_dataclass: ClassVar[Callable[..., Any]]
-    """`tensordict.from_dataclass`, whose module sets it."""
+    """`tensordict.from_dataclass`. Its module is in a higher layer, and sets this attribute."""
 
     # Section: Copies.
 
@@ -87,6 +96,12 @@ class ConversionMethods(Node):
         """
         return cloned(self) if recurse else shallow_copy(self)
 
+    @overload
+    def contiguous(  # type: ignore[misc]
+        self: "LazyStackedTensorDict", *, canonical: bool = False, inplace: bool = False
+    ) -> "TensorDict": ...
+    @overload
+    def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Self: ...
     def contiguous(self, *, canonical: bool = False, inplace: bool = False) -> Any:
         """Return a container whose arrays are contiguous in memory, in row-major order.
 
@@ -101,12 +116,12 @@ class ConversionMethods(Node):
         dense = self._dense()
         old = dense._arrays([])
         new = dispatch(row_major, old, canonical)
-        # The strings of a container on disk leave the store with its arrays.
+        # If the arrays were read from a store, the non-tensor entries must be copied out too.
         is_copy = (dense is not self and is_on_disk(self)) or any(map(is_not, new, old))
         result = dense._mapped(iter(new), False) if is_copy else dense._shallow()
         return self._become(result) if inplace else result
 
-    def to_tensordict(self, *, retain_none: bool | None = None) -> Any:
+    def to_tensordict(self, *, retain_none: bool | None = None) -> "TensorDict":
         """Return a copy in which this container and all nested containers are `TensorDict`s.
 
         Use this to convert a typed record or a lazy stack, or to read a file into memory. The
@@ -116,8 +131,9 @@ class ConversionMethods(Node):
             retain_none: If a field of a typed record is None, store it as a non-tensor entry. By
                 default such a field is left out.
         """
-        # Not the subclass's own `clone`, which may make new parameters that no gradient leaves.
-        return untyped(ConversionMethods.clone(self._dense()), bool(retain_none))
+        # A subclass's `clone` may create new parameters, which would stop gradients from flowing.
+        result: TensorDict = untyped(ConversionMethods.clone(self._dense()), bool(retain_none))
+        return result
 
     def as_tensor(self) -> Self:
         """Return a shallow copy, which is locked if this container is locked.
@@ -170,7 +186,7 @@ class ConversionMethods(Node):
         retain_none: bool = True,
         convert_tensors: bool | str = False,
         tolist_first: bool = False,
-    ) -> Any:
+    ) -> dict[str, Any]:
         """Return the entries as nested dicts. Non-tensor data becomes ordinary Python values.
 
         Args:
@@ -222,7 +238,7 @@ class ConversionMethods(Node):
             return LinkedRows(self, (), lambda rows: export.as_list(rows, ()))
         return export.as_list(evaluated(self) if convert_tensors else self, ())
 
-    def numpy(self) -> Any:
+    def numpy(self) -> dict[str, Any]:
         """Return the entries as nested dicts of NumPy arrays.
 
         To get a container of NumPy arrays instead of a dict, use `to_backend("numpy")`.
@@ -231,6 +247,12 @@ class ConversionMethods(Node):
 
     # Section: Python structures.
 
+    @overload
+    @classmethod
+    def from_any(cls, obj: Mapping[Any, Any] | tuple[Any, ...], **options: Any) -> Self: ...
+    @overload
+    @classmethod
+    def from_any(cls, obj: object, **options: Any) -> Any: ...
     @classmethod
     def from_any(cls, obj: Any, **options: Any) -> Any:
         """Convert a nested Python structure to a container.
@@ -259,32 +281,60 @@ class ConversionMethods(Node):
         return obj
 
     @classmethod
-    def from_tuple(cls, obj: tuple[Any, ...], **options: Any) -> Any:
+    def from_tuple(cls, obj: tuple[Any, ...], **options: Any) -> Self:
         """Convert a tuple to a container with the keys "0", "1" and so on.
 
         See `from_any` for the options.
         """
-        return built(cls, tuple(require(obj, isinstance(obj, tuple), "a tuple")), **options)
+        result: Self = built(cls, tuple(require(obj, isinstance(obj, tuple), "a tuple")), **options)
+        return result
 
     @classmethod
-    def from_namedtuple(cls, named_tuple: Any, **options: Any) -> Any:
+    def from_namedtuple(cls, named_tuple: Any, **options: Any) -> Self:
         """Convert a named tuple to a container with a key for each field.
 
         See `from_any` for the options.
         """
         fits = isinstance(named_tuple, tuple) and hasattr(named_tuple, "__match_args__")
-        return built(cls, require(named_tuple, fits, "a named tuple"), **options)
+        result: Self = built(cls, require(named_tuple, fits, "a named tuple"), **options)
+        return result
 
     @classmethod
-    def from_struct_array(cls, struct_array: Any, **options: Any) -> Any:
+    def from_struct_array(cls, struct_array: Any, **options: Any) -> Self:
         """Convert a NumPy structured array to a container with a key for each field.
 
         The entries share memory with the array where possible. By default the batch size is the
         shape of the array. See `from_any` for the options.
         """
         fits = is_struct(struct_array)
-        return built(cls, require(struct_array, fits, "a structured array"), **options)
+        result: Self = built(cls, require(struct_array, fits, "a structured array"), **options)
+        return result
 
+    @overload
+    @classmethod
+    def from_dataclass(
+        cls,
+        dataclass: Any,
+        *,
+        dest_cls: None = None,
+        as_tensorclass: Literal[False] = False,
+        **options: Any,
+    ) -> Self: ...
+    @overload
+    @classmethod
+    def from_dataclass(
+        cls,
+        dataclass: Any,
+        *,
+        dest_cls: Callable[..., T],
+        as_tensorclass: bool = False,
+        **options: Any,
+    ) -> T: ...
+    @overload
+    @classmethod
+    def from_dataclass(
+        cls, dataclass: Any, *, dest_cls: Any = None, as_tensorclass: bool = False, **options: Any
+    ) -> Any: ...
     @classmethod
     def from_dataclass(
         cls, dataclass: Any, *, dest_cls: Any = None, as_tensorclass: bool = False, **options: Any
@@ -306,6 +356,34 @@ class ConversionMethods(Node):
             dataclass = dict(dataclass._dense()._data)
         return built(cls, dataclass, **options)
 
+    @overload
+    @classmethod
+    def from_list(
+        cls,
+        input: Iterable[Any],
+        *,
+        auto_batch_size: bool | None = None,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = None,
+        batch_dims: int | None = None,
+        names: Iterable[str | None] | None = None,
+        lazy: Literal[True],
+        backend: str | None = None,
+    ) -> "LazyStackedTensorDict": ...
+    @overload
+    @classmethod
+    def from_list(
+        cls,
+        input: Iterable[Any],
+        *,
+        auto_batch_size: bool | None = None,
+        batch_size: Iterable[int] | int | None = None,
+        device: Any = None,
+        batch_dims: int | None = None,
+        names: Iterable[str | None] | None = None,
+        lazy: bool | None = None,
+        backend: str | None = None,
+    ) -> Self: ...
     @classmethod
     def from_list(
         cls,
@@ -340,7 +418,10 @@ class ConversionMethods(Node):
         this = builder(cls)
         items, shape = list(input), to_shape(batch_size)
         if shape[:1] not in ((), (len(items),)):
-            raise ValueError(f"Got {len(items)} items for batch size {list(shape)}.")
+            raise ValueError(
+                f"Got {len(items)} items for batch size {list(shape)}. "
+                "The batch size must start with the number of items."
+            )
         options = {
             "auto_batch_size": auto_batch_size,
             "batch_size": shape[1:] if shape else None,
@@ -350,7 +431,12 @@ class ConversionMethods(Node):
             x if isinstance(x, Node) else this.from_dict(x, **options, backend=backend)
             for x in items
         ]
-        join = this.maybe_dense_stack if lazy is None else this.lazy_stack if lazy else this.stack
+        if lazy is None:
+            join = this.maybe_dense_stack
+        elif lazy:
+            join = this.lazy_stack
+        else:
+            join = this.stack
         result = join(rows) if rows else this.from_dict({}, batch_size=shape or (0,))
         result = result.to(device) if backend is None else result.to_backend(backend, device)
         if shape:
@@ -360,18 +446,24 @@ class ConversionMethods(Node):
         return result
 
     @classmethod
-    def fromkeys(cls, keys: Iterable[NestedKey], value: Any = 0) -> Any:
+    def fromkeys(cls, keys: Iterable[NestedKey], value: Any = 0) -> Self:
         """Return a container with `value` at each of `keys`, and no batch dimensions."""
-        return builder(cls).from_dict(dict.fromkeys(keys, value))
+        result: Self = builder(cls).from_dict(dict.fromkeys(keys, value))
+        return result
 
-    def from_dict_instance(self, input_dict: Mapping[Any, Any], **options: Any) -> Any:
+    def from_dict_instance(self, input_dict: Mapping[Any, Any], **options: Any) -> Self:
         """Build a container from nested dicts, using this container as a template for classes.
 
         Where this container or one of its nested containers is a typed record, the matching dict
         becomes a record of the same class. See `TensorDict.from_dict` for the options.
         """
-        return retyped(self._plain_class.from_dict(input_dict, **options), self)
+        result: Self = retyped(self._plain_class.from_dict(input_dict, **options), self)
+        return result
 
+    @overload
+    def to_namedtuple(self, dest_cls: None = None) -> Any: ...
+    @overload
+    def to_namedtuple(self, dest_cls: Callable[..., T]) -> T: ...
     def to_namedtuple(self, dest_cls: Any = None) -> Any:
         """Return the entries as nested named tuples.
 
@@ -380,10 +472,11 @@ class ConversionMethods(Node):
         """
         return as_namedtuple(self._dense(), dest_cls)
 
-    def to_struct_array(self) -> Any:
+    def to_struct_array(self) -> "NDArray[np.void]":
         """Copy the entries into a NumPy structured array whose shape is the batch size."""
         this: Any = self._dense()
-        return as_struct(this.to_backend(host_backend().name), self._shape, ())
+        result: NDArray[np.void] = as_struct(this.to_backend(host_backend().name), self._shape, ())
+        return result
 
     # Section: Backends and devices.
 
@@ -393,7 +486,7 @@ class ConversionMethods(Node):
     def backend(self) -> str | None:
         """The name of the library that the arrays belong to, such as "numpy", "torch" or "jax".
 
-        This is None if the container mixes arrays of several backends.
+        This is None if the container mixes backends, or has no arrays and was given no backend.
         """
         backends = self._held_backends()
         return backends[0].name if len(backends) == 1 else None
@@ -414,7 +507,7 @@ class ConversionMethods(Node):
         if len(backends) > 1:
             raise BackendError(
                 f"The container mixes the backends {[b.name for b in backends]}, so it has no "
-                "one namespace. Convert it with to_backend."
+                "single array namespace. Convert it to one backend with to_backend."
             )
         return self._home().xp
 
@@ -585,7 +678,9 @@ class ConversionMethods(Node):
         target = get_backend(backend)
         if target.is_sharding(device):
             if copy is False:
-                raise BackendError("Sharding needs a copy. Use copy=None.")
+                raise BackendError(
+                    "Sharding needs a copy, so copy=False is not allowed. Omit copy."
+                )
             result = sharded(self, target, device)
             return result.to_backend(backend, copy=copy)._locked_like(self)
         place = to_device(device)

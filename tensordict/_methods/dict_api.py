@@ -142,7 +142,8 @@ class DictMethods(Node):
         path = (key,) if type(key) is str else to_path(key)
         holder = self if len(path) == 1 else self._find(path[:-1])
         is_open = not inplace and isinstance(holder, Node) and not holder._locked
-        # Whether a NumPy array stays one depends on the arrays outside a nested holder too.
+        # Converting a NumPy array depends on the backend of the whole tree, which a nested
+        # container does not know.
         if is_open and goes_as_given(holder, item) and (holder is self or not is_host(item)):
             holder._bind(path[-1], item)
             return self
@@ -336,7 +337,7 @@ class DictMethods(Node):
 
         Args:
             key: The key of an existing entry.
-            item: The new values, which are broadcast to the shape of the entry.
+            item: A number, or an array whose shape starts with the batch size.
             non_blocking: Allow the call to return before a copy between devices has finished.
 
         Example:
@@ -402,7 +403,9 @@ class DictMethods(Node):
         path = to_path(key)
         entry = self._find(path)
         if isinstance(entry, Entry) and is_non_tensor_class(self._holder(path)._class_of(entry)):
-            raise EntryError(f"Cannot fill {show(path)}, which is non-tensor data. Use set.")
+            raise EntryError(
+                f"Cannot fill {show(path)}, which is non-tensor data. Use set() to replace it."
+            )
         return self.set_at_(key, value, ...)
 
     def zero_(self) -> Self:
@@ -462,7 +465,7 @@ class DictMethods(Node):
             check_covered(self, resized, ())
             return self._become(resized)
         if isinstance(source, Node) and not source._has_arrays():
-            check_compatible(source, self._shape)  # Otherwise an array shows it, by name.
+            check_compatible(source, self._shape)  # With arrays, the error names their key.
         writer = Writer(self, whole(self._shape)) if inplace else None
         with Edit(self, entries, non_blocking) as edit:
             edit.ignore_lock = ignore_lock
@@ -526,7 +529,10 @@ class DictMethods(Node):
             array([0., 1., 1.])
         """
         if strict and keys_to_update is not None:
-            raise ValueError("strict=True writes every key. Drop it, or drop keys_to_update.")
+            raise ValueError(
+                "strict=True requires every key to be written, so you cannot combine it with "
+                "keys_to_update. Drop strict, or drop keys_to_update."
+            )
         writer = Writer(self, to_index(self._shape, idx))
         source = writer.lined_up(self, input_dict_or_td)
         if strict:
@@ -549,7 +555,8 @@ class DictMethods(Node):
         """
         if fast and not holds_only_arrays(tensordict):
             raise EntryError(
-                "fast=True needs a dense container of plain arrays as the source. Pass fast=False."
+                "With fast=True, the source must be a container that holds only ordinary arrays "
+                "and is not a lazy stack. Pass fast=False."
             )
         return self.update_at_(tensordict, idx, non_blocking=non_blocking)
 
@@ -577,7 +584,7 @@ class DictMethods(Node):
         named: bool = False,
         nested_keys: bool = False,
         **options: Any,
-    ) -> Any:
+    ) -> Self:
         """Call `fn` on every array, and return a container of the results.
 
         Non-tensor entries are passed to the result unchanged. If `fn` returns None for an entry,
@@ -617,8 +624,11 @@ class DictMethods(Node):
             >>> td.apply(lambda a, b: a + b, td)["x"]
             array([2., 8.])
         """
-        key_of = (to_key if nested_keys else _last_part) if named else None
-        return Application(fn, key_of, **options).run(self, others)
+        key_of = None
+        if named:
+            key_of = to_key if nested_keys else _last_part
+        result: Self = Application(fn, key_of, **options).run(self, others)
+        return result
 
     def apply_(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Self:
         """Call `fn` on every array, copy the results into the entries, and return `self`.
@@ -630,7 +640,7 @@ class DictMethods(Node):
 
     def named_apply(
         self, fn: Callable[..., Any], *others: Any, nested_keys: bool = False, **options: Any
-    ) -> Any:
+    ) -> Self:
         """Call `fn(key, array)` on every array, and return a container of the results.
 
         For a nested entry, `key` is the last string of its key, or the full tuple if you pass

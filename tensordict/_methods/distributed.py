@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from tensordict import _parallel
 from tensordict._core.node import Node
@@ -23,6 +23,9 @@ from tensordict.backend._registry import find_backend
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+T = TypeVar("T")
+N = TypeVar("N", bound=Node)
+
 
 def _joined(results: list[Any], dim: int, are_rows: bool) -> Any:
     """Join the results of `map`: stack them if each is one row, and otherwise concatenate them."""
@@ -32,8 +35,8 @@ def _joined(results: list[Any], dim: int, are_rows: bool) -> Any:
     for result in results:
         if not isinstance(result, Ragged) and find_backend(result) is None:
             raise TypeError(
-                "map joins containers or arrays, all of one kind, and the function returned a "
-                f"{type(result).__name__}. Use map_iter for other results."
+                "map can join the results only if they are all containers or all arrays, but the "
+                f"function returned a {type(result).__name__}. Use map_iter for other results."
             )
         boxes.append(Node._plain_class({"result": result}, result.shape[: dim + (not are_rows)]))
     return (stack if are_rows else cat)(boxes, dim)["result"]
@@ -44,6 +47,44 @@ class DistributedMethods(Node):
 
     # Section: Workers.
 
+    @overload
+    def map(
+        self,
+        fn: Callable[[Any], T | None],
+        dim: int = 0,
+        num_workers: int | None = None,
+        *,
+        out: None = None,
+        chunksize: int | None = None,
+        num_chunks: int | None = None,
+        pool: Any = None,
+        executor: "Executor | None" = None,
+        generator: Any = None,
+        max_tasks_per_child: int | None = None,
+        worker_threads: int = 1,
+        index_with_generator: bool = False,
+        pbar: bool = False,
+        mp_start_method: str | None = None,
+    ) -> T: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[[Any], Any],
+        dim: int = 0,
+        num_workers: int | None = None,
+        *,
+        out: N,
+        chunksize: int | None = None,
+        num_chunks: int | None = None,
+        pool: Any = None,
+        executor: "Executor | None" = None,
+        generator: Any = None,
+        max_tasks_per_child: int | None = None,
+        worker_threads: int = 1,
+        index_with_generator: bool = False,
+        pbar: bool = False,
+        mp_start_method: str | None = None,
+    ) -> N: ...
     def map(
         self,
         fn: Callable[[Any], Any],
@@ -119,7 +160,7 @@ class DistributedMethods(Node):
 
     def map_iter(
         self,
-        fn: Callable[[Any], Any],
+        fn: Callable[[Any], T],
         dim: int = 0,
         num_workers: int | None = None,
         *,
@@ -134,7 +175,7 @@ class DistributedMethods(Node):
         index_with_generator: bool = True,
         pbar: bool = False,
         mp_start_method: str | None = None,
-    ) -> Iterator[Any]:
+    ) -> Iterator[T]:
         """Call `fn` on chunks of the batch in parallel, and yield the result for each chunk.
 
         Unlike in `map`, `fn` can return any value. The workers start when you ask for the first
@@ -190,6 +231,42 @@ class DistributedMethods(Node):
         work, _ = _parallel.values.send(self, route, torch_transport(), is_awaited=True)
         work.wait()
 
+    @overload
+    def isend(
+        self,
+        dst: int | None = None,
+        *,
+        group: Any = None,
+        group_dst: int | None = None,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        return_early: Literal[False] = False,
+        consolidated: Literal[False] = False,
+    ) -> int: ...
+    @overload
+    def isend(
+        self,
+        dst: int | None = None,
+        *,
+        group: Any = None,
+        group_dst: int | None = None,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        return_early: Literal[True],
+        consolidated: bool = False,
+    ) -> list[Any]: ...
+    @overload
+    def isend(
+        self,
+        dst: int | None = None,
+        *,
+        group: Any = None,
+        group_dst: int | None = None,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        return_early: bool = False,
+        consolidated: bool = False,
+    ) -> Any: ...
     def isend(
         self,
         dst: int | None = None,
@@ -279,10 +356,8 @@ class DistributedMethods(Node):
             device: The GPU to send from, if the process group communicates between GPUs.
             use_broadcast: Send to every other rank of the group, instead of to `dst`.
         """
-        transport, contents = (
-            torch_transport(),
-            partial(whole_message, self, is_collective=use_broadcast),
-        )
+        transport = torch_transport()
+        contents = partial(whole_message, self, is_collective=use_broadcast)
         if use_broadcast:
             transport.broadcast(contents, None, group, native_device(device))
         else:
@@ -328,7 +403,7 @@ class DistributedMethods(Node):
         )
         return from_message(message, device)  # type: ignore[no-any-return]
 
-    def all_gather(self, *, group: Any = None) -> list[Any]:
+    def all_gather(self, *, group: Any = None) -> list[Self]:
         """Return a list with a copy of every rank's container, on every rank.
 
         Every rank of `group` must call this method. The containers can differ in keys, shapes and
@@ -356,9 +431,8 @@ class DistributedMethods(Node):
             group: The process group. By default, the default process group.
             device: The device of the result.
         """
-        contents = [
-            partial(whole_message, node) for node in (() if tensordicts is None else tensordicts)
-        ]
+        nodes = [] if tensordicts is None else tensordicts
+        contents = [partial(whole_message, node) for node in nodes]
         message = torch_transport().scatter(contents, src, group, native_device(device))
         return from_message(message, device)  # type: ignore[no-any-return]
 

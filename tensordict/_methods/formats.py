@@ -1,12 +1,15 @@
 """Single files, HDF5 and zarr."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from tensordict import _io
 from tensordict._errors import BackendError
 from tensordict._methods.stores import StorageMethods
 from tensordict._ops.saving import PathLike, take_over
 from tensordict._threads import in_background
+
+if TYPE_CHECKING:
+    from tensordict._containers.persistent import PersistentTensorDict
 
 
 def _consolidated(node: Any, path: str | None, threads: int, how: dict[str, bool]) -> Any:
@@ -30,15 +33,21 @@ def _opened(
     allow_pickle: bool | None,
     opening: "_io.persistent.opening.Opening",
     sizing: "_io.persistent.sizing.Sizing",
-) -> Any:
+) -> "PersistentTensorDict":
     if sizing.batch_size is not None and (sizing.auto or sizing.batch_dims is not None):
-        raise TypeError("Give batch_size, or else auto_batch_size and batch_dims.")
+        raise TypeError(
+            "You cannot combine batch_size with auto_batch_size or batch_dims, which infer the "
+            "batch size from the file. Pass one or the other."
+        )
     file = _io.persistent.access.open_file(kind, source, mode, {}, allow_pickle)
     try:
-        return _io.persistent.access.container(file, file.root, opening, sizing)
+        result: PersistentTensorDict = _io.persistent.access.container(
+            file, file.root, opening, sizing
+        )
     except BaseException:
         file.close()
         raise
+    return result
 
 
 class FormatMethods(StorageMethods):
@@ -46,6 +55,36 @@ class FormatMethods(StorageMethods):
 
     # Section: Other formats.
 
+    @overload
+    def consolidate(
+        self,
+        filename: PathLike | None = None,
+        *,
+        num_threads: int = 0,
+        device: Any = None,
+        non_blocking: bool = False,
+        inplace: bool = False,
+        return_early: Literal[False] = False,
+        use_buffer: bool = False,
+        share_memory: bool = False,
+        pin_memory: bool = False,
+        metadata: bool = False,
+    ) -> Self: ...
+    @overload
+    def consolidate(
+        self,
+        filename: PathLike | None = None,
+        *,
+        num_threads: int = 0,
+        device: Any = None,
+        non_blocking: bool = False,
+        inplace: bool = False,
+        return_early: bool,
+        use_buffer: bool = False,
+        share_memory: bool = False,
+        pin_memory: bool = False,
+        metadata: bool = False,
+    ) -> Any: ...
     def consolidate(
         self,
         filename: PathLike | None = None,
@@ -103,8 +142,8 @@ class FormatMethods(StorageMethods):
             is_host = node._device.name.partition(":")[0] == "cpu"
             if not is_host and any(backend.maps_memory for backend in node._held_backends()):
                 raise BackendError(
-                    f"The block is host memory, which arrays on {device} cannot view. "
-                    "Use consolidate(pin_memory=True).to(device)."
+                    f"consolidate puts the arrays in one block of host memory, so they cannot be "
+                    f"on {device}. Use consolidate(pin_memory=True).to(device)."
                 )
         how = {"use_buffer": use_buffer, "share_memory": share_memory, "pin_memory": pin_memory}
         stays = node is self and path is None and not share_memory and not pin_memory
@@ -168,7 +207,9 @@ class FormatMethods(StorageMethods):
         with _io.urls.downloaded(path) as local:
             return _io.single.safetensors.load(local, _io.target.Target(backend, device), records)
 
-    def to_h5(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
+    def to_h5(
+        self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any
+    ) -> "PersistentTensorDict":
         """Write the container to an HDF5 file, and return a container that is backed by the file.
 
         An existing file is replaced atomically. Writing into the result changes the file. Call
@@ -188,9 +229,14 @@ class FormatMethods(StorageMethods):
             [1, 2]
             >>> disk.close()
         """
-        return _io.persistent.access.save(self, "h5", filename, kwargs, allow_pickle)
+        result: PersistentTensorDict = _io.persistent.access.save(
+            self, "h5", filename, kwargs, allow_pickle
+        )
+        return result
 
-    def to_zarr(self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any) -> Any:
+    def to_zarr(
+        self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any
+    ) -> "PersistentTensorDict":
         """Write the container in the zarr format, and return a container that is backed by it.
 
         Args:
@@ -200,7 +246,10 @@ class FormatMethods(StorageMethods):
                 leading dimensions. By default each chunk holds about one megabyte of whole rows,
                 and is not compressed.
         """
-        return _io.persistent.access.save(self, "zarr", filename, kwargs, allow_pickle)
+        result: PersistentTensorDict = _io.persistent.access.save(
+            self, "zarr", filename, kwargs, allow_pickle
+        )
+        return result
 
     @classmethod
     def from_h5(
@@ -216,7 +265,7 @@ class FormatMethods(StorageMethods):
         backend: str | None = None,
         device: Any = None,
         records: bool = True,
-    ) -> Any:
+    ) -> "PersistentTensorDict":
         """Open an HDF5 file as a `PersistentTensorDict`, which reads data only when you access it.
 
         Index the result before you read a key. `disk[:10]["x"]` reads ten rows, whereas `disk["x"]`
@@ -260,7 +309,7 @@ class FormatMethods(StorageMethods):
         backend: str | None = None,
         device: Any = None,
         records: bool = True,
-    ) -> Any:
+    ) -> "PersistentTensorDict":
         """Open zarr data as a `PersistentTensorDict`, which reads data only when you access it.
 
         `filename` is the path of a directory, a URL, or a zarr store object. See `from_h5` for the
@@ -272,15 +321,15 @@ class FormatMethods(StorageMethods):
 
 
 def to_safetensors(data: FormatMethods, path: PathLike) -> None:
-    """The same as `data.to_safetensors(path)`."""
+    """Write a container to a safetensors file. See `TensorDict.to_safetensors`."""
     FormatMethods.to_safetensors(data, path)
 
 
-def from_h5(h5_file: Any, **options: Any) -> Any:
-    """The same as `TensorDict.from_h5`."""
+def from_h5(h5_file: Any, **options: Any) -> "PersistentTensorDict":
+    """Open an HDF5 file as a container. See `TensorDict.from_h5` for the options."""
     return FormatMethods.from_h5(h5_file, **options)
 
 
-def from_zarr(zarr_file: Any, **options: Any) -> Any:
-    """The same as `TensorDict.from_zarr`."""
+def from_zarr(zarr_file: Any, **options: Any) -> "PersistentTensorDict":
+    """Open zarr data as a container. See `TensorDict.from_zarr` for the options."""
     return FormatMethods.from_zarr(zarr_file, **options)

@@ -11,9 +11,7 @@ from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
 from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
 from tensordict._core.node import Node
-from tensordict._core.pairing import (
-    to_operand,
-)
+from tensordict._core.pairing import to_operand
 from tensordict._core.placement import goes_as_given
 from tensordict._core.transform import transform, transformed_array, unbind
 from tensordict._entries.base import Entry
@@ -53,11 +51,9 @@ class IndexMethods(DictMethods):
     # Section: Indexing and splitting.
 
     @overload
-    def __getitem__(self, index: str | tuple[str, ...]) -> Any: ...
+    def __getitem__(self, index: NestedKey) -> Any: ...
     @overload
-    def __getitem__(self, index: int | slice) -> Self: ...
-    @overload
-    def __getitem__(self, index: Any) -> Any: ...
+    def __getitem__(self, index: object) -> Self: ...
     def __getitem__(self, index: Any) -> Any:
         """Return the entry at a key, or a container of the rows at an index.
 
@@ -107,9 +103,10 @@ class IndexMethods(DictMethods):
         value = entry.single(default=entry)
         return linked_values(entry, self, path) if value is entry else value
 
-    def __getitems__(self, indices: Any) -> Any:
+    def __getitems__(self, indices: Any) -> Self:
         """Return the rows at `indices` as one container. Torch's `DataLoader` calls this."""
-        return self[indices]
+        rows: Self = self[indices]
+        return rows
 
     def __setitem__(self, index: Any, value: Any) -> None:
         """Set the entry at a key, or write into the rows at an index.
@@ -244,16 +241,14 @@ class IndexMethods(DictMethods):
 
         `td.narrow(0, 2, 3)` is `td[2:5]`, except that a range that does not fit raises an error.
         """
-        dim, start, length = (
-            to_dim(dim, self._shape),
-            to_int(start, "start"),
-            to_int(length, "length"),
-        )
+        dim = to_dim(dim, self._shape)
+        start, length = to_int(start, "start"), to_int(length, "length")
         size = self._shape[dim]
         first = start + size if start < 0 else start
         if not 0 <= first <= first + length <= size:
             raise BadIndexError(
-                f"Dimension {dim} of size {size} has no {length} positions from {start} on."
+                f"Cannot narrow dimension {dim} of size {size} to start={start} and "
+                f"length={length}. The range must lie within the dimension."
             )
         return self._sliced(dim, first, first + length)
 
@@ -307,8 +302,9 @@ class IndexMethods(DictMethods):
             or any(d != dim and size > self._shape[d] for d, size in enumerate(shape))
         ):
             raise BadIndexError(
-                f"gather needs integers with one dimension for each of batch size "
-                f"{list(self._shape)}, no larger outside dim {dim}. Got shape {list(shape)}."
+                f"gather needs an integer index with as many dimensions as the batch size "
+                f"{list(self._shape)}. Except along dim {dim}, the index cannot be larger than "
+                f"the batch size. Got an index of shape {list(shape)}."
             )
         items = [picker] * len(shape)
         for other, size in enumerate(shape):
@@ -379,7 +375,8 @@ class IndexMethods(DictMethods):
             operand = lined_up_with(operand, self)
         number = None if pad is None else to_scalar(pad, "pad")
         result = chosen_by_mask(self, mask, operand, number)
-        # TorchRL's earlier steps share the arrays of `out`. Only its reset passes this option.
+        # When TorchRL resets an environment, earlier steps still share the arrays of `out`, so
+        # replace those arrays instead of writing into them. Only the reset passes this option.
         if update_batch_size and out is not None and is_called_by_torchrl():
             return out.update(result, update_batch_size=update_batch_size)  # type: ignore[no-any-return]
         return write_out(result, out, update_batch_size)

@@ -1,4 +1,4 @@
-"""Questions about a container that need no look at the values."""
+"""Methods that describe a container without reading its values."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,6 +28,7 @@ from tensordict.backend._dtypes import FLOAT, itemsize, kind_of
 from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 
 if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
     from tensordict._records.public import TensorAttrs
 
 _ATTRIBUTES = ("device", "dtype", "shape")
@@ -72,7 +73,7 @@ class InspectionMethods(Node):
 
     if TYPE_CHECKING:  # `typing.get_type_hints` could not resolve these names.
         _attrs_class: ClassVar[type[TensorAttrs]]
-        """Its module sets it."""
+        """`TensorAttrs`. Its module is in a higher layer, and sets this attribute."""
 
     # Section: Describing.
 
@@ -109,7 +110,9 @@ class InspectionMethods(Node):
             else:
                 array = holder._data[key]
                 found.append((id(array), array, numel(tuple(array.shape))))
-        return [row[1:] for row in (found if duplicates else {r[0]: r for r in found}.values())]
+        if not duplicates:
+            found = list({row[0]: row for row in found}.values())
+        return [(array, count) for _, array, count in found]
 
     def param_count(self, *, count_duplicates: bool = True) -> int:
         """Return the total number of elements in all the arrays.
@@ -188,7 +191,7 @@ class InspectionMethods(Node):
         """Whether the container's `device` is torch's meta device."""
         return self._is_on("meta")
 
-    def data_ptr(self, *, storage: bool = False) -> Any:
+    def data_ptr(self, *, storage: bool = False) -> "TensorDict":
         """Return a `TensorDict` that holds the memory address of each array.
 
         For a lazy stack, the result has a nested container for each member, under the keys "0", "1"
@@ -202,7 +205,7 @@ class InspectionMethods(Node):
         backend = self._home() if self._home().mutable else host_backend()
         return self._plain_class(_addresses(self, storage), backend=backend.name)
 
-    def attrs(self, *, fields: Iterable[str] = _ATTRIBUTES) -> Any:
+    def attrs(self, *, fields: Iterable[str] = _ATTRIBUTES) -> "TensorDict":
         """Return a `TensorDict` with the device, dtype and shape of each array.
 
         Each entry of the result is a `TensorAttrs`. Pass the result to the `to` method of another

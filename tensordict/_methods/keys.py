@@ -1,7 +1,7 @@
 """Selecting, renaming, flattening and splitting keys."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from tensordict._core.edit import Edit, given_twice
 from tensordict._core.node import Node
@@ -27,6 +27,9 @@ from tensordict._plan.dims import to_names, to_shape
 from tensordict._typing import MISSING, NestedKey, Path
 from tensordict.backend._devices import to_device
 from tensordict.backend._registry import BY_TYPE
+
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
 
 KeySet = Iterable[NestedKey] | Mapping[NestedKey, NestedKey] | Callable[[Path, Any], bool]
 
@@ -118,7 +121,10 @@ class KeyMethods(DictMethods):
         self._holding.lend(result)
         if as_tensordict:
             if inplace:
-                raise ValueError("as_tensordict gives a new container. Drop inplace=True.")
+                raise ValueError(
+                    "as_tensordict=True returns a new container, so you cannot combine it with "
+                    "inplace=True."
+                )
             dense = result._dense()
             plain = dense._plain(dense._data, dense._shape, dense._names)
             self._holding.lend(plain)
@@ -253,8 +259,9 @@ class KeyMethods(DictMethods):
     def _present(self, keys: Iterable[Any], strict: bool) -> list[Path]:
         """Return the paths of the keys that exist. With `strict`, a missing key raises."""
         paths = [to_path(key) for key in keys]
-        for path in paths if strict else ():
-            self._holder(path, "Use one of them, or pass strict=False.")
+        if strict:
+            for path in paths:
+                self._holder(path, "Use one of them, or pass strict=False.")
         return [path for path in paths if self._find(path) is not None]
 
     def rename_keys(self, mapping: Mapping[Any, NestedKey], *, strict: bool = True) -> Self:
@@ -313,8 +320,9 @@ class KeyMethods(DictMethods):
                 keys = [keys] if isinstance(keys, str) else list(keys)
             paths = rest._present(keys, strict)
             part = rest.select(*paths)
-            for key in keys if default is not MISSING and default is not None else ():
-                part.setdefault(key, default)
+            if default is not MISSING and default is not None:
+                for key in keys:
+                    part.setdefault(key, default)
             parts.append(
                 part.rename_keys(keys, strict=False) if isinstance(keys, Mapping) else part
             )
@@ -352,13 +360,22 @@ class KeyMethods(DictMethods):
         """
         paths = self._present(keys, strict and default is MISSING)
         taken, rest = self.select(*paths), self.exclude(*paths)
-        for key in keys if default is not MISSING else ():
-            taken.setdefault(key, default)
+        if default is not MISSING:
+            for key in keys:
+                taken.setdefault(key, default)
         self._become(_pruned(rest) if filter_empty else rest)
         return taken
 
     # Section: Python structures.
 
+    @overload
+    @classmethod
+    def from_pytree(
+        cls, pytree: dict[Any, Any] | list[Any] | tuple[Any, ...], **options: Any
+    ) -> "TensorDict": ...
+    @overload
+    @classmethod
+    def from_pytree(cls, pytree: object, **options: Any) -> Any: ...
     @classmethod
     def from_pytree(cls, pytree: Any, **options: Any) -> Any:
         """Convert nested lists, tuples and dicts to a container. See `tensordict.from_pytree`."""

@@ -1,6 +1,6 @@
 """Reductions, and the largest and smallest values."""
 
-from typing import Any, Self, overload
+from typing import Any, Literal, Self, overload
 
 from tensordict._errors import DimError, EntryError
 from tensordict._methods.keys import KeyMethods
@@ -15,6 +15,7 @@ from tensordict._ops.reductions import (
     to_fractions,
 )
 from tensordict._plan.dims import to_int
+from tensordict._typing import Array
 
 
 class ReductionMethods(KeyMethods):
@@ -22,6 +23,26 @@ class ReductionMethods(KeyMethods):
 
     # Section: Reductions.
 
+    @overload
+    def sum(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: Literal[False] | None = None,
+        key_transform: Rename = None,
+    ) -> Self: ...
+    @overload
+    def sum(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: bool | None,
+        key_transform: Rename = None,
+    ) -> Array: ...
     def sum(
         self,
         dim: Dims = None,
@@ -58,6 +79,26 @@ class ReductionMethods(KeyMethods):
         """
         return Reduction("sum", keep=keepdim, dtype=dtype).of(self, dim, reduce, key_transform)
 
+    @overload
+    def mean(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: Literal[False] | None = None,
+        key_transform: Rename = None,
+    ) -> Self: ...
+    @overload
+    def mean(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: bool | None,
+        key_transform: Rename = None,
+    ) -> Array: ...
     def mean(
         self,
         dim: Dims = None,
@@ -81,6 +122,19 @@ class ReductionMethods(KeyMethods):
         """
         return Reduction("mean", keep=keepdim, dtype=dtype).of(self, dim, reduce, key_transform)
 
+    @overload
+    def prod(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: Literal[False] | None = None,
+    ) -> Self: ...
+    @overload
+    def prod(
+        self, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None, reduce: bool | None
+    ) -> Array: ...
     def prod(
         self,
         dim: Dims = None,
@@ -92,6 +146,19 @@ class ReductionMethods(KeyMethods):
         """Return the product of the elements of each array. See `sum` for the arguments."""
         return Reduction("prod", keep=keepdim, dtype=dtype).of(self, dim, reduce)
 
+    @overload
+    def nansum(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: Literal[False] | None = None,
+    ) -> Self: ...
+    @overload
+    def nansum(
+        self, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None, reduce: bool | None
+    ) -> Array: ...
     def nansum(
         self,
         dim: Dims = None,
@@ -103,6 +170,19 @@ class ReductionMethods(KeyMethods):
         """Sum each array, ignoring NaN values. See `sum` for the arguments."""
         return Reduction("nansum", keep=keepdim, dtype=dtype).of(self, dim, reduce)
 
+    @overload
+    def nanmean(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: Literal[False] | None = None,
+    ) -> Self: ...
+    @overload
+    def nanmean(
+        self, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None, reduce: bool | None
+    ) -> Array: ...
     def nanmean(
         self,
         dim: Dims = None,
@@ -114,6 +194,26 @@ class ReductionMethods(KeyMethods):
         """Average each array, ignoring NaN values. See `sum` for the arguments."""
         return Reduction("nanmean", keep=keepdim, dtype=dtype).of(self, dim, reduce)
 
+    @overload
+    def var(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        correction: float = 1,
+        reduce: Literal[False] | None = None,
+        key_transform: Rename = None,
+    ) -> Self: ...
+    @overload
+    def var(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        correction: float = 1,
+        reduce: bool | None,
+        key_transform: Rename = None,
+    ) -> Array: ...
     def var(
         self,
         dim: Dims = None,
@@ -131,6 +231,26 @@ class ReductionMethods(KeyMethods):
         """
         return Reduction("var", correction, keep=keepdim).of(self, dim, reduce, key_transform)
 
+    @overload
+    def std(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        correction: float = 1,
+        reduce: Literal[False] | None = None,
+        key_transform: Rename = None,
+    ) -> Self: ...
+    @overload
+    def std(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        correction: float = 1,
+        reduce: bool | None,
+        key_transform: Rename = None,
+    ) -> Array: ...
     def std(
         self,
         dim: Dims = None,
@@ -153,6 +273,28 @@ class ReductionMethods(KeyMethods):
         """
         return Reduction("std", correction, keep=keepdim).of(self, dim, reduce, key_transform)
 
+    @overload
+    def quantile(
+        self,
+        q: Any,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+        reduce: Literal[False] | None = None,
+        key_transform: Rename = None,
+    ) -> Self: ...
+    @overload
+    def quantile(
+        self,
+        q: Any,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+        reduce: bool | None,
+        key_transform: Rename = None,
+    ) -> Array: ...
     def quantile(
         self,
         q: Any,
@@ -185,7 +327,7 @@ class ReductionMethods(KeyMethods):
         quantile = Reduction("quantile", to_fractions(q), interpolation, keep=keepdim)
         return quantile.of(self, dim, reduce, key_transform)
 
-    def norm(self, *, out: Any = None, dtype: Any = None, key_transform: Rename = None) -> Any:
+    def norm(self, *, out: Any = None, dtype: Any = None, key_transform: Rename = None) -> Self:
         """Return a container with the Euclidean norm of each array, taken over all its elements.
 
         Args:
@@ -197,7 +339,8 @@ class ReductionMethods(KeyMethods):
             >>> TensorDict(w=np.array([3.0, 4.0])).norm()["w"]
             array(5.)
         """
-        return write_out(Reduction("norm", dtype=dtype).of(self, None, None, key_transform), out)
+        result: Self = Reduction("norm", dtype=dtype).of(self, None, None, key_transform)
+        return write_out(result, out)
 
     def logsumexp(self, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Self:
         """Return `log(sum(exp(x)))` for each array, computed in a way that avoids overflow.
@@ -262,14 +405,61 @@ class ReductionMethods(KeyMethods):
         if not isinstance(dim, str):
             dim = to_int(dim, "dim")
         elif not together:
-            raise DimError(f"{name} gives indices along one batch dimension. Use a{name} instead.")
+            raise DimError(
+                f"{name} returns indices, so dim must be one batch dimension, got {dim!r}. "
+                f"Use a{name} to get only the values."
+            )
         arrays = self.filter_non_tensor_data()
         if not together:
             return Extremes(*Reduction(name, keep=keep).with_indices(arrays, dim))
-        return Extremes(
-            *[Reduction(n, keep=keep).of(arrays, dim, together) for n in (name, "arg" + name)]
-        )
+        values = Reduction(name, keep=keep).of(arrays, dim, together)
+        return Extremes(values, Reduction("arg" + name, keep=keep).of(arrays, dim, together))
 
+    @overload
+    def max(
+        self,
+        dim: None = None,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: bool = True,
+    ) -> Self: ...
+    @overload
+    def max(
+        self,
+        dim: int,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: Literal[True] = True,
+    ) -> Extremes[Self]: ...
+    @overload
+    def max(
+        self,
+        dim: int | str | None = None,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: Literal[False],
+    ) -> Self: ...
+    @overload
+    def max(
+        self,
+        dim: int | str,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[True],
+        return_indices: Literal[True] = True,
+    ) -> Extremes[Array]: ...
+    @overload
+    def max(
+        self,
+        dim: int | str | None = None,
+        keepdim: bool = False,
+        *,
+        reduce: bool | None = None,
+        return_indices: bool = True,
+    ) -> Any: ...
     def max(
         self,
         dim: int | str | None = None,
@@ -301,6 +491,51 @@ class ReductionMethods(KeyMethods):
         """
         return self._located("max", dim, keepdim, reduce, return_indices)
 
+    @overload
+    def min(
+        self,
+        dim: None = None,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: bool = True,
+    ) -> Self: ...
+    @overload
+    def min(
+        self,
+        dim: int,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: Literal[True] = True,
+    ) -> Extremes[Self]: ...
+    @overload
+    def min(
+        self,
+        dim: int | str | None = None,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: Literal[False],
+    ) -> Self: ...
+    @overload
+    def min(
+        self,
+        dim: int | str,
+        keepdim: bool = False,
+        *,
+        reduce: Literal[True],
+        return_indices: Literal[True] = True,
+    ) -> Extremes[Array]: ...
+    @overload
+    def min(
+        self,
+        dim: int | str | None = None,
+        keepdim: bool = False,
+        *,
+        reduce: bool | None = None,
+        return_indices: bool = True,
+    ) -> Any: ...
     def min(
         self,
         dim: int | str | None = None,
@@ -315,14 +550,46 @@ class ReductionMethods(KeyMethods):
         """
         return self._located("min", dim, keepdim, reduce, return_indices)
 
+    @overload
+    def amax(
+        self, dim: Dims = None, keepdim: bool = False, *, reduce: Literal[False] | None = None
+    ) -> Self: ...
+    @overload
+    def amax(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None) -> Array: ...
     def amax(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None = None) -> Any:
         """Return the maximum of each array, without indices. See `sum` for the arguments."""
         return Reduction("max", keep=keepdim).of(self, dim, reduce)
 
+    @overload
+    def amin(
+        self, dim: Dims = None, keepdim: bool = False, *, reduce: Literal[False] | None = None
+    ) -> Self: ...
+    @overload
+    def amin(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None) -> Array: ...
     def amin(self, dim: Dims = None, keepdim: bool = False, *, reduce: bool | None = None) -> Any:
         """Return the minimum of each array, without indices. See `sum` for the arguments."""
         return Reduction("min", keep=keepdim).of(self, dim, reduce)
 
+    @overload
+    def cummax(
+        self,
+        dim: int,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: Literal[True] = True,
+    ) -> Extremes[Self]: ...
+    @overload
+    def cummax(
+        self, dim: int, *, reduce: Literal[False] | None = None, return_indices: Literal[False]
+    ) -> Self: ...
+    @overload
+    def cummax(
+        self, dim: int, *, reduce: Literal[True], return_indices: Literal[True] = True
+    ) -> Extremes[Array]: ...
+    @overload
+    def cummax(
+        self, dim: int, *, reduce: bool | None = None, return_indices: bool = True
+    ) -> Any: ...
     def cummax(self, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
         """Return the running maximum along a batch dimension, as `(values, indices)`.
 
@@ -342,6 +609,26 @@ class ReductionMethods(KeyMethods):
         """
         return self._located("cummax", to_int(dim, "dim"), False, reduce, return_indices)
 
+    @overload
+    def cummin(
+        self,
+        dim: int,
+        *,
+        reduce: Literal[False] | None = None,
+        return_indices: Literal[True] = True,
+    ) -> Extremes[Self]: ...
+    @overload
+    def cummin(
+        self, dim: int, *, reduce: Literal[False] | None = None, return_indices: Literal[False]
+    ) -> Self: ...
+    @overload
+    def cummin(
+        self, dim: int, *, reduce: Literal[True], return_indices: Literal[True] = True
+    ) -> Extremes[Array]: ...
+    @overload
+    def cummin(
+        self, dim: int, *, reduce: bool | None = None, return_indices: bool = True
+    ) -> Any: ...
     def cummin(self, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
         """Return the running minimum along a batch dimension, as `(values, indices)`.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from types import EllipsisType, TracebackType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
@@ -116,11 +116,17 @@ def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Ar
     shape = tuple(picker.array.shape)
     negative = picker.host is not None and (picker.host < 0).any()
     if not isinstance(picker, Positions) or shape not in ((), (1,), (size,)) or negative:
-        raise ShapeError(f"repeats must be one count or {size} of them, and none negative.")
+        raise ShapeError(
+            f"repeats must be one integer, or {size} integers with one for each row. "
+            "They cannot be negative."
+        )
     if picker.host is not None:
         return np.repeat(np.arange(size), picker.host.astype(np.int64))
     if total is None:
-        raise ShapeError("Traced repeats give an unknown number of rows. Pass output_size.")
+        raise ShapeError(
+            "repeats is a traced array, so the number of rows in the result is unknown. "
+            "Pass output_size, which is the sum of the repeats."
+        )
     backend = backend_of(picker.array)
     ends = backend.reduction("cumsum")(backend.xp.broadcast_to(picker.array, (size,)), (0,), False)
     return backend.xp.searchsorted(ends, steps_beside(ends, total), side="right")
@@ -150,7 +156,7 @@ class ShapeMethods(Node):
             (3,)
         """
         first = BY_TYPE.get(type(self._first_model()))
-        if first is not None and first.size_type is not Size:  # The other arrays have no say.
+        if first is not None and first.size_type is not Size:  # No need to look at other arrays.
             return first.size_type(self._shape)  # type: ignore[return-value]
         for backend in self._backends() or [self._home()]:
             if backend.size_type is not Size:
@@ -179,6 +185,10 @@ class ShapeMethods(Node):
 
     ndimension = dim
 
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Any:
         """Return the batch size, or the size of the batch dimension `dim`."""
         return self.batch_size if dim is None else self._shape[to_dim(dim, self._shape)]
@@ -279,7 +289,10 @@ class ShapeMethods(Node):
             at = wanted.index(Ellipsis)
             wanted[at : at + 1] = current[at : at + max(len(current) - len(wanted) + 1, 0)]
         if any(old is not None and old != new for old, new in zip(current, wanted)):
-            raise ShapeError(f"Cannot refine the names {current} to {wanted}. Use rename_.")
+            raise ShapeError(
+                f"Cannot refine the names {current} to {wanted}, because refine_names only names "
+                "unnamed dimensions. Use rename_ to change a name."
+            )
         self.names = wanted
         return self
 
@@ -356,7 +369,9 @@ class ShapeMethods(Node):
 
     def _holds_rows(self) -> bool:
         """Return whether there is a non-tensor or ragged entry at any depth."""
-        for value in self._sketch().values() if self._members is None else ():
+        if self._members is not None:
+            return False
+        for value in self._sketch().values():
             if type(value) in BY_TYPE:
                 continue
             if isinstance(value, Rows) or (isinstance(value, ShapeMethods) and value._holds_rows()):
@@ -446,7 +461,10 @@ class ShapeMethods(Node):
             resize(result, self._shape if batch_size is None else to_shape(batch_size))
             return result._locked_like(self)
         if batch_size is not None:
-            raise TypeError("batch_size goes with a dtype. Give the new shape alone.")
+            raise TypeError(
+                "view accepts batch_size only together with a dtype. "
+                "To change the shape, call view(*shape) without batch_size."
+            )
         target = spread(shape, size, "the shape")
         return self._resized(plans.reshape(self._shape, target, plans.View))
 
@@ -671,7 +689,7 @@ class ShapeMethods(Node):
         if len(counts) != len(shape) or any(count < 0 for count in counts):
             raise ShapeError(
                 f"Got the repeats {list(counts)} for batch size {list(shape)}. "
-                "Give one for each batch dimension, and none negative."
+                "Pass one count for each batch dimension. The counts cannot be negative."
             )
         rows = {
             dim: _steps(self, size * count) % max(size, 1)
@@ -721,5 +739,8 @@ class ShapeMethods(Node):
         dim = to_dim(dim or 0, source._shape)
         rows = _repeated_rows(source, repeats, source._shape[dim], output_size)
         if output_size is not None and output_size != rows.shape[0]:
-            raise ShapeError(f"The repeats add up to {rows.shape[0]}. Pass that as output_size.")
+            raise ShapeError(
+                f"The repeats add up to {rows.shape[0]}, but output_size is {output_size}. "
+                "Pass their sum, or omit output_size."
+            )
         return deliver(self, _taken(source, {dim: rows}), inplace=inplace)

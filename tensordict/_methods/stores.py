@@ -3,7 +3,7 @@
 import os
 import pathlib
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 
@@ -29,6 +29,13 @@ from tensordict.backend._mapping import MemoryMap
 from tensordict.backend._memory import carrier
 from tensordict.backend._registry import backend_of, get_backend
 from tensordict.backend._transfer import peek
+
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
+    from tensordict._containers.persistent import PersistentTensorDict
+    from tensordict._records.public import TensorClass, TypedTensorDict
+
+R = TypeVar("R", bound="TensorClass | TypedTensorDict")
 
 
 def _zeros(backend: Backend, shape: Any, dtype: Any) -> Any:
@@ -72,6 +79,24 @@ class StorageMethods(Node):
 
     # Section: Stores and shared memory.
 
+    @overload
+    def memmap(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: Literal[False] = False,
+        **options: Any,
+    ) -> Self: ...
+    @overload
+    def memmap(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: bool,
+        **options: Any,
+    ) -> Any: ...
     def memmap(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
@@ -117,6 +142,24 @@ class StorageMethods(Node):
         """
         return stored(self, prefix, copy_existing, "copy", **options)
 
+    @overload
+    def save(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: Literal[False] = False,
+        **options: Any,
+    ) -> Self: ...
+    @overload
+    def save(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: bool,
+        **options: Any,
+    ) -> Any: ...
     def save(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
@@ -142,6 +185,24 @@ class StorageMethods(Node):
 
     dumps = save
 
+    @overload
+    def memmap_(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: Literal[False] = False,
+        **options: Any,
+    ) -> Self: ...
+    @overload
+    def memmap_(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: bool,
+        **options: Any,
+    ) -> Any: ...
     def memmap_(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
@@ -155,9 +216,31 @@ class StorageMethods(Node):
         if any(backend_of(model).requires_grad(model) for model in self._models([])):
             for path, holder, key in self._locate((), batched=False):
                 if backend_of(holder._data[key]).requires_grad(holder._data[key]):
-                    raise at_key(BackendError("It would lose its gradient. Use save()."), path)
+                    message = (
+                        "The array would lose its gradient if memmap_() replaced it. "
+                        "Use save(), which leaves this container unchanged."
+                    )
+                    raise at_key(BackendError(message), path)
         return stored(self, prefix, copy_existing, "inplace", **options)
 
+    @overload
+    def memmap_like(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: Literal[False] = False,
+        **options: Any,
+    ) -> Self: ...
+    @overload
+    def memmap_like(
+        self,
+        prefix: PathLike | None = None,
+        copy_existing: bool = True,
+        *,
+        return_early: bool,
+        **options: Any,
+    ) -> Any: ...
     def memmap_like(
         self, prefix: PathLike | None = None, copy_existing: bool = True, **options: Any
     ) -> Any:
@@ -187,7 +270,10 @@ class StorageMethods(Node):
         tensors stays fused, and its buffers are shared.
         """
         if self._is_in(MAPPED):
-            raise LockedError("The container is mapped, and so is shared already. Send it as is.")
+            raise LockedError(
+                "The container is memory-mapped, so it is shared already. "
+                "Send it to other processes without calling share_memory_()."
+            )
         if not self._is_in(SHARED):
             take_over(self, _io.sharing.shared_as_stored(self), lock=True)
         return self
@@ -214,9 +300,49 @@ class StorageMethods(Node):
         if folder is None and self._is_in(MAPPED):
             return None
         if folder is None:
-            raise AttributeError("The container is not mapped in a directory. Call memmap_(path).")
+            raise AttributeError(
+                "The container is not mapped from a directory, so it has no saved_path. "
+                "Call memmap_(path) first."
+            )
         return pathlib.Path(folder)
 
+    # Unless `cls` is a record class, the files decide the class of the result.
+    @overload
+    @classmethod
+    def load_memmap(  # type: ignore[misc]
+        cls: type[R],
+        prefix: PathLike,
+        device: Any = None,
+        non_blocking: bool = False,
+        *,
+        backend: str | None = None,
+        mode: str | None = None,
+        out: None = None,
+        subpath: NestedKey | None = None,
+        allow_pickle: bool | None = False,
+        verify: bool = False,
+        records: bool = True,
+        robust_key: bool | None = True,
+        num_threads: int = 0,
+    ) -> R: ...
+    @overload
+    @classmethod
+    def load_memmap(
+        cls,
+        prefix: PathLike,
+        device: Any = None,
+        non_blocking: bool = False,
+        *,
+        backend: str | None = None,
+        mode: str | None = None,
+        out: Any = None,
+        subpath: NestedKey | None = None,
+        allow_pickle: bool | None = False,
+        verify: bool = False,
+        records: bool = True,
+        robust_key: bool | None = True,
+        num_threads: int = 0,
+    ) -> Any: ...
     @classmethod
     def load_memmap(
         cls,
@@ -347,7 +473,10 @@ class StorageMethods(Node):
         """
         directory, location, was_locked = own_directory(self), self._location, self._locked
         if directory is None:
-            raise StoreError("The container is not mapped in a directory. Call memmap_(path).")
+            raise StoreError(
+                "The container is not mapped from a directory, so there is nothing to refresh. "
+                "Call memmap_(path) first."
+            )
         self._reopen(
             location.root,
             location.records,
@@ -374,7 +503,10 @@ class StorageMethods(Node):
             or location is None
             or (location.root and not location.directory)
         ):
-            raise StoreError(f"Only a dense container of a directory can gain {show(path)}.")
+            raise StoreError(
+                f"Cannot add {show(path)} to the store. You can add an entry only to a container "
+                "that is mapped from a directory, and not to an archive or a lazy stack."
+            )
         if not location.writes:
             raise StoreError("The store is open for reading. Load it with mode='r+' to add to it.")
         scratch, name = holder._plain({}, holder._shape, holder._names), path[depth]
@@ -474,8 +606,11 @@ class StorageMethods(Node):
         mapping = MemoryMap.containing(storage.data_ptr())
         file = storage.filename or (mapping and mapping.path)
         if not file or own_directory(self) is None:
-            raise StoreError("The storage has no file in the store. Use make_memmap_from_tensor.")
-        native = "strided" if is_called_by_torchrl() else None  # It needs torch's nested tensors.
+            raise StoreError(
+                "The storage is not mapped from a file in this container's directory. "
+                "Use make_memmap_from_tensor to copy its data into the store."
+            )
+        native = "strided" if is_called_by_torchrl() else None  # TorchRL needs torch's own class.
         if mapping is not None and not os.path.exists(file):
             memory = mapping.bytes()[storage.data_ptr() - mapping.address :]
             values = _viewing(memory, self._home(), shape, dtype, native)
@@ -483,6 +618,42 @@ class StorageMethods(Node):
         zeros = _viewing(None, self._home(), shape, dtype, native)
         return self._if_mapped(self._gain(key, zeros, True, robust_key, adopted=file))
 
+    @overload
+    @classmethod
+    def from_schema(
+        cls,
+        schema: Mapping[Any, tuple[Iterable[int], Any]],
+        *,
+        batch_size: Iterable[int] | int | None = None,
+        storage: Literal["shared", "memmap"] | None = None,
+        device: Any = None,
+        backend: str | None = None,
+        **options: Any,
+    ) -> "TensorDict": ...
+    @overload
+    @classmethod
+    def from_schema(
+        cls,
+        schema: Mapping[Any, tuple[Iterable[int], Any]],
+        *,
+        batch_size: Iterable[int] | int | None = None,
+        storage: Literal["h5", "zarr"],
+        device: Any = None,
+        backend: str | None = None,
+        **options: Any,
+    ) -> "PersistentTensorDict": ...
+    @overload
+    @classmethod
+    def from_schema(
+        cls,
+        schema: Mapping[Any, tuple[Iterable[int], Any]],
+        *,
+        batch_size: Iterable[int] | int | None = None,
+        storage: str | None,
+        device: Any = None,
+        backend: str | None = None,
+        **options: Any,
+    ) -> Any: ...
     @classmethod
     def from_schema(
         cls,
@@ -522,9 +693,11 @@ class StorageMethods(Node):
         is_stored = storage in ("memmap", "h5", "zarr") and device is None
         layouts = [(batch + to_shape(own), dtype) for own, dtype in schema.values()]
         if not is_stored and (storage not in (None, "shared") or options):
+            given = list(options) if device is None else [*options, "device"]
+            others = f" with the arguments {given}" if given else ""
             raise ValueError(
-                f"storage={storage!r} does not go with {[*options, *['device'] * bool(device)]}. "
-                "Use None or 'shared' with a device, or 'memmap', 'h5' or 'zarr' with options."
+                f"Cannot use storage={storage!r}{others}. storage must be None or 'shared', which "
+                "accept a device, or 'memmap', 'h5' or 'zarr', which accept options for files."
             )
         arrays = (
             [_zeros(owner, *each) for each in layouts] if is_stored else _allocated(owner, layouts)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tensordict import _io
 from tensordict._core.node import Node
 from tensordict._ops.tables import check_options, check_records, of_arrow
 from tensordict._ops.tabulate import SHARED, Read, as_table, loaded, parted
 from tensordict._typing import NestedKey
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class TableMethods(Node):
@@ -62,7 +65,7 @@ class TableMethods(Node):
 
         return loaded(cls, read, **options)  # type: ignore[no-any-return]
 
-    def to_pandas(self, *, separator: str | None = None) -> Any:
+    def to_pandas(self, *, separator: str | None = None) -> pandas.DataFrame:
         """Copy the entries into a pandas `DataFrame`, with one column for each entry.
 
         The container can have at most one batch dimension. If an entry has more dimensions, each

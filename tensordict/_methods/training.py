@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from tensordict._core.dispatch import map_arrays, paths_of, run
 from tensordict._core.node import Node
@@ -28,6 +28,9 @@ from tensordict._typing import Array, Path
 from tensordict.backend._base import Backend
 from tensordict.backend._builtin import torch_adapter
 from tensordict.backend._registry import backend_of
+
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
 
 
 class TrainingMethods(DictMethods):
@@ -80,6 +83,8 @@ class TrainingMethods(DictMethods):
             for node in locked:
                 node._locked = True
 
+    # The type is `Any` because non-tensor containers return their values here, and because a typed
+    # record may have a field named `data`.
     @property
     def data(self) -> Any:
         """A detached view of the container, like `torch.Tensor.data`.
@@ -170,7 +175,7 @@ class TrainingMethods(DictMethods):
         prefix: str = "",
         keep_vars: bool = False,
         flatten: bool = True,
-    ) -> Any:
+    ) -> OrderedDict[str, Any]:
         """Return the arrays in an `OrderedDict`, as `torch.nn.Module.state_dict` does.
 
         The batch sizes and the non-tensor data are stored in the `_metadata` attribute of the
@@ -188,9 +193,9 @@ class TrainingMethods(DictMethods):
             ['layer.w']
         """
         state = OrderedDict() if destination is None else destination
-        return save_state(
-            (self if keep_vars else self.detach())._dense(), state, prefix, (), flatten
-        )
+        source = self if keep_vars else self.detach()
+        result: OrderedDict[str, Any] = save_state(source._dense(), state, prefix, (), flatten)
+        return result
 
     def load_state_dict(
         self,
@@ -220,9 +225,10 @@ class TrainingMethods(DictMethods):
         own = leaf_paths(self)
         known = {".".join(path): path for path in own}
         leaves = read_state(state_dict, known, split=from_flatten is not False)
-        for path in own if strict else ():
-            if path not in leaves and not holds_objects(self._find(path)):
-                raise mismatch(path, "the container")
+        if strict:
+            for path in own:
+                if path not in leaves and not holds_objects(self._find(path)):
+                    raise mismatch(path, "the container")
         old: list[Path] = []
         new: list[Path] = []
         for path, value in leaves.items():
@@ -251,6 +257,42 @@ class TrainingMethods(DictMethods):
         resize(self, shape)
         return self
 
+    @overload
+    def to_module(
+        self,
+        module: Any,
+        *,
+        inplace: bool | None = None,
+        return_swap: Literal[True] = True,
+        swap_dest: None = None,
+        use_state_dict: bool = False,
+        non_blocking: bool = False,
+        preserve_module_state: bool = True,
+    ) -> "TensorDict": ...
+    @overload
+    def to_module(
+        self,
+        module: Any,
+        *,
+        inplace: bool | None = None,
+        return_swap: Literal[False],
+        swap_dest: Any = None,
+        use_state_dict: bool = False,
+        non_blocking: bool = False,
+        preserve_module_state: bool = True,
+    ) -> None: ...
+    @overload
+    def to_module(
+        self,
+        module: Any,
+        *,
+        inplace: bool | None = None,
+        return_swap: bool = True,
+        swap_dest: Any = None,
+        use_state_dict: bool = False,
+        non_blocking: bool = False,
+        preserve_module_state: bool = True,
+    ) -> Any: ...
     def to_module(
         self,
         module: Any,
@@ -304,6 +346,27 @@ class TrainingMethods(DictMethods):
         swap._on_exit = undo
         return swap
 
+    # `TensorDictParams` belongs to the torch adapter, so the core cannot name it.
+    @overload
+    @classmethod
+    def from_module(
+        cls,
+        module: Any,
+        as_module: Literal[False] = False,
+        lock: bool = False,
+        use_state_dict: bool = False,
+        filter_empty: bool = True,
+    ) -> "TensorDict": ...
+    @overload
+    @classmethod
+    def from_module(
+        cls,
+        module: Any,
+        as_module: bool = False,
+        lock: bool = False,
+        use_state_dict: bool = False,
+        filter_empty: bool = True,
+    ) -> Any: ...
     @classmethod
     def from_module(
         cls,
@@ -327,6 +390,18 @@ class TrainingMethods(DictMethods):
         """
         return from_module(module, as_module, lock, use_state_dict, filter_empty)
 
+    @overload
+    @classmethod
+    def from_modules(
+        cls,
+        *modules: Any,
+        as_module: Literal[False] = False,
+        lazy_stack: Literal[False] = False,
+        **options: Any,
+    ) -> "TensorDict": ...
+    @overload
+    @classmethod
+    def from_modules(cls, *modules: Any, **options: Any) -> Any: ...
     @classmethod
     def from_modules(cls, *modules: Any, **options: Any) -> Any:
         """Stack the parameters of modules of the same structure. See `tensordict.from_modules`."""
