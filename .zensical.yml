@@ -37,6 +37,7 @@ plugins:
             filters: ["!^_"]
             heading_level: 3
             merge_init_into_class: true
+            overloads_only: true
             separate_signature: true
             show_bases: false
             show_labels: false

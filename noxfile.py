@@ -40,6 +40,7 @@ TORCH = "torch==2.13.0"
 PEER = "tensordict==0.15.7"
 RUFF = "ruff==0.17.8"
 MYPY = "mypy==2.5.0"
+PYRIGHT = "pyright@1.1.414"  # An npm package.
 IMPORT_LINTER = "import-linter==2.18"
 SITE_TOOLS = ["zensical==0.1.6", "mkdocstrings-python==2.0.12"]
 
@@ -341,11 +342,25 @@ def coverage(session: nox.Session) -> None:
     verdict(f"The tests take {lines:.1%} of the lines and {branches:.1%} of the branches.")
 
 
+def install_pyright(session: nox.Session) -> None:
+    """Install pyright into the cache, unless it is there already, and put it on the path."""
+    folder = session.cache_dir.absolute() / PYRIGHT
+    programs = folder / "node_modules/.bin"
+    if not (programs / "pyright").exists():
+        if shutil.which("npm") is None:
+            session.warn("npm is not on the path, so pyright cannot be installed.")
+            return
+        options = ["--no-audit", "--no-fund", f"--prefix={folder}"]
+        session.run("npm", "install", *options, PYRIGHT, external=True, silent=True)
+    session.env["PATH"] = os.pathsep.join([str(programs), os.environ["PATH"]])
+
+
 @nox.session(python=False, requires=["frameworks"])
 def types(session: nox.Session) -> None:
-    """Check the source with mypy, and what it sees of a user's records."""
+    """Check the source with mypy, and users' programs with both mypy and pyright."""
     run_shared(session, "-m", "mypy", *session.posargs)
-    run_shared(session, "-m", "pytest", "-q", "tests/typing")
+    install_pyright(session)
+    run_shared(session, "-m", "pytest", "-q", "-rs", "tests/typing")
 
 
 @nox.session(python=False, requires=["frameworks"])

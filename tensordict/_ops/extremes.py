@@ -1,9 +1,11 @@
 """Largest and smallest values, and where they are."""
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
-class Extremes(NamedTuple):
+class Extremes(NamedTuple, Generic[T]):
     """The result of `max`, `min`, `cummax` and `cummin` along a dimension.
 
     Attributes:
@@ -11,5 +13,5 @@ class Extremes(NamedTuple):
         indices: A container of their positions along that dimension.
     """
 
-    values: Any
-    indices: Any
+    values: T
+    indices: T

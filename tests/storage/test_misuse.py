@@ -72,7 +72,7 @@ def test_a_stored_lazy_stack_cannot_grow(host_lib, tmp_path):
     disk = memmap(td, tmp_path)
     with pytest.raises(RuntimeError, match=r"'lazy'.*contiguous"):
         append_memmap(tmp_path, td)
-    with pytest.raises(RuntimeError, match="Only a dense container"):
+    with pytest.raises(RuntimeError, match="only to a container that is mapped from a directory"):
         disk.make_memmap(("lazy", "new"), (3,))
     assert content(load_memmap(tmp_path)) == content(td)
 
