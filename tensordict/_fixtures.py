@@ -10,10 +10,16 @@ from tensordict.backend import available_backends, get_backend, set_default_back
 
 @pytest.fixture(params=available_backends())
 def backend(request: pytest.FixtureRequest) -> Iterator[str]:
-    """Run a test once on each installed backend, and give it the backend's name.
+    """A pytest fixture that runs a test once on each installed backend.
 
-    The backend is the default while the test runs, so containers built from numbers and NumPy
-    arrays are on it. One that cannot make an array here, as CuPy without a GPU, is skipped.
+    Its value is the name of the backend. That backend is also the default while the test runs, so
+    containers built from numbers and NumPy arrays use it. A backend that cannot make arrays on this
+    machine, such as CuPy without a GPU, is skipped.
+
+    Example:
+        >>> from tensordict.testing import backend
+        >>> def test_default(backend):
+        ...     assert TensorDict(x=[1, 2]).backend == backend
     """
     library = get_backend(request.param)
     try:

@@ -1,10 +1,11 @@
-"""Loops, maps, compilation and gradients that are written once and run on every backend.
+"""Loops, maps, compilation and gradients that you write once and run on every backend.
 
-The functions take *trees*: arrays, containers, and tuples, lists or dicts of those. Each runs on
-the backend of its arguments. Numbers and NumPy arrays follow the other arrays.
+Arguments and results are *trees*: arrays, numbers, containers, None, strings, and tuples, lists or
+dicts of those. Each function uses the backend of its arguments. Numbers and NumPy arrays are
+converted to the backend of the other arrays.
 """
 
-from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+from __future__ import annotations  # torch.compile cannot evaluate inner functions' annotations.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
@@ -28,11 +29,13 @@ _R = TypeVar("_R")
 
 def _check_callable(f: object, caller: str) -> None:
     if not callable(f):
-        raise TypeError(f"{caller} takes a function first, got a {type(f).__name__}.")
+        raise TypeError(
+            f"The first argument of {caller} must be a function, got {type(f).__name__}."
+        )
 
 
 def _named_after(f: Callable[..., Any], wrapper: Callable[_P, _R]) -> Callable[_P, _R]:
-    # A compiler cannot follow `wraps`. The attributes of a callable object are not copied.
+    # A compiler cannot trace `wraps`. `updated=()` avoids copying a callable object's attributes.
     return wrapper if compiling_backend() is not None else wraps(f, updated=())(wrapper)
 
 
@@ -45,19 +48,26 @@ def scan(
     reverse: bool = False,
     length: int | None = None,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, and return the carry and all the `y`.
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`.
 
-    On JAX this is `lax.scan`, which compiles `f` once for any number of steps. Elsewhere it is a
-    loop. `f` may write into its carry and its row: the caller's arrays stay as they are.
+    On JAX this is `lax.scan`, which compiles `f` once for any number of steps. On other backends it
+    is a Python loop. `f` may write into its carry and its row without changing the arrays that you
+    passed.
 
     Args:
-        f: The step. The carry that it returns has the keys, shapes and dtypes of the one it got.
-        carry: The first carry. A Python number in it takes the dtype that `f` gives it.
-        xs: A tree whose arrays and containers have the same size along `dim`.
-        dim: The dimension of an array, or the batch dimension of a container, to run along. Each
-            `y` gets it at the same position, or last if it has too few dimensions.
-        reverse: Start at the last row. Each `y` still goes to the row of its `x`.
-        length: The number of steps. It is needed if `xs` is None.
+        f: The step function. It must return a carry with the same keys, shapes and dtypes as the
+            carry that it received.
+        carry: The initial state. A Python number in it becomes an array, with the dtype that `f`
+            returns for it.
+        xs: A tree whose arrays and containers all have the same size along `dim`, or None.
+        dim: The dimension to loop over. For a container, it is a batch dimension. The `y` are
+            stacked along the same dimension, or along their last one if they have too few
+            dimensions.
+        reverse: Whether to start at the last row. Each `y` still has the position of its `x`.
+        length: The number of steps. It is required if `xs` is None.
+
+    Returns:
+        The last carry, and all the `y` stacked.
 
     Example:
         >>> from tensordict import func
@@ -73,20 +83,22 @@ def scan(
 def vmap(f: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0) -> Callable[..., Any]:
     """Return a function that applies `f` to each row of its arguments, and stacks the results.
 
-    On torch and JAX this is their own `vmap`. Elsewhere it is a loop. `f` must not write into its
-    arguments' arrays. Keyword arguments are passed whole.
+    On torch and JAX this uses the framework's own `vmap`. On other backends it is a Python loop.
+    `f` must not write into the arrays of its arguments. Keyword arguments are not mapped.
 
     Args:
-        f: A function of trees.
-        in_dims: The dimension to map, or None to pass a value whole: one for all arguments, or a
-            tuple with one for each. For a container it is a batch dimension, and a negative one
-            counts from the end of the batch size.
-        out_dims: Where the results get the mapped dimension: one for all, or one for each.
+        f: A function that takes and returns trees.
+        in_dims: The dimension to map, or None for an argument that is not mapped. Pass one value
+            for all arguments, or a tuple with one for each. For a container it is a batch
+            dimension, and a negative value counts from the end of the batch size.
+        out_dims: The position of the mapped dimension in the results. Pass one value for all
+            results, or a tuple with one for each.
 
     Example:
         >>> from tensordict import func
         >>> td = TensorDict(x=np.array([[1, 2], [3, 4]]), batch_size=[2])
-        >>> func.vmap(lambda row, w: row["x"] @ w, in_dims=(0, None))(td, np.array([10, 1]))
+        >>> weighted_sum = func.vmap(lambda row, weights: row["x"] @ weights, in_dims=(0, None))
+        >>> weighted_sum(td, np.array([10, 1]))
         array([12, 34])
     """
     _check_callable(f, "vmap")
@@ -106,12 +118,15 @@ def _check_options(options: dict[str, Any]) -> None:
                 f"options[{name!r}] must be a dict of keywords for that backend's compiler, as in "
                 f"{{'torch': {{'fullgraph': True}}}}. Got {keywords!r}."
             )
-        # Any other name may be that of a backend which only some users install.
+        # Only a likely typo raises: an unknown name may be a backend that only some users install.
         if name not in ADAPTERS and name not in available_backends():
             from difflib import get_close_matches
 
-            for meant in get_close_matches(name.lower(), ADAPTERS, n=1, cutoff=0.75):
-                raise ValueError(f"options has no backend {name!r}. Did you mean {meant!r}?")
+            similar = get_close_matches(name.lower(), ADAPTERS, n=1, cutoff=0.75)
+            if similar:
+                raise ValueError(
+                    f"options names the unknown backend {name!r}. Did you mean {similar[0]!r}?"
+                )
 
 
 def jit(
@@ -122,21 +137,27 @@ def jit(
 ) -> Callable[_P, _R]:
     """Return a function that compiles `f` for the backend of the arguments that it is called with.
 
-    That is `jax.jit` on JAX and `torch.compile` on torch. On a backend without a compiler, `f` is
-    called as it is. Python integers, booleans, strings and other objects are constants, so they
-    can be sizes or conditions, and a new value compiles again. On JAX, `f` gets copies of its
-    arguments: return what it changes.
+    This uses `jax.jit` on JAX and `torch.compile` on torch. On a backend without a compiler, it
+    calls `f` directly.
+
+    Arguments that are Python integers, booleans, strings or other objects are compile-time
+    constants. You can use them as sizes and in conditions, but each new value compiles `f` again.
+    On JAX, the caller does not see writes into an argument, so `f` must return everything that it
+    changes.
 
     Args:
-        f: Any function.
-        donate_argnums: The positions of arguments that the caller does not use again. JAX then
-            reuses their memory, so that writing into a large buffer does not copy it.
-        options: Keywords for the compilers, by the name of the backend:
-            `{"torch": {"fullgraph": True}}`.
+        f: The function to compile.
+        donate_argnums: The positions of arguments that you do not use after the call. JAX then
+            reuses their memory, so that a write into a large buffer does not copy it.
+        options: Keyword arguments for each backend's compiler, as in `{"torch": {"fullgraph":
+            True}}`.
 
     Example:
         >>> from tensordict import func
-        >>> func.jit(lambda td, n: td[:n] * 2)(TensorDict(x=np.arange(3), batch_size=[3]), 2)["x"]
+        >>> @func.jit
+        ... def double_first(td, count):
+        ...     return td[:count] * 2
+        >>> double_first(TensorDict(x=np.arange(3), batch_size=[3]), 2)["x"]
         array([0, 2])
     """
     _check_callable(f, "jit")
@@ -145,16 +166,16 @@ def jit(
     donated, settings = to_ints(donate_argnums, "donate_argnums"), dict(options or {})
     _check_options(settings)
     if min(donated, default=0) < 0:
-        raise ValueError(f"donate_argnums counts from 0, got {donate_argnums}.")
+        raise ValueError(f"donate_argnums cannot be negative, got {donate_argnums}.")
     needed = max(donated, default=-1) + 1
     compiled: dict[Backend, Callable[..., Any]] = {}
 
     def call(*args: Any, **kwargs: Any) -> _R:
-        if compiling_backend() is not None:  # It becomes a part of the caller.
+        if compiling_backend() is not None:  # `f` is compiled as a part of its caller.
             return f(*args, **kwargs)
         if len(args) < needed:
             raise TypeError(
-                f"donate_argnums={donated} needs {needed} arguments by position, got {len(args)}."
+                f"donate_argnums={donated} needs {needed} positional arguments, got {len(args)}."
             )
         arrays = sample_arrays((*args, *kwargs.values()), [])
         backend = sole_backend(arrays)
@@ -172,27 +193,54 @@ def jit(
 
 
 def value_and_grad(f: Callable[_P, Any], has_aux: bool = False) -> Callable[_P, tuple[Any, Any]]:
-    """Return a function that gives the value of `f`, and its gradient for the first argument.
+    """Return a function that computes `(value, gradient)` of `f`.
 
-    The gradient is a tree like that argument, whose arrays must be floating-point or complex.
-    A backend without automatic differentiation, such as NumPy, raises `BackendError`.
+    The gradient is taken with respect to the first argument, and has the same structure. The arrays
+    in that argument must be floating-point or complex. On a backend without automatic
+    differentiation, such as NumPy, the returned function raises `BackendError`.
 
     Args:
         f: A function that returns a real array of shape `()`.
-        has_aux: `f` returns `(value, aux)`, where `aux` is any tree, and the result is
-            `((value, aux), gradient)`.
+        has_aux: Whether `f` returns a pair `(value, aux)`, where `aux` is any tree. The result is
+            then `((value, aux), gradient)`.
+
+    Example:
+        >>> from tensordict import func
+        >>> params = TensorDict(w=3.0, backend="jax")
+        >>> value, grads = func.value_and_grad(lambda params: params["w"] ** 2)(params)
+        >>> print(value, grads["w"])
+        9.0 6.0
     """
     _check_callable(f, "value_and_grad")
 
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         value, aux, gradient = gradients.value_and_grad(f, has_aux, args, kwargs)
-        return (value, aux) if has_aux else value, gradient
+        if has_aux:
+            return (value, aux), gradient
+        return value, gradient
 
     return _named_after(f, with_gradient)
 
 
 def grad(f: Callable[_P, Any], has_aux: bool = False) -> Callable[_P, Any]:
-    """Like `value_and_grad`, but give only the gradient, or with `has_aux` `(gradient, aux)`."""
+    """Return a function that computes the gradient of `f` with respect to its first argument.
+
+    The gradient has the same structure as that argument, whose arrays must be floating-point or
+    complex. On a backend without automatic differentiation, such as NumPy, the returned function
+    raises `BackendError`.
+
+    Args:
+        f: A function that returns a real array of shape `()`.
+        has_aux: Whether `f` returns a pair `(value, aux)`, where `aux` is any tree. The result is
+            then `(gradient, aux)`.
+
+    Example:
+        >>> from tensordict import func
+        >>> params = TensorDict(w=3.0, backend="jax")
+        >>> grads = func.grad(lambda params: params["w"] ** 2)(params)
+        >>> print(grads["w"])
+        6.0
+    """
     _check_callable(f, "grad")
 
     def gradient_of(*args: Any, **kwargs: Any) -> Any:

@@ -1,12 +1,16 @@
 """Containers as pytrees, for adapters to register with their framework's transforms.
 
-The structure holds no batch size, because `vmap` and `scan` change it. It holds how many
-dimensions each child has beyond the batch, and `unflatten` works the batch size out from those.
-A function mapped over the leaves is therefore taken to have changed their leading dimensions:
-after `tree.map(lambda x: x.sum(-1), td)` the batch is one dimension shorter, as after `x[0]`.
+`flatten` splits a container into its *children*, which are the entries that hold arrays, and a
+`Structure` with everything else. `unflatten` puts them together again.
 
-Keys are sorted, so that their order never causes a new compilation. The device, the pinned
-backend and the lock are not part of the structure, except as `with_device` adds the first.
+The structure does not store the batch size, because `vmap` and `scan` change it. It stores how many
+dimensions each child has after the batch dimensions, and `unflatten` computes the batch size from
+that. A function that is mapped over the leaves is therefore assumed to change only their leading
+dimensions. For example, `tree.map(lambda x: x.sum(-1), td)` removes a batch dimension, just as
+`x[0]` would.
+
+Keys are sorted, so that their order never causes a new compilation. The structure does not include
+the container's lock, or its `backend=` and `device=` settings. `with_device` adds the device.
 """
 
 from collections.abc import Callable, Iterable
@@ -50,9 +54,9 @@ __all__ = [
 
 
 class Structure(NamedTuple):
-    """Everything about a container but its children. It is hashable and compares by value.
+    """Everything about a container except its children. It is hashable and compares by value.
 
-    Only `keys`, the key of each child, is public.
+    The only public field is `keys`, which has the key of each child.
     """
 
     keys: tuple[str, ...]
@@ -61,13 +65,16 @@ class Structure(NamedTuple):
     static: tuple[Any, ...]  # The entries that hold no array.
     names: Names
     fixed_batch: Shape | None  # The batch size, if no child implies it.
-    stack: Any  # For a lazy stack or a stored form, how to make the container of the children.
+    stack: Any  # For a lazy stack or a fused container, how to rebuild it from the children.
     named_batch: Shape  # The batch size, if there are names.
     device: tuple[Any, ...] = ()  # What `with_device` adds.
 
 
 class _Uncompared(tuple[Any, ...]):
-    """A batch size or a device that equals any other: compilers compare those of the leaves."""
+    """A batch size or device that is ignored when structures are compared.
+
+    Compilers already compare the shapes and devices of the leaves.
+    """
 
     __slots__ = ()
 
@@ -90,6 +97,7 @@ def _shape_of(child: Any) -> Shape | None:
 
 
 def _batch_of(children: Iterable[Any], ranks: tuple[int | None, ...]) -> Shape | None:
+    """Return the batch size that the children imply, or None if none of them has a shape."""
     shapes: list[Shape] = []
     last = None
     for child, rank in zip(children, ranks):
@@ -106,7 +114,10 @@ def _batch_of(children: Iterable[Any], ranks: tuple[int | None, ...]) -> Shape |
 
 
 def flatten(container: Any) -> tuple[list[Any], Structure]:
-    """Return the arrays and the nested containers that hold arrays, and the rest as a structure.
+    """Split a container into its children and its structure, one level deep.
+
+    The children are the arrays, and the nested containers that hold arrays, sorted by key.
+    Everything else, such as non-tensor data, is part of the structure.
 
     Example:
         >>> from tensordict.pytree import flatten, unflatten
@@ -115,11 +126,9 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
         (2, 3)
     """
     if not isinstance(container, Node):
-        return (
-            _flatten_nested(container)
-            if isinstance(container, Ragged)
-            else _flatten_dict(container)
-        )
+        if isinstance(container, Ragged):
+            return _flatten_nested(container)
+        return _flatten_dict(container)
     if isinstance(container, LazyNode):
         return _flatten_lazy(container)
     container, arrangement = container._holding.for_pytree(container)
@@ -150,7 +159,7 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
         fields: tuple[Any, ...] = (keys, tuple(ranks), ())
         fixed = None
     else:
-        children, fields = _sorted_out(data, keys, batch)
+        children, fields = _split_entries(data, keys, batch)
         fixed = None if any(rank is not None and rank >= 0 for rank in fields[1]) else batch
 
     # A container that `unflatten` made of placeholders or reduced leaves has lost its ranks.
@@ -165,7 +174,9 @@ def flatten(container: Any) -> tuple[list[Any], Structure]:
     return children, tuple.__new__(Structure, fields)
 
 
-def _sorted_out(data: Any, order: Iterable[str], batch: Shape) -> tuple[list[Any], tuple[Any, ...]]:
+def _split_entries(
+    data: Any, order: Iterable[str], batch: Shape
+) -> tuple[list[Any], tuple[Any, ...]]:
     """Return the children, and the `keys`, `ranks` and `static`, for entries of any kind."""
     keys, children, static = [], [], []
     ranks: list[int | None] = []
@@ -189,7 +200,14 @@ def _sorted_out(data: Any, order: Iterable[str], batch: Shape) -> tuple[list[Any
 
 
 def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
-    """Rebuild a container around children, which may have other shapes or not be arrays at all."""
+    """Rebuild a container from the structure that `flatten` returned, and new children.
+
+    Args:
+        cls: The class of the container that was flattened.
+        structure: Its structure.
+        children: The new children. They may have other shapes than the original ones, or be
+            placeholders that are not arrays at all.
+    """
     keys, ranks, static, names, fixed, stack, named_batch = structure[:7]
     children = list(children)
     if cls is LinkedDict:
@@ -216,14 +234,14 @@ def unflatten(cls: type, structure: Structure, children: Iterable[Any]) -> Any:
             continue
         if rank is None:
             if batch is not None and isinstance(child, Ragged) and child._fitted(batch) is None:
-                raise _cannot_follow(f"The nested {show((key,))}")
+                raise _cannot_transform(f"The nested tensor in {show((key,))}")
         elif rank < 0:
             data[key] = _unbatched(key, child, -1 - rank, shape)
         elif isinstance(child, Node) and batch is not None:
             _share_names(node, child)
     for key, record in static:
         data[key] = thaw(record, node, key, checked=batch is not None)
-    if len(structure) > 7 and len(structure[7]):  # One that was saved as JSON may lack it.
+    if len(structure) > 7 and len(structure[7]):  # A structure from JSON may have no device.
         name, owner = structure[7]
         restore_device(node, keys, Device(name, None if owner is None else get_backend(owner)))
     return node
@@ -235,17 +253,18 @@ def unbatched_keys(structure: Structure) -> list[str]:
 
 
 def with_batch_size(structure: Structure, batch_size: Iterable[int]) -> Structure:
-    """Return a structure from which `unflatten` takes the batch size, whatever the children imply.
+    """Return a structure that makes `unflatten` use `batch_size`, instead of computing one.
 
-    Every child but the unbatched ones must start with that batch size.
+    The shape of every child, except for unbatched arrays, must start with that batch size.
     """
     return structure._replace(fixed_batch=tuple(batch_size))
 
 
 def with_device(container: Any, structure: Structure) -> Structure:
-    """Return a structure from which `unflatten` restores the device, if the arrays are still there.
+    """Return a structure that also records the container's device.
 
-    Structures that differ only in that are equal, so it does not suit a framework that caches them.
+    `unflatten` restores the device if the new arrays are still on it. The device is ignored when
+    structures are compared, so do not use this for a framework that caches structures.
     """
     device = container._device if isinstance(container, Node) else None
     if device is None:
@@ -254,9 +273,9 @@ def with_device(container: Any, structure: Structure) -> Structure:
     return Structure(*structure[:7], _Uncompared((device.name, owner)))
 
 
-def _cannot_follow(what: str) -> EntryError:
+def _cannot_transform(what: str) -> EntryError:
     return EntryError(
-        f"{what} cannot follow a transform, such as vmap or scan, that changes the leading "
+        f"{what} cannot pass through a transform, such as vmap or scan, that changes the leading "
         "dimensions of its arrays. Pad it first, with to_padded_tensor."
     )
 
@@ -285,19 +304,19 @@ def _unflatten_nested(cls: Any, table: tuple[Any, ...], values: Any, offsets: An
     sizes, dims, shape, native = table
     if sizes is None:
         if _shape_of(offsets) not in (None, (numel(shape) + 1,)):
-            raise _cannot_follow("A nested tensor")
+            raise _cannot_transform("A nested tensor")
         return cls._over(OffsetStore(values, offsets), packed(shape), native)
     parts = Parts(values, np.frombuffer(sizes, np.int64).reshape(-1, len(dims)), dims)
     own = _shape_of(values)
     if own is not None:
         if own[:1] != (int(parts.offsets[-1]),):
-            raise _cannot_follow("A nested tensor")
+            raise _cannot_transform("A nested tensor")
         parts = parts.with_values(values)
     return cls._of(parts, shape, native)
 
 
 def _flatten_lazy(node: LazyNode) -> tuple[list[Any], Structure]:
-    """Flatten a lazy stack as its dense equal, which `vmap` can map, or else as its members."""
+    """Flatten a lazy stack as a dense container, which `vmap` can map, or else member by member."""
     if node._twin is None and not can_stack(node._members):
         members = list(node._members)
         keys = tuple([str(place) for place in range(len(members))])
@@ -322,7 +341,7 @@ def _unflatten_lazy(cls: Any, structure: Structure, children: list[Any]) -> Any:
             isinstance(child, Node) and child._has_batch for child in children
         )
         if shaped and stacked_shape(children, dim) != shape:
-            raise _cannot_follow("A lazy stack whose members differ")
+            raise _cannot_transform("A lazy stack whose members differ")
         return node
     twin = unflatten(
         cls._dense_class or TensorDict,
@@ -331,7 +350,7 @@ def _unflatten_lazy(cls: Any, structure: Structure, children: list[Any]) -> Any:
     )
     dim = structure.stack[1] + len(twin._shape)
     if twin._has_batch and dim < 0:
-        return twin  # The transform has taken the stack dimension.
+        return twin  # The transform has removed the stack dimension.
     node = object.__new__(cls)
     node._twin, node._shape, node._stack_dim = twin, twin._shape, dim
     node._has_batch, node._device = twin._has_batch, twin._device
@@ -340,7 +359,7 @@ def _unflatten_lazy(cls: Any, structure: Structure, children: list[Any]) -> Any:
 
 
 def _share_names(node: Node, child: Node) -> None:
-    """Make a child agree with its parent, whose sizes may have left less doubt, or more."""
+    """Give a nested container its parent's dimension names. Each inferred its own separately."""
     if node._names is not None or child._names is not None:
         ndim = len(node._shape)
         names: Names = resized(node._names, ndim) + resized(child._names, len(child._shape))[ndim:]
@@ -353,25 +372,30 @@ def _unbatched(key: str, array: Any, ndim: int, batch: Shape) -> UnbatchedTensor
     if shape is not None and len(shape) != ndim:
         raise EntryError(
             f"A transform such as vmap changed the dimensions of the unbatched {show((key,))}. "
-            "Pass that array apart from the container."
+            "Take that array out of the container, and pass it as a separate argument."
         )
     return UnbatchedTensor._around({"data": array}, batch)
 
 
 def flatten_as_stored(container: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    """Return the very arrays that a container holds, and a function that rebuilds it around others.
+    """Return the array objects that a container holds, and a function that rebuilds it.
 
-    It is for a trainer that hooks the arrays: `flatten` gives a lazy stack as new, stacked ones.
-    The others must have the same shapes. A key set in the result is set in `container` too.
+    Use this for a trainer that attaches hooks to the arrays. `flatten` does not suit that, because
+    it stacks the members of a lazy stack into new arrays.
+
+    Returns:
+        The arrays, and a function that builds a container from other arrays of the same shapes.
+        Setting a key in that container also sets it in `container`.
     """
     flattened = flattened_as_stored(container)
     return flattened.arrays, flattened.rebuild
 
 
 def for_each_container_class(callback: Callable[[type], object]) -> None:
-    """Call `callback` with every container class, present or future.
+    """Call `callback` with every container class, including classes that are defined later.
 
-    That includes `NestedTensor`, and the class of the dicts that a record's fields give.
+    It is also called with `NestedTensor`, and with the dict subclass that a typed record returns
+    for a field that holds a dict.
     """
     classes: list[Any] = [TensorDictBase]
     for cls in classes:

@@ -1,11 +1,13 @@
-"""Random numbers that are the same on every backend, and have no hidden state.
+"""Random numbers that are the same on every backend, with no global state.
 
-Every function takes a *key*, an int32 array of shape `(2,)`, and gives the same result whenever
-it gets that key. Use a key once, and `split` it for more. Results lie on the key's backend and
-device, except that a NumPy key follows the other arrays.
+Every function takes a *key*, an int32 array of shape `(2,)`, and returns the same result for the
+same key. Use each key only once, and call `split` to get more.
 
-Arguments that are arrays are checked where they lie on the CPU, and not when they are traced or
-on an accelerator.
+Results have the backend and the device of the key. The exception is a NumPy key, which is converted
+to match the other arrays of the call.
+
+The values of array arguments are checked on the CPU, but not if they are traced or on an
+accelerator.
 """
 
 from collections.abc import Callable
@@ -22,7 +24,7 @@ from tensordict._ops.order import array_at, picked_rows
 from tensordict._plan.dims import numel, to_dim
 from tensordict._random import arguments, rows, values
 from tensordict._random.arguments import to_draw_shape, to_integers, to_reals, with_key, wrapped
-from tensordict._typing import Array, Shape
+from tensordict._typing import Array, DeviceType, Shape
 from tensordict.backend._devices import to_device
 from tensordict.backend._dtypes import itemsize
 from tensordict.backend._operands import values_at_hand
@@ -45,25 +47,25 @@ __all__ = [
 _Rows = TypeVar("_Rows")
 
 
-def key(seed: int | Array, backend: str | None = None, device: Any = None) -> Array:
-    """Return the key for a seed.
+def key(seed: int | Array, backend: str | None = None, device: DeviceType = None) -> Array:
+    """Return the random key for a seed.
 
     Args:
-        seed: An integer that fits 64 bits, or an integer array of shape `()`, which may be traced.
-        backend: By default, that of an array `seed`, or else the one that numbers take in
-            `TensorDict(device=device)`.
+        seed: An integer that fits in 64 bits, or an integer array of shape `()`, which may be
+            traced.
+        backend: The name of the key's backend. If `seed` is an array, the default is its backend.
+            Otherwise the default is the backend that `TensorDict(device=device)` uses for numbers.
         device: A device object or its name.
 
     Example:
         >>> from tensordict import random
-        >>> first, second = random.split(random.key(0, "numpy"))
-        >>> random.uniform(first, (2,))
-        array([0.9379456, 0.944747 ], dtype=float32)
+        >>> random.key(42, "numpy")
+        array([ 0, 42], dtype=int32)
     """
     seed, place = to_integers(seed, "seed"), to_device(device)
     if isinstance(seed, int):
         if not -(2**63) <= seed < 2**64:
-            raise ValueError(f"A seed must fit 64 bits, got {seed}. Use seed % 2**64.")
+            raise ValueError(f"A seed must fit in 64 bits, got {seed}. Use seed % 2**64.")
         home = TensorDict(device=device, backend=backend)._home()
         native = None if place is None else place.on(home)
         with home.on_device(native):
@@ -71,42 +73,82 @@ def key(seed: int | Array, backend: str | None = None, device: Any = None) -> Ar
             return home.xp.asarray(words, dtype=home.xp.int32, device=native)
     if seed.ndim:
         raise ShapeError(
-            f"A seed has shape [], got {list(seed.shape)}. Map over several with func.vmap."
+            f"A seed must be a single integer, got an array of shape {list(seed.shape)}. "
+            "To make several keys, use split, or map over the seeds with func.vmap."
         )
     own = backend_of(seed)
-    home = own if backend is None else get_backend(backend)
-    home = home if place is None or backend is not None else place.host_for(home)
+    if backend is not None:
+        home = get_backend(backend)
+    elif place is not None:
+        home = place.host_for(own)
+    else:
+        home = own
     made = own.fused(values.key_of, (), seed)
     return convert(made, home, None if place is None else place.on(home))
 
 
 def split(key: Array, n: int | Shape = 2) -> Array:
-    """Return `n` new keys, as an array of shape `(n, 2)`. `n` can be a shape too."""
+    """Return `n` new keys, as an array of shape `(n, 2)`.
+
+    If `n` is a shape, the result has the shape `(*n, 2)`.
+
+    Example:
+        >>> from tensordict import random
+        >>> first, second = random.split(random.key(0, "numpy"))
+        >>> random.uniform(first, (2,))
+        array([0.9379456, 0.944747 ], dtype=float32)
+    """
     backend, (key,) = with_key(key, [], "split")
     return backend.draw(values.split, (to_draw_shape(n, "n"),), key)
 
 
 def fold_in(key: Array, data: int | Array) -> Array:
-    """Return a new key for a number, such as a step count, that fits 32 bits and may be traced."""
+    """Return a new key that is derived from `key` and an integer, such as a step count.
+
+    `data` must fit in 32 bits. It can be an array of shape `()`, and may be traced.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.fold_in(random.key(0, "numpy"), 3)
+        array([ 967050713, 1272950319], dtype=int32)
+    """
     data = to_integers(data, "data")
     if not isinstance(data, int) and data.ndim:
         raise ShapeError(
-            f"data has shape {list(data.shape)}. Pass one number, or map with func.vmap."
+            f"data must be a single integer, got an array of shape {list(data.shape)}. "
+            "To fold in several numbers, map over them with func.vmap."
         )
     known = data if isinstance(data, int) else values_at_hand(data)
     if known is not None and not -(2**31) <= int(known) < 2**32:
-        raise ValueError(f"data must fit 32 bits, got {known}. Fold in its halves in turn.")
+        raise ValueError(
+            f"data must fit in 32 bits, got {known}. Call fold_in twice: once with the upper 32 "
+            "bits, and once with the lower 32 bits."
+        )
     backend, operands = with_key(key, [wrapped(data) if isinstance(data, int) else data], "fold_in")
     return backend.draw(values.fold_in, (), *operands)
 
 
 def uniform(key: Array, shape: int | Shape = (), *, dtype: Any = "float32") -> Array:
-    """Return values that are uniform from 0 up to, but not including, 1."""
+    """Return floats that are uniformly distributed from 0 up to, but not including, 1.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.uniform(random.key(0, "numpy"), (2,))
+        array([0.6490314 , 0.08553237], dtype=float32)
+    """
     return _floats(values.uniform, key, shape, dtype)
 
 
 def normal(key: Array, shape: int | Shape = (), *, dtype: Any = "float32") -> Array:
-    """Return values of the standard normal distribution. Backends agree on them to rounding."""
+    """Return floats from the standard normal distribution.
+
+    The results of different backends are equal up to rounding.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.normal(random.key(0, "numpy"), (2,)).round(2)
+        array([1.24, 0.74], dtype=float32)
+    """
     return _floats(values.normal, key, shape, dtype)
 
 
@@ -121,15 +163,22 @@ def _floats(formula: Callable[..., Array], key: Array, shape: Any, dtype: Any) -
 def randint(
     key: Array, shape: int | Shape, low: int | Array, high: int | Array, *, dtype: Any = None
 ) -> Array:
-    """Return integers that are uniform from `low` up to, but not including, `high`.
+    """Return integers that are uniformly distributed from `low` up to, but not including, `high`.
+
+    An empty range raises an error. If the bounds are traced or on an accelerator, they cannot be
+    checked, and an empty range returns `low`.
 
     Args:
-        key: A key.
+        key: A random key.
         shape: The shape of the result.
         low: An integer, or an integer array that broadcasts to `shape` and may be traced.
-        high: Like `low`, and at most `2**32` more. An empty range raises an error, or gives `low`
-            if it cannot be checked.
-        dtype: By default, the one that the backend indexes with: int64, or int32 on JAX.
+        high: Like `low`. `high - low` can be at most `2**32`.
+        dtype: An integer dtype. The default is int64, or int32 on JAX without 64-bit types.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.randint(random.key(0, "numpy"), (4,), 0, 10)
+        array([3, 9, 3, 1])
     """
     shape, bounds = to_draw_shape(shape), [to_integers(low, "low"), to_integers(high, "high")]
     backend, (key, low, high) = with_key(key, bounds, "randint")
@@ -149,7 +198,7 @@ def randint(
 
 
 def _check_range(low: Any, high: Any, dtype: str) -> None:
-    """Raise for bounds that give no value, or one that is out of reach."""
+    """Raise if a range is empty, is wider than 2**32, or does not fit `dtype`."""
     known = [bound if isinstance(bound, int) else values_at_hand(bound) for bound in (low, high)]
     if isinstance(low, int) and isinstance(high, int):
         least, greatest, narrowest, widest = low, high - 1, high - low, high - low
@@ -168,16 +217,25 @@ def _check_range(low: Any, high: Any, dtype: str) -> None:
         raise ValueError(f"high must be greater than low, got low={known[0]} and high={known[1]}.")
     if widest > 2**32:
         raise ValueError(
-            f"high can be at most 2**32 more than low, and is {widest} more. "
-            "Draw the upper and the lower bits with two keys."
+            f"high - low can be at most 2**32, got {widest}. For a wider range, draw the upper "
+            "and the lower bits separately, with two keys."
         )
     arguments.check_holds(dtype, least, greatest)
 
 
 def bernoulli(key: Array, p: float | Array = 0.5, shape: int | Shape | None = None) -> Array:
-    """Return booleans that are true with probability `p`. The default shape is that of `p`.
+    """Return booleans that are true with probability `p`.
 
-    `p` counts in steps of `2**-24`, rounded up.
+    Args:
+        key: A random key.
+        p: A probability, or an array of them. It is rounded up to a multiple of `2**-24`.
+        shape: The shape of the result, to which `p` must broadcast. The default is the shape of
+            `p`.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.bernoulli(random.key(0, "numpy"), 0.5, (4,))
+        array([False,  True, False, False])
     """
     p = float(p) if isinstance(p, (int, float)) else to_reals(p, "p")
     own = () if isinstance(p, float) else tuple(p.shape)
@@ -197,25 +255,33 @@ def bernoulli(key: Array, p: float | Array = 0.5, shape: int | Shape | None = No
 def categorical(
     key: Array, logits: Array, shape: int | Shape | None = None, *, dtype: Any = None
 ) -> Array:
-    """Return classes, each drawn with the probabilities `softmax(logits)` of the last dimension.
+    """Draw class indices with the probabilities `softmax(logits)` along the last dimension.
 
-    Backends differ only where rounding decides between two classes, about once in a million draws.
+    Backends return different results only when two classes tie within rounding, which happens about
+    once in a million draws.
 
     Args:
-        key: A key.
-        logits: Logarithms of probabilities, up to a constant. `-inf` rules a class out.
-        shape: The shape of the result, which ends with the default, `logits.shape[:-1]`.
-        dtype: As for `randint`.
+        key: A random key.
+        logits: Log-probabilities, which need not be normalised. A class with `-inf` is never drawn.
+        shape: The shape of the result, to which `logits.shape[:-1]` must broadcast. The default is
+            `logits.shape[:-1]`.
+        dtype: An integer dtype. The default is int64, or int32 on JAX without 64-bit types.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.categorical(random.key(0, "numpy"), np.log([0.1, 0.9]), (5,))
+        array([1, 1, 1, 1, 1])
     """
     logits = to_reals(logits, "logits")
     if not logits.ndim or not logits.shape[-1]:
         raise ShapeError(
-            f"logits has shape {list(logits.shape)}. Give it a last dimension of classes."
+            f"logits needs a last dimension with at least one class, got shape "
+            f"{list(logits.shape)}."
         )
     own = tuple(logits.shape[:-1])
     shape = to_draw_shape(own if shape is None else shape)
-    arguments.check_count((*shape, logits.shape[-1]), "the shape with the classes")
-    arguments.check_fits(own, shape, "logits, without its classes,")
+    arguments.check_count((*shape, logits.shape[-1]), "shape followed by the number of classes")
+    arguments.check_fits(own, shape, "logits, without its last dimension,")
     known = values_at_hand(logits)
     if known is not None and not (np.isfinite(known).all() or np.isfinite(known.max(-1)).all()):
         raise ValueError("Each row of logits needs a finite value, and cannot have NaN or +inf.")
@@ -226,9 +292,19 @@ def categorical(
 
 
 def permutation(key: Array, n: int, *, dtype: Any = None) -> Array:
-    """Return the integers from 0 up to `n` in random order. `dtype` is as for `randint`.
+    """Return the integers from 0 to `n - 1` in random order.
 
-    `td[permutation(key, len(td))]` shuffles a container.
+    To shuffle a container, use `td[permutation(key, len(td))]`.
+
+    Args:
+        key: A random key.
+        n: The length of the result.
+        dtype: An integer dtype. The default is int64, or int32 on JAX without 64-bit types.
+
+    Example:
+        >>> from tensordict import random
+        >>> random.permutation(random.key(0, "numpy"), 4)
+        array([1, 3, 2, 0])
     """
     backend, (key,) = with_key(key, [], "permutation")
     count, dtype = arguments.to_count(n), arguments.to_integer_dtype(dtype, backend)
@@ -237,18 +313,18 @@ def permutation(key: Array, n: int, *, dtype: Any = None) -> Array:
 
 
 def sample(key: Array, td: _Rows, n: int, *, replace: bool = True, weights: Any = None) -> _Rows:
-    """Return `n` rows drawn from the first batch dimension of a container.
+    """Draw `n` random rows from the first batch dimension of a container.
 
-    Without weights, the cost does not grow with the size of the container.
+    Without weights, the cost does not grow with the size of the container, and every backend draws
+    the same rows. With weights, rounding can decide a near tie between two rows differently.
 
     Args:
-        key: A key.
+        key: A random key.
         td: A container, or an array.
-        n: How many rows to draw.
-        replace: Whether a row can be drawn again.
-        weights: A vector with a weight for each row, or the key of such an entry. They need not
-            add up to 1, and a row of weight 0 is never drawn. With weights, backends differ only
-            where rounding decides between two rows.
+        n: The number of rows to draw.
+        replace: Whether the same row can be drawn more than once.
+        weights: A vector with one weight for each row, or the name of an entry of `td` that holds
+            the weights. They need not add up to 1. A row with weight 0 is never drawn.
 
     Example:
         >>> from tensordict import random
@@ -268,7 +344,7 @@ def _positions(key: Array, td: Node, n: int, replace: bool, weights: Any) -> Arr
     if weights is not None:
         weights = _to_weights(td, weights, min(count, 1) if replace else count)
     if weights is not None and count:
-        # Before they go to the key's backend, which may lack float64.
+        # Scale the weights before they move to the key's backend, which may lack float64.
         weights = backend_of(weights).draw(rows.relative, (), weights)
         backend, (key, weights) = with_key(key, [weights], "sample")
         choose = rows.weighted if replace else rows.weighted_distinct
@@ -284,15 +360,16 @@ def _to_weights(td: Node, weights: Any, needed: int) -> Array:
     weights = to_reals(weights if as_path(weights) is None else array_at(td, weights), "weights")
     if tuple(weights.shape) != td._shape[:1]:
         raise ShapeError(
-            f"weights has shape {list(weights.shape)}. Give one for each of {td._shape[0]} rows."
+            f"weights has shape {list(weights.shape)}, but there are {td._shape[0]} rows. "
+            "Pass a vector with one weight for each row."
         )
     known = values_at_hand(weights)
     if known is not None and numel(known.shape):
         if not 0 <= known.min() <= known.max() < np.inf:
-            raise ValueError("The weights must be finite, and none of them negative.")
+            raise ValueError("The weights must be finite and not negative.")
         if np.count_nonzero(known) < needed:
             raise ValueError(
-                f"This draw needs at least {needed} rows with a positive weight, and there are "
+                f"This draw needs at least {needed} rows with a positive weight, but there are "
                 f"{np.count_nonzero(known)}."
             )
     return weights

@@ -25,9 +25,10 @@ Shape = tuple[int, ...]
 def _by_device(
     anchors: list[Array], call: Callable[..., list[Array]], *columns: Any
 ) -> list[Array]:
-    """Run `call(*columns)` with each anchor's device current, as CuPy's kernels need.
+    """Run `call(*columns)` once for each device, with that device current, as CuPy's kernels need.
 
-    A column that is a list has one item for each anchor. Anything else is passed whole.
+    `anchors` has one array for each result, and decides its device. A column that is a list has one
+    item for each anchor, and is split by device. Any other column is passed unchanged.
     """
     groups: dict[int, list[int]] = {}
     for place, anchor in enumerate(anchors):
@@ -126,7 +127,10 @@ class CupyBackend(NumpyLikeBackend):
     def positions_for(self, array: Array, positions: tuple[Array, ...]) -> tuple[Array, ...]:
         if self.is_capturing() and any(isinstance(rows, np.ndarray) for rows in positions):
             # The graph would copy, at each launch, from memory that has been reused since.
-            raise BackendError("A CUDA graph cannot read an index on the host. Use a CuPy array.")
+            raise BackendError(
+                "An index on the host cannot be used while a CUDA graph is being captured. "
+                "Use a CuPy array as the index."
+            )
         with array.device:  # Nothing else writes to the host's arrays, so this need not wait.
             return tuple([cupy.asarray(rows) for rows in positions])
 

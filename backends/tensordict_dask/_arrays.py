@@ -83,7 +83,8 @@ class DaskArrays(Backend):
     def from_numpy(self, array: Array, device: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise BackendError(
-                "A Dask array cannot share memory that something else may write. Use copy=None."
+                "A Dask array cannot share memory with a writable array. "
+                "Use copy=None to allow a copy."
             )
         # from_array copies. Without a name, it would also hash the values.
         return da.from_array(np.asarray(array), "auto" if array.size else -1, name=False)

@@ -17,7 +17,7 @@ ALONG_ROWS = frozenset(("argcummax", "argcummin", "cummax", "cummin", "quantile"
 
 
 def _tried(function: Callable[..., Array], *samples: Any) -> Array:
-    """Call a function on stand-ins, for its dtype and its errors. Their values mean nothing."""
+    """Call a function on dummy values, to learn its result's dtype and raise errors early."""
     with np.errstate(all="ignore"):
         return np.asarray(function(*samples))
 

@@ -33,25 +33,28 @@ def is_key(array: Array) -> bool:
 
 
 def _fitted(sharding: Any, shape: tuple[int, ...], ndim: int | None) -> Any:
-    """Return the sharding for an array that has `ndim` batch dimensions, or else none."""
+    """Adapt a sharding to an array with `ndim` batch dimensions. With None, replicate the array."""
     if not isinstance(sharding, jax.sharding.NamedSharding):
         if not sharding.is_fully_replicated:
-            raise BackendError(f"{sharding} names no dimensions. Use a NamedSharding.")
+            raise BackendError(
+                f"{sharding} does not say which dimensions to shard. Use a NamedSharding."
+            )
         return sharding
     spec = [] if ndim is None else list(sharding.spec)
     while spec and spec[-1] is None:
         spec.pop()
     if len(spec) > (ndim or 0):
         raise BackendError(
-            f"{sharding.spec} shards {len(spec)} dimensions, and the batch size is "
+            f"{sharding.spec} shards {len(spec)} dimensions, but the batch size is "
             f"{list(shape[:ndim])}. Shorten the spec, or give the container more batch dimensions."
         )
     for dim, entry in enumerate(spec):
         count = prod(sharding.mesh.shape[axis] for axis in axes_of(entry))
         if shape[dim] % count:
             raise BackendError(
-                f"Batch dimension {dim} has size {shape[dim]}, which the {count} devices along "
-                f"{entry!r} do not divide. Pad or cut the batch to a multiple of {count}."
+                f"Batch dimension {dim} has size {shape[dim]}, which cannot be split evenly over "
+                f"the {count} devices along {entry!r}. Pad or cut the batch to a multiple of "
+                f"{count}."
             )
     return sharding.update(spec=on(sharding.mesh, spec).spec)
 
@@ -70,7 +73,7 @@ def _narrowed(array: Array) -> Array:
 
 @cache
 def _is_host(device: Any) -> bool:
-    """Tell whether a device is the first CPU. Programs make more of those to stand in for GPUs."""
+    """Tell whether a device is the first CPU. Further CPU devices are treated as simulated GPUs."""
     return bool(device.platform == "cpu" and device == jax.local_devices(backend="cpu")[0])
 
 
@@ -121,7 +124,7 @@ class JaxArrays(Backend):
         return "cpu" if (platform, number) == ("cpu", 0) else f"{platform}:{number}"
 
     def device_of(self, array: Array) -> Any:
-        # An array that is not committed to its device must leave what is made for it free too.
+        # Arrays that are made to match an uncommitted array must be uncommitted too.
         if not self.is_concrete(array) or not array.committed:
             return None
         return array.device if isinstance(array.device, jax.Device) else None
@@ -202,7 +205,7 @@ class JaxArrays(Backend):
             return jax.random.key_dtype(_KEY_IMPLEMENTATIONS[name])
         dtype = get_backend("numpy").dtype(name)
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-            raise BackendError(f"JAX has no {name} as it is configured. {_X64_FIX}")
+            raise BackendError(f"JAX has no {name} in its current configuration. {_X64_FIX}")
         return dtype
 
     def dtype_name(self, dtype: Any) -> str | None:
@@ -219,22 +222,27 @@ class JaxArrays(Backend):
     def from_numpy(self, array: Array, device: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise BackendError(
-                "A JAX array cannot share memory that something else may write. Use copy=None."
+                "A JAX array is immutable, so it cannot share memory with a writable array. "
+                "Use copy=None to allow a copy."
             )
         return jax.device_put(_narrowed(array), device)
 
     def to_numpy(self, array: Array, copy: bool | None = None) -> Array:
         if not self.is_concrete(array):
             raise BackendError(
-                "A traced array cannot leave JAX. Give the container backend='jax', or do this "
-                "outside the transform."
+                "A traced array cannot leave JAX: inside a transform such as jit, it has no values "
+                "to convert. Create the container with backend='jax', or do this outside the "
+                "transform."
             )
         if is_key(array):
-            raise BackendError("PRNG keys exist only in JAX. Convert jax.random.key_data of them.")
+            raise BackendError(
+                "PRNG keys exist only in JAX. Turn them into integers with jax.random.key_data "
+                "before you convert them."
+            )
         if not (array.is_fully_addressable or array.is_fully_replicated):
             raise BackendError(
-                "Other processes hold parts of this array. Replicate it first, on all of them: "
-                "td.to(NamedSharding(mesh, PartitionSpec()))."
+                "Other processes hold parts of this array. Replicate it first, by calling "
+                "td.to(NamedSharding(mesh, PartitionSpec())) in every process."
             )
         devices = array.devices()
         if copy is False and (len(devices) > 1 or next(iter(devices)).platform != "cpu"):

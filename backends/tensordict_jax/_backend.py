@@ -40,7 +40,7 @@ _TRACED = _Traced()
 
 @jax.tree_util.register_static
 class _Axes(tuple[int, ...]):
-    """Dimensions that travel beside their array, as a constant."""
+    """A tuple of dimensions or sizes that `jax.jit` treats as static, even inside a list."""
 
 
 def _joint_dtype(arrays: list[Array]) -> Any:
@@ -51,8 +51,8 @@ def _joint_dtype(arrays: list[Array]) -> Any:
     dtype = jnp.result_type(*dtypes)
     if dtype.kind == "i" and not all(np.can_cast(own, dtype) for own in dtypes):
         raise BackendError(
-            f"Without 64-bit types, JAX has no dtype for {sorted(map(str, dtypes))} together. "
-            "Cast them to one first."
+            f"Without 64-bit types, JAX has no dtype that can hold all of "
+            f"{sorted(map(str, dtypes))}. Cast the arrays to one dtype first."
         )
     return dtype
 
@@ -103,12 +103,12 @@ _reduce = fused(_reduce_each, 2, 3, 4)
 
 
 def _sample(arrays: list[Any]) -> Any:
-    """Return enough of the shapes to tell one call's from another's, most of the time."""
+    """Return a cheap summary of the shapes, which is enough to tell most calls apart."""
     return (len(arrays), arrays[0].shape, arrays[-1].shape) if arrays else ()
 
 
 def _moved(name: str, compiled: Primitive, arrays: list[Array], *args: Any) -> list[Array]:
-    """Run a primitive that only moves elements: compiled, unless its shapes are rare."""
+    """Run a primitive that only moves elements: in NumPy if its shapes are rare, else compiled."""
     is_small = name != "broadcast" or math.prod(args[1]) < _LARGE
     is_first = is_small and is_rare((name, args, _sample(arrays)))
     results = on_host(name, arrays, *args) if is_first else None
@@ -169,9 +169,9 @@ class JaxBackend(JaxPacking, JaxColumns, JaxFunc):
         return (_overwrite if donate else _write)(arrays, values, starts, index.arrays, form, add)
 
     def _values_for(self, arrays: list[Array], values: list[Any]) -> list[Array]:
-        """Return numbers and arrays as arrays that can meet their targets."""
+        """Convert the values of a write to arrays on the devices of their targets."""
         found = []
-        uploads: dict[tuple[int, Any, Any], Array] = {}  # Entries mostly get the same number.
+        uploads: dict[tuple[int, Any, Any], Array] = {}  # Upload a repeated number only once.
         for x, value in zip(arrays, values):
             if hasattr(value, "shape"):
                 found.append(self._beside(x, value))
@@ -187,6 +187,7 @@ class JaxBackend(JaxPacking, JaxColumns, JaxFunc):
         return found
 
     def _beside(self, x: Array, value: Array) -> Array:
+        """Return `value` on the device of `x`."""
         if has_one_device() or not self.is_concrete(value) or not self.is_concrete(x):
             return value
         device = self.device_of(x)

@@ -1,8 +1,9 @@
 """Packing, cutting and padding on an accelerator, with few compilations.
 
-JAX compiles for each combination of shapes, and the samples of two batches never have the same
-one. So samples go one at a time, by way of lengths that are powers of two. A program then
-compiles once for each shape of a sample, and once for each shape of a result.
+JAX compiles for each combination of shapes, and two batches of samples rarely have the same
+combination. Samples are therefore processed one at a time, and padded in between to a *bucket*, a
+length that is a power of two. A program then compiles once for each shape of a sample, and once for
+each shape of a result.
 """
 
 from functools import partial

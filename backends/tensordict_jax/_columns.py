@@ -12,14 +12,14 @@ from tensordict_jax._rare import is_rare, on_host
 
 @jax.tree_util.register_static
 class _Runs(tuple[Any, ...]):
-    """`Groups` that travel beside their buffer, as a constant."""
+    """`Groups` that `jax.jit` treats as static, even inside a list."""
 
 
 _TRACED = JaxArrays()
 
 
 def _with_own_memory(primitive: Primitive) -> Primitive:
-    """Copy the results. A lone column would be its buffer, and be deleted when that is donated."""
+    """Copy the results. Otherwise a lone column aliases its buffer, and donation deletes both."""
     return lambda *args: jax.tree.map(lambda x: x.copy(), primitive(*args))
 
 
@@ -37,7 +37,10 @@ def _run(name: str, compiled: Primitive, items: list[Any], groups: list[Groups],
 def _lasting(
     name: str, compiled: Primitive, items: list[Any], groups: list[Groups], *args: Any
 ) -> list[Any]:
-    """Do `_run` so that arrays with values give such arrays, also under a transform."""
+    """Like `_run`, but concrete inputs produce concrete results even inside a transform.
+
+    The container caches the results, so they must not be tracers that outlive the transform.
+    """
     results: list[Any] = _run(name, compiled, items, groups, *args) if items else []
     for place, (item, result) in enumerate(zip(items, results)):
         if _is_traced(result) and not any(map(_is_traced, jax.tree.leaves(item))):

@@ -51,7 +51,7 @@ def _static_entries(container: Any, structure: pytree.Structure) -> dict[str, An
 
 
 def _non_tensor_state(key: str, entry: Any) -> dict[str, Any]:
-    """Return the state of a non-tensor entry by key, or nothing if the target is to give it."""
+    """Return `{key: state}` for a non-tensor entry, or `{}` if it is restored from the target."""
     by_row = isinstance(entry, NonTensorStack)
     try:
         return {key: {_ROWS: _encoded(entry.tolist())} if by_row else _encoded(entry.data)}
@@ -65,7 +65,7 @@ def _non_tensor_state(key: str, entry: Any) -> dict[str, Any]:
 
 
 class _Codec:
-    """The two functions that flax needs for a class."""
+    """The functions with which flax saves and restores a container class."""
 
     def __init__(self, serialization: Any) -> None:
         self._flax = serialization
@@ -112,13 +112,13 @@ class _Codec:
     def _check_keys(self, state: Any, needed: tuple[str, ...], static: dict[str, Any]) -> None:
         where = f"At {self._flax.current_path()!r}"
         if not isinstance(state, dict):
-            raise ValueError(f"{where}, the target is a container and the state is not a dict.")
+            raise ValueError(f"{where}, the target is a container, but the state is not a dict.")
         missing = [key for key in needed if key not in state]
         unknown = [key for key in state if key not in needed and key not in static]
         if missing or unknown:
             raise ValueError(
-                f"{where}, only the target has {missing} and only the state has {unknown}. "
-                "Restore into a container with the keys of the one that was saved."
+                f"{where}, the keys differ: only the target has {missing} and only the state has "
+                f"{unknown}. Restore into a container that has the same keys as the saved one."
             )
 
 
@@ -142,7 +142,7 @@ def _nested(state: Any) -> Any:
 
 
 def _like(target: Any, restored: Any) -> Any:
-    """Give a JAX target JAX arrays. flax gives read-only NumPy ones, which could not be written."""
+    """Convert a restored array to match its target. flax returns read-only NumPy arrays."""
     if isinstance(target, nested.NestedTensor):
         return restored.to_backend(target.backend)
     is_jax = isinstance(target, (jax.Array, jax.ShapeDtypeStruct))

@@ -30,8 +30,8 @@ def _is_same(first: Any, second: Any) -> bool:
 class _Constant:
     """An argument or a result that compiled code depends on, such as a string or an integer.
 
-    An object that compares by identity, such as the `self` of a method, counts as another once one
-    of its attributes is assigned.
+    An object that compares by identity, such as the `self` of a method, counts as a different
+    constant after one of its attributes is assigned.
     """
 
     __slots__ = ("_attributes", "value")
@@ -66,7 +66,7 @@ def _hidden(leaf: Any) -> Any:
     except TypeError:
         raise TypeError(
             f"jit cannot pass a {type(leaf).__name__}, which is neither an array nor hashable. "
-            "Hold arrays in a container, and settings in a dataclass with frozen=True."
+            "Pass arrays in a container, and settings in a dataclass with frozen=True."
         ) from None
     return _Constant(leaf)
 
@@ -76,7 +76,7 @@ def _is_leaf(value: Any) -> bool:
 
 
 def _may_have_constants(arguments: tuple[Any, ...]) -> bool:
-    """Look through lists of leaves, and dicts of those. Any other argument may have constants."""
+    """Return False if all arguments are lists of known array types, or dicts of such lists."""
     for argument in arguments:
         for leaves in argument.values() if type(argument) is dict else (argument,):
             if type(leaves) is not list or not _WITHOUT_CONSTANTS.issuperset(map(type, leaves)):
@@ -93,15 +93,16 @@ def _show_constants(tree: Any) -> Any:
 
 
 def _warn_of_changing_constants(name: str, seen: set[Any], arguments: Any) -> None:
-    """Warn once if a function is compiled again and again for other constants."""
+    """Warn once if changing constants make a function compile many times."""
     leaves = jax.tree.leaves(arguments, is_leaf=_is_leaf)
     constants = tuple([leaf for leaf in leaves if type(leaf) is _Constant])
     if constants not in seen and len(seen) < _MOST_COMPILATIONS:
         seen.add(constants)
         if len(seen) == _MOST_COMPILATIONS:
             warnings.warn(
-                f"jit has compiled {name} {len(seen)} times, for other Python integers or objects. "
-                "Pass what changes, such as a step count, as an array.",
+                f"jit has compiled {name} {len(seen)} times, because each new value of a Python "
+                "integer or object among its arguments compiles it again. Pass values that "
+                "change, such as a step count, as arrays.",
                 stacklevel=1,
             )
 
@@ -140,7 +141,7 @@ class JaxFunc(JaxArrays):
             args, kwargs = _show_constants((args, kwargs))
             result = _hide_constants(function(*args, **kwargs))
             has_constants = _Constant in map(type, jax.tree.leaves(result, is_leaf=_is_leaf))
-            # The box tells each call whether to search the result.
+            # A list in place of a tuple tells `call` that the result has constants to unwrap.
             return [result] if has_constants else (result,)
 
         compiled = jax.jit(traced, donate_argnums=donated, **options)

@@ -14,7 +14,7 @@ Primitive = Callable[..., list[Array]]
 
 @cache
 def has_one_device() -> bool:
-    """Tell whether all arrays must lie on the same device."""
+    """Tell whether the only device is one CPU, so that all arrays are on the same device."""
     return jax.device_count() == 1 and jax.default_backend() == "cpu"
 
 

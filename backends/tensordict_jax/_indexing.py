@@ -1,7 +1,7 @@
-"""Index plans inside `jax.jit`.
+"""Applying an `Index` inside `jax.jit`.
 
-A plan is split into a hashable form and the numbers that may change between calls, so that
-`td[3]` and `td[4]`, or two slices of one length, share their compiled code.
+An index is split into a hashable `Form` and the numbers that may change between calls, so that
+`td[3]` and `td[4]`, or two slices of the same length, share their compiled code.
 """
 
 from typing import Any, NamedTuple
@@ -93,13 +93,14 @@ def read(arrays: list[Array], starts: Array, rows: tuple[Array, ...], form: Form
 
 
 def read_dims(shape: tuple[int, ...], result: tuple[int, ...], form: Form) -> list[list[int]]:
-    """Return the dimensions of the result of `read` that each of the array's becomes."""
+    """The sharding rule of `read`: for each dimension, the result's dimensions that it becomes."""
     kept: list[int | None] = []
     dim = 0
     for item in form.inner:
         if not isinstance(item, int):
             kept.append(None if item is None else dim)
-        dim += item is not None
+        if item is not None:
+            dim += 1
     kept += range(dim, len(shape))
     if form.order is not None:
         kept = [kept[place] for place in form.order] + kept[len(form.order) :]
@@ -109,7 +110,7 @@ def read_dims(shape: tuple[int, ...], result: tuple[int, ...], form: Form) -> li
         if source is not None and form.at <= place < stop:
             targets[source] = list(range(form.at, stop + extra))
         elif source is not None:
-            targets[source] = [place + extra * (place >= stop)]
+            targets[source] = [place + extra if place >= stop else place]
     return targets
 
 

@@ -1,8 +1,8 @@
-"""Primitives on arrays that are spread over a mesh.
+"""Running primitives on arrays that are sharded over a mesh of devices.
 
-Left alone, XLA replicates the result of a gather, and a mesh with explicit axes refuses most
-indices. So a primitive runs on the same devices with automatic axes, and its rule says which
-dimensions of the result stay sharded.
+By default, XLA replicates the result of a gather, and a mesh with explicit axes rejects most
+indices. Each primitive therefore runs on the same devices with automatic axes, and a *rule* says
+which dimensions of its result stay sharded.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,11 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 Array = Any
 Shape = tuple[int, ...]
 Rule = Callable[..., Sequence[Sequence[int]] | None]
-"""`rule(shape, result_shape, *static_args)` gives where each dimension may end up, or None."""
+"""Says where each dimension of an array may end up in the result of a primitive.
+
+`rule(shape, result_shape, *static_args)` returns a list of result dimensions for each dimension of
+the array, or None to let XLA decide.
+"""
 
 
 def mesh_of(value: Any) -> Any:
@@ -31,7 +35,9 @@ def mesh_of(value: Any) -> Any:
 
 def axes_of(entry: Any) -> tuple[Any, ...]:
     """Return the mesh axes in one entry of a `PartitionSpec`."""
-    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
+    if entry is None:
+        return ()
+    return entry if isinstance(entry, tuple) else (entry,)
 
 
 def on(mesh: Any, entries: Sequence[Any] = ()) -> NamedSharding:
@@ -51,7 +57,7 @@ def elementwise_dims(shape: Shape, result: Shape, *_: Any) -> list[list[int]] | 
 
 def joined_dims(shape: Shape, result: Shape, at: int, stack: bool) -> list[list[int]]:
     """The rule of a join."""
-    return [[dim + (stack and dim >= at)] for dim in range(len(shape))]
+    return [[dim + 1 if stack and dim >= at else dim] for dim in range(len(shape))]
 
 
 def reshaped_dims(shape: Shape, result: Shape, *_: Any) -> list[list[int]]:
@@ -68,7 +74,10 @@ def reshaped_dims(shape: Shape, result: Shape, *_: Any) -> list[list[int]]:
 
 
 def _followed(sharding: Any, targets: Sequence[Sequence[int]], shape: Shape) -> NamedSharding:
-    """Give each mesh axis to the first target of its dimension that it divides."""
+    """Return the sharding of a result of `shape`, given the `targets` that a rule returned.
+
+    Each mesh axis goes to the first target of its dimension whose size it divides.
+    """
     axes: list[tuple[Any, ...]] = [()] * len(shape)
     for entry, dims in zip(sharding.spec, targets):
         for axis in axes_of(entry):
@@ -87,7 +96,7 @@ def _automatic(mesh: Any) -> Any:
 
 
 def _moved(value: Any, mesh: Any) -> Any:
-    """Return an array or a number on `mesh`. What lies on the same devices is not copied."""
+    """Return an array or a number on `mesh`. An array that is on the same devices is not copied."""
     own = mesh_of(value)
     if own is None:
         # Across processes, JAX would compare the values, which jit does not.
@@ -110,7 +119,7 @@ def _leading(items: Sequence[Any]) -> Array:
 def on_mesh(
     function: Callable[..., list[Array]], static: Shape, rule: Rule | None, donate: bool
 ) -> Callable[..., list[Array] | None]:
-    """Return `call(mesh, *args)` for a primitive. It gives None inside a JAX transform."""
+    """Wrap a primitive as `call(mesh, *args)`, which returns None inside a JAX transform."""
 
     def constrained(sources: tuple[Any, ...], *args: Any) -> list[Array]:
         results = function(*args)
@@ -142,8 +151,10 @@ def on_mesh(
         lists = [arg for arg in moved if isinstance(arg, list)]
         if rule is elementwise_dims:
             firsts = [_leading(operands) for operands in zip(*lists)]
+        elif rule is not None:
+            firsts = [_leading(x) if isinstance(x, list) else x for x in lists[0]]
         else:
-            firsts = [_leading(x) if isinstance(x, list) else x for x in lists[0]] if rule else []
+            firsts = []
         sources = tuple([(np.shape(x), getattr(x, "sharding", None)) for x in firsts])
         with jax.sharding.use_abstract_mesh(inner.abstract_mesh):
             results = compiled(sources, *moved)

@@ -1,7 +1,8 @@
 """JAX's primitives for arrays of many different shapes.
 
-Every new shape would compile. So arrays of the host go through NumPy, and those of an accelerator
-through `_buckets`. Tracers, sharded arrays and PRNG keys take the base class's way.
+Every new shape would cause a compilation. Arrays on the CPU are therefore processed in NumPy, and
+arrays on an accelerator in `_buckets`. Tracers, sharded arrays and PRNG keys use the defaults of
+the base class.
 """
 
 from functools import partial

@@ -1,11 +1,12 @@
-"""Moving elements without compiling, for shapes that may not come again.
+"""Moving elements without compiling, for shapes that may not occur again.
 
-A compilation costs as much as dozens of calls on the host. On the CPU, where the host has the
-arrays anyway, an operation therefore runs in NumPy until its shapes have recurred. Only those
-that move elements qualify, because their results are the same either way.
+One compilation costs as much as dozens of NumPy calls. On the CPU, where NumPy can read the arrays
+directly, an operation therefore runs in NumPy until its shapes have occurred a few times. This
+applies only to operations that move elements, because their results are the same either way.
 """
 
 import os
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -16,14 +17,28 @@ from tensordict.backend import get_backend
 from tensordict_jax._arrays import Array, is_key
 from tensordict_jax._fused import has_one_device
 
-_PATIENCE = int(os.environ.get("TENSORDICT_JAX_COMPILE_AFTER", "4"))
-_MOST_BYTES = 1 << 24  # Beyond it, the second copy costs more than compiling.
+
+def _calls_before_compiling() -> int:
+    setting = os.environ.get("TENSORDICT_JAX_COMPILE_AFTER") or "4"
+    try:
+        return int(setting)
+    except ValueError:
+        # An error here would stop containers from being registered as pytrees.
+        warnings.warn(
+            f"TENSORDICT_JAX_COMPILE_AFTER must be an integer, got {setting!r}. Using 4.",
+            stacklevel=1,
+        )
+        return 4
+
+
+_PATIENCE = _calls_before_compiling()
+_MOST_BYTES = 1 << 24  # For larger results, the extra copy costs more than compiling.
 _MOST_FORMS = 4096
 _CALLS: dict[Hashable, int] = {}
 
 
 def is_rare(form: Hashable) -> bool:
-    """Count a call of some form, and tell whether it is still too soon to compile for that."""
+    """Count a call with the signature `form`, and tell whether it is too early to compile."""
     count = _CALLS.get(form, 0)
     if count >= _PATIENCE or not has_one_device():
         return False
@@ -40,9 +55,10 @@ def _is_plain(x: Array) -> bool:
 
 
 def on_host(name: str, items: list[Any], *args: Any, share: float = 1) -> list[Array] | None:
-    """Run NumPy's primitive on arrays or on groups of them, or return None if JAX has to.
+    """Run the NumPy backend's primitive `name`, or return None if the arrays need JAX.
 
-    `share` is the size of the results, as a part of the size of the arrays.
+    `items` holds arrays, or lists of arrays. `share` is the size of the results divided by the size
+    of the arrays.
     """
     groups = [item if isinstance(item, list) else [item] for item in items]
     if not all(_is_plain(x) and x.dtype == group[0].dtype for group in groups for x in group):

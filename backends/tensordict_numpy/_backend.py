@@ -40,6 +40,7 @@ def _root(array: Array) -> Any:
 
 @lru_cache(256)
 def _opaque(size: int) -> Any:
+    """Return a dtype whose items are `size` raw bytes."""
     return np.dtype(f"V{size}")
 
 
@@ -55,7 +56,7 @@ def _full(shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
 
 
 def _for_summing(array: Array) -> Array:
-    """Return an array to add up term by term, which in 32 bits is 1% off at a million."""
+    """Widen 32-bit floats to 64 bits. Adding a million of them one by one would be 1% off."""
     return array.astype(_DOUBLED.get(array.dtype, array.dtype), copy=False)
 
 
@@ -75,7 +76,7 @@ def _reduced_by_segment(name: str, array: Array, ids: Array, count: int) -> Arra
 
 
 class NumpyBackend(NumpyLikeBackend):
-    """The backend of NumPy arrays, and of host data on its way to any other."""
+    """The backend of NumPy arrays. Data for the other backends also passes through it."""
 
     array_types = (np.ndarray, np.memmap)
     maps_memory = True
@@ -128,7 +129,9 @@ class NumpyBackend(NumpyLikeBackend):
         return None
 
     def prepare_worker(self, seed: int, threads: int, settings: Any) -> None:
-        np.random.seed([seed, 1])  # With the same seed, torch and Python draw the same bits.
+        np.random.seed(
+            [seed, 1]
+        )  # With `seed` alone, NumPy would repeat torch's and Python's bits.
 
     def from_memory(self, host: Array, dtype: str) -> Array:
         array, mapping = super().from_memory(host, dtype), MemoryMap.behind(host)
@@ -173,7 +176,8 @@ class NumpyBackend(NumpyLikeBackend):
                 and (not flags.writeable or (not flags.forc and overlaps_itself(x)))
             ):
                 raise BackendError(
-                    "The array is read-only, as the result of expand is. Write into a clone()."
+                    "The array is read-only, or its elements share memory, as after expand. "
+                    "Write into a clone()."
                 )
 
     def keeps_last_value(self, arrays: list[Array], index: Index, values: list[Array]) -> bool:
@@ -193,7 +197,7 @@ class NumpyBackend(NumpyLikeBackend):
             and target.flags.carray
             and value.flags.c_contiguous
         ):
-            row = _opaque(value.nbytes // len(rows))  # As one item, it takes half the time.
+            row = _opaque(value.nbytes // len(rows))  # Rows as single items copy twice as fast.
             target.view(row).put(rows, value.view(row))
         else:
             target[key] = value

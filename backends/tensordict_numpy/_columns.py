@@ -9,7 +9,7 @@ from tensordict_numpy._like import Array
 
 
 def _run_of(buffer: Array, start: int, shape: tuple[int, ...], count: int) -> Array:
-    """Return a view of neighbouring columns of one shape, which its first dimension counts."""
+    """Return a view of `count` adjacent arrays of one shape, along a new first dimension."""
     lead, stop = buffer.shape[:-1], start + count * math.prod(shape)
     run = buffer[..., start:stop].reshape((*lead, count, *shape))
     ndim = len(lead)

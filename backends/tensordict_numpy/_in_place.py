@@ -9,7 +9,7 @@ import numpy as np
 from tensordict_numpy._like import Array
 
 _BLOCK = 1 << 14
-"""The elements that a formula takes at a time. Its temporary arrays then stay in the cache."""
+"""The number of elements to process at a time, so that temporary arrays stay in the cache."""
 
 
 def ufunc_for(name: str) -> np.ufunc | None:
@@ -20,7 +20,7 @@ def ufunc_for(name: str) -> np.ufunc | None:
 
 
 def may_fail_on_values(name: str, arrays: list[Array]) -> bool:
-    """Tell whether an update can raise for the values that it meets, and not for their dtypes."""
+    """Tell whether an update can raise an error because of the values, and not just the dtypes."""
     if name == "pow" and any(x.dtype.kind in "iu" for x in arrays):
         return True  # An exponent may be negative.
     modes = set(np.geterr().values())
@@ -35,7 +35,7 @@ def may_fail_on_values(name: str, arrays: list[Array]) -> bool:
 def update_each(
     ufunc: np.ufunc | None, formula: Callable[..., Array], arrays: list[Array], *operands: Any
 ) -> None:
-    """Replace the values of each array by those of a ufunc, or else of a formula."""
+    """Update each array in place with `ufunc`, or with `formula` if there is no ufunc."""
     columns = [c if isinstance(c, list) else [c] * len(arrays) for c in operands]
     for row in zip(arrays, *columns):
         x = row[0]

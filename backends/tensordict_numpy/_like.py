@@ -14,12 +14,12 @@ ALL = slice(None)
 
 
 class NumpyLikeBackend(Backend):
-    """A backend whose arrays have NumPy's methods, dtypes and indexing.
+    """A base class for the adapter of a library whose arrays copy NumPy's methods and indexing.
 
     Args:
-        name: As for `Backend`.
-        xp: As for `Backend`.
-        module: The library's own module, which is faster than a compatibility namespace.
+        name: The name that users pass as `backend=`.
+        xp: The library's array API namespace.
+        module: The library's own module. It is used where it is faster than `xp`.
     """
 
     def __init__(self, name: str, xp: Any, module: Any) -> None:
@@ -33,13 +33,13 @@ class NumpyLikeBackend(Backend):
                 import ml_dtypes  # noqa: F401 (teaches NumPy these names)
             except ImportError as error:
                 raise BackendError(
-                    f"{self.name} has {name} only through ml_dtypes. "
+                    f"{self.name} needs the package ml_dtypes for {name}. "
                     "Install it, or cast to float32 first."
                 ) from error
         try:
             return np.dtype(name)
         except TypeError as error:
-            raise BackendError(f"{self.name} has no dtype {name!r}. Use another.") from error
+            raise BackendError(f"{self.name} has no dtype {name!r}. Use another dtype.") from error
 
     def dtype_name(self, dtype: Any) -> str | None:
         if isinstance(dtype, type) and issubclass(dtype, np.generic):
@@ -60,13 +60,16 @@ class NumpyLikeBackend(Backend):
         try:
             return [x.reshape(shape + x.shape[ndim:], copy=False) for x in arrays]
         except ValueError as error:
-            raise BackendError("Its memory layout allows no such view. Use reshape.") from error
+            raise BackendError(
+                "The array's memory layout does not allow a view of this shape. "
+                "Use reshape, which copies when it has to."
+            ) from error
 
     def permute(self, arrays: list[Array], order: Shape) -> list[Array]:
         return [x.transpose(order + tuple(range(len(order), x.ndim))) for x in arrays]
 
     def positions_for(self, array: Array, positions: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Return host index arrays in the form that indexes arrays on the device of `array`."""
+        """Convert NumPy index arrays so that they can index arrays on the device of `array`."""
         return positions
 
     def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:

@@ -1,8 +1,8 @@
-"""Threefry in NumPy.
+"""The Threefry random generator in NumPy.
 
-It takes about 120 operations on each pair of words. Many pairs go through ufuncs, in blocks that
-stay in the CPU's cache. For a few, the calls alone would cost more than the rest of a draw, so
-they lie side by side in one Python integer.
+Threefry needs about 120 operations for each pair of 32-bit words. Large inputs go through ufuncs,
+in blocks that stay in the CPU's cache. For small inputs, the overhead of 120 ufunc calls would
+dominate, so all the words are packed into one Python integer and processed together.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ _WORDS = [np.array(number, np.uint32) for number in range(32)]
 
 
 def _mix_block(keys: Array, stream: int, counters: Array, out: Array) -> None:
-    """Write the words for some counters into `out`. They have one key, or one each."""
+    """Write the words for some counters into `out`. `keys` has one key, or one for each counter."""
     own = keys[0] if len(keys) == 1 else keys.T
     schedule = [own[0, ...], own[1, ...], np.asarray(own[0] ^ own[1] ^ _PARITY)]
     first, second, spare = np.empty((3, len(counters)), np.uint32)
@@ -42,13 +42,14 @@ def _mix_block(keys: Array, stream: int, counters: Array, out: Array) -> None:
 
 
 def _side_by_side(words: Array, ones: int) -> int:
+    """Pack words into one Python integer, 64 bits apart. A single word fills every slot."""
     if len(words) == 1:
         return int(words.item()) * ones
     return int.from_bytes(words.astype("<u8").tobytes(), "little")
 
 
 def _mixed_in_an_integer(keys: Array, stream: int, counters: Array) -> Array:
-    """Return the words for a few counters. Each word has 64 bits, so no carry reaches the next."""
+    """Return the words for a few counters. Each has a 64-bit slot, so carries stay inside it."""
     ones = int.from_bytes((1).to_bytes(8, "little") * len(counters), "little")
     upper, lower, second = [_side_by_side(x, ones) for x in (keys[:, 0], keys[:, 1], counters)]
     schedule, mask = (upper, lower, upper ^ lower ^ _PARITY * ones), 0xFFFFFFFF * ones
@@ -82,7 +83,7 @@ def threefry(key: Array, stream: int, counters: Array) -> Array:
 
 
 def _blocks(key: Array, stream: int, count: int) -> Iterator[tuple[slice, Array]]:
-    """Yield `Backend.random_words` in blocks, each with its place. There is one at least."""
+    """Yield the result of `Backend.random_words` as one or more `(slice, block)` pairs."""
     for start in range(0, max(count, 1), 2 * _BLOCK):
         stop = min(start + 2 * _BLOCK, count)
         counters = np.arange(start // 2, (stop + 1) // 2, dtype=np.int32)

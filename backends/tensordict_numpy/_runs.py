@@ -8,12 +8,12 @@ import numpy as np
 Array = Any
 
 _WIDE = 16
-"""`reduceat` goes column by column. From this many columns on, whole rows are quicker."""
+"""From this many columns on, gathering rows is faster than `reduceat`, which goes by column."""
 _BLOCK_BYTES = 1 << 19
 
 
 def reduced(combine: np.ufunc, array: Array, counts: Array, dtype: Any) -> Array:
-    """Reduce each run with a ufunc, in a dtype."""
+    """Reduce each run of rows with the ufunc `combine`, computing in `dtype`."""
     starts = np.cumsum(counts) - counts
     if math.prod(array.shape[1:]) < _WIDE or not array.flags.c_contiguous or not len(counts):
         return combine.reduceat(array, starts, 0, dtype)
@@ -38,7 +38,7 @@ def reduced(combine: np.ufunc, array: Array, counts: Array, dtype: Any) -> Array
 
 
 def first_places(array: Array, tops: Array, counts: Array) -> Array:
-    """Return where in each run its row of `tops`, which may be NaN, first occurs."""
+    """For each run and column, return the first position that has the value in `tops`, even NaN."""
     is_top = array == np.repeat(tops, counts, 0)
     if (tops != tops).any():
         is_top |= array != array

@@ -1,8 +1,8 @@
-"""Calling a compiler that takes containers apart, with lists of arrays in their place.
+"""Calling a compiler such as `jax.jit` with lists of arrays in place of containers.
 
-As pytrees, containers would have their keys sorted, and their batch sizes worked out again from
-the arrays on every call. Here a hashable *layout* keeps both, which is also quicker. Values of
-other classes go to the compiler as they are.
+If containers were passed as pytrees, their keys would be sorted, and their batch sizes would be
+recomputed from the arrays on every call. A hashable *layout* keeps the key order and the batch size
+instead, which is also faster. Values of other classes are passed to the compiler unchanged.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +19,7 @@ from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE
 
 Layout = tuple[Any, ...] | None
-"""None for a leaf. Otherwise the function that builds the value, and what that function needs."""
+"""None for a leaf. Otherwise a function that builds the value, followed by its arguments."""
 
 
 def _flatten(value: Any, leaves: list[Any]) -> Layout:
@@ -42,7 +42,7 @@ def _holds_its_entries(node: Node) -> bool:
 
 def _flatten_container(node: Node, leaves: list[Any]) -> Layout:
     stored, arrangement = node._holding.stored(node)
-    if arrangement is not None:  # Nobody sees these leaves, so they can be the fewest.
+    if arrangement is not None:  # A fused container passes its buffers, which are fewer.
         return _arranged, type(node), arrangement, _flatten_container(stored, leaves)
     others: list[tuple[str, Layout]] = []  # The layouts of the entries that are not plain arrays.
     for key, entry in node._data.items():
@@ -101,9 +101,10 @@ def _container(
 def compile_flat(
     backend: Backend, f: Callable[..., Any], donated: tuple[int, ...], options: Mapping[str, Any]
 ) -> Callable[..., Any]:
-    """Like `backend.compile`, with a list of leaves for each argument and for the result.
+    """Like `backend.compile`, but pass each argument and the result as a list of leaves.
 
-    Layouts travel as the key of a dict, which a compiler compares and hands on as it is.
+    The layouts are passed as the key of a dict, because a pytree compiler treats dict keys as
+    static: it compares them to decide whether to compile again, and passes them on unchanged.
     """
 
     def on_leaves(*arguments: Any) -> dict[Layout, list[Any]]:

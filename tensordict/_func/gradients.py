@@ -1,6 +1,6 @@
 """Differentiating a function of trees."""
 
-from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+from __future__ import annotations  # torch.compile cannot evaluate inner functions' annotations.
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,10 @@ def value_and_grad(
 ) -> tuple[Array, Any, Any]:
     """Return the value of `f`, its `aux` or None, and the gradient for its first argument."""
     if not args:
-        raise TypeError("A gradient is taken for the first argument. Pass that one by position.")
+        raise TypeError(
+            "The gradient is taken with respect to the first positional argument, but there is "
+            "none. Pass the parameters by position."
+        )
     params = Tree(args[0], "args[0]")
     if not params.leaves:
         raise EntryError("args[0] has no arrays to take a gradient for. Pass the parameters first.")
@@ -50,7 +53,7 @@ def value_and_grad(
         result = f(params.build(arrays), *rest, **keywords)
         if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError(
-                "With has_aux=True, f must return a pair (value, aux), and returned "
+                "With has_aux=True, f must return a pair (value, aux), but returned "
                 f"a {type(result).__name__}. Return both, or leave has_aux out."
             )
         value, aux = result if has_aux else (result, None)

@@ -18,20 +18,23 @@ from tensordict.backend._transfer import convert
 
 
 def is_python_number(leaf: Any) -> bool:
-    """Tell whether a leaf has no dtype of its own."""
+    """Tell whether a leaf is a Python number, which unlike a NumPy scalar has no dtype."""
     return type(leaf) not in BY_TYPE and is_number(leaf) and not isinstance(leaf, np.generic)
 
 
 class StartAgain(Exception):
-    """The first call of a function has shown that its arguments need another backend or dtype."""
+    """Restarts a transform, because the first call of `f` showed that it needs other arguments.
+
+    The arguments are then converted to another backend or dtype.
+    """
 
 
 class Home:
-    """The backend and the device of a call.
+    """The backend and the device on which one call of a transform runs.
 
     Args:
         values: The leaves of the call's trees, and any other arguments that it has.
-        caller: What messages call the transform.
+        caller: The name of the transform, for error messages.
     """
 
     def __init__(self, values: list[Any], caller: str) -> None:
@@ -44,12 +47,13 @@ class Home:
         self._may_move = not self._arrays or self.backend.name == HOST
 
     def follow(self, result: Any) -> None:
-        """Move to where the first result of a call is, if the arguments were only host data.
+        """Switch to the backend and device of the first result, if the arguments were host data.
 
-        The function then has other arrays in its closure, such as tracers.
+        The result differs from the arguments if the function uses other arrays from its closure,
+        such as tracers.
 
         Raises:
-            StartAgain: After a move.
+            StartAgain: After a switch.
         """
         arrays = sample_arrays([result], []) if self._may_move else []
         self._may_move = False
@@ -71,7 +75,7 @@ class Home:
         ]
 
     def followed(self, value: Any) -> Any:
-        """Return any argument with its NumPy arrays, and containers of those, on the backend."""
+        """Convert the NumPy arrays and NumPy containers in an argument to the call's backend."""
         if self.backend.name == HOST:
             return value
         is_host = [backend_of(x).name == HOST for x in sample_arrays([value], [])]
@@ -102,7 +106,7 @@ class Home:
         return convert(array, self.backend, self._device)
 
     def _dtype_for(self, value: Scalar) -> str:
-        """Return a number's dtype: 32 bits, which all backends have, unless arrays have 64."""
+        """Return a 32-bit dtype for a number, or a 64-bit one if the call's arrays use it."""
         kind, used = kind_of_scalar(value), [dtype_of(array) for array in self._arrays]
         if kind == BOOL:
             return "bool"

@@ -1,6 +1,6 @@
 """Mapping a function of trees over rows."""
 
-from __future__ import annotations  # torch.compile cannot evaluate those of inner functions.
+from __future__ import annotations  # torch.compile cannot evaluate inner functions' annotations.
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from tensordict._typing import Array
 
 
 def check_dims(dims: Any, name: str, *, may_skip: bool) -> None:
-    """Raise unless `dims` is an integer, or a tuple, list or dict of such."""
+    """Raise unless `dims` is an integer or a tree of integers. `may_skip` also allows None."""
 
     def check(dim: Any, place: Place) -> None:
         if type(dim) is not int and not (may_skip and dim is None):
@@ -25,7 +25,7 @@ def check_dims(dims: Any, name: str, *, may_skip: bool) -> None:
 
 
 def _by_dims(function: Callable[[Any, Any, Place], Any], tree: Any, dims: Any, place: Place) -> Any:
-    """Return a tree with `function(subtree, dim, place)` wherever `dims` has one dim."""
+    """Replace each subtree that has a dim in `dims` by `function(subtree, dim, place)`."""
     if dims is None or type(dims) is int:
         return function(tree, dims, place)
     if isinstance(dims, dict):
@@ -37,7 +37,7 @@ def _by_dims(function: Callable[[Any, Any, Place], Any], tree: Any, dims: Any, p
     size = f" of {len(tree)}" if isinstance(tree, (tuple, list, dict)) else ""
     raise ShapeError(
         f"The dims {dims!r} do not match {show_place(place)}, a {type(tree).__name__}{size}. "
-        "Give one dim for all of it, or one for each item of a tuple, list or dict."
+        "Pass a single dimension, or a tuple, list or dict with one dimension for each item."
     )
 
 
@@ -45,26 +45,27 @@ def vmap(
     f: Callable[..., Any], in_dims: Any, out_dims: Any, args: tuple[Any, ...], kwargs: Any
 ) -> Any:
     """See `tensordict.func.vmap`."""
-    axis, whole = Axis("vmap"), {}
+    axis = Axis("vmap")
+    unmapped: dict[Place, Any] = {}
 
     def mapped_part(tree: Any, dim: int | None, place: Place) -> Any:
         if dim is not None:
             return axis.to_front(tree, dim, place)
-        whole[place] = tree
+        unmapped[place] = tree
         return None
 
     rows = RowTree(_by_dims(mapped_part, args, in_dims, ("args",)), "args")
     length = axis.length
     if length is None:
         raise ShapeError(
-            "vmap has nothing to map. Pass an array or a container by position, with an integer "
-            "in in_dims."
+            "vmap has nothing to map. At least one positional argument must be an array or a "
+            "container, and its item of in_dims must be an integer."
         )
-    home = Home([*rows.leaves, *whole.values(), *kwargs.values()], "vmap")
+    home = Home([*rows.leaves, *unmapped.values(), *kwargs.values()], "vmap")
     results: list[Repeated] = []
 
     def run() -> list[Array]:
-        passed, keywords = home.followed((whole, kwargs))
+        passed, keywords = home.followed((unmapped, kwargs))
         return home.backend.vmap(
             lambda row: on_row(row, passed, keywords), home.arrays(rows.leaves), length
         )

@@ -1,4 +1,4 @@
-"""The dimension that `scan` and `vmap` take from their arguments, and add to their results."""
+"""The dimension that `scan` and `vmap` remove from their arguments, and add to their results."""
 
 from typing import Any
 
@@ -25,10 +25,10 @@ def _leading_shape(part: Any) -> Shape | None:
 
 def _position(dim: int, shape: Shape, place: Place, what: str) -> int:
     if not -len(shape) <= dim < len(shape):
-        whole = " To pass it whole, give it None in in_dims." if what == "vmap" else ""
+        fix = " To pass it without mapping it, use None in in_dims." if what == "vmap" else ""
         raise DimError(
             f"{show_place(place)} has no dimension {dim} for {what}: its leading dimensions are "
-            f"{list(shape)}. For a container, only the batch dimensions count.{whole}"
+            f"{list(shape)}. For a container, only the batch dimensions count.{fix}"
         )
     return dim + len(shape) if dim < 0 else dim
 
@@ -41,11 +41,11 @@ def _moved(part: Any, shape: Shape, source: int, destination: int) -> Any:
 
 
 class Axis:
-    """The dimension that a transform runs along, as its arguments show it.
+    """The dimension that a transform runs along. Its details are collected from the arguments.
 
     Attributes:
-        length: Its size, once an argument has shown it.
-        position: Where the first argument has it.
+        length: Its size, or None while that is unknown.
+        position: Its position in the first argument that has it.
     """
 
     def __init__(self, caller: str, length: int | None = None) -> None:
@@ -53,7 +53,7 @@ class Axis:
         self.position: int | None = None
         self._caller = caller
         self._name: str | None = None
-        self._first = "length"
+        self._length_source = "length is"  # For messages: where `length` came from.
 
     def to_front(self, tree: Any, dim: int, place: Place) -> Any:
         """Return a tree with dimension `dim` first in every array and container."""
@@ -67,11 +67,12 @@ class Axis:
         if self.position is None:
             self.position = position
         if self.length is None:
-            self.length, self._first = shape[position], show_place(place)
+            self.length = shape[position]
+            self._length_source = f"{show_place(place)} has"
         elif shape[position] != self.length:
             raise ShapeError(
-                f"{show_place(place)} has {shape[position]} rows for {self._caller}, and "
-                f"{self._first} gives {self.length}. Give them the same number."
+                f"{show_place(place)} has {shape[position]} rows for {self._caller}, but "
+                f"{self._length_source} {self.length}. The numbers must be equal."
             )
         if self._name is None and isinstance(part, Node) and part._names is not None:
             self._name = part._names[position]
@@ -82,7 +83,7 @@ class Axis:
         return _FirstAdded(self.length or 0, self._name)
 
     def from_front(self, tree: Any, dim: int, place: Place, *, clip: bool = False) -> Any:
-        """Return a tree with the first dimension at `dim`, or with `clip` as near as it can be."""
+        """Move the first dimension to `dim`. With `clip`, too large a `dim` means the last."""
 
         def move_part(part: Any, at: Place) -> Any:
             shape = _leading_shape(part)

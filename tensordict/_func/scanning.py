@@ -18,7 +18,7 @@ def _summary(array: Array) -> str:
 
 
 class Repeated:
-    """A tree that every step returns, with the shapes and dtypes that it must keep."""
+    """A tree that every step returns, and whose shapes and dtypes must stay the same."""
 
     def __init__(self, tree: Tree, home: Home) -> None:
         self.tree = tree
@@ -35,7 +35,7 @@ class Repeated:
         return arrays
 
     def _fitted(self, at: int, leaf: Any, array: Array) -> Array:
-        """Return a Python number in the dtype of its place, and refuse any other misfit."""
+        """Convert a Python number to the expected dtype. Raise for any other mismatch."""
         first = self.arrays[at]
         is_scalar = is_python_number(leaf) and not first.ndim
         if is_scalar and kind_of_scalar(leaf) <= kind_of(dtype_of(first)):
@@ -44,11 +44,11 @@ class Repeated:
 
 
 class _Carry(Repeated):
-    """The carry. A Python number in it takes the dtype that the first step gives it.
+    """The carry. A Python number in it gets the dtype that the first step returns for it.
 
     Args:
-        tree: The first carry.
-        home: Where it goes.
+        tree: The initial carry.
+        home: The backend and device of the call.
         dtypes: The dtypes that earlier attempts have found, by the position of the number.
     """
 
@@ -68,10 +68,10 @@ class _Carry(Repeated):
 
 
 class _Loop:
-    """A user's step function, as a backend sees it.
+    """Wraps a user's step function as a function of flat lists, for `Backend.scan`.
 
     Attributes:
-        ys: The form of the second result, once a step has run.
+        ys: The structure of `y`, or None until a step has run.
     """
 
     def __init__(self, f: Callable[..., Any], carry: _Carry, xs: RowTree, home: Home) -> None:
@@ -84,8 +84,8 @@ class _Loop:
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             got = f" of {len(result)}" if isinstance(result, (tuple, list)) else ""
             raise TypeError(
-                f"f must return a pair (carry, y), and returned a {type(result).__name__}{got}. "
-                "Use None for a y that is not needed."
+                f"f must return a pair (carry, y), but returned a {type(result).__name__}{got}. "
+                "If you do not need y, return (carry, None)."
             )
         self._home.follow(result)
         carry = self._carry.arrays_of(result[0])
@@ -102,7 +102,10 @@ def scan(
     axis = Axis("scan", None if length is None else to_int(length, "length"))
     rows = RowTree(axis.to_front(xs, to_int(dim, "dim"), ("xs",)), "xs")
     if axis.length is None or axis.length < 0:
-        raise ShapeError("scan needs a number of steps. Give xs an array, or a length from 0 up.")
+        raise ShapeError(
+            "scan needs a number of steps. Pass xs with at least one array or container, or a "
+            "length of 0 or more."
+        )
     start = Tree(carry, "carry")
     home = Home([*start.leaves, *rows.leaves], "scan")
     dtypes: dict[int, str] = {}

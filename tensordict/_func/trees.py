@@ -1,8 +1,8 @@
-"""Taking nested arguments and results apart into arrays, and putting them together again.
+"""Splitting nested arguments and results into arrays, and putting them together again.
 
 A *tree* is an array, a number, a container, None, a string, or a tuple, list or dict of trees.
-Backends transform functions of flat lists, so every backend follows the rules here and gives the
-same errors. `tensordict.pytree` does not serve: it must guess the batch size and the names from
+Backends only transform functions of flat lists, so the rules and errors here apply to every
+backend. `tensordict.pytree` is not used, because it has to infer the batch size and the names from
 the arrays, and here both are known.
 """
 
@@ -48,7 +48,7 @@ def _described(value: Any) -> str:
 def changed(place: Place, before: str, after: str) -> EntryError:
     """Build the error for a part of a tree that differs from one step to the next."""
     return EntryError(
-        f"{show_place(place)} was {before}, and f returned {after}. "
+        f"{show_place(place)} was {before}, but f returned {after}. "
         f"Keep the keys, shapes and dtypes of {place[0]} the same at every step."
     )
 
@@ -59,7 +59,7 @@ def sequence_like(cls: Any, items: list[Any]) -> Any:
 
 
 def map_parts(function: Callable[[Any, Place], Any], tree: Any, place: Place) -> Any:
-    """Return a tree with `function(part, place)` for all that is not a tuple, list or dict."""
+    """Replace each value in nested tuples, lists and dicts by `function(value, place)`."""
     if isinstance(tree, (tuple, list)):
         items = [map_parts(function, item, (*place, at)) for at, item in enumerate(tree)]
         return sequence_like(type(tree), items)
@@ -69,7 +69,7 @@ def map_parts(function: Callable[[Any, Place], Any], tree: Any, place: Place) ->
 
 
 def sample_arrays(values: Iterable[Any], found: list[Array]) -> list[Array]:
-    """Append the arrays among any values, and one from each container, to tell their backend."""
+    """Append to `found` enough arrays to tell the backend of `values`: one for each container."""
     for value in values:
         if type(value) in BY_TYPE:
             found.append(value)
@@ -91,7 +91,7 @@ def sample_arrays(values: Iterable[Any], found: list[Array]) -> list[Array]:
 
 
 class Form:
-    """A part of a tree, without its leaves."""
+    """The structure of a part of a tree, without its leaves."""
 
     def __init__(self, value: Any, place: Place) -> None:
         self.place = place
@@ -102,7 +102,7 @@ class Form:
         raise NotImplementedError
 
     def build(self, arrays: Iterator[Array], plan: Plan) -> Any:
-        """Return a value around the next arrays. `plan` changes the containers' batch sizes."""
+        """Build a value from the next arrays. `plan` changes the batch sizes of containers."""
         raise NotImplementedError
 
     def mismatch(self, value: Any) -> EntryError:
@@ -168,7 +168,7 @@ class _Dict(Form):
                 raise changed(form.place, form.description, instead)
         if len(given) > len(self.items):
             key = next(key for key in given if key not in self.items)
-            raise changed((*self.place, key), "not there", _described(given[key]))
+            raise changed((*self.place, key), "missing before this step", _described(given[key]))
 
     def build(self, arrays: Iterator[Array], plan: Plan) -> Any:
         return {key: form.build(arrays, plan) for key, form in self.items.items()}
@@ -224,7 +224,10 @@ class _Objects(Form):
 
 
 class _Packed(Form):
-    """An entry whose arrays do not start with the batch size. It is a `CompareWalk` too."""
+    """An entry whose arrays do not start with the batch size, such as a nested tensor.
+
+    `same` and `arrays` implement `CompareWalk`, through which the entry compares itself to another.
+    """
 
     def __init__(self, entry: Entry, place: Place) -> None:
         super().__init__(entry, place)
@@ -248,39 +251,39 @@ class _Packed(Form):
 
 
 class _Shared(Form):
-    """An entry without rows, which passes whole through a transform that works by rows."""
+    """An unbatched entry. Every row of a `scan` or `vmap` receives all of it."""
 
     def __init__(self, entry: Entry, place: Place) -> None:
         super().__init__(entry, place)
         self.entry = entry
 
     def holds(self, value: Any) -> bool:
-        """Tell whether a value is an entry with the very same arrays."""
+        """Tell whether a value is an entry with the same array objects as this one."""
         if kind_name(value) != self.description:
             return False
         return all([a is b for a, b in zip(value._arrays([]), self.entry._arrays([]))])  # noqa: C419
 
     def collect(self, value: Any, leaves: list[Any]) -> None:
         if not self.holds(value):
-            raise _made_anew(self.place)
+            raise _new_unbatched_error(self.place)
 
     def build(self, arrays: Iterator[Array], plan: Plan) -> Any:
         return self.entry._planned(plan)
 
 
-def _made_anew(place: Place) -> EntryError:
+def _new_unbatched_error(place: Place) -> EntryError:
     return EntryError(
-        f"{show_place(place)} is an unbatched array that did not come with the rows that f gets, "
-        "so it may differ from row to row. Store it as an ordinary array, or leave it out."
+        f"{show_place(place)} is an unbatched array that f did not receive in its row, so it could "
+        "differ from row to row. Store it as an ordinary array, or do not return it."
     )
 
 
 class Tree:
-    """A tree taken apart, whose arrays keep their shapes.
+    """A tree that has been split into its leaves and its structure.
 
     Attributes:
         leaves: Its arrays and numbers.
-        places: Where each of those is.
+        places: The location of each leaf, for error messages.
     """
 
     def __init__(self, value: Any, name: str) -> None:
@@ -317,8 +320,9 @@ class Tree:
         if value is None or isinstance(value, str):
             return _Constant(value, place)
         raise TypeError(
-            f"{show_place(place)} is a {type(value).__name__}. Use arrays, containers such as a "
-            "TensorDict or a TensorClass, and tuples, lists or dicts of those."
+            f"{show_place(place)} is a {type(value).__name__}, which this transform does not "
+            "support. Use arrays, containers such as a TensorDict or a TensorClass, and tuples, "
+            "lists or dicts of those."
         )
 
     def _entry_form(self, entry: Any, place: Place, holder: Node) -> Form:
@@ -344,8 +348,8 @@ class RowTree(Tree):
 
     Args:
         value: The tree.
-        name: What messages call it.
-        source: For a function's result, the tree of the rows that the function got.
+        name: Its name in error messages.
+        source: If the tree is a function's result, the tree of the rows that the function received.
     """
 
     def __init__(self, value: Any, name: str, source: "RowTree | None" = None) -> None:
@@ -357,19 +361,20 @@ class RowTree(Tree):
         if not entry.is_uniform():
             raise EntryError(
                 f"{show_place(place)} holds non-tensor values that differ from row to row, which "
-                "cannot follow scan or vmap. Exclude it, for example with filter_non_tensor_data()."
+                "scan and vmap do not support. Exclude it, for example with "
+                "filter_non_tensor_data()."
             )
         return super()._objects_form(entry, place, holder)
 
     def _packed_form(self, entry: Entry, place: Place) -> Form:
         if entry._has_rows:
             raise EntryError(
-                f"{show_place(place)} is {kind_name(entry)}, whose rows differ in shape and cannot "
-                "follow scan or vmap. Pad it first, with to_padded_tensor."
+                f"{show_place(place)} is {kind_name(entry)}, whose rows differ in shape. scan and "
+                "vmap do not support that. Pad it first, with to_padded_tensor."
             )
         source = self._source
         if source is not None and True not in [form.holds(entry) for form in source._shared]:
-            raise _made_anew(place)
+            raise _new_unbatched_error(place)
         self._shared.append(_Shared(entry, place))
         return self._shared[-1]
 

@@ -20,23 +20,24 @@ _FLOATS = ("float32", "float64", "float16", "bfloat16")
 
 
 def wrapped(number: int, bits: int = 32) -> int:
-    """Return the signed integer that has the same lowest bits."""
+    """Return the signed integer of `bits` bits that has the same low bits as `number`."""
     half = 1 << (bits - 1)
     return (number + half) % (2 * half) - half
 
 
 def to_key(key: Any) -> Array:
-    """Return a user's key as two words."""
+    """Check a user's key, and return it as an int32 array."""
     key = for_compiler(unwrapped(key))
     if find_backend(key) is None:
         raise TypeError(
-            f"Expected a key, got a {type(key).__name__}. Make one with key(seed, backend)."
+            f"Expected a random key, got a value of type {type(key).__name__}. "
+            "Make a key with tensordict.random.key(seed)."
         )
     dtype, shape = dtype_of(key), tuple(key.shape)
     if dtype not in ("int32", "uint32"):
         raise TypeError(
-            f"A key is an int32 array of shape [2], got {dtype}. Make one with key(seed, backend). "
-            "For a key of JAX's own, pass its key_data."
+            f"A key is an int32 array of shape [2], got {dtype}. Make a key with "
+            "tensordict.random.key(seed). For a key from jax.random, pass jax.random.key_data(key)."
         )
     if shape != (2,):
         raise ShapeError(
@@ -50,7 +51,11 @@ def to_key(key: Any) -> Array:
 
 
 def with_key(key: Any, operands: list[Any], caller: str) -> tuple[Backend, list[Any]]:
-    """Return the backend of a draw, and its key and operands there. Python numbers stay."""
+    """Move a key and its operands to one backend and device. Python numbers are left unchanged.
+
+    Returns:
+        The backend, and a list of the key followed by the operands.
+    """
     given = [to_key(key), *operands]
     places = [at for at, value in enumerate(given) if not isinstance(value, (int, float))]
     backend, arrays = on_one_device([given[at] for at in places], caller)
@@ -60,7 +65,7 @@ def with_key(key: Any, operands: list[Any], caller: str) -> tuple[Backend, list[
 
 
 def _to_array(numbers: Any) -> Array:
-    compiler = compiling_backend()  # It cannot follow NumPy.
+    compiler = compiling_backend()  # A compiler cannot trace NumPy calls.
     return np.asarray(numbers) if compiler is None else compiler.from_python(numbers)
 
 
@@ -94,12 +99,10 @@ def _described(value: Any) -> str:
 
 def to_draw_shape(shape: Any, name: str = "shape") -> Shape:
     """Return the shape of a draw."""
-    for size in shape if isinstance(shape, (tuple, list)) else (shape,):
-        if (
-            type(size) is not int
-            and (backend := find_backend(size))
-            and not backend.is_concrete(size)
-        ):
+    given = shape if isinstance(shape, (tuple, list)) else (shape,)
+    for size in given:
+        backend = None if type(size) is int else find_backend(size)
+        if backend is not None and not backend.is_concrete(size):
             raise TypeError(f"{name} cannot be traced. Pass Python integers.")
     sizes = to_ints(shape, name)
     if True in [size < 0 for size in sizes]:
@@ -109,10 +112,10 @@ def to_draw_shape(shape: Any, name: str = "shape") -> Shape:
 
 
 def check_count(shape: Shape, name: str) -> None:
-    """Raise if a draw has more values than one key gives."""
+    """Raise if `shape` has more elements than one key can produce."""
     if numel(shape) > _MOST_VALUES:
         raise ShapeError(
-            f"One key gives at most {_MOST_VALUES} values, and {name} is {list(shape)}. "
+            f"One call can draw at most {_MOST_VALUES} values, but {name} is {list(shape)}. "
             "Split the key, and draw in parts."
         )
 
@@ -120,7 +123,7 @@ def check_count(shape: Shape, name: str) -> None:
 def to_count(n: Any) -> int:
     """Return how many rows or positions a draw has."""
     if isinstance(n, (tuple, list)) or (not isinstance(n, int) and getattr(n, "ndim", 0) > 0):
-        raise TypeError(f"n must be one integer, got {_described(n)} with dimensions.")
+        raise TypeError(f"n must be one integer, not a sequence or an array. Got {n!r}.")
     return to_draw_shape(n, "n")[0]
 
 
@@ -129,7 +132,7 @@ def check_fits(own: Shape, shape: Shape, name: str) -> None:
     if own and own != shape and broadcast_shapes(shape, own) != shape:
         raise ShapeError(
             f"{name} has shape {list(own)}, which does not broadcast to shape={list(shape)}. "
-            "End the shape with those sizes."
+            f"Pass a shape that ends with {list(own)}."
         )
 
 

@@ -1,11 +1,18 @@
-"""Choosing positions at random. Each public function is for `Backend.draw`, and is fixed."""
+"""Choosing positions at random. The public functions are formulas for `Backend.draw`.
+
+Users rely on a key producing the same numbers in every release, so do not change their results.
+"""
 
 from tensordict._random.values import DRAW, exponentials, uniform
 from tensordict._typing import Array
 from tensordict.backend._base import Backend
 
 _MOST_IN_ONE_SORT = 1 << 20
-"""Equal words keep their order. In a longer vector, so many are equal that a test could tell."""
+"""Longer permutations are sorted twice.
+
+Equal random words keep their order in a sort. Beyond this length, there are enough ties for a
+statistical test to detect the bias.
+"""
 
 
 def permutation(backend: Backend, count: int, dtype: str, key: Array) -> Array:
@@ -17,10 +24,11 @@ def permutation(backend: Backend, count: int, dtype: str, key: Array) -> Array:
 
 
 def distinct(backend: Backend, count: int, length: int, key: Array) -> Array:
-    """Return `count` different positions below `length`, at a cost that only `count` sets.
+    """Return `count` different positions below `length`, at a cost that depends only on `count`.
 
-    They are those of a Fisher-Yates shuffle whose step `i` swaps position `i` with `picks[i]`.
-    The swaps are not carried out. Each result is traced back through the earlier ones instead.
+    The result equals that of a Fisher-Yates shuffle whose step `i` swaps position `i` with
+    `picks[i]`. The swaps are not carried out. Each result is traced back through the earlier swaps
+    instead.
     """
     if length <= max(8 * count, 1024) or not count:  # Shuffling them all costs no more.
         return permutation(backend, length, "int32", key)[:count]
@@ -53,10 +61,10 @@ def relative(backend: Backend, weights: Array) -> Array:
 
 
 def weighted(backend: Backend, count: int, key: Array, weights: Array) -> Array:
-    """Return positions as likely as their `relative` weight, by descending a tree of sums.
+    """Draw positions in proportion to `weights`, the result of `relative`, using a tree of sums.
 
-    A search in the cumulative sum would need less code. In float32 it loses small weights, and
-    each backend rounds it differently, so that they would choose different rows.
+    A search in the cumulative sum would need less code. But in float32 that sum loses small
+    weights, and each backend rounds it differently, so backends would choose different rows.
     """
     xp, device, depth = backend.xp, backend.device_of(key), (weights.shape[0] - 1).bit_length()
     padding = xp.zeros((1 << depth) - weights.shape[0], dtype=xp.float32, device=device)
@@ -73,6 +81,6 @@ def weighted(backend: Backend, count: int, key: Array, weights: Array) -> Array:
 
 
 def weighted_distinct(backend: Backend, count: int, key: Array, weights: Array) -> Array:
-    """Return different positions: the first to finish a race whose speeds are the weights."""
+    """Draw different positions: those with the largest weight divided by an exponential variate."""
     speeds = weights / exponentials(backend, tuple(weights.shape), key)
     return backend.sort_order(-speeds)[:count]

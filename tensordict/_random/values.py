@@ -1,6 +1,6 @@
-"""How keys and numbers are made of Threefry's words. Each function is for `Backend.draw`.
+"""Formulas for `Backend.draw` that turn Threefry's 32-bit words into keys and numbers.
 
-Users rely on a key giving the same numbers in every release, so these formulas are fixed.
+Users rely on a key producing the same numbers in every release, so do not change their results.
 """
 
 import math
@@ -37,7 +37,7 @@ def split(backend: Backend, shape: Shape, key: Array) -> Array:
 
 
 def fold_in(backend: Backend, key: Array, data: Array | int) -> Array:
-    """Return the new key for a word."""
+    """Return a new key that depends on the 32-bit integer `data`."""
     counters = _shaped(backend, _as_array(backend, data, backend.xp.int32, key), (1,))
     return backend.threefry(key, FOLD, counters)[0, :]
 
@@ -65,14 +65,14 @@ def _words_for(dtype: str, count: int) -> int:
 
 
 def uniform(backend: Backend, shape: Shape, dtype: str, key: Array) -> Array:
-    """Return uniform values. Those of a 16-bit dtype come as float32."""
+    """Return uniform values. For a 16-bit dtype they are float32, and the caller casts them."""
     count = _words_for(dtype, numel(shape))
     found = backend.from_words(lambda words: _fractions(backend, dtype, words), key, DRAW, count)
     return _shaped(backend, found, shape)
 
 
 def normal(backend: Backend, shape: Shape, dtype: str, key: Array) -> Array:
-    """Return normal values, as float32 or float64. The standard has no inverse of erf."""
+    """Return float32 or float64 normal values, by Box-Muller: the standard has no inverse erf."""
     xp, count = backend.xp, numel(shape)
     wide = "float64" if dtype == "float64" else "float32"
 
@@ -91,35 +91,38 @@ def normal(backend: Backend, shape: Shape, dtype: str, key: Array) -> Array:
 
 
 def randint(backend: Backend, shape: Shape, dtype: str, key: Array, low: Any, span: Any) -> Array:
-    """Return integers from `low` on. Both it and `span` broadcast to `shape`, and may wrap."""
+    """Return `low` plus a random integer below `span`.
+
+    Both broadcast to `shape`, and may have wrapped around into a signed dtype.
+    """
     xp, count = backend.xp, numel(shape)
     wide = xp.int64 if itemsize(dtype) == 8 else xp.int32
     spans = _as_array(backend, span, xp.int32, key)
     spans = _shaped(backend, xp.broadcast_to(spans, shape), (count,)) if spans.ndim else spans[None]
     found = backend.random_below(key, DRAW, spans, count, wide)
-    if not isinstance(low, int):
-        low = xp.astype(low, wide)
-        found = found + (
-            _shaped(backend, xp.broadcast_to(low, shape), (count,)) if low.ndim else low
-        )
-    else:
+    if isinstance(low, int):
         found += low
+    else:
+        low = xp.astype(low, wide)
+        if low.ndim:
+            low = _shaped(backend, xp.broadcast_to(low, shape), (count,))
+        found = found + low
     return backend.astype([_shaped(backend, found, shape)], backend.dtype(dtype))[0]
 
 
 def randint_between(
     backend: Backend, shape: Shape, dtype: str, lost: int, key: Array, low: Any, high: Any
 ) -> Array:
-    """Do `randint` for bounds of which one at least is an array. An empty range gives its `low`.
+    """Like `randint`, when at least one bound is an array. An empty range returns its `low`.
 
-    A bound that is a number has wrapped into the backend's default integers, which took `lost` from
-    `high - low`.
+    A bound that is a Python integer has been wrapped into the backend's default integer dtype.
+    `lost` is the amount by which that reduced `high - low`.
     """
     xp, wide = backend.xp, backend.dtype(backend.default_integer())
     first = _as_array(backend, low, wide, key)
     span = xp.subtract(_as_array(backend, high, wide, key), first)
     has_values = span > 0
-    if wide == xp.int32:  # A long span has wrapped, and floats are exact enough to show that.
+    if wide == xp.int32:  # A wide span wraps to negative in int32, so check its sign in floats.
         ends = [_as_array(backend, bound, xp.float32, key) for bound in (low, high)]
         rough = ends[1] - ends[0] + float(lost)
         has_values = xp.where(xp.abs(rough) > 2.0**16, rough > 0, has_values)

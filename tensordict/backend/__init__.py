@@ -1,8 +1,9 @@
 """The interface between containers and array libraries.
 
-An array library that follows the array API standard works through `Backend` as it is. Subclass
-it to add devices, dtypes or faster primitives, and make the subclass known with
-`register_backend` or an entry point in the group `tensordict.backends`.
+A *backend* is the object that tells containers how to handle the arrays of one library. A library
+that follows the array API standard works with the base class `Backend` as it is. To add devices,
+dtypes or faster operations, write a subclass, called an *adapter*. Register it with
+`register_backend`, or with an entry point in the group `tensordict.backends`.
 """
 
 from tensordict._errors import BackendError, DataLossError

@@ -33,16 +33,19 @@ class ArraySupport:
     mutable = True
     """Whether arrays can be written in place. If not, `write` returns new arrays.
 
-    It must be False if a slice is a copy, because writes go through slices.
+    Set it to False if slicing returns a copy, because containers write into slices.
     """
 
     is_lazy = False
-    """Whether arrays are recipes, computed on each read. See `evaluate` and `checked`."""
+    """Whether arrays are task graphs that are computed on each read, as Dask's are.
+
+    If so, also override `evaluate` and `checked`.
+    """
 
     takes_device_indices = False
-    """Whether an index that `is_on_accelerator` may reach `take` and `write` as it is.
+    """Whether `take` and `write` accept index arrays that are on an accelerator.
 
-    It can then hold negative positions.
+    Such an index may contain negative positions. If False, indices are copied to the host first.
     """
 
     size_type: type[tuple[int, ...]] = Size
@@ -56,7 +59,10 @@ class ArraySupport:
         return f"<tensordict backend {self.name!r}>"
 
     def owns(self, value: object) -> bool:
-        """Tell whether `value` is an array of this backend. Asked once for each type."""
+        """Tell whether `value` is an array of this backend.
+
+        The answer must depend only on the type of `value`, because it is cached for each type.
+        """
         return isinstance(value, self.array_types)
 
     def is_concrete(self, array: Array) -> bool:
@@ -64,11 +70,14 @@ class ArraySupport:
         return True
 
     def is_contiguous(self, array: Array) -> bool:
-        """Tell whether `array` is in row-major order. The standard hides layouts, so it is."""
+        """Tell whether `array` is stored in row-major order. The default always says so."""
         return True
 
     def address(self, array: Array, storage: bool) -> int:
-        """Return where the first element of `array`, or of the memory that it views, lies."""
+        """Return the memory address of the first element of `array`.
+
+        With `storage=True`, return the start of the allocation that `array` is a view of.
+        """
         host = self.to_numpy(array, copy=False)
         while storage and isinstance(host.base, np.ndarray):
             host = host.base
@@ -76,10 +85,12 @@ class ArraySupport:
 
     def record_stream(self, array: Array, stream: Any) -> None:
         """Keep the memory of `array` from being reused before the work on `stream` is done."""
-        raise BackendError(f"The {self.name} backend records no streams. Use the torch backend.")
+        raise BackendError(
+            f"The {self.name} backend does not support record_stream. Use the torch backend."
+        )
 
     def is_compiling(self) -> bool:
-        """Tell whether this backend's compiler is reading the Python code that is running."""
+        """Tell whether this backend's compiler is tracing the Python code that is running."""
         return False
 
     # Devices. A name is "cpu", "cuda:0" or the like, and means the same on every backend.
@@ -89,7 +100,7 @@ class ArraySupport:
         return any(type(value) is type(device) for device in self._devices())
 
     def device(self, name: str) -> Any:
-        """Return the device object with a name, or raise `BackendError`."""
+        """Return the device object for a name such as "cuda:0", or raise `BackendError`."""
         devices = {self.device_name(device): device for device in self._devices()}
         if name not in devices:
             raise BackendError(
@@ -98,41 +109,53 @@ class ArraySupport:
         return devices[name]
 
     def device_name(self, device: Any) -> str:
-        """Return the name of a device object. By default, the default device is "cpu"."""
+        """Return the name of a device object, such as "cpu" or "cuda:0".
+
+        Unless you override this, the library's default device is called "cpu".
+        """
         is_default = device == self.xp.__array_namespace_info__().default_device()
         return "cpu" if is_default else str(device)
 
     def device_of(self, array: Array) -> Any:
-        """Return the device object of `array`, or None if it has none yet."""
+        """Return the device object of `array`, or None if it is not tied to a device."""
         return array.device
 
     def current_device(self, array: Array) -> Any:
-        """Return the device that a user sees `array` on, even if `device_of` leaves it open."""
+        """Return the device that `array` is on at present, even if `device_of` returns None."""
         return array.device if hasattr(array, "device") else self.device_of(array)
 
     def is_on_accelerator(self, array: Array) -> bool:
-        """Tell whether `array` is concrete, and on one device that the host waits for to read."""
+        """Tell whether `array` is concrete and on a single accelerator, such as a GPU."""
         can_tell = hasattr(self.xp, "__array_namespace_info__") and not self.is_lazy
         device = self.device_of(array) if can_tell and self.is_concrete(array) else None
         return device is not None and not self.device_name(device).startswith("cpu")
 
     def is_capturing(self) -> bool:
-        """Tell whether work is being recorded into a graph, so that waiting for it would fail."""
+        """Tell whether work is being recorded into a graph, such as a CUDA graph.
+
+        Values cannot be read from the device during that time.
+        """
         return False
 
     def on_device(self, device: Any) -> AbstractContextManager[Any]:
-        """Return a context in which a device object is the library's current device."""
+        """Return a context manager that makes a device object the library's current device."""
         return nullcontext()
 
     def counterpart(self, device: str) -> str:
-        """Return the name of the backend that takes over arrays moved to a named device."""
+        """Return the name of the backend that arrays get when they are moved to a named device.
+
+        For example, NumPy returns "cupy" for "cuda:0". By default the backend does not change.
+        """
         return self.name
 
     def to_device(self, arrays: list[Array], device: Any, non_blocking: bool | None) -> list[Array]:
-        """Move arrays to a device object. Those already there are returned as they are.
+        """Move arrays to a device. Arrays that are already there are returned unchanged.
 
-        `non_blocking=True` permits returning before the copies end, False forbids it, and None
-        permits it where the results are safe to use all the same.
+        Args:
+            arrays: The arrays to move.
+            device: A device object of this backend.
+            non_blocking: Whether the method may return before the copies have finished. With None,
+                it may do so only if the results are safe to use immediately.
         """
         return [x if self.device_of(x) == device else x.to_device(device) for x in arrays]
 
@@ -149,17 +172,21 @@ class ArraySupport:
     # Shardings, which spread one array over several devices.
 
     def is_sharding(self, value: object) -> bool:
-        """Tell whether `value` is a sharding of this backend. If any is, override `shard*`."""
+        """Tell whether `value` is a sharding, which describes how to spread an array over devices.
+
+        A backend that has shardings must also override `shard` and `shard_blocks`.
+        """
         return False
 
     def is_sharded(self, array: Array) -> bool:
-        """Tell whether `array` lies on several devices, so that reading it would gather it."""
+        """Tell whether `array` is spread over several devices, so that a read must gather it."""
         return False
 
     def shard(self, array: Array, sharding: Any, ndim: int | None) -> Array:
-        """Spread the first `ndim` dimensions of `array`, or raise if `sharding` does not fit them.
+        """Spread the first `ndim` dimensions of `array` over devices, as `sharding` describes.
 
-        With None for `ndim`, each of the sharding's devices gets all of the array.
+        If `ndim` is None, every device of the sharding gets the entire array. Raise an error if the
+        sharding does not fit the dimensions.
         """
         raise NotImplementedError
 
@@ -170,16 +197,17 @@ class ArraySupport:
         sharding: Any,
         ndim: int | None,
     ) -> Array:
-        """Like `shard`, for an array of which `read(block)` gives a part as a NumPy array.
+        """Like `shard`, but for an array that is read one block at a time.
 
-        Read only the blocks that this process's devices hold.
+        `read(block)` takes a tuple of slices, and returns that part of the array as a NumPy array.
+        Read only the blocks that belong on this process's devices.
         """
         raise NotImplementedError
 
     def outliers(self, array: Array) -> Array:
-        """Return values such that a dtype that holds them holds all of `array`, or `array` itself.
+        """Return the values to read on the host to check whether a dtype can hold all of `array`.
 
-        They are read on the host, so an array that is elsewhere gives only its `extremes`.
+        That is `array` itself if it is on the host, and otherwise only its `extremes`.
         """
         if 0 in array.shape or not (self.is_on_accelerator(array) or self.is_sharded(array)):
             return array
@@ -187,9 +215,15 @@ class ArraySupport:
             return self.extremes(array)
 
     def any_outside(self, arrays: list[Array], bounds: tuple[Bounds, ...]) -> Array | None:
-        """Return a 0-d flag that is true if one of the real arrays has a value out of its bounds.
+        """Return a 0-d boolean array that is true if any array has a value outside its bounds.
 
-        The arrays lie on one accelerator. The result is None if they cannot be compared there.
+        Return None if the comparison cannot be done on the device.
+
+        Args:
+            arrays: Real arrays, all on one accelerator.
+            bounds: For each array, `(low, high, must_be_whole)`. If `must_be_whole` is true,
+                fractions, infinities and NaN are out of bounds. Otherwise infinities and NaN are
+                allowed.
         """
         xp, flags = self.xp, []
         for x, (low, high, must_be_whole) in zip(arrays, bounds):
@@ -202,7 +236,7 @@ class ArraySupport:
         return xp.any(xp.stack(flags))
 
     def extremes(self, array: Array) -> Array:
-        """Return a few elements of an array, such that a dtype that holds them holds the rest."""
+        """Return a few values of `array`. A dtype that can hold them can hold all of `array`."""
         xp, dtype = self.xp, self.dtype_name(array.dtype) or ""
         if dtype.startswith("complex"):
             real, imag = self.extremes(xp.real(array)), self.extremes(xp.imag(array))
@@ -219,9 +253,9 @@ class ArraySupport:
     # Dtypes. A name is "float32", "bool" or the like.
 
     def dtype(self, name: str) -> Any:
-        """Return the dtype with a name, or raise `BackendError`."""
+        """Return the dtype for a name such as "float32", or raise `BackendError`."""
         if name not in STANDARD_DTYPES or not hasattr(self.xp, name):
-            raise BackendError(f"The {self.name} backend has no dtype {name!r}. Use another.")
+            raise BackendError(f"The {self.name} backend has no dtype {name!r}. Use another dtype.")
         return getattr(self.xp, name)
 
     def dtype_name(self, dtype: Any) -> str | None:
@@ -233,52 +267,65 @@ class ArraySupport:
         return None
 
     def default_integer(self) -> str:
-        """Return the name of the dtype that the library gives positions in."""
+        """Return the name of the dtype that the library uses for indices."""
         return "int64"
 
     # Transfers. `copy` is as in the standard: True always, False never, None where needed.
 
     def from_python(self, value: Scalar | list[Any], device: Any = None) -> Array:
-        """Make an array of a number or nested lists of numbers, in the default dtype."""
+        """Convert a number or nested lists of numbers to an array of the default dtype."""
         numbers_to_numpy(value)
         return self.xp.asarray(value, device=device)
 
     def from_numpy(self, array: Array, device: Any = None, copy: bool | None = None) -> Array:
-        """Convert a NumPy array. Raise `DataLossError` sooner than change a value."""
-        dtype = self.dtype(array.dtype.name)  # Stated, because some libraries narrow by default.
+        """Convert a NumPy array. Raise `DataLossError` if that would change a value.
+
+        As in the standard, `copy=True` always copies, False raises an error if a copy is needed,
+        and None copies only if needed.
+        """
+        dtype = self.dtype(array.dtype.name)  # Without it, some libraries narrow the dtype.
         if not is_plain(array):
             if copy is False:
-                raise BackendError("This memory layout cannot be shared. Use copy=None.")
+                raise BackendError(
+                    f"The strides or byte order of this array cannot be shared with {self.name}. "
+                    "Use copy=None to allow a copy."
+                )
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         return self.xp.asarray(array, dtype=dtype, device=device, copy=copy)
 
     def to_numpy(self, array: Array, copy: bool | None = None) -> Array:
-        """Return the values on the host, read-only if they must not be written."""
+        """Convert an array to NumPy. The result is read-only if writing to it would be unsafe.
+
+        `copy` has the same meaning as in `from_numpy`.
+        """
         (moved,) = self.to_device([array], self.device("cpu"), False)
         if copy is False and moved is not array:
-            raise BackendError("Leaving the device needs a copy. Use copy=None.")
+            raise BackendError("Moving to the CPU needs a copy. Use copy=None to allow it.")
         host = np.from_dlpack(moved)
         return host.copy() if copy else host
 
     def evaluate(self, arrays: list[Array]) -> list[Array]:
-        """Compute lazy arrays together, so that shared work is done once, into NumPy arrays."""
+        """Compute lazy arrays into NumPy arrays, all together so that shared work is done once."""
         return [self.to_numpy(x, True) for x in arrays]
 
     def checked(self, array: Array, check: Callable[[Array], None]) -> Array:
-        """Return a lazy array whose values pass through `check`, on the host, when computed."""
+        """Return a lazy array that calls `check` on its values, in NumPy, when it is computed."""
         check(self.to_numpy(array))
         return array
 
     def for_dlpack(self, array: Array) -> Array:
-        """Return `array` if DLPack can describe it, else an equal array that it can, or raise."""
+        """Return `array` in a form that DLPack describes correctly, copying it if necessary.
+
+        Raise an error if there is no such form.
+        """
         return array
 
     def from_dlpack(self, array: Array, copy: bool) -> Array:
-        """Convert another backend's array on the accelerator where it lies."""
+        """Convert another backend's array through DLPack, without leaving its accelerator."""
         return self.xp.asarray(self.xp.from_dlpack(array), copy=copy)
 
     def as_index(self, array: Array) -> Array:
-        """Return a user's index array, or raise if the framework gives it a special meaning."""
+        """Prepare a user's index array, or raise if it has a special meaning in this library."""
         return array
 
     def nonzero(self, mask: Array) -> tuple[Array, ...]:

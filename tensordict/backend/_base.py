@@ -20,11 +20,12 @@ class Backend(
     GradientSupport,
     WorkerSupport,
 ):
-    """An array library, as containers see it.
+    """The operations that containers need from an array library.
 
-    Every method has a default that needs only the array API standard. A primitive receives all
-    of a container's arrays in one call, so that an override can process them together. Its
-    arguments are already checked, and dimensions count from the front.
+    Every method has a default that uses only the array API standard, so a subclass overrides only
+    what its library does differently or faster. Most methods are *primitives*: they receive all the
+    arrays of a container in one list, so that an override can process them together. Their
+    arguments have already been checked, and dimensions are never negative.
 
     Containers are built on these members:
 
@@ -34,12 +35,16 @@ class Backend(
     - Writing: `check_writable`, `write`.
     - Computing: `function`, `elementwise`, `reduction`, `reduce`.
 
-    The others are optional capabilities: devices and sharding, tracing and lazy arrays, in-place
-    kernels, quick loops, fused columns, ragged rows, segments, function transforms, random bits,
-    mapped memory, gradients and worker processes.
+    The other members support optional features: devices and sharding, tracing and lazy arrays,
+    in-place kernels, fused containers, ragged rows, segments, function transforms, random numbers,
+    memory mapping, gradients and worker processes.
+
+    In these docstrings, the *host* is the CPU and its memory, and an *accelerator* is any other
+    device, such as a GPU. An array is *concrete* if it has values that can be read, unlike a tracer
+    inside a compiled function.
 
     Args:
-        name: What users pass as `backend=`.
+        name: The name that users pass as `backend=`.
         xp: The library's array API namespace.
 
     Example:

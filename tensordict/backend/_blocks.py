@@ -11,20 +11,20 @@ _BY_ADDRESS: dict[int, "MemoryBlock"] = {}
 
 
 class MemoryBlock:
-    """Records which bytes between the arrays of one allocation belong to nobody.
+    """Records the padding between several arrays that share one allocation.
 
-    Neighbours can then be copied in one piece, padding included. The record lasts as long as
-    the owner.
+    An adapter can use this to copy adjacent arrays in a single transfer, padding included. The
+    record exists for as long as `owner` does.
 
     Args:
-        owner: What holds the memory: a NumPy vector of bytes, or a framework's storage.
-        address: Where the memory starts.
-        spans: Where each array starts and stops, in bytes from there.
+        owner: The object that holds the memory: a NumPy vector of bytes, or a framework's storage.
+        address: The address at which the memory starts.
+        spans: The `(start, stop)` of each array, in bytes from `address`.
 
     Attributes:
         owner: A weak reference to the owner.
-        size: Where the last array stops.
-        padding: For each offset at which padding starts, the offset of the next array.
+        size: The offset at which the last array ends.
+        padding: Maps each offset at which padding starts to the offset of the next array.
     """
 
     def __init__(self, owner: Any, address: int, spans: Iterable[Span]) -> None:

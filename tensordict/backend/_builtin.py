@@ -42,10 +42,10 @@ ADAPTERS: dict[str, Callable[[], ModuleType]] = {
 """Keyed by the name of the backend, which is also the name of its framework's module."""
 
 HOST = "numpy"
-"""The backend of host data."""
+"""The backend of NumPy arrays, through which data passes between the other backends."""
 
 REFERENCE = "torch"
-"""The backend that numbers take, if the program has imported it and nothing else decides."""
+"""The backend for Python numbers, if the program has imported it and nothing else decides."""
 
 WITH_TRANSFORMS = ("torch", "jax")
 """The frameworks whose adapters must register containers before any array is seen."""
@@ -58,5 +58,5 @@ REBUILDERS = ("accelerate", "lightning_utilities")
 
 
 def torch_adapter() -> Any:
-    """Return the module that has what only torch has, such as `to_module`."""
+    """Return the torch adapter's module, for torch-only features such as `to_module`."""
     return _torch()

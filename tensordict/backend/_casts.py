@@ -1,4 +1,4 @@
-"""Users' dtypes, and casts that change no value."""
+"""Parsing the dtypes that users pass, and casting arrays without changing a value."""
 
 import re
 from functools import partial
@@ -68,7 +68,7 @@ def dtype_of(array: Array) -> str:
 
 
 def one_of_each_dtype(arrays: list[Array]) -> list[Array]:
-    """Return arrays that between them have all the dtypes, for checks of the dtype alone."""
+    """Return a subset of the arrays that includes every dtype, for checks that need only dtypes."""
     samples: list[Array] = []
     dtype = None
     for array in arrays:
@@ -79,11 +79,19 @@ def one_of_each_dtype(arrays: list[Array]) -> list[Array]:
 
 
 def check_casts(arrays: list[Array], dtypes: list[str]) -> list[Array]:
-    """Return the arrays to cast, or raise `DataLossError` if a cast would change a value.
+    """Raise `DataLossError` if casting the arrays would change a value. Do not cast them.
 
-    Each array has its dtype's name in `dtypes`. Those on one accelerator are checked there, and
-    one flag is read for them all, unless `set_device_checks` says not to. Values that cannot be
-    read go unchecked, and a lazy array raises when it is computed.
+    Arrays on an accelerator are checked there, and the host waits only once for each device.
+    `set_device_checks(False)` skips that check. Tracers are not checked, and a lazy array raises
+    the error when it is computed.
+
+    Args:
+        arrays: Arrays of any backends.
+        dtypes: For each array, the name of the dtype that it will be cast to.
+
+    Returns:
+        The arrays that you should cast. They are the given arrays, except that a lazy array is
+        replaced by one that includes the check.
     """
     risky = {
         place: bounds_of(own, dtype)
@@ -97,7 +105,10 @@ def check_casts(arrays: list[Array], dtypes: list[str]) -> list[Array]:
 
 
 def _not_cleared(arrays: list[Array], bounds: dict[int, Bounds | None]) -> list[int]:
-    """Return the places among `bounds` whose arrays no accelerator has found to be within them."""
+    """Return the keys of `bounds` whose arrays still need a check on the host.
+
+    Arrays on an accelerator are compared with their bounds there, and are left out if they pass.
+    """
     left: list[int] = []
     groups: dict[tuple[Backend, str], dict[int, Bounds]] = {}
     for place, own in bounds.items():
@@ -143,7 +154,8 @@ def cast_each_like(values: list[Array], likes: list[Array]) -> list[Array]:
 
 def _cast_unchecked(value: Array, like: Array) -> Array:
     source, target, dtype = backend_of(value), backend_of(like), dtype_of(like)
-    if kind_of(dtype_of(value)) == COMPLEX > kind_of(dtype):  # A plain cast warns, or raises.
+    if kind_of(dtype_of(value)) == COMPLEX and kind_of(dtype) < COMPLEX:
+        # Libraries warn or raise when a cast drops an imaginary part, even one that is zero.
         (value,) = source.elementwise("real", [value])
     if source is target:
         return target.astype([value], like.dtype)[0]
@@ -162,7 +174,10 @@ def _cast_unchecked(value: Array, like: Array) -> Array:
 
 
 def promoted(arrays: list[Array]) -> list[Array]:
-    """Cast arrays of one backend to one dtype. Empty ones have no say: `[]` reads as floats."""
+    """Cast arrays of one backend to a common dtype.
+
+    Empty arrays do not affect the choice, because an empty list is converted to floats.
+    """
     backend, dtype = backend_of(arrays[0]), arrays[0].dtype
     for array in arrays:
         if array.dtype != dtype:
@@ -172,17 +187,14 @@ def promoted(arrays: list[Array]) -> list[Array]:
     filled = [array for array in arrays if 0 not in array.shape] or arrays
     check_joinable(filled)
     cast = backend.promote(filled)
-    rest = iter(cast)
-    return [
-        next(rest)
-        if filled is arrays or 0 not in x.shape
-        else backend.astype([x], cast[0].dtype)[0]
-        for x in arrays
-    ]
+    if len(filled) == len(arrays):
+        return cast
+    rest, dtype = iter(cast), cast[0].dtype
+    return [backend.astype([x], dtype)[0] if 0 in x.shape else next(rest) for x in arrays]
 
 
 def check_joinable(arrays: list[Array]) -> None:
-    """Raise if the dtype that arrays of one backend share in a join would change an integer."""
+    """Raise if casting arrays of one backend to their common dtype would change an integer."""
     dtypes = [array.dtype for array in arrays]
     if dtypes.count(dtypes[0]) == len(dtypes):
         return
@@ -233,6 +245,6 @@ def _check_exact(integers: Array, dtype: str) -> None:
     changed |= sizes > float_limit(dtype)
     if changed.any():
         raise DataLossError(
-            f"Joining integers with {dtype} values would change {integers[changed].flat[0]}. "
-            "Cast them all to one dtype first."
+            f"Joining integers with {dtype} values would change {integers[changed].flat[0]}, "
+            f"which {dtype} cannot hold exactly. Cast all the arrays to one dtype first."
         )

@@ -19,19 +19,22 @@ _SETTING = _Setting()
 
 
 class set_device_checks(ContextDecorator):
-    """Turn off, or on, the checks that read values back from a GPU and so wait for it.
+    """Turn off, or on, the checks that read values from a GPU and so make the program wait.
 
-    With the checks off, an index on a GPU is not tested for being in range, and a value on a GPU
-    is not tested for fitting the dtype that it is cast to. The framework's own behaviour then
-    applies. Data on the host is always checked. The checks are always off during the capture of
-    a CUDA graph. A function that is compiled with the checks off does not test the traced lengths
-    of nested tensors either.
+    With the checks off:
 
-    A `with` block or a decorator changes the mode for its own thread. `set()` changes it for
-    the rest of the program.
+    - An index on a GPU is not checked for being in range.
+    - A value on a GPU is not checked for fitting the dtype that it is cast to.
+    - A function that is compiled at that time does not check the traced lengths of nested tensors.
+
+    Invalid values then behave as they do in the framework itself. Data on the CPU is always
+    checked. The checks are always off while a CUDA graph is being captured.
+
+    As a `with` block or a decorator, this affects only the current thread. To change the default
+    for the whole program, call `set_device_checks(False).set()`.
 
     Args:
-        mode: Whether to check.
+        mode: Whether to run the checks.
 
     Example:
         >>> from tensordict import TensorDict, set_device_checks

@@ -1,4 +1,4 @@
-"""The primitives for arrays that lie side by side, as the columns of one buffer."""
+"""The primitives for fused containers, which store many arrays as the columns of one buffer."""
 
 from itertools import islice
 
@@ -7,23 +7,32 @@ from tensordict._typing import Array, Shape
 from tensordict.backend._primitives import Primitives
 
 Groups = tuple[tuple[Shape, int], ...]
-"""The arrays in a buffer's last dimension, as runs: a shape, and how many neighbours have it."""
+"""The layout of a buffer's last dimension, as pairs `(shape, count)`.
+
+Each pair stands for `count` consecutive arrays that have `shape` after the batch dimensions.
+"""
 
 
 class ColumnSupport(Primitives):
-    """What fused containers need. See `Backend`.
+    """The primitives that fused containers need. See `Backend`.
 
-    The last dimension of a buffer holds the elements that each array has in one row.
+    A buffer has the batch dimensions and one more. That last dimension holds one row of each array,
+    flattened, one array after another.
     """
 
     def can_be_column(self, array: Array) -> bool:
-        """Tell whether a part of a buffer can stand for an array."""
+        """Tell whether a fused container may replace `array` with a slice of a larger buffer."""
         return True
 
     def join_columns(
         self, columns: list[list[Array]], groups: list[Groups], ndim: int
     ) -> list[Array]:
-        """Return a new buffer for each list of arrays, which share `ndim` leading dimensions."""
+        """Copy each list of arrays into one new buffer, for a fused container.
+
+        The arrays of a list share their first `ndim` dimensions. Their other dimensions are
+        flattened, and concatenated to form the last dimension of the buffer. `groups` has the
+        layout of each buffer.
+        """
         buffers = []
         for arrays, runs in zip(columns, groups):
             lead, rest, parts = tuple(arrays[0].shape[:ndim]), iter(arrays), []
@@ -36,9 +45,9 @@ class ColumnSupport(Primitives):
         return buffers
 
     def split_columns(self, buffers: list[Array], groups: list[Groups]) -> list[list[Array]]:
-        """Reverse `join_columns`, with views if arrays are mutable.
+        """Reverse `join_columns`. If arrays are mutable, the results must be views of the buffers.
 
-        The container keeps the results, so they must not depend on a mode or a transform that is
+        The container caches the results, so they must not depend on a mode or a transform that is
         active during the call.
         """
         columns = []
@@ -54,9 +63,15 @@ class ColumnSupport(Primitives):
         return columns
 
     def place_for_compiler(self, buffers: list[Array]) -> str:
-        """Say where buffers lie, if code that was compiled for their views depends on that."""
+        """Return a string that identifies where the buffers are in memory, or an empty string.
+
+        Override this if code that was compiled for views of the buffers depends on their location.
+        """
         return ""
 
     def stand_for_columns(self, buffers: list[Array], columns: list[list[Array]]) -> bool:
-        """Tell whether computing on buffers does all that computing on their views would."""
+        """Tell whether an operation on the buffers has the same effects as on their views.
+
+        If not, a fused container works on the views in `columns` instead.
+        """
         return True

@@ -1,4 +1,4 @@
-"""The backend that host data takes when a container gives it nothing to follow."""
+"""The default backend, for numbers and NumPy arrays in a container that implies no backend."""
 
 import os
 import sys
@@ -13,7 +13,13 @@ from tensordict.backend._registry import get_backend, host_backend, imported_bac
 
 
 class _Pin:
-    """One call of `set_default_backend`. If it is to end, `earlier` is the one before it."""
+    """One call of `set_default_backend`.
+
+    Attributes:
+        name: The backend that the call set.
+        earlier: The setting to go back to, if the call is used as a `with` block.
+        is_over: Whether that block has ended.
+    """
 
     def __init__(self, name: str | None) -> None:
         self.name = name
@@ -22,11 +28,13 @@ class _Pin:
 
 
 class _Process:
+    """The most recent setting of any thread."""
+
     latest = _Pin(os.environ.get("TENSORDICT_BACKEND") or None)
 
 
 class _Thread(threading.local):
-    """What this thread has pinned since the start of its outermost open block."""
+    """The settings that this thread has made since its outermost open `with` block began."""
 
     def __init__(self) -> None:
         self.pins: list[_Pin] = []
@@ -36,6 +44,7 @@ _THREAD = _Thread()
 
 
 def _in_force() -> _Pin:
+    """Return the most recent setting whose `with` block, if it has one, has not ended."""
     pin = _Process.latest
     while pin.is_over and pin.earlier is not None:
         pin = pin.earlier
@@ -43,14 +52,22 @@ def _in_force() -> _Pin:
 
 
 class set_default_backend:
-    """Pin the backend that numbers and NumPy arrays take when nothing else decides.
+    """Set the backend that numbers and NumPy arrays are converted to by default.
 
-    The call takes effect at once, for the whole process. As a context manager it restores the
-    previous default on exit, and until then no other thread can change the default of this one.
-    The environment variable `TENSORDICT_BACKEND`, read at import, gives the first default.
+    The default applies when a container has no `backend=`, no framework's device object, and no
+    other arrays that decide the backend. It never converts torch, JAX or CuPy arrays.
+
+    The call takes effect immediately, for the whole process. If you use it as a context manager,
+    the previous default is restored when the block ends. Inside the block, other threads cannot
+    change the default that your thread sees.
+
+    The initial default comes from the environment variable `TENSORDICT_BACKEND`, which is read when
+    the package is imported.
 
     Args:
-        name: The name of a backend, or None to pin none.
+        name: The name of a backend, or None for no default. With no default, NumPy arrays stay
+            NumPy arrays. Numbers become torch tensors if torch has been imported, and NumPy arrays
+            otherwise.
 
     Example:
         >>> from tensordict import TensorDict, set_default_backend
@@ -79,27 +96,39 @@ class set_default_backend:
         traceback: TracebackType | None,
     ) -> None:
         pins = self._entered_in  # Another thread may be ending the block.
-        while self._pin in pins:  # A plain call inside the block ends with it.
+        while self._pin in pins:  # Calls made inside the block are undone too.
             pins.pop().is_over = True
         self._pin.earlier, self._pin.is_over = self._earlier, True
 
 
 def get_default_backend() -> str | None:
-    """Return the name of the pinned default backend, or None if there is none."""
+    """Return the name of the default backend, or None if no default has been set.
+
+    Example:
+        >>> with set_default_backend("numpy"):
+        ...     get_default_backend()
+        'numpy'
+    """
     pins = _THREAD.pins
     return (pins[-1] if pins else _in_force()).name
 
 
 def fallback_backend(numbers: bool) -> Backend:
-    """Return the backend for Python numbers, or else NumPy arrays, with nothing to follow."""
+    """Return the backend for a value when its container does not decide one.
+
+    Args:
+        numbers: True for Python numbers and lists, and False for NumPy arrays.
+    """
     if not numbers:
         imported_backends()  # In case a framework was imported in a way that our hook missed.
     name = get_default_backend()
     if name is not None:
         try:
             return get_backend(name)
-        except BackendError as error:  # set_default_backend checks its name at once.
-            raise BackendError(f"Check the variable TENSORDICT_BACKEND. {error}") from error
+        except BackendError as error:  # Only a name from the environment is still unchecked.
+            raise BackendError(
+                f"Cannot use the backend in the environment variable TENSORDICT_BACKEND. {error}"
+            ) from error
     if numbers and sys.modules.get(REFERENCE) is not None:
         return get_backend(REFERENCE)
     return host_backend()

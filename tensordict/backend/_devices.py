@@ -1,4 +1,4 @@
-"""Users' devices, in a form that every backend can read."""
+"""A backend-independent form of the devices that users pass."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ class Device:
         return backend.device(self.name)
 
     def unless_foreign(self, backend: Backend) -> Any:
-        """Like `on`, but return None if arrays of `backend` cannot lie on this device."""
+        """Like `on`, but return None if `backend` has no such device."""
         try:
             return self.on(backend)
         except BackendError:
@@ -46,12 +46,12 @@ class Device:
         return bool(other.on(backend) == self.on(backend))
 
     def has_name(self, name: str) -> bool:
-        """Tell whether an array whose device has that name is on this one."""
-        # "cuda" is any of its kind, and torch calls "cpu:0" "cpu".
+        """Tell whether an array on the device called `name` counts as being on this device."""
+        # "cuda" matches every CUDA device, and torch reports "cpu:0" as "cpu".
         return self.name in (name, name.partition(":")[0], f"{name}:0")
 
     def kept_on(self, backend: Backend) -> "Device | None":
-        """Return the device for `backend`, or None if it has no such device."""
+        """Return this device for a container converted to `backend`, or None if that lacks it."""
         if backend is self.backend:
             return self
         try:
@@ -61,13 +61,13 @@ class Device:
         return Device(self.name)
 
     def host_for(self, backend: Backend) -> Backend:
-        """Return the backend that holds arrays of `backend` on this device."""
+        """Return the backend that replaces `backend` on this device, as CuPy does NumPy on CUDA."""
         name = backend.counterpart(self.name)
         return backend if name == backend.name else get_backend(name)
 
 
 def to_device(spec: Any) -> Device | None:
-    """Read a user's device: a name, the number of a CUDA device or a device object."""
+    """Convert a name, the number of a CUDA device or a device object to a `Device`."""
     if spec is None or isinstance(spec, Device):
         return spec
     if isinstance(spec, str):

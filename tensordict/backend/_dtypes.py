@@ -43,14 +43,18 @@ EXACT_BITS = {
 """The bits of each dtype's significand."""
 
 Bounds = tuple[int | float, int | float, bool]
-"""The least and the greatest value, of the kind of their array, and whether fractions are out.
+"""A range of allowed values: `(low, high, must_be_whole)`.
 
-If they are not, infinities and NaN are within the bounds too.
+The limits are integers for an integer array, and floats for a floating-point array. Unless
+`must_be_whole` is true, infinities and NaN are allowed too.
 """
 
 
 def kind_of(dtype: str) -> int:
-    """Return the kind of a dtype. Each numeric kind can stand for the values of those before."""
+    """Return the kind of a dtype: BOOL, INTEGER, FLOAT, COMPLEX or OPAQUE (not a number).
+
+    The numeric kinds are ordered, so that each can represent the values of the smaller ones.
+    """
     if dtype == "bool":
         return BOOL
     if dtype.startswith(("int", "uint")):
@@ -85,7 +89,7 @@ def float_limit(dtype: str) -> float:
 
 def integer_range(dtype: str) -> tuple[int, int]:
     """Return the least and the greatest value of an integer dtype."""
-    return _INTEGER_RANGES.get(dtype, _INTEGER_RANGES["int8"])  # Those of fewer bits fit in it.
+    return _INTEGER_RANGES.get(dtype, _INTEGER_RANGES["int8"])  # int4 and the like fit in int8.
 
 
 def _rounded_down(size: float, dtype: str) -> float:
@@ -96,7 +100,7 @@ def _rounded_down(size: float, dtype: str) -> float:
 
 
 def bounds_of(source: str, target: str) -> Bounds | None:
-    """Return the values of `source` that a cast which `may_lose` keeps, if they are one range."""
+    """Return the range of `source` values that a cast to `target` keeps, or None if not a range."""
     if target in _INTEGER_RANGES:
         low, high = _INTEGER_RANGES[target]
     elif target in _FLOAT_LIMITS:
@@ -112,7 +116,7 @@ def bounds_of(source: str, target: str) -> Bounds | None:
 
 
 def fit_scalar(value: Scalar, dtype: str) -> Scalar:
-    """Return a Python number as the kind of `dtype`, or raise if that would change it."""
+    """Convert a number to the Python type that matches `dtype`, or raise if it does not fit."""
     kind = kind_of(dtype)
     real, imag = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
     fits = kind != OPAQUE and (kind == COMPLEX or not imag)
@@ -128,10 +132,20 @@ def fit_scalar(value: Scalar, dtype: str) -> Scalar:
 
 
 def check_lossless(values: "np.ndarray[Any, Any]", dtype: str) -> None:
-    """Raise `DataLossError` unless the dtype named `dtype` can hold all of `values`.
+    """Raise `DataLossError` unless a dtype can hold all the values of a NumPy array.
 
-    Rounding to a narrower floating-point dtype passes. Overflow, truncation and a dropped
-    imaginary part do not.
+    Rounding to a narrower floating-point dtype is allowed. Overflow, truncating a fraction and
+    dropping an imaginary part are not.
+
+    Args:
+        values: A NumPy array.
+        dtype: The name of a dtype, such as "int8".
+
+    Example:
+        >>> from tensordict.backend import check_lossless
+        >>> check_lossless(np.array([1, 300]), "int8")
+        Traceback (most recent call last):
+        tensordict._errors.DataLossError: int8 cannot hold the value 300.
     """
     if not values.size or not may_lose(values.dtype.name, dtype):
         return

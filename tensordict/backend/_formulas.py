@@ -11,13 +11,13 @@ FLOATING = frozenset(
     """acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp expm1 hypot lgamma log
     log10 log1p log2 logaddexp reciprocal sigmoid sin sinh sqrt tan tanh""".split()  # noqa: SIM905
 )
-"""The element-wise functions that give floating-point values for integers too."""
+"""The element-wise functions that return floating-point values even for integer operands."""
 
 DIVISIONS = frozenset(("divide", "addcdiv"))
-"""Those of several operands that do."""
+"""The divisions, which also return floating-point values for integer operands."""
 
 SCALED = {"add": "add_scaled", "subtract": "subtract_scaled"}
-"""The functions that multiply their second operand by a third one first."""
+"""The variants of "add" and "subtract" that first multiply the second operand by a third."""
 
 PRODUCTS = frozenset((*SCALED.values(), "addcmul"))
 """The functions that add the product of their other operands to the first, or subtract it."""
@@ -119,7 +119,7 @@ def _quantile(xp: Any, x: Array, axes: Shape, keep: bool, q: Any, interpolation:
 
 
 def _running(xp: Any, x: Array, axis: int, function: Callable[..., Array]) -> Array:
-    """Return the running maximum or minimum. Each round doubles how far back an element sees."""
+    """Return the running maximum or minimum. Each round doubles the number of elements covered."""
     lead, reach, x = (slice(None),) * axis, 1, xp.concat([x], axis=axis)
     while reach < x.shape[axis]:
         late = function(x[(*lead, slice(reach, None), ...)], x[(*lead, slice(-reach), ...)])

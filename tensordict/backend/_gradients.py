@@ -1,4 +1,4 @@
-"""The part of a backend for frameworks whose arrays carry their own gradients."""
+"""The part of a backend for frameworks whose arrays store their own gradients, as torch's do."""
 
 from typing import Any
 
@@ -13,8 +13,8 @@ class GradientSupport:
 
     def _no_gradients(self) -> BackendError:
         return BackendError(
-            f"Arrays of the {self.name} backend carry no gradients. "
-            "Use the framework's own transform, such as jax.grad, or the torch backend."
+            f"Arrays of the {self.name} backend do not store gradients. Use the torch backend, or "
+            "differentiate a function with a transform such as jax.grad."
         )
 
     def detach(self, arrays: list[Array]) -> list[Array]:
@@ -22,11 +22,11 @@ class GradientSupport:
         return arrays
 
     def detach_in_place(self, arrays: list[Array]) -> list[Array]:
-        """Like `detach`, but change and return the arrays themselves where that is possible."""
+        """Like `detach`, but detach the given arrays themselves where the library can do that."""
         return self.detach(arrays)
 
     def untracked(self, arrays: list[Array]) -> list[Array]:
-        """Like `detach`, but a write to the results goes unnoticed by differentiation."""
+        """Like `detach`, but autograd does not notice writes to the results (torch's `.data`)."""
         return self.detach(arrays)
 
     def requires_grad(self, array: Array) -> bool:
@@ -52,5 +52,5 @@ class GradientSupport:
             raise self._no_gradients()
 
     def backward(self, arrays: list[Array], gradients: list[Array] | None, **options: Any) -> None:
-        """Accumulate the gradients of arrays for which `requires_grad` holds."""
+        """Run backpropagation from `arrays`, all of which require gradients."""
         raise self._no_gradients()

@@ -13,17 +13,23 @@ class GroupingSupport(PackingSupport):
     """Sorting, and reductions by segment. See `Backend`."""
 
     def sort_order(self, vector: Array) -> Array:
-        """Return the positions that sort real numbers, with equal ones in order and NaN last."""
+        """Return the indices that sort a real vector. The sort is stable, and puts NaN last."""
         return self.xp.argsort(vector, stable=True)
 
     def reduce_segments(
         self, name: str, arrays: list[Array], ids: Array, count: int
     ) -> list[Array]:
-        """Return the "sum" or "max" of the rows that have each id, in the dtype of each array.
+        """For each array, reduce the rows that have the same id. The results keep the dtype.
 
-        `ids` is a vector beside the arrays, with values from 0 up to `count`. An id that no row
-        has gets a sum of 0, and any maximum. The default reads the ids on the host, so a library
-        that traces functions must override it.
+        The default reads the ids on the host, so a library that traces functions must override it.
+
+        Args:
+            name: "sum" or "max".
+            arrays: The arrays to reduce along their first dimension.
+            ids: A vector on the device of the arrays, with an id from 0 to `count - 1` for each
+                row.
+            count: The number of rows of each result. For an id that no row has, the sum is 0 and
+                the maximum is arbitrary.
         """
         host = self.to_numpy(ids).astype(np.int64)
         sizes = np.bincount(host, minlength=count)

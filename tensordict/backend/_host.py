@@ -1,4 +1,4 @@
-"""NumPy arrays as the form in which data crosses between backends."""
+"""Helpers for NumPy arrays, through which data passes from one backend to another."""
 
 from typing import Any
 
@@ -9,7 +9,11 @@ from tensordict._typing import Array
 
 
 def numbers_to_numpy(value: Any) -> Array:
-    """Make a NumPy array of a number or nested lists of numbers, or raise `DataLossError`."""
+    """Convert a number or nested lists of numbers to a NumPy array.
+
+    Raises:
+        DataLossError: If the values are integers that no integer dtype can hold.
+    """
     array = np.asarray(value)
     # NumPy answers integers beyond 64 bits with objects, and a mix of signs with floats.
     if array.dtype.kind == "O" or (
@@ -25,13 +29,20 @@ def numbers_to_numpy(value: Any) -> Array:
 
 
 def is_plain(array: Array) -> bool:
-    """Tell whether a NumPy array has a byte order and strides that other libraries can take."""
+    """Tell whether other libraries can share the memory of a NumPy array.
+
+    That requires native byte order, aligned data, and strides that are non-negative multiples of
+    the item size.
+    """
     regular = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
     return bool(regular and array.flags.aligned and array.dtype.isnative)
 
 
 def overlaps_itself(array: Array) -> bool:
-    """Tell whether an array with NumPy's `strides` repeats memory, as a broadcast does."""
+    """Tell whether several elements of an array share one address, as after a broadcast.
+
+    The array must have a `strides` attribute like NumPy's.
+    """
     steps = zip(array.strides, array.shape)
     return bool(array.size) and any(step == 0 and size > 1 for step, size in steps)
 

@@ -1,8 +1,8 @@
-"""Loading a framework's adapter as soon as the program imports the framework.
+"""The import hook that loads a framework's adapter as soon as the program imports the framework.
 
-Containers must be known to a framework's transforms even if they hold none of its arrays, and
-whichever of the two packages is imported first. Importing the framework ourselves would make
-every program pay for it.
+Containers must be registered with a framework's transforms even if they hold none of its arrays,
+and whichever of the two packages is imported first. Importing the framework here instead would slow
+down the start of every program.
 """
 
 import sys
@@ -15,18 +15,22 @@ from typing import Any
 from tensordict.backend._builtin import ADAPTERS, HOST, WITH_TRANSFORMS
 
 _WAITING: dict[str, list[Callable[[str], object]]] = {}
-"""What to call once a module has been imported, by its name."""
+"""The callbacks to run after a module has been imported, by the name of the module."""
 
 
 def _notify(name: str, callback: Callable[[str], object]) -> None:
     try:
         callback(name)
-    except Exception as error:  # A framework that we cannot support must still import.
-        warnings.warn(f"tensordict cannot use this version of {name}: {error!r}", stacklevel=2)
+    except Exception as error:  # The user's import must succeed, even if our support fails.
+        warnings.warn(
+            f"tensordict could not load its support for {name}, so containers may not work with "
+            f"it. This version of {name} may be unsupported. The error was: {error!r}",
+            stacklevel=2,
+        )
 
 
 class _Loader:
-    """Runs the framework's own loader, and then what waits for it."""
+    """Runs a module's own loader, and then the callbacks that wait for the module."""
 
     def __init__(self, loader: Any) -> None:
         self._loader = loader
@@ -42,7 +46,7 @@ class _Loader:
 
 
 class _Finder:
-    """Finds nothing itself: it wraps the loader that the other finders give for a framework."""
+    """Lets the other finders locate a watched module, and wraps the loader that they return."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -59,10 +63,16 @@ class _Finder:
 
 
 def when_imported(name: str, callback: Callable[[str], object]) -> None:
-    """Call `callback(name)` once the program has imported a module, or now if it already has.
+    """Call `callback(name)` after the program imports the module `name`.
 
-    An adapter can so register containers with a library that it must not import itself. If the
-    callback raises, that becomes a warning, and the import succeeds.
+    If the module is already imported, the callback runs immediately. An adapter can use this to
+    register containers with an optional library without importing that library itself. An exception
+    in the callback becomes a warning, so that the import still succeeds.
+
+    Example:
+        >>> from tensordict.backend import when_imported
+        >>> when_imported("numpy", print)
+        numpy
     """
     if sys.modules.get(name) is not None:
         _notify(name, callback)
@@ -71,7 +81,7 @@ def when_imported(name: str, callback: Callable[[str], object]) -> None:
 
 
 def watch_imports() -> None:
-    """Load the adapters of the frameworks already imported, and of the others when they are."""
+    """Install the import hook, and load the adapters of frameworks that are already imported."""
     sys.meta_path.insert(0, _Finder())
     ADAPTERS[HOST]()  # Now, because a compiler may be tracing when it is first needed.
     for name in WITH_TRANSFORMS:

@@ -14,13 +14,13 @@ from tensordict._errors import StoreError
 from tensordict._system import system
 from tensordict._typing import Array
 
-# Plain dicts, which each mapping leaves at its end: weak ones are several times slower.
+# Each mapping removes itself from these dicts. A WeakValueDictionary is several times slower.
 _BY_ADDRESS: "dict[int, weakref.ref[MemoryMap]]" = {}
 _BY_FILE: "dict[Any, weakref.ref[MemoryMap]]" = {}
 _SORTED: list[list[int]] = []
 
 LOSING_WRITES: dict[int, str] = {}
-"""By address, the warning for a mapping whose writes miss the store that the user expects."""
+"""The warning to give, by address, for each mapping whose writes will not be saved to its store."""
 
 
 def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | None":
@@ -29,13 +29,17 @@ def _live(known: "dict[Any, weakref.ref[MemoryMap]]", key: Any) -> "MemoryMap | 
 
 
 class MemoryMap:
-    """The first bytes of a file, or some shared memory. It lives while an array views it.
+    """A memory mapping of the start of a file, or of shared memory.
+
+    The mapping stays open for as long as any array views it.
 
     Attributes:
         size: The number of bytes.
-        path: The absolute path of the file, or None for memory that has no name.
-        is_shared: Whether writes reach the file and other processes. If not, they stay private.
-        on_end: A function and its arguments, called at the end if the file has been modified.
+        path: The absolute path of the file, or None for anonymous shared memory.
+        is_shared: Whether writes go to the file and are visible to other processes. If False, they
+            are private to this process.
+        on_end: None, or a pair `(function, arguments)`. The function is called when the mapping is
+            closed, if the file has been modified.
     """
 
     address = 0
@@ -81,7 +85,11 @@ class MemoryMap:
 
     @classmethod
     def of_file(cls, descriptor: int, size: int, path: str | None, is_shared: bool) -> "MemoryMap":
-        """Map `size` bytes of an open file, which the caller closes, or raise if it has fewer."""
+        """Map the first `size` bytes of an open file. The caller must close the descriptor.
+
+        Raises:
+            StoreError: If the file is shorter than `size`.
+        """
         status, path = os.fstat(descriptor), path and os.path.normpath(path)
         check_length(path or "The shared memory", status.st_size, size)
         if not is_shared:
@@ -93,17 +101,21 @@ class MemoryMap:
             found = cls(descriptor, size, path, True, status)
             found._key, _BY_FILE[key] = key, _BY_ADDRESS[found.address]
             if path is None:
-                found.descriptor = os.dup(descriptor)  # The only way to pass it on.
+                found.descriptor = os.dup(descriptor)  # Needed to send it to another process.
             else:
                 _hold(descriptor)
         return found
 
     @classmethod
     def open(cls, path: str, size: int, mode: str | None = None, flags: int = 0) -> "MemoryMap":
-        """Map the first `size` bytes of a file, or raise if it has fewer.
+        """Map the first `size` bytes of the file at `path`.
 
-        Writes reach the file with mode "r+", stay private with "r", and with None reach it if
-        that is permitted. `flags` are added to those of `os.open`.
+        Args:
+            path: The file to map.
+            size: The number of bytes. A shorter file raises an error.
+            mode: With "r+", writes go to the file. With "r", they stay private to this process.
+                None means "r+" if you may write to the file, and "r" otherwise.
+            flags: Additional flags for `os.open`.
         """
         if mode not in (None, "r", "r+"):
             raise ValueError(f"mode must be 'r', 'r+' or None, got {mode!r}.")
@@ -121,7 +133,10 @@ class MemoryMap:
 
     @classmethod
     def anonymous(cls, size: int) -> "MemoryMap":
-        """Allocate zeros in shared memory, which is freed when its last user ends, even killed."""
+        """Allocate shared memory that is filled with zeros.
+
+        The system frees it when the last process that uses it ends, even if that process is killed.
+        """
         descriptor = unnamed_file()
         try:
             system.extend(descriptor, max(size, 1))
@@ -131,7 +146,7 @@ class MemoryMap:
 
     @classmethod
     def containing(cls, address: int) -> "MemoryMap | None":
-        """Return the mapping that an address lies in, if there is one."""
+        """Return the mapping that contains an address, or None."""
         starts = next(iter(_SORTED), None)
         if starts is None:
             _SORTED.append(starts := sorted(_BY_ADDRESS))
@@ -141,7 +156,10 @@ class MemoryMap:
 
     @classmethod
     def behind(cls, host: Array) -> "MemoryMap | None":
-        """Like `containing`, and quicker, for a NumPy view of the result of `bytes`."""
+        """Return the mapping that a NumPy array views, or None.
+
+        This is faster than `containing`, but recognises only views of the result of `bytes`.
+        """
         while isinstance(host, np.ndarray):
             host = host.base
         return host if isinstance(host, MemoryMap) else None
@@ -165,7 +183,7 @@ class MemoryMap:
 
 
 class ReadOnlyMap(MemoryMap):
-    """All of an open file, which is only read. It shows the writes that are made in the file."""
+    """A read-only mapping of an entire open file. Later writes to the file are visible in it."""
 
     def __init__(self, descriptor: int, path: str) -> None:
         status = os.fstat(descriptor)
@@ -186,10 +204,10 @@ def _end_all() -> None:
 
 
 def kept_in_process(reason: str) -> str:
-    """Word the warning for a write that cannot reach a store. `reason` starts with its path."""
+    """Return the warning for a write that is not saved. `reason` starts with the store's path."""
     return (
-        f"The store at {reason}, so this write stays in this process. If that is what you want, "
-        "load the store with mode='r'."
+        f"The store at {reason}, so this write stays in this process and is not saved to the "
+        "store. If that is what you want, load the store with mode='r'."
     )
 
 
@@ -201,10 +219,10 @@ def mapped_for_writing(status: os.stat_result) -> list[MemoryMap]:
 
 
 def check_length(where: str, has: int, needs: int) -> None:
-    """Raise if a file lacks some of its array."""
+    """Raise if a file is too short for the array that it should hold."""
     if has < needs:
         raise StoreError(
-            f"{where} has {has} bytes, and its shape needs {needs}. "
+            f"{where} has {has} bytes, but the array that it stores needs {needs}. "
             "Restore the file from a copy, or save it again."
         )
 
@@ -220,7 +238,10 @@ def unnamed_file() -> int:
 
 
 def _hold(descriptor: int) -> None:
-    """Announce a writable mapping. Except on macOS, the lock lasts as long as the mapping does."""
+    """Take a shared lock, so that `is_mapped_for_writing` detects this mapping in any process.
+
+    Except on macOS, the lock lasts as long as the mapping does.
+    """
     with suppress(OSError):  # The file system has no locks, or `is_mapped_for_writing` is looking.
         system.lock(descriptor, exclusive=False, wait=False)
 

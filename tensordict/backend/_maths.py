@@ -13,7 +13,7 @@ from tensordict.backend._arrays import ArraySupport
 from tensordict.backend._dtypes import BOOL, FLOAT, kind_of
 from tensordict.backend._formulas import ELEMENTWISE, FLOATING, REDUCTIONS
 
-# Operators take Python numbers on either side in every library, and functions do not.
+# In every library, operators accept a Python number on either side. Functions may not.
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "abs": operator.abs,
     "add": operator.add,
@@ -46,7 +46,7 @@ def _lgamma(x: float) -> float:
         return math.inf
 
 
-# Each with its name in SciPy, and a slower stand-in for when that is not installed.
+# Each function's name in SciPy, and a slower substitute for when SciPy is not installed.
 _SPECIAL: dict[str, tuple[str, Callable[[float], float]]] = {
     "erf": ("erf", math.erf),
     "erfc": ("erfc", math.erfc),
@@ -58,12 +58,16 @@ class MathSupport(ArraySupport):
     """Functions of single arrays, which `elementwise` and `reduce` call. See `Backend`."""
 
     def function(self, name: str) -> Callable[..., Array]:
-        """Return an element-wise function, whose operands may be numbers.
+        """Return an element-wise function by name. Its operands may be arrays or Python numbers.
 
-        `name` is one of the standard's, or "clamp", "erf", "erfc", "frac", "isneginf",
-        "isposinf", "isreal", "lerp", "lgamma", "masked_fill" or "sigmoid", which mean what they
-        do in torch. So do "addcmul" and "addcdiv", whose fourth operand is torch's `value`, and
-        "add_scaled" and "subtract_scaled", whose third is its `alpha`.
+        `name` is one of these:
+
+        - The name of an element-wise function of the array API standard.
+        - "clamp", "erf", "erfc", "frac", "isneginf", "isposinf", "isreal", "lerp", "lgamma",
+          "masked_fill" or "sigmoid", with the same meaning as in torch.
+        - "addcmul" or "addcdiv", as in torch. The fourth operand is torch's `value`.
+        - "add_scaled" or "subtract_scaled", which compute `x + other * scale` and `x - other *
+          scale` from three operands.
         """
         if name in _OPERATORS:
             return _OPERATORS[name]
@@ -87,7 +91,11 @@ class MathSupport(ArraySupport):
         return lambda *operands: function(*[self._floating(x) for x in operands])
 
     def special(self, name: str, on_number: Callable[[float], float]) -> Callable[[Array], Array]:
-        """Return the function `name` of `scipy.special`. By default it runs on the host."""
+        """Return an equivalent of the function `name` of `scipy.special`.
+
+        The default computes on the host. If SciPy is not installed, it calls `on_number` on each
+        element.
+        """
         try:
             from scipy import special
 
@@ -103,12 +111,16 @@ class MathSupport(ArraySupport):
         return call
 
     def reduction(self, name: str) -> Callable[..., Array]:
-        """Return a function of an array, a tuple of dimensions, `keepdims` and any parameters.
+        """Return a reduction by name, to call as `function(array, dims, keepdims, *parameters)`.
 
-        `name` is one of the standard's reductions, of which "std" and "var" take the correction;
-        "nansum", "nanmean", "norm" or "logsumexp"; or "quantile", which takes a fraction or a
-        tuple of them, and the interpolation. "softmax", "cumsum", "cumprod", "cummax", "cummin",
-        "argcummax" and "argcummin" keep the shape. Those, "argmax" and "argmin" get one dimension.
+        `dims` is a tuple. `name` is one of these:
+
+        - A reduction of the array API standard. "std" and "var" have one parameter, the correction.
+          "argmax" and "argmin" receive exactly one dimension.
+        - "nansum", "nanmean", "norm" or "logsumexp".
+        - "quantile". Its parameters are a fraction or a tuple of fractions, and the interpolation.
+        - "softmax", "cumsum", "cumprod", "cummax", "cummin", "argcummax" or "argcummin". These
+          receive exactly one dimension, and keep the shape of the array.
         """
         if name in REDUCTIONS:
             function = partial(REDUCTIONS[name], self.xp)

@@ -16,7 +16,16 @@ _IN_NUMPY = frozenset(np.dtype(code).name for code in "?bBhHiIqQefdgFDG")
 
 @lru_cache(256)
 def carrier(dtype: str) -> "np.dtype[Any]":
-    """Return the NumPy dtype with a name, or else unsigned integers that can carry its bits."""
+    """Return the NumPy dtype that holds the bits of the dtype called `dtype`.
+
+    That is the dtype itself if NumPy has it, and otherwise the unsigned integer dtype of the same
+    size.
+
+    Example:
+        >>> from tensordict.backend import carrier
+        >>> carrier("bfloat16")
+        dtype('uint16')
+    """
     return np.dtype(dtype if dtype in _IN_NUMPY else f"u{itemsize(dtype)}")
 
 
@@ -24,26 +33,30 @@ class MemorySupport(ArraySupport):
     """Arrays in and out of host memory. See `Backend`."""
 
     maps_memory = False
-    """Whether `from_memory` shares. If not, a store's entries are converted as they are read."""
+    """Whether `from_memory` shares memory with its argument.
+
+    If not, the entries of a memory-mapped store are converted each time that they are read.
+    """
 
     def from_memory(self, host: Array, dtype: str) -> Array:
-        """Return the array of a named dtype whose bits are in `host`, a NumPy array."""
+        """Return an array of the dtype called `dtype`, from the bits in the NumPy array `host`."""
         if dtype not in _IN_NUMPY:
             try:
                 import ml_dtypes
 
                 host = host.view(getattr(ml_dtypes, dtype))
             except (ImportError, AttributeError) as error:
-                fix = "Install ml_dtypes" if isinstance(error, ImportError) else "Use torch"
+                is_missing = isinstance(error, ImportError)
+                fix = "Install ml_dtypes" if is_missing else "Use the torch backend"
                 raise BackendError(f"The {self.name} backend has no {dtype}. {fix}.") from error
         return self.from_numpy(host, None, None if self.maps_memory else True)
 
     def to_memory(self, array: Array) -> Array:
-        """Return the bits of an array as a NumPy array of the same shape, in any dtype."""
+        """Return the bits of an array as a NumPy array of the same shape. Its dtype may differ."""
         return self.to_numpy(array)
 
     def is_plain_memory(self, array: Array) -> bool:
-        """Tell whether `from_memory` of `to_memory` gives back all that there is to `array`."""
+        """Tell whether `to_memory` followed by `from_memory` restores `array` completely."""
         return False
 
     def mapping_of(self, array: Array) -> MemoryMap | None:
@@ -53,5 +66,5 @@ class MemorySupport(ArraySupport):
         return MemoryMap.containing(self.address(array, False))
 
     def share_memory(self, arrays: list[Array]) -> bool:
-        """Move arrays, in place, to the framework's own shared memory. False if it has none."""
+        """Move arrays in place to the framework's own shared memory. Without any, return False."""
         return False

@@ -13,13 +13,13 @@ from tensordict.backend._transfer import convert, peek
 
 
 def for_compiler(value: Any) -> Any:
-    """Return a NumPy value as an array of the compiler that is running, if there is one."""
+    """While a compiler is tracing, convert a NumPy value to that compiler's backend."""
     compiler = compiling_backend() if isinstance(value, (np.ndarray, np.generic)) else None
     return value if compiler is None else compiler.xp.asarray(value)
 
 
 def shared_backend(arrays: list[Array], caller: str) -> Backend:
-    """Return the backend of the arrays that are not host data, or else NumPy. Raise for a mix."""
+    """Return the arrays' backend, ignoring NumPy unless all are NumPy. Raise for a mix."""
     backend = backend_of(arrays[0])
     for array in arrays:
         own = backend_of(array)
@@ -28,15 +28,16 @@ def shared_backend(arrays: list[Array], caller: str) -> Backend:
         elif own is not backend and own.name != HOST:
             raise BackendError(
                 f"{caller} got arrays of both {backend.name} and {own.name}. "
-                "Make them on one backend, or convert them with to_backend."
+                "Create them on the same backend, or convert them with to_backend."
             )
     return backend
 
 
 def shared_place(arrays: list[Array], caller: str) -> tuple[Backend, Any]:
-    """Return the backend and the device object that some arrays take together.
+    """Return the backend and the device object to which arrays that are used together should move.
 
-    Host data follows the other arrays, and those on the CPU follow one that is not.
+    NumPy arrays move to the backend of the others. Arrays on the CPU move to the first other
+    device.
     """
     backend = shared_backend(arrays, caller)
     device = None
@@ -50,7 +51,7 @@ def shared_place(arrays: list[Array], caller: str) -> tuple[Backend, Any]:
 
 
 def on_one_device(arrays: list[Array], caller: str) -> tuple[Backend, list[Array]]:
-    """Return the backend of `shared_place`, and the arrays in that place."""
+    """Move arrays to the backend and device that `shared_place` chooses."""
     if len(arrays) == 1:
         return backend_of(arrays[0]), arrays
     backend, device = shared_place(arrays, caller)
@@ -61,7 +62,7 @@ def on_one_device(arrays: list[Array], caller: str) -> tuple[Backend, list[Array
 
 
 def values_at_hand(array: Array) -> Array | None:
-    """Return an array's values for a check, if reading them needs no transfer and no computing."""
+    """Return an array's values in NumPy, or None if that needs a transfer or a computation."""
     backend = backend_of(array)
     if backend.is_lazy or backend.is_on_accelerator(array) or backend.is_sharded(array):
         return None

@@ -12,7 +12,7 @@ from tensordict._typing import Array, Scalar, Shape
 from tensordict.backend._primitives import Primitives
 
 _LARGE_SAMPLE = 1 << 16
-"""Samples of more elements are written one by one, which needs no second copy of them all."""
+"""Larger samples are written into the result one by one, to avoid a temporary copy of them all."""
 
 
 def _length_mask(lengths: list[int], length: int, left: bool) -> Array:
@@ -23,7 +23,8 @@ def _length_mask(lengths: list[int], length: int, left: bool) -> Array:
 class PackingSupport(Primitives):
     """Packing, cutting and padding. See `Backend`.
 
-    Their shapes change with the data, so a backend that compiles for each shape overrides them.
+    The shapes in these methods depend on the data, so a backend that compiles for each new shape
+    should override them.
     """
 
     def pack(self, arrays: list[Array], ndim: int) -> Array:
@@ -35,9 +36,10 @@ class PackingSupport(Primitives):
     def cut(
         self, array: Array, keys: list[tuple[Any, ...]], heads: list[Shape] | None = None
     ) -> list[Array]:
-        """Return `array[key]` for keys of integers and forward slices, as views if possible.
+        """Return `array[key]` for each key, as a view if possible.
 
-        With `heads`, the first dimension of each result takes that shape.
+        A key is a tuple of integers and slices with positive steps. If `heads` is given, the first
+        dimension of each result is reshaped to the matching item of `heads`.
         """
         pieces = [array[(*key, ...)] for key in keys]
         return (
@@ -53,7 +55,7 @@ class PackingSupport(Primitives):
         return self.take_rows(array, np.repeat(np.arange(len(counts)), counts))
 
     def pad_rows(self, rows: Array, valid: Array, value: Scalar) -> Array:
-        """Return an array that has `rows`, in order, where the NumPy mask `valid` is true."""
+        """Put `rows`, in order, where the NumPy mask `valid` is true, and `value` elsewhere."""
         filler = self.full([rows], [(1, *rows.shape[1:])], [value])
         places = np.full(valid.shape, rows.shape[0])
         places[valid] = np.arange(rows.shape[0])
@@ -68,9 +70,10 @@ class PackingSupport(Primitives):
         value: Scalar,
         left: bool,
     ) -> Array:
-        """Pad arrays of one dtype along `dim` from their `lengths` to `length`, and stack them.
+        """Pad arrays of one dtype with `value`, and stack them along a new first dimension.
 
-        `left` puts the padding before the data.
+        Each array has its item of `lengths` as its size along `dim`, and is padded to `length`. If
+        `left` is true, the padding goes before the data.
         """
         first = tuple(arrays[0].shape)
         if self.mutable and numel((*first[:dim], length, *first[dim + 1 :])) > _LARGE_SAMPLE:
@@ -89,9 +92,10 @@ class PackingSupport(Primitives):
     def length_mask(
         self, like: Array, lengths: list[int], dim: int, shape: Shape, left: bool
     ) -> Array:
-        """Return the mask of the data that `pad_stack` keeps, on the device of `like`.
+        """Return a mask for the result of `pad_stack` that is true for data and false for padding.
 
-        `shape` starts with the number of samples, and its dimension `dim` is the padded one.
+        The mask has `shape`, and is on the device of `like`. The first dimension of `shape` is the
+        number of samples, and dimension `dim` is the padded one.
         """
         valid = _length_mask(lengths, shape[dim], left)
         spread = [size if d in (0, dim) else 1 for d, size in enumerate(shape)]
@@ -99,9 +103,9 @@ class PackingSupport(Primitives):
         return self.from_numpy(mask.copy(), self.device_of(like))
 
     def reduce_rows(self, name: str, array: Array, counts: Array) -> Array:
-        """Return the "sum" or "max" of each run of rows. The NumPy vector `counts` sizes them.
+        """Return the "sum" or "max" of each run of consecutive rows.
 
-        No run is empty for "max".
+        `counts` is a NumPy vector with the length of each run. For "max", no length is 0.
         """
         starts, groups, results = np.cumsum(counts) - counts, length_groups(counts), []
         (zeros,) = self.full([array], [(1, *array.shape[1:])], [0])
@@ -118,21 +122,24 @@ class PackingSupport(Primitives):
         return self.take_rows(self.concat([results], 0)[0], order)
 
     def from_nested(self, value: Any) -> tuple[Array, Array, Shape, str]:
-        """Take apart the framework's own nested tensor, a value whose `is_nested` is True.
+        """Unpack one of the framework's own nested tensors, a value whose `is_nested` is True.
 
         Returns:
-            The parts back to back, with their dimensions up to the last ragged one merged; a
-            NumPy table of their shapes; their size in each dimension, -1 where it is ragged; and
-            a name for the layout, which `to_nested` receives.
+            A tuple `(values, sizes, dims, layout)`. `values` is the concatenation of the parts,
+            with each part's dimensions merged up to the last ragged one. `sizes` is a NumPy table
+            with the shape of each part. `dims` has the size of each dimension of the parts, or -1
+            where it varies. `layout` is a name that is passed back to `to_nested`.
         """
         raise NotImplementedError
 
     def watch_nested(self, value: Any, values: Array) -> Callable[[bool], str | None] | None:
-        """Return a function that tells whether `value` and its `from_nested` buffer have parted.
+        """Return a function that detects writes which make a nested tensor and its buffer differ.
 
-        That function returns "values" after a write into the buffer alone, "nested" after one into
-        `value` alone, and otherwise None. Its argument permits it to read their elements. Without
-        such a function, users get a new nested tensor on each read.
+        `value` is the framework's nested tensor, and `values` is its buffer from `from_nested`. The
+        function returns "values" if only the buffer was written, "nested" if only `value` was
+        written, and otherwise None. Its argument says whether it may read their elements.
+
+        If this method returns None, users get a new nested tensor each time they read the entry.
         """
         return None
 

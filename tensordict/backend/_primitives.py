@@ -17,25 +17,28 @@ from tensordict.backend._scatter import Scatter, Upload
 class Primitives(MathSupport):
     """The operations on a list of arrays. See `Backend`."""
 
-    # Shapes. `ndim` leading dimensions of each array become `shape`.
+    # Shapes.
 
     def reshape(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
-        """Reshape the leading dimensions, with a copy only if needed."""
+        """Reshape the first `ndim` dimensions of each array to `shape`, copying only if needed."""
         return [self.xp.reshape(x, shape + tuple(x.shape[ndim:])) for x in arrays]
 
     def view(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
-        """Reshape the leading dimensions, or raise if that needs a copy."""
+        """Like `reshape`, but raise `BackendError` if a copy is needed."""
         try:
             return [self.xp.reshape(x, shape + tuple(x.shape[ndim:]), copy=False) for x in arrays]
         except (AttributeError, ValueError) as error:
-            raise BackendError("Its memory layout allows no such view. Use reshape.") from error
+            raise BackendError(
+                "The array's memory layout does not allow a view of this shape. "
+                "Use reshape, which copies when it has to."
+            ) from error
 
     def permute(self, arrays: list[Array], order: Shape) -> list[Array]:
-        """Reorder the leading dimensions."""
+        """Put the first `len(order)` dimensions of each array into the given order."""
         return [self.xp.permute_dims(x, order + tuple(range(len(order), x.ndim))) for x in arrays]
 
     def broadcast(self, arrays: list[Array], ndim: int, shape: Shape) -> list[Array]:
-        """Broadcast the leading dimensions."""
+        """Broadcast the first `ndim` dimensions of each array to `shape`."""
         return [self.xp.broadcast_to(x, shape + tuple(x.shape[ndim:])) for x in arrays]
 
     # Reading and writing by index.
@@ -50,7 +53,11 @@ class Primitives(MathSupport):
         return self.take(arrays, index.at, index.arrays) if index.arrays else arrays
 
     def take(self, arrays: list[Array], at: int, positions: tuple[Array, ...]) -> list[Array]:
-        """Index the adjacent dimensions from `at` on with integer arrays, into new memory."""
+        """Index with integer arrays, and return copies.
+
+        `positions` has one integer array for each of the dimensions `at`, `at + 1`, and so on. For
+        example, with `at=1` and two of them, each result is `x[:, positions[0], positions[1]]`.
+        """
         xp, stop, taken = self.xp, at + len(positions), []
         rows = np.asarray(np.ravel_multi_index(positions, arrays[0].shape[at:stop]))
         flat_rows = Upload(self, rows.reshape(-1))
@@ -61,9 +68,14 @@ class Primitives(MathSupport):
         return taken
 
     def last_occurrences(self, positions: list[Array], sizes: Shape) -> Array:
-        """Return where each tuple of positions occurs last, counting their elements in order.
+        """For each element of an index, return the flat position of the last element equal to it.
 
-        The arrays lie on an accelerator, broadcast together, and index dimensions of `sizes`.
+        For example, the index `[4, 7, 4]` results in `[2, 1, 2]`. Containers use this so that the
+        last value wins when a write repeats a position.
+
+        Args:
+            positions: Integer arrays on an accelerator, which broadcast together.
+            sizes: The size of the dimension that each of them indexes.
         """
         xp = self.xp
         with self.on_device(self.device_of(positions[0])):
@@ -74,7 +86,7 @@ class Primitives(MathSupport):
                 fits = (own >= -size) & (own < size)
                 rows = own % size if rows is None else rows * size + own % size
                 is_inside = fits if is_inside is None else is_inside & fits
-            # Unchecked positions may be out of range, and must not pass for repeats of others.
+            # Unchecked positions may be out of range, and must not count as repeats of others.
             rows = xp.where(is_inside, rows, -1)
             flat = xp.reshape(rows, (-1,))
             order = xp.argsort(flat, stable=True)
@@ -82,22 +94,25 @@ class Primitives(MathSupport):
             return xp.reshape(order[ends - 1], rows.shape)
 
     def unbind(self, arrays: list[Array], dim: int) -> list[Sequence[Array]]:
-        """Return, for each array, what is at each position of a dimension that is not empty."""
+        """Split each array into its slices along `dim`, which has a size of at least 1."""
         shape = tuple(arrays[0].shape[: dim + 1])
         return list(zip(*[self.index(arrays, select(shape, dim, at)) for at in range(shape[dim])]))
 
     def shares_memory(self, index: Index) -> bool:
-        """Tell whether a write to the result of a basic index reaches the indexed array."""
+        """Tell whether an index without arrays returns views, through which a write is possible."""
         return self.mutable
 
     def check_writable(self, arrays: list[Array]) -> None:
-        """Raise if `write` would fail on one of the arrays, and change nothing."""
-        for x in arrays if self.mutable else ():
+        """Raise an error if `write` would fail on one of the arrays. Do not change any array."""
+        if not self.mutable:
+            return
+        for x in arrays:
+            # Assigning an empty slice to itself fails only if the array is read-only.
             nothing = (slice(0, 0), ...) if x.ndim else ...
             x[nothing] = x[nothing]
 
     def check_write(self, arrays: list[Array], values: list[Array | Scalar]) -> None:
-        """Like `check_writable`, for a library in which that also depends on the values."""
+        """Like `check_writable`, for a library in which a write can fail because of its value."""
         self.check_writable(arrays)
 
     def write(
@@ -109,15 +124,18 @@ class Primitives(MathSupport):
         add: bool = False,
         donate: bool = False,
     ) -> list[Array]:
-        """Write one value into each array, and return the arrays that now hold the data.
+        """Write one value into each array, and return the arrays that hold the result.
+
+        A mutable backend writes in place and returns `arrays`. An immutable one returns new arrays.
 
         Args:
             arrays: The targets.
             index: Where to write.
-            values: Numbers, or arrays of their target's dtype that broadcast to the selection.
-                They may lie on another device, and may share memory with any target.
-            add: Add the values instead, once for each time that an element is selected.
-            donate: Permit reusing the memory of immutable targets. Mutable ones always are.
+            values: Numbers, or arrays of their target's dtype that broadcast to the selection. They
+                may be on another device, and may share memory with any target.
+            add: Whether to add the values instead. An element that is selected several times is
+                added to each time.
+            donate: Whether the memory of immutable targets may be reused for the results.
         """
         values = [
             self.xp.asarray(value, dtype=x.dtype, device=self.device_of(x), copy=True)
@@ -141,7 +159,7 @@ class Primitives(MathSupport):
     def _replaced(
         self, arrays: list[Array], index: Index, values: list[Array], add: bool
     ) -> list[Array]:
-        """Return the arrays with values at any index, which becomes positions in the flat batch."""
+        """Do `write` for immutable arrays, by turning the index into flat positions."""
         if not arrays:
             return []
         lead = tuple(arrays[0].shape[: index.ndim])
@@ -156,18 +174,21 @@ class Primitives(MathSupport):
             for x, flat, value in zip(arrays, flats, values)
         ]
 
-    # Joining. Each group is the arrays of one key, and gives one result.
+    # Joining.
 
     def stack(self, groups: list[list[Array]], dim: int) -> list[Array]:
-        """Join each group along a new dimension."""
+        """Stack the arrays of each group along a new `dim`. A group is the arrays of one key."""
         return [self.xp.stack(self.promote(group), axis=dim) for group in groups]
 
     def concat(self, groups: list[list[Array]], dim: int) -> list[Array]:
-        """Join each group along an existing dimension."""
+        """Concatenate the arrays of each group along `dim`. A group is the arrays of one key."""
         return [self.xp.concat(self.promote(group), axis=dim) for group in groups]
 
     def promote(self, arrays: list[Array]) -> list[Array]:
-        """Cast arrays to one dtype, also across kinds, where the standard defines none."""
+        """Cast arrays to a common dtype, even for mixes that the standard leaves undefined.
+
+        For example, integers and floats together become floats.
+        """
         dtypes = list({x.dtype for x in arrays})
         if len(dtypes) == 1:
             return arrays
@@ -181,7 +202,7 @@ class Primitives(MathSupport):
     # Values.
 
     def full(self, like: list[Array], shapes: list[Shape], values: list[Scalar]) -> list[Array]:
-        """Make constant arrays, each with the dtype and device of its model in `like`."""
+        """Make constant arrays, each with the dtype and device of the matching array in `like`."""
         return [
             self.xp.full(shape, value, dtype=x.dtype, device=self.device_of(x))
             for x, shape, value in zip(like, shapes, values)
@@ -192,33 +213,36 @@ class Primitives(MathSupport):
         return [self.xp.asarray(x, copy=True) for x in arrays]
 
     def contiguous(self, arrays: list[Array]) -> list[Array]:
-        """Return arrays in row-major order. The standard hides layouts, so by default as given."""
+        """Return the arrays stored in row-major order. The default returns them unchanged."""
         return arrays
 
     def reinterpret(self, arrays: list[Array], dtype: Any) -> list[Array]:
-        """Read the same bytes as another dtype. The last dimension takes up a change of size."""
+        """View the bytes of each array as another dtype.
+
+        If the item size differs, the size of the last dimension changes.
+        """
         host = np.dtype(self.dtype_name(dtype))
         return [self.from_numpy(self.to_numpy(x).view(host), self.device_of(x)) for x in arrays]
 
     def compact(self, array: Array) -> Array:
-        """Return an equal array whose pickle holds no elements beyond its own."""
+        """Return an equal array that pickles only its own elements, not a larger buffer."""
         return array
 
     def for_process(self, array: Array) -> Array:
-        """Like `compact`, for `multiprocessing`, through which an array may go by handle."""
+        """Like `compact`, but for `multiprocessing`, which may send a handle instead of data."""
         return self.compact(array)
 
     def astype(self, arrays: list[Array], dtype: Any) -> list[Array]:
-        """Cast arrays. Those that have the dtype are returned as they are."""
+        """Cast arrays to `dtype`. Arrays that already have that dtype are returned unchanged."""
         return [x if x.dtype == dtype else self.xp.astype(x, dtype) for x in arrays]
 
     def elementwise(self, name: str, *operands: list[Array] | Scalar) -> list[Array]:
-        """Call `function(name)` for each key.
+        """Call the element-wise `function(name)` once for each key, and return the results.
 
-        An operand is a list with one array per key, or one number for all.
+        Each operand is either a list with one array for each key, or one number for all keys.
         """
         function = self.function(name)
-        if type(operands[0]) is list is type(operands[-1]) and len(operands) < 3:
+        if len(operands) < 3 and type(operands[0]) is list and type(operands[-1]) is list:
             return list(map(function, *operands))  # type: ignore[arg-type]
         count = max([len(column) for column in operands if isinstance(column, list)])
         columns = [c if isinstance(c, list) else [c] * count for c in operands]
@@ -227,6 +251,10 @@ class Primitives(MathSupport):
     def reduce(
         self, name: str, arrays: list[Array], dims: tuple[Shape, ...], keep: bool, *args: Any
     ) -> list[Array]:
-        """Call `reduction(name)` on each array, over its item of `dims`."""
+        """Call `reduction(name)` on each array.
+
+        `dims` has the dimensions to reduce for each array, `keep` is `keepdims`, and `args` are the
+        parameters of the reduction.
+        """
         function = self.reduction(name)
         return [function(x, axes, keep, *args) for x, axes in zip(arrays, dims)]

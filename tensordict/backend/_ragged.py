@@ -1,4 +1,4 @@
-"""The part of a backend that computes along each part of a nested tensor."""
+"""The part of a backend that computes along each variable-length row of a nested tensor."""
 
 from typing import Any
 
@@ -19,11 +19,14 @@ class RaggedSupport(GroupingSupport):
     """Maths along runs of consecutive rows. See `Backend`."""
 
     def along_rows(self: Any, array: Array, name: str, counts: Array) -> Array:
-        """Compute along each run of rows. The NumPy vector `counts` sizes the runs.
+        """Compute a function separately for each run of consecutive rows of `array`.
 
-        "cumsum" and "softmax" give a row for each row. "sum", "mean", "max", "min", "argmax",
-        "argmin" and "logsumexp" give one for each run. An empty run has the lowest value of the
-        dtype as its maximum, the highest as its minimum, and -1 as the position of either.
+        Args:
+            array: The runs, one after another along the first dimension.
+            name: "cumsum" and "softmax" return a row for each row of `array`. "sum", "mean", "max",
+                "min", "argmax", "argmin" and "logsumexp" return a row for each run.
+            counts: A NumPy vector with the length of each run. For an empty run, "max" is the
+                lowest value of the dtype, "min" is the highest, and "argmax" and "argmin" are -1.
         """
         has_rows = counts > 0
         is_full = name == "sum" or has_rows.all()
@@ -36,16 +39,18 @@ class RaggedSupport(GroupingSupport):
         return self.pad_rows(result, has_rows, filler)
 
     def along_offsets(self: Any, array: Array, name: str, offsets: Array) -> Array:
-        """Like `along_rows`, for the runs between `offsets`, which may be traced.
+        """Like `along_rows`, but run `i` is `array[offsets[i]:offsets[i + 1]]`.
 
-        Rows outside the runs count for nothing, and any result stands for theirs.
+        `offsets` may be traced. Rows that belong to no run are ignored, and their results are
+        arbitrary.
         """
         return self.fused(_along_offsets, (name,), array, offsets)
 
     def guarded(self, integers: Array, holds: Array, message: str) -> Array:
-        """Return an integer array, whose use fails with `message` unless a 0-d flag is true.
+        """Return `integers`, but raise an error with `message` if the 0-d flag `holds` is false.
 
-        A library that compiles functions overrides it, to make the check when they run.
+        The default skips the check if `holds` is traced. A library that compiles functions should
+        override this, so that the check runs when the compiled code uses the result.
         """
         if self.is_concrete(holds) and not self.to_numpy(holds):
             raise ShapeError(message)

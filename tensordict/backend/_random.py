@@ -29,28 +29,36 @@ def _upper_product(first: Array, second: Array) -> Array:
 
 
 class RandomSupport(TransformSupport):
-    """What `tensordict.random` runs on. An override must give the very same bits. See `Backend`.
+    """The methods that `tensordict.random` calls. See `Backend`.
 
-    A key is two words. In `threefry` and `random_below`, both arrays may have the same leading
-    dimensions, or dimensions of size 1 in their place, and the result then has those too.
+    An override must produce exactly the same bits as the default.
     """
 
     threefry_parity = 0x1BD11BDA
-    """The constant from which Threefry makes the third word of a key."""
+    """The constant that Threefry combines with the two words of a key to make a third."""
 
     threefry_rotations = ((13, 15, 26, 6), (17, 29, 16, 24))
-    """The rotations of Threefry's groups of four rounds, which take turns."""
+    """The rotation amounts of Threefry. Groups of four rounds alternate between the two tuples."""
 
     def draw(
         self, function: Callable[..., Array], constants: tuple[Any, ...], *operands: Any
     ) -> Array:
-        """Do `fused` for a formula of `random`, through which no gradient flows."""
+        """Like `fused`, for a formula of `tensordict.random`. No gradient flows through it."""
         return self.fused(function, constants, *operands)
 
     def threefry(self, key: Array, stream: int, counters: Array) -> Array:
-        """Return the two words that Threefry makes of `(stream, counter)` for each counter.
+        """Apply Threefry-2x32 with `key` to the pair `(stream, counter)`, for each counter.
 
-        `counters` is a vector of words, and the result has a last dimension of size 2 after it.
+        A *word* is 32 bits, stored as int32. `key` and `counters` may have extra leading dimensions
+        that broadcast together, and the result then has those too.
+
+        Args:
+            key: Two words.
+            stream: A small integer that separates different uses of one key.
+            counters: A vector of words.
+
+        Returns:
+            Two words for each counter, in a new last dimension.
         """
         keys = [key[..., :1], key[..., 1:]]
         keys.append(keys[0] ^ keys[1] ^ self.threefry_parity)
@@ -64,7 +72,7 @@ class RandomSupport(TransformSupport):
         return self.xp.stack([first, second], axis=-1)
 
     def random_words(self, key: Array, stream: int, count: int) -> Array:
-        """Return the first `count` words that `threefry` gives for the counters from 0 on."""
+        """Return the first `count` words that `threefry` produces for the counters 0, 1, 2, ..."""
         xp, pairs = self.xp, (count + 1) // 2
         counters = xp.arange(pairs, dtype=xp.int32, device=self.device_of(key))
         words = self.threefry(key, stream, counters)
@@ -73,26 +81,30 @@ class RandomSupport(TransformSupport):
     def from_words(
         self, function: Callable[[Array], Array], key: Array, stream: int, count: int
     ) -> Array:
-        """Return `function(random_words(key, stream, count))`, for one key.
+        """Return `function(random_words(key, stream, count))`, for a single key.
 
-        `function` gives a value for each word, or for each two. No value depends on more than
-        its own group of four words, so an override can call it on blocks.
+        `function` returns one value for each word, or one for each two words. Each value depends
+        only on its own group of four words, so an override may call `function` on one block at a
+        time.
         """
         return function(self.random_words(key, stream, count))
 
     def random_below(self, key: Array, stream: int, spans: Array, count: int, dtype: Any) -> Array:
-        """Return `count` integers, each from 0 up to but not including its span.
+        """Return `count` random integers, each from 0 up to but not including its span.
 
-        Each is its span times a 64-bit fraction, rounded down. The fraction's upper word comes
-        from `stream`, and its lower one from the next stream. One word alone would make some
-        results up to twice as likely as others.
+        Each result is its span times a random 64-bit fraction, rounded down. The upper word of the
+        fraction comes from `stream`, and the lower word from `stream + 1`. With only one word, some
+        results would be up to twice as likely as others.
+
+        `key` and `spans` may have extra leading dimensions that broadcast together.
 
         Args:
-            key: A key.
-            stream: As for `random_words`.
-            spans: A vector of `count` unsigned words, or of one for all. 0 stands for 2**32.
+            key: Two words.
+            stream: The same as for `threefry`.
+            spans: A vector of `count` words, or of one word for all results. The words are read as
+                unsigned, and 0 means 2**32.
             count: The length of the result.
-            dtype: int64, or int32 for unsigned words.
+            dtype: int64, or int32 to get the unsigned results as words.
         """
         xp = self.xp
         upper = self.random_words(key, stream, count)

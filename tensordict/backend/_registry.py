@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 from tensordict._errors import BackendError
 from tensordict._typing import Array
@@ -11,18 +11,21 @@ from tensordict.backend._base import Backend
 from tensordict.backend._builtin import ADAPTERS, HOST
 from tensordict.backend._unadapted import unadapted
 
+_Backend = TypeVar("_Backend", bound=Backend)
+
 _BY_NAME: dict[str, Backend] = {}
 _COMPILERS: list[Backend] = []
 BY_TYPE: dict[type, Backend] = {}
 """The backend of each array type seen so far. Hot paths read it directly."""
 
 
-def register_backend(backend: Backend, *, replace: bool = False) -> Backend:
-    """Make a backend known by its name and its array types, and return it.
+def register_backend(backend: _Backend, *, replace: bool = False) -> _Backend:
+    """Register a backend under its name and for its array types, and return it.
 
     Args:
         backend: An instance of `Backend` or of a subclass.
-        replace: Take the place of a backend with the same name, instead of raising.
+        replace: Whether to replace a registered backend that has the same name. By default, a
+            second backend with that name raises `BackendError`.
     """
     if not isinstance(backend, Backend):
         raise TypeError(f"register_backend needs an instance of Backend, got {backend!r}.")
@@ -45,9 +48,16 @@ def register_backend(backend: Backend, *, replace: bool = False) -> Backend:
 
 
 def get_backend(which: str | Backend | Array) -> Backend:
-    """Return the backend with a name, or the backend of an array.
+    """Return the `Backend` object for a name or for an array.
 
-    An imported array API library that has no adapter goes by the name of its module.
+    The backend is loaded if necessary. For an array API library that has no adapter, import the
+    library and pass the name of its module.
+
+    Args:
+        which: The name of a backend, an array, or a `Backend`, which is returned unchanged.
+
+    Raises:
+        BackendError: If there is no such backend, or its library cannot be imported.
 
     Example:
         >>> import numpy as np
@@ -61,9 +71,15 @@ def get_backend(which: str | Backend | Array) -> Backend:
 
 
 def available_backends() -> list[str]:
-    """Return the names of the backends that are registered or installed, importing none."""
+    """Return the names of all registered or installed backends, without importing any of them.
+
+    Example:
+        >>> from tensordict.backend import available_backends
+        >>> "numpy" in available_backends()
+        True
+    """
     installed = [name for name in ADAPTERS if name in _BY_NAME or find_spec(name)]
-    # An entry point lists in brackets the modules that it needs and that may be absent.
+    # The extras of an entry point, in brackets, name the modules that it needs.
     plugins = [name for name, ep in _entry_points().items() if all(map(find_spec, ep.extras))]
     return list(dict.fromkeys([*installed, *plugins, *_BY_NAME]))
 
@@ -82,7 +98,7 @@ def imported_backends() -> list[Backend]:
 
 
 def compiling_backend() -> Backend | None:
-    """Return the backend whose compiler is reading the running code, if there is one."""
+    """Return the backend whose compiler is tracing the running Python code, or None."""
     for backend in _COMPILERS:
         if backend.is_compiling():
             return backend
@@ -90,8 +106,9 @@ def compiling_backend() -> Backend | None:
 
 
 def is_array_class(cls: type) -> bool:
-    """Tell whether instances of a class may be arrays. Containers only look like them."""
-    if cls is type(None) or hasattr(cls, "_is_non_tensor"):  # torch 2.11 cannot inspect the first.
+    """Tell whether instances of a class may be arrays. Containers have a shape too, but are not."""
+    # NoneType is tested first, because the compiler of torch 2.11 cannot call hasattr on it.
+    if cls is type(None) or hasattr(cls, "_is_non_tensor"):
         return False
     return (hasattr(cls, "shape") and hasattr(cls, "dtype")) or hasattr(cls, "__array_namespace__")
 
@@ -122,10 +139,11 @@ def backend_by_library(value: object) -> Backend | None:
 
 
 def _discover(value: Any) -> Backend | None:
+    """Find the backend of an array of a type not seen before, loading adapters as needed."""
     for name in _entry_points():
         if name in sys.modules or name == type(value).__module__.partition(".")[0]:
             get_backend(name)
-    # The host comes last, because other libraries subclass its arrays.
+    # NumPy comes last, because other libraries subclass its arrays.
     for backend in sorted(imported_backends(), key=lambda backend: backend.name == HOST):
         if backend.owns(value):
             return backend
@@ -136,6 +154,7 @@ def _discover(value: Any) -> Backend | None:
 
 
 def _imported(name: str, load: Callable[[], Any]) -> Any:
+    """Call `load`, and turn an `ImportError` into a `BackendError` that says what to install."""
     try:
         return load()
     except ImportError as error:
@@ -166,7 +185,11 @@ _ENTRY_POINTS: list[dict[str, Any]] = []
 
 
 def _entry_points() -> dict[str, Any]:
-    """Scan the installed packages once, and late: the scan takes longer than our import."""
+    """Return the entry points of third-party backends, by name.
+
+    The installed packages are scanned on first use, because that is slower than importing this
+    package.
+    """
     if not _ENTRY_POINTS:
         from importlib.metadata import entry_points
 

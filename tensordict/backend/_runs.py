@@ -1,7 +1,7 @@
-"""Runs of consecutive rows in a buffer, and the formulas that work along each of them.
+"""Formulas that work separately on each *run*, a group of consecutive rows of a buffer.
 
-The formulas are written once, over `Runs`. Its two kinds differ in what they know: `CountedRuns`
-has the lengths on the host, and `OffsetRuns` has only an array of offsets, which may be traced.
+The formulas are written once, against the interface `Runs`. `CountedRuns` implements it with the
+lengths of the runs on the host. `OffsetRuns` needs only an array of offsets, which may be traced.
 """
 
 import math
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tensordict.backend._base import Backend
 
 KEEP_ROWS = ("cumsum", "softmax")
-"""The formulas that give a row for each row. The others give one for each run."""
+"""The formulas that return a row for each row of the buffer. The others return one for each run."""
 
 
 def as_column(vector: Array, like: Array) -> Array:
@@ -41,7 +41,7 @@ class Runs:
         raise NotImplementedError
 
     def repeat(self, array: Array) -> Array:
-        """Return an array that has a row for each run, with one for each row of the buffer."""
+        """Repeat row `i` of `array` once for each row of run `i`."""
         raise NotImplementedError
 
     def positions(self) -> Array:
@@ -51,14 +51,14 @@ class Runs:
     def cumsum(self, array: Array) -> Array:
         """Return the running sum of each run.
 
-        One running sum over the buffer, less its value at each start, would not do. It loses
-        digits, and carries an infinity into every later run.
+        It is not enough to take one running sum over the buffer and subtract its value at the start
+        of each run. That loses precision, and carries an infinity into every later run.
         """
         raise NotImplementedError
 
 
 class CountedRuns(Runs):
-    """Runs that fill a buffer, with a NumPy vector of lengths. Only a sum takes lengths of 0."""
+    """Runs that fill a buffer, described by a NumPy vector of lengths. Only sums allow length 0."""
 
     def __init__(self, backend: "Backend", like: Array, counts: Array) -> None:
         self.backend, self._device, self._counts = backend, backend.device_of(like), counts
@@ -82,7 +82,7 @@ class CountedRuns(Runs):
         starts, new_starts = np.cumsum(counts) - counts, np.empty_like(counts)
         blocks, end = [], 0
         for runs, width in length_groups(counts):
-            # The rows that follow a short run fill its line, and change none of its sums.
+            # A short run is padded with the rows after it, which do not affect its running sums.
             places = starts[runs, None] + np.arange(width)
             np.minimum(places, array.shape[0] - 1, out=places)
             (block,) = backend.reduce("cumsum", backend.take([array], 0, (places,)), ((1,),), False)
@@ -93,15 +93,15 @@ class CountedRuns(Runs):
 
 
 class OffsetRuns(Runs):
-    """Runs between offsets, in a buffer of `capacity` rows. It reads no values.
+    """Runs between offsets, in a buffer of `capacity` rows. No values are read on the host.
 
-    The rows outside all runs are spare. Reductions leave them out, and everything else treats
-    them as the last row that is in use. So a function that is finite on the data is finite on the
-    spare rows too, and they put no NaN into a gradient.
+    Rows outside all runs are *spare*. Reductions ignore them, and everything else treats them as
+    the last row that is in use. A function that is finite on the data is therefore finite on the
+    spare rows too, and they add no NaN to a gradient.
 
     Attributes:
-        is_used: Whether each row of the buffer lies in a run.
-        rows: The number of each row of the buffer, or for a spare one that of the last in use.
+        is_used: Whether each row of the buffer belongs to a run.
+        rows: The index of each row of the buffer. A spare row has the index of the last row in use.
     """
 
     def __init__(self, backend: "Backend", offsets: Array, capacity: int) -> None:
@@ -113,14 +113,16 @@ class OffsetRuns(Runs):
         self.rows = xp.where(self.is_used, steps, xp.maximum(offsets[-1] - 1, offsets[-1] * 0))
 
     def owners(self) -> Array:
-        """Return the run of each of `rows`."""
+        """Return the index of the run that each item of `rows` belongs to."""
         backend, xp, ends = self.backend, self.backend.xp, self._offsets[1:-1]
         (marks,) = backend.reduce_segments("sum", [xp.ones_like(ends)], ends, self._capacity + 1)
         return backend.take([running_sum(backend, marks)], 0, (self.rows,))[0]
 
     def reduce(self, name: str, array: Array) -> Array:
         count = self.counts.shape[0]
-        ids = self.backend.xp.where(self.is_used, self.owners(), count)  # One more takes the rest.
+        ids = self.backend.xp.where(
+            self.is_used, self.owners(), count
+        )  # Spare rows get an extra id.
         return self.backend.reduce_segments(name, [array], ids, count + 1)[0][:count, ...]
 
     def repeat(self, array: Array) -> Array:
@@ -138,7 +140,7 @@ class OffsetRuns(Runs):
 
 
 def take_or_zeros(backend: "Backend", array: Array, rows: Array) -> Array:
-    """Index with a vector on the backend, whose positions that are out of range give any row."""
+    """Return `array[rows]`, with arbitrary values for positions that are out of range."""
     if not array.shape[0]:
         return backend.full([array], [(rows.shape[0], *array.shape[1:])], [0])[0]
     is_valid = (rows >= 0) & (rows < array.shape[0])
@@ -164,7 +166,7 @@ def _max(runs: Runs, x: Array) -> Array:
 
 
 def _reversed(runs: Runs, x: Array) -> Array:
-    """Return values in the opposite order. The lowest integer has no negative, but an inverse."""
+    """Map values so that their order is reversed. Integers use `~`, because `-` can overflow."""
     return -x if kind_of(runs.backend.dtype_name(x.dtype) or "") == FLOAT else ~x
 
 
@@ -210,7 +212,7 @@ _FORMULAS: dict[str, Callable[[Runs, Array], Array]] = {
 
 
 def _working_dtype(backend: "Backend", name: str, array: Array) -> str:
-    """Return a dtype in which every library has the formula, and sums keep growing."""
+    """Return a dtype that every library supports for the formula, wide enough for sums."""
     dtype = backend.dtype_name(array.dtype) or ""
     if kind_of(dtype) >= FLOAT:
         return dtype if itemsize(dtype) > 2 else "float32"
@@ -222,7 +224,7 @@ def _working_dtype(backend: "Backend", name: str, array: Array) -> str:
 
 
 def evaluate(name: str, runs: Runs, array: Array) -> Array:
-    """Return a formula's result, in the dtype that the library gives for a dense array."""
+    """Compute a formula for each run. The result has the dtype that a dense array would produce."""
     backend, dtype = runs.backend, runs.backend.dtype_name(array.dtype) or ""
     (wide,) = backend.astype([array], backend.dtype(_working_dtype(backend, name, array)))
     result = _FORMULAS[name](runs, wide)
@@ -233,7 +235,7 @@ def evaluate(name: str, runs: Runs, array: Array) -> Array:
 
 
 def result_for_no_rows(name: str, dtype: str) -> Scalar:
-    """Return what a reduction whose result has `dtype` gives for an empty run."""
+    """Return the value of a reduction for an empty run. `dtype` is the dtype of its result."""
     if name in ("max", "min"):
         if dtype == "bool":
             return name == "min"

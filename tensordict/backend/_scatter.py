@@ -1,4 +1,4 @@
-"""Writing at integer arrays, for which the array API standard has no function."""
+"""Writing at integer-array indices, for which the array API standard has no function."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from tensordict.backend._arrays import ArraySupport
 
 
 class Upload:
-    """A NumPy array that is converted once for a run of arrays on the same device."""
+    """A NumPy array whose conversion to a backend is cached until the device changes."""
 
     def __init__(self, backend: ArraySupport, host: Array) -> None:
         self._backend, self._host = backend, host
@@ -42,11 +42,15 @@ class Scatter:
     ) -> None:
         self._backend, self._at, self._sizes, self._add = backend, at, sizes, add
         self._rows = np.asarray(np.ravel_multi_index(positions, sizes))
-        # Most writes have one round. All the rounds of a sum together could fill the memory.
+        # Only the first round is cached: most writes have no other, and all could exhaust memory.
         self._first: Upload | None = None
 
     def _rounds(self) -> Iterator[Upload]:
-        """Yield which value each row gets, or -1. Only a sum needs more than the last value."""
+        """Yield arrays that map each row to the index of its value, or to -1 if it has none.
+
+        A plain write needs one round, with the last value for each row. Adding needs a further
+        round for each repeat of a position.
+        """
         pending = np.arange(self._rows.size)
         while pending.size:
             is_first = pending.size == self._rows.size

@@ -1,7 +1,7 @@
-"""Telling from ranges of addresses whether arrays share memory.
+"""Detecting shared memory by comparing address ranges.
 
-Comparing the owners of the memory is not enough: each DLPack import of one array, and each view
-of one mapped file, has an owner of its own.
+Comparing the objects that own the memory is not enough: each DLPack import of one array, and each
+view of one mapped file, has a different owner.
 """
 
 from bisect import bisect_left
@@ -9,11 +9,17 @@ from collections.abc import Callable, Iterable
 from itertools import accumulate
 
 Span = tuple[int, int]
-"""The address at which a range of memory starts, and the first one after it."""
+"""A range of memory addresses, as `(start, stop)`. `stop` is not included."""
 
 
 def any_overlap(spans: Iterable[Span]) -> bool:
-    """Tell whether two ranges of addresses overlap."""
+    """Tell whether any two address ranges `(start, stop)` overlap. `stop` is not included.
+
+    Example:
+        >>> from tensordict.backend import any_overlap
+        >>> any_overlap([(0, 8), (8, 16)])
+        False
+    """
     reached = 0
     for start, stop in sorted(spans):
         if start < reached:
@@ -23,7 +29,14 @@ def any_overlap(spans: Iterable[Span]) -> bool:
 
 
 def overlaps_any(spans: Iterable[Span]) -> Callable[[Span], bool]:
-    """Return a test of whether a range of addresses overlaps one of `spans`."""
+    """Return a function that tells whether an address range overlaps any of `spans`.
+
+    Example:
+        >>> from tensordict.backend import overlaps_any
+        >>> is_in_use = overlaps_any([(0, 8), (16, 24)])
+        >>> is_in_use((4, 12))
+        True
+    """
     ordered = sorted(spans)
     starts = [start for start, _ in ordered]
     reached = [*accumulate([stop for _, stop in ordered], max, initial=0)]

@@ -12,24 +12,29 @@ Step = Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
 
 
 class TransformSupport(Primitives):
-    """What `tensordict.func` runs on. See `Backend`.
+    """The methods that `tensordict.func` calls. See `Backend`.
 
-    Except in `compile`, a function takes and returns flat lists of this backend's arrays. What it
-    returns has the same shapes and dtypes on every call.
+    Except in `compile`, the function that a method receives takes and returns flat lists of this
+    backend's arrays. Its results have the same shapes and dtypes on every call.
     """
 
     flattens_arguments = False
-    """Whether the compiler takes its arguments apart as pytrees, so that `compile` gets lists."""
+    """Whether the compiler flattens its arguments as pytrees, as `jax.jit` does.
+
+    If so, the function that `compile` receives takes lists of arrays in place of containers.
+    """
 
     def scan(
         self, step: Step, carry: Arrays, xs: Arrays, length: int, reverse: bool
     ) -> tuple[Arrays, Arrays]:
         """Run `carry, y = step(carry, x)` for each of the `length` rows `x` of `xs`.
 
-        `step` may write into both arguments, so each array that it gets must have its own memory.
+        `step` may write into both of its arguments, so the arrays that you pass to it must not
+        share memory with anything else.
 
         Returns:
-            The last carry, and each `y` at the row of its `x`.
+            The last carry, and the stacked `y`. Each `y` has the same position as its `x`, even
+            with `reverse`.
         """
         if not length:  # Only a call can tell what the results look like.
             blank = self.full(xs, [tuple(x.shape[1:]) for x in xs], [0] * len(xs))
@@ -52,11 +57,14 @@ class TransformSupport(Primitives):
         return self.copy(arrays) if self.mutable else arrays
 
     def row_reader(self, array: Array) -> Callable[[int], Array]:
-        """Return a function that gives a row of `array`. `scan` calls it once for every row."""
+        """Return a function that reads a row of `array` by its index, for `scan` to call."""
         return lambda row: array[row, ...]
 
     def fills_in_place(self, row: Array) -> bool:
-        """Tell whether `scan` writes a row into its result. If not, it stacks the rows at last."""
+        """Tell whether `scan` may write `row` into a preallocated result.
+
+        If not, `scan` collects the rows and stacks them at the end.
+        """
         return self.mutable
 
     def vmap(self, function: Callable[[Arrays], Arrays], xs: Arrays, length: int) -> Arrays:
@@ -66,28 +74,30 @@ class TransformSupport(Primitives):
     def compile(
         self, function: Callable[..., Any], donated: tuple[int, ...], options: Mapping[str, Any]
     ) -> Callable[..., Any]:
-        """Return a user's function, compiled if the library has a compiler.
+        """Compile a user's function. A library without a compiler returns the function unchanged.
 
         Args:
             function: It takes and returns containers, arrays and any other values.
-            donated: The positions of the arguments whose memory the results may take over.
-            options: The user's keywords for the compiler.
+            donated: The positions of the arguments whose memory may be reused for the results.
+            options: The user's keyword arguments for the compiler.
         """
         if options:
             raise BackendError(
-                f"The {self.name} backend has no compiler to take the options {list(options)}. "
-                "Leave them out."
+                f"The {self.name} backend has no compiler, so jit cannot use the options "
+                f"{list(options)}. Remove {self.name!r} from options."
             )
         return function
 
     def fused(
         self, function: Callable[..., Any], constants: tuple[Any, ...], *operands: Any
     ) -> Any:
-        """Return `function(self, *constants, *operands)`, as one kernel if the library needs that.
+        """Return `function(self, *constants, *operands)`, compiled if that is faster.
 
-        It is for this package's own formulas, which read no values. The constants are hashable.
-        The first operand is an array, and the others are arrays beside it, lists of those, or
-        numbers.
+        Args:
+            function: One of this package's own formulas. It never reads array values on the host.
+            constants: Hashable values that the compiled code may depend on.
+            *operands: The first is an array. The others are arrays on the same device, lists of
+                such arrays, or numbers.
         """
         with self.on_device(self.device_of(operands[0])):
             return function(self, *constants, *operands)
@@ -95,9 +105,10 @@ class TransformSupport(Primitives):
     def value_and_grad(
         self, function: Callable[[Arrays], tuple[Array, Arrays]], arrays: Arrays
     ) -> tuple[Array, Arrays, Arrays]:
-        """Return both results of `function(arrays)`, and the gradients of the first, a real scalar.
+        """Call `value, aux = function(arrays)`, and return `(value, aux, gradients)`.
 
-        The gradient for a complex array is the direction of steepest ascent.
+        `value` is a real scalar, and `gradients` has its gradient with respect to each array. For a
+        complex array, the gradient is the direction of steepest ascent.
         """
         raise BackendError(
             f"The {self.name} backend has no automatic differentiation. "
@@ -106,7 +117,7 @@ class TransformSupport(Primitives):
 
 
 class _Column:
-    """The rows of one result of `scan`, as they come."""
+    """Collects the rows of one result of `scan`, step by step."""
 
     def __init__(self, backend: TransformSupport, length: int) -> None:
         self._backend, self._length = backend, length
@@ -114,7 +125,7 @@ class _Column:
         self._kept: dict[int, Array] = {}
 
     def put(self, row: int, array: Array) -> None:
-        """Take the values of a row now, because the next step may write into the array."""
+        """Copy a row immediately, because the next step may write into the array."""
         backend = self._backend
         if not backend.fills_in_place(array):
             self._kept[row] = backend._writable([array])[0]

@@ -10,7 +10,7 @@ from tensordict.backend._base import Backend
 
 
 def unadapted(name: str, xp: Any) -> Backend:
-    """Return the base class as it is, which says so if the library lacks part of the standard."""
+    """Return a plain `Backend` whose methods raise `BackendError` if `xp` lacks a function."""
     backend = Backend(name, xp)
     for member in dir(Backend):
         if not member.startswith("_") and isfunction(getattr(Backend, member)):
@@ -27,14 +27,15 @@ def _explained(method: Callable[..., Any], library: str) -> Callable[..., Any]:
             if isinstance(error, TypeError) and not _is_about_arguments(error):
                 raise
             raise BackendError(
-                f"{library} lacks a part of the array API standard that this needs "
-                f"({str(error).splitlines()[0]}). Write an adapter for it: see Backend."
+                f"{library} lacks a part of the array API standard that this operation needs "
+                f"({str(error).splitlines()[0]}). Convert the container with to_backend, or write "
+                "an adapter for the library by subclassing tensordict.backend.Backend."
             ) from error
 
     return call
 
 
 def _is_about_arguments(error: TypeError) -> bool:
-    """Tell a function that lacks a parameter from one that refuses a dtype."""
+    """Tell whether an error means that a function lacks a parameter, not that a dtype is wrong."""
     signs = ("unexpected keyword argument", "incompatible function arguments")
     return not isinstance(error, BackendError) and any(sign in str(error) for sign in signs)

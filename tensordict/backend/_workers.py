@@ -7,22 +7,26 @@ class WorkerSupport:
     """A framework's global state, which a new process does not inherit. See `Backend`."""
 
     def draw_seed(self, generator: Any) -> int | None:
-        """Draw a number from a random generator of this framework, or from its global one.
+        """Draw a seed for the workers of `map` from one of this framework's random generators.
+
+        Args:
+            generator: A generator, or None for the framework's global one.
 
         Returns:
-            None if `generator` is another framework's, or is None and there is no global one.
+            The seed, or None if this framework has no such generator.
         """
         return None
 
     def worker_settings(self) -> Any:
-        """Return the settings of this process that its workers need, in a form that pickles."""
+        """Return the framework's settings that the workers of `map` need, in picklable form."""
         return None
 
     def prepare_worker(self, seed: int, threads: int, settings: Any) -> None:
-        """Get a worker ready for a chunk, which has not been unpickled yet.
+        """Set up the framework in a worker of `map`, before the worker unpickles a chunk of data.
 
         Args:
-            seed: For the framework's global random generator. It fits in 32 bits.
-            threads: How many threads the framework may use, if it can be told.
-            settings: The caller's `worker_settings()`, or None if it lacks this framework.
+            seed: A 32-bit seed for the framework's global random generator.
+            threads: The number of threads that the framework may use, if it has such a setting.
+            settings: The result of `worker_settings()` in the calling process, or None if that
+                process has not loaded this framework.
         """
