@@ -163,7 +163,7 @@ def test_what_dask_cannot_do_says_so():
         (lambda: td.to("cuda"), "no device"),
         (lambda: td.to_backend("numpy", copy=False), "copy=None"),
         (lambda: td.data_ptr(), "no memory"),
-        (lambda: td.requires_grad_(), "no gradients"),
+        (lambda: td.requires_grad_(), "do not store gradients"),
     ]:
         with pytest.raises(BackendError, match=text):
             call()

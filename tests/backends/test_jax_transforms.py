@@ -274,7 +274,7 @@ def test_an_unbatched_array_passes_jit_and_grad_but_not_vmap(make):
     out = jax.jit(lambda td: td[0] * 2)(td)
     assert (out.batch_size, out["table"].data.tolist()) == ((), [0, 2])
     assert jax.grad(lambda td: td["table"].data.sum())(td)["table"].data.tolist() == [1, 1]
-    with pytest.raises(RuntimeError, match=r"'table'.*apart"):
+    with pytest.raises(RuntimeError, match=r"'table'.*separate argument"):
         jax.vmap(lambda row: row)(td)
 
 

@@ -167,7 +167,7 @@ def test_leaving_torch_with_a_gradient_names_detach(make):
 def test_numpy_arrays_have_no_gradients(make):
     td = make({"x": np.ones(2)}, [2])
     assert (td.requires_grad, td.grad) == (False, None)
-    with pytest.raises(RuntimeError, match=r"'x'.*carry no gradients"):
+    with pytest.raises(RuntimeError, match=r"'x'.*do not store gradients"):
         td.requires_grad_()
 
 

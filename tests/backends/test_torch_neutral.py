@@ -102,7 +102,7 @@ def test_jit_compiles_once_and_gives_our_errors():
     grow = func.jit(
         lambda td: func.scan(lambda c, _: (c.set("y", c["x"]), None), td, length=1), options=options
     )
-    with pytest.raises(TypeError, match=r"carry\['y'\] was not there"):
+    with pytest.raises(TypeError, match=r"carry\['y'\] was missing before this step"):
         grow(TensorDict(x=torch.zeros(())))
 
 

@@ -175,19 +175,19 @@ def test_a_carry_can_hold_what_rows_cannot(lib):
 
 
 CHANGES = [
-    ("td.set('new', td['a'])", r"carry\[0\]\['new'\] was not there"),
-    ("td.exclude(('n', 'b'))", r"carry\[0\]\['n'\]\['b'\] was an array, and f returned no such"),
+    ("td.set('new', td['a'])", r"carry\[0\]\['new'\] was missing before this step"),
+    ("td.exclude(('n', 'b'))", r"carry\[0\]\['n'\]\['b'\] was an array, but f returned no such"),
     ("td.rename_key_('a', 'A')", r"carry\[0\]\['a'\] was an array, .* 'A' in its place"),
     ("td.set('a', td['a'][:, None])", r"\['a'\] was float32 of shape \[2\], .* shape \[2, 1\]"),
     ("td.set(('n', 'b'), td['a'] > 0)", r"\['n'\]\['b'\] was int32 of shape \[2\], .* bool"),
-    ("td.set('n', td['a'])", r"carry\[0\]\['n'\] was a TensorDict, and f returned an array"),
+    ("td.set('n', td['a'])", r"carry\[0\]\['n'\] was a TensorDict, but f returned an array"),
     ("td.set('task', 'run')", r"changed carry\[0\]\['task'\]"),
     (
         "TensorDict(td.to_dict())",
-        r"batch size \[2\], and f returned a container of batch size \[\]",
+        r"batch size \[2\], but f returned a container of batch size \[\]",
     ),
-    ("td.to_dict()", r"carry\[0\] was a TensorDict, and f returned a dict"),
-    ("None", r"carry\[0\] was a TensorDict, and f returned None"),
+    ("td.to_dict()", r"carry\[0\] was a TensorDict, but f returned a dict"),
+    ("None", r"carry\[0\] was a TensorDict, but f returned None"),
 ]
 
 
@@ -204,13 +204,13 @@ BAD_CALLS = [
     ("func.scan(lambda c, x: c, x, x)", TypeError, r"pair \(carry, y\)"),
     ("func.scan(lambda c, x: (x, x), 0.0, lib.zeros(3, 2))", TypeError, r"shape \[\], .* \[2\]"),
     ("func.scan(lambda c, x: ((c[0],), x), (x, x), x)", TypeError, "a tuple of 2, .* of 1"),
-    ("func.scan(keep, x, (x, lib.zeros(4)))", ValueError, r"xs\[1\] has 4 rows .* xs\[0\] gives 3"),
-    ("func.scan(keep, x, x, length=2)", ValueError, "length gives 2"),
+    ("func.scan(keep, x, (x, lib.zeros(4)))", ValueError, r"xs\[1\] has 4 rows .* xs\[0\] has 3"),
+    ("func.scan(keep, x, x, length=2)", ValueError, "length is 2"),
     ("func.scan(keep, x)", ValueError, "number of steps"),
     ("func.scan(keep, x, lib.make({'x': x}))", IndexError, "only the batch dimensions"),
     ("func.scan(keep, x, x, dim=1)", IndexError, "xs has no dimension 1"),
     ("func.scan(keep, {'a': object()}, x)", TypeError, r"carry\['a'\] is a object"),
-    ("func.scan(x, keep, x)", TypeError, "takes a function"),
+    ("func.scan(x, keep, x)", TypeError, "must be a function"),
     ("func.vmap(keep)(x, 2.0)", IndexError, r"args\[1\] has no dimension 0"),
     ("func.vmap(keep)(x, lib.zeros(1))", ValueError, r"args\[1\] has 1 rows"),
     ("func.vmap(keep, (0,))(x, x)", ValueError, "do not match args, a tuple of 2"),
@@ -219,7 +219,7 @@ BAD_CALLS = [
     ("func.vmap(keep, 0, 1)(x, x)", IndexError, r"result\[0\] has no dimension 1"),
     ("func.jit(keep, options={'fullgraph': True})", TypeError, "dict of keywords"),
     ("func.jit(keep, options={'troch': {}})", ValueError, "Did you mean 'torch'"),
-    ("func.jit(keep, donate_argnums=1)(x, x=x)", TypeError, "2 arguments by position"),
+    ("func.jit(keep, donate_argnums=1)(x, x=x)", TypeError, "2 positional arguments"),
     ("func.grad(keep)(lib.make({'n': [1]}), x)", TypeError, r"args\[0\]\['n'\] is int32"),
     ("func.grad(keep)(c=x, x=x)", TypeError, "by position"),
 ]

@@ -173,7 +173,7 @@ def test_a_key_is_an_ordinary_entry(lib, tmp_path):
 
 
 BAD_CALLS = [
-    ("random.uniform(0, 3)", TypeError, "Make one with key"),
+    ("random.uniform(0, 3)", TypeError, "Make a key with"),
     ("random.uniform(lib.zeros(2), 3)", TypeError, "int32 array of shape"),
     ("random.split(lib.zeros(3, 2, dtype='int32'))", ValueError, "func.vmap"),
     ("random.key(1.5)", TypeError, "seed must be an integer"),
@@ -181,7 +181,7 @@ BAD_CALLS = [
     ("random.key(lib.array([1, 2]))", ValueError, "func.vmap"),
     ("random.split(key, -1)", ValueError, "n cannot be negative"),
     ("random.fold_in(key, 2**32)", ValueError, "32 bits"),
-    ("random.fold_in(key, lib.array([1]))", ValueError, "one number"),
+    ("random.fold_in(key, lib.array([1]))", ValueError, "a single integer"),
     ("random.normal(key, (2, 1.5))", TypeError, "must be an integer"),
     ("random.normal(key, (2**20, 2**20))", ValueError, "draw in parts"),
     ("random.normal(key, 3, dtype='int32')", TypeError, "dtype must be one of"),
@@ -192,14 +192,14 @@ BAD_CALLS = [
     ("random.randint(key, 3, 0, 2, dtype='float32')", TypeError, "integer dtype"),
     ("random.randint(key, 3, 0, lib.array([1, 2]))", ValueError, "does not broadcast"),
     ("random.bernoulli(key, 1.5)", ValueError, "between 0 and 1"),
-    ("random.categorical(key, lib.array(1.0))", ValueError, "dimension of classes"),
+    ("random.categorical(key, lib.array(1.0))", ValueError, "dimension with at least one class"),
     ("random.categorical(key, 'abc')", TypeError, "real numbers"),
     ("random.permutation(key, lib.array([3, 4]))", TypeError, "one integer"),
     ("random.sample(key, [1, 2], 1)", TypeError, "container or an array"),
     ("random.sample(key, lib.grid(), 1)", TypeError, "Set batch_size"),
     ("random.sample(key, lib.grid(0), 1)", ValueError, "is empty"),
     ("random.sample(key, lib.grid(3), 4, replace=False)", ValueError, "Cannot draw 4 of 3"),
-    ("random.sample(key, lib.grid(3), 1, weights=[1, 2])", ValueError, "each of 3 rows"),
+    ("random.sample(key, lib.grid(3), 1, weights=[1, 2])", ValueError, "there are 3 rows"),
     ("random.sample(key, lib.grid(3), 1, weights='tag')", TypeError, "'tag'"),
     ("random.sample(key, lib.grid(3), 1, weights='ids')", KeyError, "Did you mean 'id'"),
 ]

@@ -115,7 +115,7 @@ def check_to_shards_the_batch_of_every_entry(mesh):
 @on_each_mesh
 def check_a_sharding_that_does_not_fit(mesh):
     rows = NamedSharding(mesh, ROWS)
-    with pytest.raises(ValueError, match=r"'x'.*size 6, which the 4 devices.*multiple of 4"):
+    with pytest.raises(ValueError, match=r"'x'.*size 6, .* over the 4 devices.*multiple of 4"):
         sample()[:6].to(rows)
     with pytest.raises(ValueError, match=r"'x'.*shards 3 dimensions.*\[8, 2\]. Shorten the spec"):
         sample().to(NamedSharding(mesh, P(None, None, "rows")))
