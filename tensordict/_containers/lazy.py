@@ -14,7 +14,7 @@ from tensordict._core.lazy.routes import check_even, uneven_index
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._core.write import Writer
-from tensordict._errors import BadKeyError, EntryError, KeyMismatchError, ShapeError
+from tensordict._errors import BadKeyError, EntryError, KeyMismatchError, ShapeError, warn_user
 from tensordict._keys import as_path, to_path
 from tensordict._ops.combine import stack, to_members
 from tensordict._ops.output import write_out
@@ -349,6 +349,8 @@ def lazy_stack(input: Iterable[Any], dim: int = 0, *, out: Any = None, **options
             return LazyStackedTensorDict(*rows, stack_dim=dim).get("item", **options)
         return stack(rows, dim)["item"]
     if not items or not isinstance(items[0], Node) or items[0]._is_non_tensor:
+        if options and items:
+            warn_user(f"{list(options)} are not used, because these values give no lazy stack.")
         return stack(to_members(items, "lazy_stack"), dim, out=out)
     return write_out(LazyStackedTensorDict(*items, stack_dim=dim, **options), out)
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tensordict._core.join import join
 from tensordict._core.node import Node
-from tensordict._errors import ShapeError
+from tensordict._errors import ShapeError, warn_user
 from tensordict._ops.output import write_out
 from tensordict._plan.dims import to_dim
 
@@ -81,6 +81,11 @@ def dense_stack_tds(td_list: Any, dim: int | None = None) -> Any:
     if isinstance(td_list, Node):
         if not td_list._members:
             return td_list
+        if dim is not None and to_dim(dim, td_list._shape) != td_list._stack_dim:
+            warn_user(
+                f"dim={dim} is not used, because a lazy stack keeps its stack_dim, "
+                f"{td_list._stack_dim}. To stack along {dim}, pass a list of its members."
+            )
         result = Node._stack_class.maybe_dense_stack(td_list._members, td_list._stack_dim)
         result._rename(td_list._names)
         return result

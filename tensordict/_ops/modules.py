@@ -49,6 +49,24 @@ def from_module(
     return _finished(adapter.read_module(module, use_state_dict, filter_empty), as_module, lock)
 
 
+@overload
+def from_modules(
+    *modules: Any,
+    as_module: Literal[False] = False,
+    lock: bool = True,
+    use_state_dict: bool = False,
+    lazy_stack: Literal[False] = False,
+    expand_identical: bool = False,
+) -> TensorDict: ...
+@overload
+def from_modules(
+    *modules: Any,
+    as_module: bool = False,
+    lock: bool = True,
+    use_state_dict: bool = False,
+    lazy_stack: bool = False,
+    expand_identical: bool = False,
+) -> Any: ...
 def from_modules(
     *modules: Any,
     as_module: bool = False,

@@ -1,7 +1,7 @@
 """Padding containers."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tensordict._core.edit import Edit
 from tensordict._core.fill import filled, to_scalar
@@ -18,6 +18,10 @@ from tensordict._ops.output import deliver, write_out
 from tensordict._plan.dims import to_int, to_ints
 from tensordict._plan.index import narrow
 from tensordict._typing import NestedKey, Path, Scalar, Shape
+
+if TYPE_CHECKING:
+    from tensordict._containers.dense import TensorDict
+    from tensordict._containers.lazy import LazyStackedTensorDict
 
 N = TypeVar("N", bound=Node)
 
@@ -90,6 +94,19 @@ class PadOptions:
         return tuple([self.length_for(top, path) if size < 0 else top for top, size in sizes])
 
 
+@overload
+def pad_sequence(
+    list_of_tensordicts: "LazyStackedTensorDict",
+    pad_dim: int = 0,
+    padding_value: complex | Mapping[NestedKey, complex] = 0.0,
+    out: None = None,
+    return_mask: bool | NestedKey = False,
+    padding_side: str = "right",
+    *,
+    length: int | None = None,
+    pad_to_multiple_of: int | None = None,
+) -> "TensorDict": ...
+@overload
 def pad_sequence(
     list_of_tensordicts: Iterable[N],
     pad_dim: int = 0,
@@ -100,7 +117,18 @@ def pad_sequence(
     *,
     length: int | None = None,
     pad_to_multiple_of: int | None = None,
-) -> N:
+) -> N: ...
+def pad_sequence(
+    list_of_tensordicts: Iterable[Any],
+    pad_dim: int = 0,
+    padding_value: complex | Mapping[NestedKey, complex] = 0.0,
+    out: Any = None,
+    return_mask: bool | NestedKey = False,
+    padding_side: str = "right",
+    *,
+    length: int | None = None,
+    pad_to_multiple_of: int | None = None,
+) -> Any:
     """Pad samples to the same length, and stack them along a new first batch dimension.
 
     Every entry is padded to the longest length that it has in any sample. To pad only some entries,

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, dataclass_transform, overload
 
+from tensordict._errors import warn_user
 from tensordict._methods.convert import ConversionMethods
 from tensordict._records.base import Record, configure, define
 from tensordict._records.public import TensorClass
@@ -141,6 +142,11 @@ def from_dataclass(
 def _converted(cls: Any, flags: dict[str, Any]) -> Any:
     """Return the record class for a dataclass: the same one each time, so that records stack."""
     if issubclass(cls, Record):
+        if flags:
+            warn_user(
+                f"{list(flags)} are not used, because {cls.__name__} is already a record class. "
+                "Give the options where the class is defined."
+            )
         return cls
     if "_record_classes" not in vars(cls):
         cls._record_classes = {}

@@ -18,6 +18,8 @@ from tensordict import (
     TensorClass,
     TensorDict,
     TensorDictBase,
+    collate,
+    pad_sequence,
     stack,
 )
 from tensordict.typing import NestedKey
@@ -131,6 +133,8 @@ def pad_episodes() -> None:
     assert_type(TensorDict.lazy_stack([collect(), collect()]), LazyStackedTensorDict)
     assert_type(TensorDict.maybe_dense_stack([collect(), collect()]), Rollout)
     assert_type(episodes.densify(), TensorDict)
+    assert_type(pad_sequence(episodes), TensorDict)
+    assert_type(collate([collect(), collect()]), Rollout)
     assert_type(episodes.to_padded_tensor(mask_key="mask"), TensorDict)
     assert_type(collect().to_lazystack(), LazyStackedTensorDict)
     assert_type(collect().to_lazystack().contiguous(), TensorDict)
