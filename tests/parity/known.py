@@ -98,7 +98,7 @@ INDICES = [
 
 WRITING = [
     Rule("Writing into an expanded container", "*", "we raise",
-         we_say("as after expand", "as the result of expand")),
+         we_say("as after expand")),
     Rule("Writing into an expanded container", "*", "values, they raise",
          lambda c: c.backend == "jax", writes_after_expand),
     Rule("A value that the dtype cannot hold", "new_full", "we raise",

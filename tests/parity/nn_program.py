@@ -231,7 +231,8 @@ def calls_with_tensors():
         return scored()(data["loc"], scale=data["scale"]), CHAINS["policy"]()(**data)
 
 
-@cases(bounds=[(-1.0, 2.0), (0.5, 0.6), (-30.0, 30.0), (2.0, 5.0)], standard=[False, True])
+# Further out the peer is wrong, and test_torch_probabilistic.py compares with integrals instead.
+@cases(bounds=[(-1.0, 2.0), (0.5, 0.6), (-30.0, 30.0), (2.0, 3.5)], standard=[False, True])
 def truncated_normal(bounds, standard):
     loc, scale = torch.randn(5, dtype=torch.double) / 2, torch.rand(5, dtype=torch.double) + 1
     low, high = torch.tensor(bounds, dtype=torch.double)
