@@ -141,6 +141,20 @@ def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]])
     return made[-1][2]
 
 
+def _as_buffer(new: Tensor, old: Any, copies: dict[int, Tensor]) -> Tensor:
+    """Copy a mapped tensor that replaces a buffer, or running statistics would write to its file.
+
+    `copies` records the copies made so far, so that tied names get the same buffer.
+    """
+    if not isinstance(new, MemoryMappedTensor) or isinstance(
+        old, (nn.Parameter, MemoryMappedTensor)
+    ):
+        return new
+    if id(new) not in copies:
+        copies[id(new)] = new.clone()
+    return copies[id(new)]
+
+
 def _modules_in(module: nn.Module) -> list[nn.Module]:
     """Like `modules()`, which hashes each module. torch 2.11 cannot compile that."""
     found: dict[int, nn.Module] = {}
@@ -228,7 +242,11 @@ def _replace(
 ) -> Callable[[Any], None]:
     made: list[tuple[Tensor, Any, Tensor]] = []
     if preserve:
-        changes = [(slot, old, _as_parameter(new, old, made)) for slot, old, new in changes]
+        copies: dict[int, Tensor] = {}
+        changes = [
+            (slot, old, _as_buffer(_as_parameter(new, old, made), old, copies))
+            for slot, old, new in changes
+        ]
     changes = changes + _aliases(module, changes)
     undo = []
     lazy_rows: dict[int, tuple[nn.Module, dict[str, Tensor]]] = {}

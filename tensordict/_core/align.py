@@ -99,8 +99,9 @@ def broadcast_with(node: N, shape: Shape) -> N:
     if joint is None:
         raise ShapeError(
             f"Batch size {list(node._shape)} does not broadcast with the operand's "
-            f"{list(shape)}. An array operand is matched with the batch dimensions only. "
-            "To match it with the other dimensions of each entry, use apply()."
+            f"{list(shape)}. An operand is matched with the batch dimensions only, from the right. "
+            "If it comes from a reduction, pass keepdim=True there. To match an array with the "
+            "other dimensions of each entry, use apply()."
         )
     return node if joint == node._shape else transform(node, expand(node._shape, joint))
 

@@ -14,6 +14,7 @@ from tensordict._entries.columns import check_tuple_of_rows, rows_for, warn_if_r
 from tensordict._entries.lists import numeric_shape
 from tensordict._entries.non_tensor import NonTensor, read_numpy
 from tensordict._entries.ragged import Ragged, is_native
+from tensordict._entries.values import detached_items
 from tensordict._errors import KeyTakenError, ShapeError
 from tensordict._keys import (
     ENTRY_FAULTS,
@@ -223,7 +224,7 @@ class Edit:
                 row._data["item"] = self.entry(row, item, ())
             return join(rows, 0, stack=True)._data["item"]
         if isinstance(value, list):
-            return NonTensor.column(list(value), (len(value),))
+            return NonTensor.column(detached_items(value), (len(value),))
         warn_if_rows(value, node._shape, path)
         return NonTensor.constant(value, node._shape)
 

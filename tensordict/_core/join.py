@@ -44,9 +44,12 @@ def _of_one_kind(group: list[Any], path: Path) -> list[Any]:
         group = [model._made_alike(entry) for entry in group]
     kinds = sorted({kind_name(entry) for entry in group})
     if len(kinds) > 1:
+        fix = "Store the same kind of value in all."
+        if kinds == ["a nested tensor", "an array"]:
+            fix += " nested.as_nested_tensor(array) makes a nested tensor of an array's rows."
         raise EntryError(
             f"The containers disagree on {show(path)}: it is "
-            f"{' in some and '.join(kinds)} in others. Store the same kind of value in all."
+            f"{' in some and '.join(kinds)} in others. {fix}"
         )
     if not isinstance(group[0], Entry) and sole_backend(group) is None:
         raise mixed_backends(path, group)

@@ -14,6 +14,7 @@ from tensordict._entries.values import (
     LazyItems,
     brief,
     cloned,
+    detached_items,
     list_shape,
     nest,
     same,
@@ -225,9 +226,9 @@ class NonTensor(Rows):
             if isinstance(value, list) and len(value) == 1 and region and not aligned:
                 value = NonTensor.column(value * region[0], region[:1])  # It broadcasts.
             elif isinstance(value, list) and region:
-                value = NonTensor.column(list(value), (len(value),))
+                value = NonTensor.column(detached_items(value), (len(value),))
             else:
-                value = NonTensor.constant(value, ())
+                value = NonTensor.constant(detached_items([value])[0], ())
         fitted = value._fitted(region)
         if fitted is None:
             raise misfit(path, value._shape, region)

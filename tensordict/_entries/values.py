@@ -42,6 +42,19 @@ class LazyItems:
         return list, (self[:],)
 
 
+class LiveList(list[Any]):
+    """A list whose items belong to a container, and which writes into that container."""
+
+    __slots__ = ()
+
+
+def detached_items(items: list[Any]) -> list[Any]:
+    """Copy a list for storing it. Its rows become plain lists if they are another container's."""
+    if not len(items) or not isinstance(items[0], LiveList):
+        return list(items)
+    return [detached_items(item) if isinstance(item, LiveList) else item for item in items]
+
+
 def taken(items: list[Any] | LazyItems, places: Any) -> list[Any]:
     """Return the items at a list or a NumPy vector of positions."""
     if isinstance(items, LazyItems):

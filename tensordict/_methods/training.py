@@ -314,6 +314,7 @@ class TrainingMethods(DictMethods):
             module: The module. The keys of the container must name its attributes, as in the result
                 of `from_module`.
             inplace: Copy the values into the module's tensors, instead of replacing the tensors.
+                Use this if an optimiser already exists, because it keeps training the old tensors.
             return_swap: Pass False to return None instead of the previous tensors.
             swap_dest: A container to store the previous tensors in. It is then returned.
             use_state_dict: First run the module's `load_state_dict` pre-hooks on the entries.

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from tensordict._entries.json_column import FEW_ROWS, JsonColumn
 from tensordict._entries.non_tensor import NonTensor, Store
+from tensordict._entries.values import LiveList
 from tensordict._errors import warn_user
 from tensordict._plan.dims import numel
 from tensordict._plan.index import narrow, select
@@ -53,7 +54,7 @@ def _warn_if_compared_by_row(other: object) -> None:
         )
 
 
-class LinkedList(list[Any]):
+class LinkedList(LiveList):
     """The list that `td[key]` returns for non-tensor data with a value for each row.
 
     Assigning to an item also updates the container. The list must keep one item for each row, so

@@ -144,6 +144,11 @@ def sort_by(tensordict: N, key: NestedKey, descending: bool = False) -> N:
     """
     if not isinstance(tensordict, Node):
         raise TypeError(f"sort_by takes a container, got a {type(tensordict).__name__}.")
+    if isinstance(key, list) or isinstance(descending, (str, tuple)):
+        raise TypeError(
+            "sort_by takes one key. To sort by several, sort by the least important key first, "
+            "as in td.sort_by('time').sort_by('user')."
+        )
     entry, path = _stored_at(tensordict, key)
     if isinstance(entry, Entry) or (
         backend_of(entry).is_concrete(entry) and not skips_checks(entry)

@@ -356,3 +356,12 @@ def test_the_device_of_params_follows_the_module_that_holds_them(lock):
     for params in (model.params, model.params.clone(), copy.deepcopy(model).params):
         assert params.device == params["inner"].device == torch.device("meta")
         assert all(x.is_meta for x in params.values(True, True))
+
+
+def test_running_a_module_leaves_the_store_that_it_was_loaded_from(tmp_path):
+    TensorDict.from_module(torch.nn.BatchNorm1d(1)).save(tmp_path)
+    module = torch.nn.BatchNorm1d(1)
+    TensorDict.load_memmap(tmp_path).to_module(module)
+    module(torch.tensor([[4.0], [6.0]]))
+    assert module.running_mean.tolist() == [0.5]
+    assert TensorDict.load_memmap(tmp_path)["running_mean"].tolist() == [0.0]

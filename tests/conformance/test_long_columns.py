@@ -8,6 +8,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 
@@ -115,7 +116,9 @@ def test_appends_and_writes_match_those_in_memory(lib, tmp_path, indexed, layout
         if step < 2 or rng.random() < 0.2:
             # Parts of another width make a second dimension ragged.
             rows = rows_of(lib, rng, (rng.randint(1, 3), *shape[1:]), width=2 + (step > 5))
-            append_memmap(tmp_path, rows)
+            widens = step > 5 and td["parts"].shape[-1] == 2
+            with pytest.warns(UserWarning, match="was fixed") if widens else nullcontext():
+                append_memmap(tmp_path, rows)
             append_memmap(tmp_path, rows[:0])
             td = TensorDict.cat([td, rows])
             writer, reader = (load_memmap(tmp_path, backend=lib.name, verify=True) for _ in "ab")

@@ -83,11 +83,11 @@ def test_a_shared_container_is_locked(lib):
     assert (td.is_shared(), td.share_memory_() is td, td.is_shared()) == (False, True, True)
     with refused(td, RuntimeError, "locked"):
         td["val"] = 2
-    with refused(td, RuntimeError, "'val'.*NonTensorStack"):
-        td[0] = {"x": 7, "val": NonTensorData(1)}
     with refused(td, RuntimeError, "shared memory"):
         td.memmap_()
     assert td.update_(TensorDict({"val": NonTensorData({1})}, [2]))["val"] == {1}
+    td[0] = {"x": 7, "val": NonTensorData(1)}
+    assert td["val"] == [1, {1}]
     assert not td.unlock_().is_shared()
 
 

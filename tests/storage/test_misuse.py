@@ -41,7 +41,7 @@ CALLS = {
     "'table'.*unbatched array.*different value": lambda td, path: append_memmap(
         path, td.set("table", UnbatchedTensor(np.zeros((1, 2), "float32")))
     ),
-    "'parts'.*Reshape the new parts": lambda td, path: append_memmap(
+    "'parts'.*Reshape the new rows": lambda td, path: append_memmap(
         path, td.set("parts", flat_parts())
     ),
     "is a file": lambda td, path: td.save(path / "meta.json"),

@@ -23,7 +23,7 @@ from tensordict._entries.json_column import JsonColumn
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.parts import head_of, offsets_of
 from tensordict._entries.schema import Dense, Item, Level, Nested, Objects, Stack, Unbatched
-from tensordict._errors import EntryError, KeyMismatchError, ShapeError, StoreError
+from tensordict._errors import EntryError, KeyMismatchError, ShapeError, StoreError, warn_user
 from tensordict._io import checks
 from tensordict._io.location import local_path
 from tensordict._io.raw import Raw, Stream
@@ -125,7 +125,7 @@ class _Growth:
                 self.level(inner, item, (*path, key))
                 continue
             try:
-                self._leaf(inner, item, len(stored.shape))
+                self._leaf(inner, item, len(stored.shape), (*path, key))
             except StoreError:
                 raise
             except ENTRY_FAULTS as error:
@@ -133,12 +133,14 @@ class _Growth:
         stored.meta.setdefault(OURS, {})["version"] = VERSION
         self.encoder.put_json(stored.folder, stored.meta, path)
 
-    def _leaf(self, stored: Listed, item: Item, ndim: int) -> None:
+    def _leaf(self, stored: Listed, item: Item, ndim: int, path: Path) -> None:
         match stored, item:
             case ObjectsFolder(), Objects():
                 self._objects(stored, item, ndim)
             case PartsFile(), Nested():
-                self._parts(stored, item)
+                self._parts(stored, item, path)
+            case PartsFile(), Dense():
+                self._parts(stored, self._as_parts(item, len(stored.nested.shape)), path)
             case ArrayFile(is_unbatched=True), _:
                 self._unbatched(stored, item)
             case ArrayFile(), Dense():
@@ -169,16 +171,37 @@ class _Growth:
                 "UnbatchedTensor."
             )
 
-    def _parts(self, stored: PartsFile, item: Nested) -> None:
+    def _as_parts(self, item: Dense, ndim: int) -> Nested:
+        """Describe an array as a nested tensor of `ndim` dimensions, whose rows have one shape."""
+        shape = Raw.of(self._buffers[item.buffer]).shape
+        if len(shape) <= ndim:
+            raise ShapeError(
+                "The store has a nested tensor, but the rows have an array of shape "
+                f"{list(shape)}, which has no dimension that could be ragged. "
+                "Give each row an array."
+            )
+        sizes = np.tile(np.array(shape[ndim:], np.int64), (numel(shape[:ndim]), 1))
+        dims = (-1, *shape[ndim + 1 :])
+        return Nested(item.buffer, shape[:ndim], dims, sizes, offsets_of(sizes, 1), None)
+
+    def _parts(self, stored: PartsFile, item: Nested, path: Path) -> None:
         old, table, about = stored.nested, stored.table, stored.values.about
         if len(item.dims) != len(old.dims) or table.shape != old.sizes.shape:
             raise ShapeError(
-                f"The parts of the stored nested tensor have {table.shape[1]} dimensions, but the "
-                f"parts to append have {len(item.dims)}. Reshape the new parts to match."
+                f"The rows of the stored nested tensor have {table.shape[1]} dimensions, but the "
+                f"rows to append have {len(item.dims)}. Reshape the new rows to match."
             )
         ours = about.setdefault(OURS, {})
         ours["shape"] = _grown(old.shape, item.shape)
-        ours["dims"] = dims = tuple([a if a == b else -1 for a, b in zip(old.dims, item.dims)])
+        ours["dims"] = dims = tuple(
+            np.where((item.sizes == old.dims).all(0), old.dims, -1).tolist()
+        )
+        if dims != old.dims:
+            warn_user(
+                f"The rows of {show(path)} in the store have the shape {list(old.dims)}, and the "
+                f"new rows differ in a size that was fixed. The entry now has rows of shape "
+                f"{list(dims)}. If you did not intend that, check the shapes of the new rows."
+            )
         about["shape"] = _grown(table.shape, item.sizes.shape)
         self.tails[table.name] = (table.nbytes, _little_endian(item.sizes))
         values = self._as_stored(item.buffer, stored.values.dtype)

@@ -54,6 +54,12 @@ def has_nulls(array: Any) -> bool:
 
 def python_values(array: Any, path: Path) -> list[Any]:
     """Return the rows as Python values, with NumPy times if a time overflows `datetime`."""
+    kind = array.type
+    if arrow().types.is_timestamp(kind) and kind.tz is None and kind.unit != "ns":
+        # NumPy makes the same objects 20 times as fast as Arrow, or an integer if they overflow.
+        rows: list[Any] = array.to_numpy(zero_copy_only=False).tolist()
+        if int not in set(map(type, rows)):
+            return rows
     try:
         return list(array.to_pylist())
     except OverflowError:
