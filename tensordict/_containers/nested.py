@@ -15,9 +15,9 @@ from tensordict._containers.nested_operators import (
     operator_method,
 )
 from tensordict._core.fill import to_scalar
-from tensordict._core.pairing import beside
+from tensordict._core.pairing import placed_like
 from tensordict._core.pickling import _rebuild, state_of
-from tensordict._core.turns import in_turn
+from tensordict._core.write_lock import with_write_lock
 from tensordict._entries.part_stores import OffsetStore, capacity_for, with_spare_rows
 from tensordict._entries.parts import Parts, offsets_of
 from tensordict._entries.ragged import Ragged, as_native
@@ -144,13 +144,13 @@ class NestedTensor(Ragged):
         parts = self._store.parts
         if parts.is_traced:
             return self._parts().offsets_array() + 0
-        return parts.beside(offsets_of(parts.sizes_of(self._ids().ravel()), parts.head))
+        return parts.on_device(offsets_of(parts.sizes_of(self._ids().ravel()), parts.head))
 
     def sizes(self) -> Array:
         """Return an integer array with the shape of each row."""
         parts = self._store.parts
         if not parts.is_traced:
-            return parts.beside(parts.sizes_of(self._ids()))
+            return parts.on_device(parts.sizes_of(self._ids()))
         lengths = self.lengths()
         columns = [lengths, *[lengths * 0 + size for size in parts.dims[1:]]]
         return backend_of(lengths).stack([columns], lengths.ndim)[0]
@@ -160,7 +160,7 @@ class NestedTensor(Ragged):
         parts = self._store.parts
         if parts.is_traced:
             return self._by_row(TracedParts.of(self._parts()).lengths_array())
-        return parts.beside(parts.sizes_of(self._ids())[..., parts.dims.index(-1)].copy())
+        return parts.on_device(parts.sizes_of(self._ids())[..., parts.dims.index(-1)].copy())
 
     def row_ids(self) -> "NestedTensor":
         """Return, for each position along the first ragged dimension, the index of its row.
@@ -283,7 +283,7 @@ class NestedTensor(Ragged):
         return self._boxed()[(index,) if isinstance(index, str) else index]._data[KEY]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        in_turn(self._set_at, index, value)
+        with_write_lock(self._set_at, index, value)
 
     def _set_at(self, index: Any, value: Any) -> None:
         box = self._boxed().set_at_(KEY, value, index)
@@ -401,7 +401,7 @@ class NestedTensor(Ragged):
                 "tensor's last dimension must not be ragged. Multiply the rows from unbind() one "
                 "by one, or pad first."
             )
-        return self.map(lambda values: values @ beside(backend_of(values), [values], other)[0])
+        return self.map(lambda values: values @ placed_like(backend_of(values), [values], other)[0])
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return call_ufunc(self, ufunc, method, inputs, kwargs)

@@ -8,7 +8,6 @@ from typing import Any
 from tensordict._core.dispatch import rows_at, run_on, sole_backend
 from tensordict._core.node import Node
 from tensordict._core.outside import Write, check_rows_stay_whole, warn_if_lost, write_or_undo
-from tensordict._core.turns import in_turn
 from tensordict._core.views import (
     destinations,
     modify,
@@ -17,6 +16,7 @@ from tensordict._core.views import (
     resized_part,
     write,
 )
+from tensordict._core.write_lock import with_write_lock
 from tensordict._core.write_values import ready_values
 from tensordict._entries.base import Entry
 from tensordict._entries.rows import Rows
@@ -93,7 +93,7 @@ class Staged:
         # The functions refer to this stage, and that cycle would keep its arrays alive.
         additions, self._additions = self._additions, None
         for add in additions or []:
-            in_turn(add)
+            with_write_lock(add)
         for other in self._others:
             other._add_keys()
 
@@ -182,7 +182,7 @@ class Staged:
         if self._additions or self._others:
             self._add_keys()
         if replaces:
-            in_turn(self._replace, stages, donate)
+            with_write_lock(self._replace, stages, donate)
         else:
             for stage in stages:
                 stage._write(in_place=True, donate=donate and stage is self)

@@ -89,7 +89,7 @@ class Mask(Picker):
         return list((self.host if sizes else self.host[None]).nonzero())
 
 
-def steps_beside(like: Array, count: int) -> Array:
+def arange_like(like: Array, count: int) -> Array:
     """Return the positions up to `count`, on the backend and the device of an array."""
     backend = backend_of(like)
     device = backend.device_of(like)

@@ -344,8 +344,7 @@ class Node(Entry):
 
     def _holds_view(self) -> bool:
         """Tell whether a container in this one writes back to a parent."""
-        entries = self._sketch().values() if self._members is None else self._members
-        for entry in [*entries]:  # Another thread may be adding a key.
+        for entry in [*self._sketch().values()]:  # Another thread may be adding a key.
             if isinstance(entry, Node) and (entry._origin is not None or entry._holds_view()):
                 return True
         return False

@@ -54,7 +54,7 @@ def check_rows_stay_whole(targets: list[Any], path_at: Callable[[int], Path]) ->
         if isinstance(target, Rows) and target._writes_files:
             mappings = _mappings(targets) if mappings is None else mappings
             try:
-                target._check_beside(mappings)
+                target._check_same_store(mappings)
             except EntryError as error:
                 raise at_key(error, path_at(place)) from None
 

@@ -21,7 +21,7 @@ from tensordict._typing import SCALAR_TYPES, Array, Path, Scalar
 from tensordict.backend._base import Backend
 from tensordict.backend._host import is_numeric
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend, host_backend
-from tensordict.backend._transfer import convert, lie_with, with_rank
+from tensordict.backend._transfer import are_on_device_of, convert, with_rank
 
 N = TypeVar("N", bound=Node)
 Column = list[Array] | Scalar
@@ -56,7 +56,7 @@ def _on_device_of(node: Node, operand: Node) -> Node:
         return operand
     home = backend_of(models[0])
     device = home.device_of(models[0]) if home.is_on_accelerator(models[0]) else None
-    if device is None or not lie_with(models, models[0]):
+    if device is None or not are_on_device_of(models, models[0]):
         return operand
 
     def moved(backend: Backend, arrays: list[Array]) -> list[Array]:
@@ -65,7 +65,7 @@ def _on_device_of(node: Node, operand: Node) -> Node:
     return map_arrays(operand, moved)
 
 
-def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]:
+def placed_like(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]:
     """Return `operand` once for each array. Host data takes their backend and devices."""
     source = backend_of(operand)
     if source is backend:
@@ -85,13 +85,13 @@ def beside(backend: Backend, arrays: list[Array], operand: Array) -> list[Array]
     return found
 
 
-def each_beside(backend: Backend, arrays: list[Array], operands: list[Array]) -> list[Array]:
-    """Like `beside`, with an operand for each array. A repeated operand is converted once."""
+def each_placed_like(backend: Backend, arrays: list[Array], operands: list[Array]) -> list[Array]:
+    """Like `placed_like`, with an operand for each array. A repeated operand is converted once."""
     found: list[Array] = []
     start = 0
     for place, operand in enumerate(operands, 1):
         if place == len(operands) or operands[place] is not operand:
-            found += beside(backend, arrays[start:place], operand)
+            found += placed_like(backend, arrays[start:place], operand)
             start = place
     return found
 
@@ -111,11 +111,11 @@ def _with_ranks_of(arrays: list[Array], operands: list[Array]) -> list[Array]:
 def over_batch(node: Node, arrays: list[Array], operand: Array, batched: bool) -> list[Array]:
     """Return an array of the batch dimensions, shaped to broadcast against each of `arrays`."""
     if batched:
-        column = run(beside, paths_of(node, batched), arrays, operand)
+        column = run(placed_like, paths_of(node, batched), arrays, operand)
         return _with_ranks_of(arrays, column) if operand.ndim else column
     column = []
     node._spread(operand, column)
-    return run(each_beside, paths_of(node), arrays, column)
+    return run(each_placed_like, paths_of(node), arrays, column)
 
 
 class Pairs:
@@ -219,7 +219,7 @@ def columns(
         return node, node._arrays([]), operand, []
     if isinstance(operand, UnbatchedTensor):
         arrays = node._arrays([])
-        return node, arrays, run(beside, paths_of(node), arrays, operand.data), []
+        return node, arrays, run(placed_like, paths_of(node), arrays, operand.data), []
     if operand.ndim:
         node = broadcast_with(node, tuple(operand.shape))
         operand = with_rank(operand, 0, len(node._shape))

@@ -4,9 +4,9 @@ from typing import TypeVar
 
 from tensordict._core.dispatch import dispatch, run, sole_backend
 from tensordict._core.node import Node
-from tensordict._core.turns import in_turn
 from tensordict._core.views import link, link_parts
-from tensordict._entries.rows import read_unless_beside
+from tensordict._core.write_lock import with_write_lock
+from tensordict._entries.rows import read_unless_on_device
 from tensordict._entries.walks import MapWalk
 from tensordict._plan.index import Index, Selections, whole
 from tensordict._plan.shape import Plan, Recompute
@@ -19,7 +19,7 @@ N = TypeVar("N", bound=Node)
 def transform(node: N, plan: Plan) -> N:
     """Return the container with `plan` applied to every entry."""
     if plan.is_unread and isinstance(plan, Index):
-        read_unless_beside(plan, node._models([]))
+        read_unless_on_device(plan, node._models([]))
     walk = MapWalk(plan)
     result = node._holding.walk(node, walk, _walked)
     met_views = walk.met_views or node._origin is not None
@@ -29,7 +29,7 @@ def transform(node: N, plan: Plan) -> N:
         if _needs_link(node, [*walk.keyless, *walk.deferred], plan):
             _link(node, [result], [plan])
         elif walk.met_parts or (met_views and node._members is None):
-            in_turn(link_parts, node, [result], [plan])
+            with_write_lock(link_parts, node, [result], [plan])
     return result
 
 
@@ -43,7 +43,7 @@ def _walked(node: N, walk: MapWalk) -> N:
 def transformed_array(array: Array, plan: Plan) -> Array:
     """Do `transform` for one array, all of whose dimensions the plan may reach."""
     if plan.is_unread and isinstance(plan, Index):
-        read_unless_beside(plan, [array])
+        read_unless_on_device(plan, [array])
     return plan._run(backend_of(array), [array])[0]
 
 
@@ -71,7 +71,7 @@ def unbind(node: N, dim: int) -> list[N]:
     if _needs_link(node, arrays, plans.at(0)):
         _link(node, views, plans.each())
     elif node._origin is not None or node._holds_view() or len(arrays) < len(stored._models([])):
-        in_turn(link_parts, node, views, plans.each())
+        with_write_lock(link_parts, node, views, plans.each())
     return views
 
 
@@ -86,7 +86,7 @@ def alias(node: N, same: N) -> N:
     if _needs_link(node, stored._batched([]), index):
         _link(node, [same], [index])
     elif node._origin is not None or node._holds_view():
-        in_turn(link_parts, node, [same], [index])
+        with_write_lock(link_parts, node, [same], [index])
     return same
 
 
@@ -109,4 +109,6 @@ def _is_a_copy(node: Node) -> bool:
 
 
 def _link(node: Node, views: list[N], indices: list[Index]) -> None:
-    in_turn(link, node, views, indices, any(backend.mutable for backend in node._backends()))
+    with_write_lock(
+        link, node, views, indices, any(backend.mutable for backend in node._backends())
+    )

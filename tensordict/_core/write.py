@@ -69,7 +69,7 @@ class Writer(Staged):
             check_compatible(source, self.index.shape)  # With arrays, the error names an entry.
         return source
 
-    def beside(self, index: Index, *, add: bool | None = None) -> "Writer":
+    def at_index(self, index: Index, *, add: bool | None = None) -> "Writer":
         """Return a writer for another index, which is checked and committed with this one."""
         add = self.add if add is None else add
         last = self._others[-1] if self._others else None
@@ -191,7 +191,7 @@ class Writer(Staged):
 
     def whole_array(self, holder: Entry, key: str, value: Any, path: Path) -> None:
         """Like `array`, for all of an array that has no batch dimensions."""
-        self.beside(whole(())).array(holder, key, value, path, aligned=False)
+        self.at_index(whole(())).array(holder, key, value, path, aligned=False)
 
     def fitted_array(self, value: Any, like: Array, shape: Any, path: Path, aligned: bool) -> Any:
         """Return a number or an array for writing into an array of `shape`, or raise.

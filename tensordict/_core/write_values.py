@@ -5,11 +5,11 @@ from typing import Any
 from tensordict._core.dispatch import dispatch, sole_backend
 from tensordict._core.repeats import last_occurrences, with_last_values
 from tensordict._entries.base import Entry
-from tensordict._entries.rows import read_unless_beside
+from tensordict._entries.rows import read_unless_on_device
 from tensordict._plan.index import Index
 from tensordict.backend._base import Backend
 from tensordict.backend._registry import BY_TYPE, backend_of, find_backend
-from tensordict.backend._transfer import lie_with
+from tensordict.backend._transfer import are_on_device_of
 
 
 def ready_values(
@@ -24,7 +24,7 @@ def ready_values(
     if non_blocking or index.is_unread:  # An index on a GPU needs the values there too.
         values = [_sent_ahead(x, value, non_blocking or None) for x, value in zip(targets, values)]
     if index.is_unread:
-        read_unless_beside(index, [x for x in targets + values if find_backend(x)])
+        read_unless_on_device(index, [x for x in targets + values if find_backend(x)])
         # The index may be one of the entries that are about to change.
         index.arrays = tuple([backend_of(rows).copy([rows])[0] for rows in index.arrays])
     if index.arrays and not add:
@@ -38,7 +38,7 @@ def _sent_ahead(target: Any, value: Any, non_blocking: bool | None) -> Any:
     if backend is None or isinstance(target, Entry):
         return value
     # The host does not wait for a copy that it receives, and would write what is not there.
-    if backend.is_on_accelerator(target) and not lie_with([value], target):
+    if backend.is_on_accelerator(target) and not are_on_device_of([value], target):
         return backend.to_device([value], backend.current_device(target), non_blocking)[0]
     return value
 

@@ -106,9 +106,9 @@ class NonTensor(Rows):
     def _writes_files(self) -> bool:
         return self._store.is_shared
 
-    def _check_beside(self, mappings: list[MemoryMap]) -> None:
+    def _check_same_store(self, mappings: list[MemoryMap]) -> None:
         store: Any = self._store
-        store.check_beside(mappings)
+        store.check_same_store(mappings)
 
     @property
     def is_single(self) -> bool:

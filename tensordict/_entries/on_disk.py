@@ -358,7 +358,7 @@ class UnbatchedOnDisk(UnbatchedTensor):
 
     def _planned(self, plan: Plan) -> Self:
         if isinstance(plan, Index) and plan.arrays:
-            return super()._planned(plan)  # The rows beside it are copies.
+            return super()._planned(plan)  # The other entries of this result are copies too.
         return self._fitted(plan._shape_for(self._shape))
 
     def _fitted(self, shape: Shape) -> Self:

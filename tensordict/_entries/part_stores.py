@@ -114,14 +114,14 @@ class OffsetStore(Store):
     def between(cls, buffer: Array, offsets: Array) -> "OffsetStore":
         """Make a store for a NumPy vector of offsets, or raise if they do not fit the buffer."""
         lengths = _Lengths.read(offsets, buffer.shape[0])
-        return cls(buffer, lengths.beside(buffer), lengths)
+        return cls(buffer, lengths.on_device(buffer), lengths)
 
     @classmethod
     def holding(cls, parts: Parts, capacity: int) -> "OffsetStore":
         """Make a store for parts, whose buffer grows by zeros if it has fewer rows."""
         lengths = _Lengths(0, parts.sizes[:, 0], parts.offsets)
         buffer = with_spare_rows(parts.values, capacity)
-        return cls(buffer, lengths.beside(buffer), lengths)
+        return cls(buffer, lengths.on_device(buffer), lengths)
 
     @property
     def parts(self) -> Parts:
@@ -163,7 +163,7 @@ class OffsetStore(Store):
             return OffsetStore(values, self.bounds, lengths)
         # New values get offsets of their own, because JAX may be given the memory of either pair.
         if lengths is not None:
-            return OffsetStore(values, lengths.beside(values), lengths)
+            return OffsetStore(values, lengths.on_device(values), lengths)
         copy = backend_of(self.bounds).is_concrete(self.bounds) or None
         return OffsetStore(values, convert(self.bounds, backend, backend.device_of(values), copy))
 
@@ -237,7 +237,7 @@ class _Lengths(NamedTuple):
             )
         return cls(start, lengths, own - start if start else own)
 
-    def beside(self, buffer: Array) -> Array:
+    def on_device(self, buffer: Array) -> Array:
         """Return the offsets as a new array on the backend and device of a buffer."""
         backend = backend_of(buffer)
         return backend.from_numpy(self.offsets + self.start, backend.device_of(buffer))

@@ -119,7 +119,7 @@ class Parts:
         """Return the buffer, with zeros in any spare rows."""
         return self.values
 
-    def beside(self, table: Array) -> Array:
+    def on_device(self, table: Array) -> Array:
         """Return a NumPy array, which it takes over, on the backend and device of the buffer."""
         backend = backend_of(self.values)
         if backend.is_compiling():
@@ -128,15 +128,15 @@ class Parts:
 
     def offsets_array(self) -> Array:
         """Return `offsets` as an array on the device of the buffer."""
-        return self.beside(self.offsets.copy())
+        return self.on_device(self.offsets.copy())
 
     def owners(self) -> Array:
         """Return the number of the part that each row of the buffer is in, on its device."""
-        return self.beside(np.repeat(np.arange(self.count), self.counts()))
+        return self.on_device(np.repeat(np.arange(self.count), self.counts()))
 
     def positions(self) -> Array:
         """Return the position in its part of each row of the buffer, on its device."""
-        return self.beside(positions_in_runs(self.counts()))
+        return self.on_device(positions_in_runs(self.counts()))
 
     def flattened(self) -> "Parts":
         """Return each part as a vector."""
@@ -203,7 +203,7 @@ class Parts:
 
     def mask_array(self, shape: Shape, left: bool) -> Array:
         """Return `mask` as an array on the device of the buffer."""
-        return self.beside(self.mask(shape, left))
+        return self.on_device(self.mask(shape, left))
 
     def padded(self, shape: Shape, value: Scalar, left: bool = False) -> Array:
         """Return a new dense array with each part in a block of `shape`."""

@@ -11,7 +11,7 @@ from tensordict._plan.index import Index, checked_positions
 from tensordict._plan.strides import Layout
 from tensordict._typing import Array, Path, Shape
 from tensordict.backend._mapping import MemoryMap
-from tensordict.backend._transfer import lie_with, peek
+from tensordict.backend._transfer import are_on_device_of, peek
 
 
 class Rows(Entry):
@@ -35,7 +35,7 @@ class Rows(Entry):
         """Whether `_write` calls the system, and so may fail after `_check_write` has passed."""
         return False
 
-    def _check_beside(self, mappings: list[MemoryMap]) -> None:
+    def _check_same_store(self, mappings: list[MemoryMap]) -> None:
         """Raise if a write into this entry and one into `mappings` would reach different stores."""
 
     def _mapped_arrays(self) -> list[Array]:
@@ -94,9 +94,11 @@ def read_positions(index: Index) -> bool:
     return all(isinstance(array, np.ndarray) for array in index.arrays)
 
 
-def read_unless_beside(index: Index, arrays: list[Array]) -> None:
+def read_unless_on_device(index: Index, arrays: list[Array]) -> None:
     """Call `read_positions`, unless the index lies on the device of the arrays that it indexes."""
-    if not all(isinstance(rows, np.ndarray) or lie_with(arrays, rows) for rows in index.arrays):
+    if not all(
+        isinstance(rows, np.ndarray) or are_on_device_of(arrays, rows) for rows in index.arrays
+    ):
         read_positions(index)
 
 

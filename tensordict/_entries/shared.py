@@ -77,7 +77,7 @@ class SharedStore(Store):
         if new is not None:
             self.check(new, value)
 
-    def check_beside(self, mappings: list[MemoryMap]) -> None:
+    def check_same_store(self, mappings: list[MemoryMap]) -> None:
         """Raise if a write into this store and one into `mappings` would reach different stores."""
 
     def write(self, entry: NonTensor, index: Index, value: NonTensor) -> None:

@@ -115,7 +115,7 @@ class WriteWalk(Protocol):
     def array(self, holder: "Entry", key: str, value: Any, path: Path, aligned: bool) -> None:
         """Write into the array that `holder` has under `key`."""
 
-    def beside(self, index: Index) -> "WriteWalk":
+    def at_index(self, index: Index) -> "WriteWalk":
         """Return a walk for another index, which is checked and committed with this one."""
 
 

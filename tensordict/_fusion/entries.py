@@ -6,8 +6,8 @@ from operator import is_
 from typing import Any, ClassVar
 
 from tensordict._core.node import Node
-from tensordict._core.turns import in_turn
 from tensordict._core.views import keep_places
+from tensordict._core.write_lock import with_write_lock
 from tensordict._entries.holding import Deferred, Holding
 from tensordict._fusion.buffers import Buffers
 from tensordict._fusion.layout import Level
@@ -17,7 +17,7 @@ from tensordict.backend._devices import Device
 from tensordict.backend._registry import compiling_backend
 
 State = tuple[Shape, Names | None, Device | None, Backend | None]
-"""All that a fused container remembers of a level, beside its entries."""
+"""All that a fused container remembers of a level, apart from its entries."""
 
 Nested = dict[str, tuple[Node, "Entries"]]
 _NONE_NESTED: Nested = {}
@@ -105,9 +105,9 @@ class Entries(Deferred):
         self.nested = nested
         return nested
 
-    def _beside(self) -> dict[str, Any]:
+    def _without_columns(self) -> dict[str, Any]:
         """Return the entries that are not columns."""
-        nested = in_turn(self._children) if self.nested is None else self.nested
+        nested = with_write_lock(self._children) if self.nested is None else self.nested
         found = {key: self.riders._data[key] for key in self.level.riders}
         for key, (child, _) in nested.items():
             found[key] = child
@@ -147,7 +147,7 @@ class Entries(Deferred):
 
     def entries(self) -> dict[str, Any]:
         """Return the dict, and make it if it is not there yet."""
-        return in_turn(self._make) if self.made is None else self.made
+        return with_write_lock(self._make) if self.made is None else self.made
 
     def sketch(self, every_key: bool = False) -> dict[str, Any]:
         if self.made is not None or self.buffers.columns is not None:
@@ -157,7 +157,7 @@ class Entries(Deferred):
         found = level.template.copy() if every_key else {}
         for key, number in numbers.items():
             found[key] = arrays[number]
-        return found if len(level.columns) == len(level.keys) else found | self._beside()
+        return found if len(level.columns) == len(level.keys) else found | self._without_columns()
 
     # Following changes.
 
@@ -226,7 +226,7 @@ class Entries(Deferred):
         if key in level.places:
             return self.buffers.column(level.places[key]) if is_compiled else self.entries()[key]
         is_free = self.buffers.columns is not None and not is_compiled
-        return (self.entries() if is_free else self._beside())[key]
+        return (self.entries() if is_free else self._without_columns())[key]
 
     def __contains__(self, key: object) -> bool:
         return key in (self.level.template if self.made is None else self.made)
@@ -241,10 +241,10 @@ class Entries(Deferred):
         return len(self.level.keys if self.made is None else self.made)
 
     def __setitem__(self, key: str, entry: Any) -> None:
-        in_turn(lambda: self._for_editing().__setitem__(key, entry))
+        with_write_lock(lambda: self._for_editing().__setitem__(key, entry))
 
     def __delitem__(self, key: str) -> None:
-        in_turn(lambda: self._for_editing().pop(key))
+        with_write_lock(lambda: self._for_editing().pop(key))
 
     def _for_editing(self) -> Any:
         """Return the container's entries. Another thread's write may have just renewed them."""

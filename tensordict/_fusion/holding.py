@@ -13,7 +13,7 @@ from operator import is_
 from typing import Any
 
 from tensordict._core.node import Node
-from tensordict._core.turns import in_turn
+from tensordict._core.write_lock import with_write_lock
 from tensordict._entries.holding import (
     Arrangement,
     Function,
@@ -59,12 +59,12 @@ class Fusion(ColumnHolding):
         entries = self.entries
         if entries is not None and entries.are_unchanged(node):
             return entries
-        return in_turn(self._refit, node)
+        return with_write_lock(self._refit, node)
 
     def usable(self, node: Node) -> Entries | None:
         entries = self.entries
         if entries is None or not entries.are_unchanged(node):
-            entries = None if compiling_backend() else in_turn(self._refit, node)
+            entries = None if compiling_backend() else with_write_lock(self._refit, node)
             if entries is None:
                 return None
         buffers = entries.buffers
@@ -185,7 +185,7 @@ class Fusion(ColumnHolding):
         _ = own.buffers.offsets == ""
         if own.buffers.backend.mutable and (own.riders is None or _stay_in_place(own.riders)):
             return change(own, given, how) is not None
-        return in_turn(_replaced, node, change, given, how)
+        return with_write_lock(_replaced, node, change, given, how)
 
     def lend(self, borrower: Node) -> None:
         borrower._holding = Fusion(self.buffers)

@@ -9,7 +9,7 @@ from tensordict._callers import is_called_by_torchrl
 from tensordict._core.align import lined_up_with
 from tensordict._core.edit import read_nested
 from tensordict._core.fill import to_scalar
-from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
+from tensordict._core.indices import Positions, arange_like, to_index, to_picker
 from tensordict._core.node import Node
 from tensordict._core.pairing import to_operand
 from tensordict._core.placement import goes_as_given
@@ -309,7 +309,7 @@ class IndexMethods(DictMethods):
         items = [picker] * len(shape)
         for other, size in enumerate(shape):
             if other != dim:
-                steps = steps_beside(picker.array if picker.host is None else picker.host, size)
+                steps = arange_like(picker.array if picker.host is None else picker.host, size)
                 steps = with_rank(steps, 1, len(shape) - other)
                 items[other] = Positions(steps, None if picker.host is None else steps)
         plan = plan_index(self._shape, items)

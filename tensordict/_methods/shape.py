@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar, overload
 import numpy as np
 
 from tensordict._core.dispatch import copied, map_arrays
-from tensordict._core.indices import Positions, steps_beside, to_index, to_picker
+from tensordict._core.indices import Positions, arange_like, to_index, to_picker
 from tensordict._core.lazy.node import element_count
 from tensordict._core.node import Node
 from tensordict._core.resize import auto_resize, resize
@@ -82,7 +82,7 @@ def _steps(node: Node, count: int) -> Array:
     if like is not None:
         backend = backend_of(like)
         if backend is compiler or (backend.is_on_accelerator(like) and backend.is_capturing()):
-            return steps_beside(like, count)
+            return arange_like(like, count)
     return (np if compiler is None else compiler.xp).arange(count)
 
 
@@ -129,7 +129,7 @@ def _repeated_rows(node: Node, repeats: Any, size: int, total: int | None) -> Ar
         )
     backend = backend_of(picker.array)
     ends = backend.reduction("cumsum")(backend.xp.broadcast_to(picker.array, (size,)), (0,), False)
-    return backend.xp.searchsorted(ends, steps_beside(ends, total), side="right")
+    return backend.xp.searchsorted(ends, arange_like(ends, total), side="right")
 
 
 class ShapeMethods(Node):

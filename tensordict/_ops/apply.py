@@ -6,8 +6,8 @@ from typing import Any
 from tensordict._core.edit import Edit
 from tensordict._core.node import Node
 from tensordict._core.placement import unsettled
-from tensordict._core.turns import in_turn
 from tensordict._core.views import refresh
+from tensordict._core.write_lock import with_write_lock
 from tensordict._entries.base import Entry, holds_objects
 from tensordict._entries.unbatched import UnbatchedTensor
 from tensordict._keys import missing_key
@@ -71,7 +71,7 @@ class Application:
         if self.inplace and not node._is_dense():
             node._check_read_exactly(())
         if self.inplace and (node._origin is not None or node._holds_view()):
-            in_turn(refresh, node)
+            with_write_lock(refresh, node)
         # Iterate over a shallow copy, because the function may add or remove keys of the original.
         sees_containers = self.call_on_nested or self.is_leaf is not None
         result = self._visit(node if sees_containers else node._shallow(), others, ())

@@ -30,9 +30,9 @@ from tensordict._core.pairing import (
     to_operand,
 )
 from tensordict._core.placement import home_device
-from tensordict._core.turns import in_turn
 from tensordict._core.views import destinations, modify, rebind, refresh
 from tensordict._core.write import Writer
+from tensordict._core.write_lock import with_write_lock
 from tensordict._entries.base import Entry, Targets, content
 from tensordict._entries.non_tensor import NonTensor
 from tensordict._entries.values import equal
@@ -419,7 +419,7 @@ def logic_in_place(node: N, name: str, other: Any) -> N:
     if grown is node:  # Otherwise `in_place` raises.
         for holder, path, first, second in _pairs_of_flags(objects):
             flags = _combined_objects(_ON_FLAGS[name], len(holder._shape), first, second)
-            writer.beside(whole(holder._shape)).entry(holder, path, flags, aligned=True)
+            writer.at_index(whole(holder._shape)).entry(holder, path, flags, aligned=True)
     in_place(node, name, operand)
     writer.commit()
     return node
@@ -438,7 +438,7 @@ def update_arrays(node: N, name: str, line_up: Callable[[], list[Column]]) -> N:
         # Collect the targets again: another thread may have replaced them while this one waited.
         return _update_targets(node, Targets(node), backend, name, line_up())
 
-    return in_turn(update)
+    return with_write_lock(update)
 
 
 def _update_targets(

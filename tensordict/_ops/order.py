@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensordict._core.indices import rows_in_range, steps_beside, to_index
+from tensordict._core.indices import arange_like, rows_in_range, to_index
 from tensordict._core.node import Node
 from tensordict._core.transform import transform
 from tensordict._entries.base import Entry, kind_name, loaded
@@ -117,7 +117,7 @@ def _sorted_rows(backend: Backend, descending: bool, values: Array) -> Array:
     columns = xp.reshape(values, (length, numel(tuple(values.shape[1:]))))
     if dtype_of(columns) == "bool":
         columns = xp.astype(columns, xp.int8)
-    order = steps_beside(values, length)
+    order = arange_like(values, length)
     # Sorting the reversed rows, and reversing the result, keeps equal rows in their order.
     order = xp.flip(order, axis=0) if descending else order
     for column in range(columns.shape[1] - 1, -1, -1):

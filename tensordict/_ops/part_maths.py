@@ -136,5 +136,5 @@ def coordinates(entry: Ragged, of_rows: bool) -> Any:
             found = np.repeat(np.arange(numel(entry._shape)), sizes.prod(1))
         else:
             found = positions_in_runs(lengths)
-        return entry._of_rows(parts.beside(found), sizes, dims)
+        return entry._of_rows(parts.on_device(found), sizes, dims)
     return entry._with_values(parts.owners() if of_rows else parts.positions())

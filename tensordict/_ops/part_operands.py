@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordict._core.pairing import beside
+from tensordict._core.pairing import placed_like
 from tensordict._entries.parts import Parts
 from tensordict._entries.ragged import Ragged, matching_values
 from tensordict._errors import EntryError, ShapeError
@@ -76,7 +76,7 @@ def with_array(entry: Ragged, name: str, array: Array, reflected: bool) -> Any:
     """Apply the array API function `name` to a nested tensor and a dense array."""
     parts = entry._parts()
     backend = backend_of(parts.values)
-    (array,) = beside(backend, [parts.values], array)
+    (array,) = placed_like(backend, [parts.values], array)
     operands = [[parts.operand()], [lined_up(entry, parts, array, name in ELEMENTWISE)]]
     first, second = operands[::-1] if reflected else operands
     return entry._with_values(backend.elementwise(name, first, second)[0])
@@ -98,14 +98,14 @@ def where_in_parts(condition: Any, first: Any, second: Any) -> Any:
         if not isinstance(operand, Ragged):
             if find_backend(operand) is None:
                 return operand
-            return lined_up(model, parts, beside(backend, [values], operand)[0])
+            return lined_up(model, parts, placed_like(backend, [values], operand)[0])
         if operand._shape != model._shape:
             raise ShapeError(
                 f"The nested tensors have {list(operand._shape)} and {list(model._shape)} rows. "
                 "nested.where needs the same number of rows in all its arguments."
             )
         theirs = matching_values(parts, operand._parts(), (name,))[1]
-        return with_rank(beside(backend, [values], theirs)[0], 1, values.ndim)
+        return with_rank(placed_like(backend, [values], theirs)[0], 1, values.ndim)
 
     flags = in_buffer(condition, "condition")
     if find_backend(flags) is None or dtype_of(flags) != "bool":

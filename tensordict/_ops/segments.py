@@ -96,9 +96,9 @@ def _by_segment(name: str, value: Any, ids: Any, count: Any, empty: Scalar | Non
     def reduce(backend: Backend, arrays: list[Array]) -> list[Array]:
         if not arrays:
             return []
-        beside = convert(ids, backend, backend.device_of(arrays[0]))
+        own_ids = convert(ids, backend, backend.device_of(arrays[0]))
         fillers = tuple([_filler(name, dtype_of(x), empty) for x in arrays])
-        return backend.fused(_reduced, (name, count, fillers), beside, arrays)  # type: ignore[no-any-return]
+        return backend.fused(_reduced, (name, count, fillers), own_ids, arrays)  # type: ignore[no-any-return]
 
     plan = Recompute(ids.ndim, (count,), (None,))
     plan.for_ragged = _refuse_ragged

@@ -136,7 +136,7 @@ class Merge:
             for member, piece in self.edit.for_members(
                 node, source, prefix, self.writer is not None
             ):
-                writer = self.writer and self.writer.beside(whole(member._shape))
+                writer = self.writer and self.writer.at_index(whole(member._shape))
                 Merge(self.edit, writer, self.is_leaf, self.resize).into(member, piece, prefix)
             return
         entries = entries_of(source)

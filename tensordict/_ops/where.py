@@ -13,10 +13,10 @@ from tensordict._core.pairing import (
     Column,
     Pairs,
     all_columns,
-    beside,
     completed,
-    each_beside,
+    each_placed_like,
     over_batch,
+    placed_like,
     replace_objects,
     to_operand,
 )
@@ -41,7 +41,7 @@ from tensordict.backend._base import Backend
 from tensordict.backend._casts import check_casts, check_integers_kept, dtype_of, one_of_each_dtype
 from tensordict.backend._dtypes import INTEGER, kind_of, may_lose
 from tensordict.backend._registry import backend_of
-from tensordict.backend._transfer import lie_with, with_rank
+from tensordict.backend._transfer import are_on_device_of, with_rank
 
 N = TypeVar("N", bound=Node)
 
@@ -170,8 +170,8 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     else:
         arrays, column = node._batched([]), other
         if not isinstance(other, _NUMBERS):
-            column = run(beside, paths_of(node, True), arrays, other)
-    host = None if lie_with(arrays, mask.array) else _on_host(mask)
+            column = run(placed_like, paths_of(node, True), arrays, other)
+    host = None if are_on_device_of(arrays, mask.array) else _on_host(mask)
     flags = mask.array if host is None else host
     masks = over_batch(node, arrays, flags, batched=True)
 
@@ -180,9 +180,10 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
         rows: list[Array] = []
         entry._spread(flags, rows)
         backend = backend_of(values)
-        rest = rest if isinstance(rest, _NUMBERS) else beside(backend, [values], rest)
+        rest = rest if isinstance(rest, _NUMBERS) else placed_like(backend, [values], rest)
         return entry._mapped(
-            iter(choose_arrays(backend, [values], beside(backend, [values], rows[0]), rest)), False
+            iter(choose_arrays(backend, [values], placed_like(backend, [values], rows[0]), rest)),
+            False,
         )
 
     def for_ragged(entry: Ragged) -> Ragged:
@@ -191,7 +192,7 @@ def chosen_by_mask(node: N, mask: Mask, operand: Any, pad: Scalar | None) -> N:
     def choose(holder: Node, path: Path, first: Any, second: Any) -> Any:
         # If the lengths of the result are known, the mask need not be read.
         is_known = isinstance(first, Ragged) and first._is_laid_out_like(second)
-        if is_known and lie_with(second._models(first._models([])), flags):
+        if is_known and are_on_device_of(second._models(first._models([])), flags):
             return in_buffer(first, second._arrays([])[0])
         return _chosen_rows(first, second, mask, path)
 
@@ -257,7 +258,7 @@ def fill_where(node: N, mask: Mask, number: Scalar) -> N:
 def _masks_and_numbers(node: Node, mask: Mask, number: Scalar) -> list[Column]:
     """Return a mask and the number for each array of a container."""
     models, paths = node._models([]), paths_of(node)
-    host = None if lie_with(models, mask.array) else _on_host(mask)
+    host = None if are_on_device_of(models, mask.array) else _on_host(mask)
     flags = mask.array if host is None else host
     backend = backend_of(flags)
     masks: list[Array] = []
@@ -265,7 +266,7 @@ def _masks_and_numbers(node: Node, mask: Mask, number: Scalar) -> list[Column]:
     node._spread(flags, masks, unbatched=nowhere)
     # An unbatched array stays as it is, so it need not be able to hold the number.
     numbers = [0 if own is nowhere else number for own in masks]
-    return [run(each_beside, paths, models, masks), run(_as_arrays, paths, models, numbers)]
+    return [run(each_placed_like, paths, models, masks), run(_as_arrays, paths, models, numbers)]
 
 
 def _objects_in(node: Node) -> dict[Path, Any]:

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tensordict._core.indices import Positions, steps_beside
+from tensordict._core.indices import Positions, arange_like
 from tensordict._core.transform import transform
 from tensordict._errors import ShapeError
 from tensordict._ops.by_rows import as_batch, back_from_batch, narrowed_like, widened
@@ -50,7 +50,7 @@ def windows(input: T, size: int, *, step: int = 1, dim: int = 0) -> T:
         rows = np.arange(count)[:, None] * step + np.arange(size)
         picker = Positions(rows, rows)
     else:  # torch.compile would trace the NumPy calls, so use the container's own backend.
-        rows = steps_beside(like, count)[:, None] * step + steps_beside(like, size)
+        rows = arange_like(like, count)[:, None] * step + arange_like(like, size)
         picker = Positions(rows, None)
     plan = plan_index(node._shape, [*everything(dim), picker])
     plan.sources = (*range(dim), None, *range(dim, len(node._shape)))

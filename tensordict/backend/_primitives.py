@@ -63,7 +63,7 @@ class Primitives(MathSupport):
         flat_rows = Upload(self, rows.reshape(-1))
         for x in arrays:
             flat = xp.reshape(x, (*x.shape[:at], numel(x.shape[at:stop]), *x.shape[stop:]))
-            picked = xp.take(flat, flat_rows.beside(x), axis=at)
+            picked = xp.take(flat, flat_rows.on_device(x), axis=at)
             taken.append(xp.reshape(picked, (*x.shape[:at], *rows.shape, *x.shape[stop:])))
         return taken
 

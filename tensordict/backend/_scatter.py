@@ -18,7 +18,7 @@ class Upload:
         self._device: Any = None
         self._copy: Array = None
 
-    def beside(self, array: Array) -> Array:
+    def on_device(self, array: Array) -> Array:
         """Return the values on the device of `array`."""
         device = self._backend.device_of(array)
         if self._copy is None or device != self._device:
@@ -68,7 +68,7 @@ class Scatter:
         value = xp.reshape(value, (*before, self._rows.size, *after))
         flat = xp.reshape(array, (*before, count, *after))
         for upload in self._rounds():
-            source = upload.beside(array)
+            source = upload.on_device(array)
             is_written = source >= 0
             new = xp.take(value, xp.where(is_written, source, xp.zeros_like(source)), axis=at)
             chosen = xp.reshape(is_written, (count,) + (1,) * len(after))

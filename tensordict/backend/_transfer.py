@@ -28,7 +28,7 @@ def on_shared_accelerator(array: Array, source: Backend, target: Backend) -> boo
     return name.startswith("cuda") and Device(name).kept_on(target) is not None
 
 
-def lie_with(arrays: list[Array], other: Array) -> bool:
+def are_on_device_of(arrays: list[Array], other: Array) -> bool:
     """Tell whether all the arrays have the backend of `other`, and are on its device."""
     backend = backend_of(other)
     if any(backend_of(x) is not backend for x in arrays):

@@ -260,6 +260,9 @@ class LazyNode(Node):
     def _is_dense(self) -> bool:
         return False
 
+    def _holds_view(self) -> bool:
+        return any(member._origin is not None or member._holds_view() for member in self._members)
+
     def _has_stacks(self) -> bool:
         return True
 
@@ -343,7 +346,7 @@ class LazyNode(Node):
             into_rows = Writer(rows, writer.index, writer.edit and Edit(rows, value), writer.add)
             into_rows.write(rows, value, path)
             into_rows.commit()
-            writer.beside(whole(self._shape), add=False).write(self, rows, path)
+            writer.at_index(whole(self._shape), add=False).write(self, rows, path)
             return
         pieces, dims, shape = route(self, writer.index)
         # Nothing below looks at the other members, so the cost does not grow with them.
@@ -361,7 +364,7 @@ class LazyNode(Node):
         for (member, index), piece in zip(pieces, values):
             if not isinstance(index, Index):
                 index = whole(member._shape)
-            writer.beside(index).write(member, piece, path)
+            writer.at_index(index).write(member, piece, path)
 
     def _walked(self, walk: MapWalk) -> Any:
         walk.met_views = True

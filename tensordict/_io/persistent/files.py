@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
-from tensordict._core.turns import turn
+from tensordict._core.write_lock import write_lock
 from tensordict._errors import RESTORE, MissingFileError, StoreError
 from tensordict._io.replace import replacing
 from tensordict._typing import Array, Path, Shape
@@ -190,7 +190,7 @@ class File:
 
     def guarding_members(self, group: Any, exclusive: bool) -> AbstractContextManager[Any]:
         """Lock a group's arrays of non-tensor data, which a write may replace."""
-        return turn() if self.writable else nullcontext()
+        return write_lock() if self.writable else nullcontext()
 
     def stamp(self, array: Any) -> Any:
         """Return a value that changes when another writer replaces an array, or None if unknown."""

@@ -43,7 +43,7 @@ class UnbatchedDataset(UnbatchedOnDisk):
         self, value: Any, walk: WriteWalk, holder: Node, path: Path, aligned: bool
     ) -> None:
         if walk.add or not self.is_same_as(value):
-            self._receive_inside(value, walk.beside(whole(())), path)
+            self._receive_inside(value, walk.at_index(whole(())), path)
 
     def _receive_inside(self, value: Any, walk: WriteWalk, path: Path) -> None:
         holder = object.__new__(Node._plain_class)

@@ -223,7 +223,7 @@ class FileStore(SharedStore):
                 )
             pickled(data)
 
-    def check_beside(self, mappings: list[MemoryMap]) -> None:
+    def check_same_store(self, mappings: list[MemoryMap]) -> None:
         if self._writes:
             self._siblings.check_same_store(self.is_live, mappings)
 

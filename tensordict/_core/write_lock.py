@@ -17,26 +17,26 @@ from tensordict.backend._registry import compiling_backend
 T = TypeVar("T")
 
 
-class _Turn:
+class _Shared:
     lock = threading.RLock()
 
 
 def _renew() -> None:
-    _Turn.lock = threading.RLock()  # The thread that held it is not in the child.
+    _Shared.lock = threading.RLock()  # The thread that held it is not in the child.
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew)
 
 
-def turn() -> AbstractContextManager[Any]:
-    """Return the lock of `in_turn`, for code that is never compiled."""
-    return _Turn.lock
+def write_lock() -> AbstractContextManager[Any]:
+    """Return the lock of `with_write_lock`, for code that is never compiled."""
+    return _Shared.lock
 
 
-def in_turn(function: Callable[..., T], *args: Any) -> T:
+def with_write_lock(function: Callable[..., T], *args: Any) -> T:
     """Call a function while no other thread is in such a call."""
     if compiling_backend() is not None:  # It traces on one thread, and cannot trace a lock.
         return function(*args)
-    with _Turn.lock:
+    with _Shared.lock:
         return function(*args)
