@@ -385,9 +385,7 @@ class DistributedMethods(Node):
                 transport.broadcast(contents, src, group, native_device(device)), device
             )
         link = transport.Link(src, group, None, "src", native_device(device))
-        return link.with_write_lock(
-            0, partial(link.receive, 0, partial(from_message, device=device))
-        )
+        return link.in_turn(0, partial(link.receive, 0, partial(from_message, device=device)))
 
     def broadcast(self, src: int, *, group: Any = None, device: Any = None) -> Self:
         """Return a copy of the container of rank `src`, on every rank.

@@ -99,7 +99,7 @@ def receive(node: Node, route: Route, transport: Any) -> int:
     if count is not None:
         return count
     link = transport.Link(*route[:3], "src")
-    return link.with_write_lock(route.tag, partial(_receive, node, route, transport, link))  # type: ignore[no-any-return]
+    return link.in_turn(route.tag, partial(_receive, node, route, transport, link))  # type: ignore[no-any-return]
 
 
 def start_receiving(node: Node, route: Route, transport: Any) -> Any:
@@ -110,7 +110,7 @@ def start_receiving(node: Node, route: Route, transport: Any) -> Any:
         if _received_again(node, route, is_its_turn=True) is None:
             _receive(node, route, transport, link)
 
-    return link.with_write_lock(route.tag, call, background=True)
+    return link.in_turn(route.tag, call, background=True)
 
 
 def _received_again(node: Node, route: Route, is_its_turn: bool) -> int | None:

@@ -83,6 +83,7 @@ def _jax_traffic(traffic, capfd):
     read = array_class._value.fget
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
+    options.enable_hlo_proto = False  # Or each trace saves every program that was ever compiled.
     capfd.readouterr()
     with tempfile.TemporaryDirectory() as folder:
         with (
