@@ -94,7 +94,7 @@ class Job:
         _count(self.max_tasks_per_child, "max_tasks_per_child")
         _count(self.worker_threads, "worker_threads")
         if self.chunksize is not None and self.num_chunks is not None:
-            raise ValueError("Either chunksize or num_chunks can be given, but not both.")
+            raise ValueError("Either chunksize or num_chunks sets the chunks. Give only one.")
         self._step = _count(self.chunksize, "chunksize", 0)
         if self._step is None:
             chunks = _count(self.num_chunks, "num_chunks") or self._workers

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Size(tuple[int, ...]):
     def numel(self) -> int:
         """Return the number of elements."""
         return numel(self)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Size": ...
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(item) is tuple else item  # As a slice of `torch.Size` does.
 
 
 class ArraySupport:

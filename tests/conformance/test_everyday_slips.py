@@ -58,3 +58,8 @@ def test_joining_an_array_with_a_nested_tensor_names_the_conversion(lib):
         cat([ragged, TensorDict(at=dense, batch_size=[1])])
     joined = cat([ragged, TensorDict(at=nested.as_nested_tensor(dense), batch_size=[1])])
     lib.check(joined["at"].lengths(), [2, 4, 5])
+
+
+def test_a_slice_of_a_batch_size_has_numel(lib):
+    size = lib.grid(2, 3, 4).batch_size
+    assert (size[1:].numel(), size[:0].numel(), size[-1], size[1:]) == (12, 1, 4, (3, 4))

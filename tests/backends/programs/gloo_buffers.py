@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tempfile
 import weakref
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -265,10 +266,11 @@ def check_a_refused_string_keeps_the_arrays_out():
     if RANK == 0:
         td.send(1)
         return
-    td = td.consolidate(share_memory=True)
-    with pytest.raises(RuntimeError, match="'name'"):
-        td.recv(0)
-    same(td.exclude("name"), mixed(2, large=1))
+    with tempfile.TemporaryDirectory() as folder:
+        td = td.consolidate(f"{folder}/data")  # Strings in a single file cannot change.
+        with pytest.raises(RuntimeError, match="'name'"):
+            td.recv(0)
+        same(td.exclude("name"), mixed(2, large=1))
 
 
 def check_autograd_learns_of_a_landing():
