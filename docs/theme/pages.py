@@ -74,8 +74,9 @@ def list_names(match: re.Match[str]) -> str:
 
 
 def for_the_site(markdown: str) -> str:
-    """Expand the comments of a page, and have its doctests highlighted as sessions."""
+    """Expand the comments of a page, link it to the home page, and highlight its doctests."""
     markdown = NAMES.sub(list_names, METHODS.sub(list_methods, markdown))
+    markdown = markdown.replace("../README.md", "index.md")
     return markdown.replace("```python\n>>>", "```pycon\n>>>")
 
 
