@@ -9,9 +9,10 @@ from __future__ import annotations  # torch.compile cannot evaluate inner functi
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, overload
 
 from tensordict._core.dispatch import sole_backend
+from tensordict._core.node import Node
 from tensordict._func import gradients, mapping, scanning
 from tensordict._func.flat_calls import compile_flat
 from tensordict._func.leaves import Home
@@ -25,6 +26,8 @@ __all__ = ["grad", "jit", "scan", "value_and_grad", "vmap"]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+# Only a container is sure to keep its type. A number, for example, comes back as an array.
+_Container = TypeVar("_Container", bound=Node)
 
 
 def _check_callable(f: object, caller: str) -> None:
@@ -39,6 +42,26 @@ def _named_after(f: Callable[..., Any], wrapper: Callable[_P, _R]) -> Callable[_
     return wrapper if compiling_backend() is not None else wraps(f, updated=())(wrapper)
 
 
+@overload
+def scan(
+    f: Callable[[_Container, Any], tuple[_Container, Any]],
+    carry: _Container,
+    xs: Any = None,
+    *,
+    dim: int = 0,
+    reverse: bool = False,
+    length: int | None = None,
+) -> tuple[_Container, Any]: ...
+@overload
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    carry: Any,
+    xs: Any = None,
+    *,
+    dim: int = 0,
+    reverse: bool = False,
+    length: int | None = None,
+) -> tuple[Any, Any]: ...
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     carry: Any,
@@ -80,6 +103,12 @@ def scan(
     return scanning.scan(f, carry, xs, dim, bool(reverse), length)
 
 
+@overload
+def vmap(
+    f: Callable[..., _Container], in_dims: Any = 0, out_dims: Any = 0
+) -> Callable[..., _Container]: ...
+@overload
+def vmap(f: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0) -> Callable[..., Any]: ...
 def vmap(f: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0) -> Callable[..., Any]:
     """Return a function that applies `f` to each row of its arguments, and stacks the results.
 

@@ -110,8 +110,8 @@ def append_memmap(
     """Append rows to the store in a directory, along the first batch dimension.
 
     The append is atomic: if it fails, the store keeps its old rows. The time that it takes depends
-    on the size of the new rows, not of the store. The exception is an entry that holds lists, dicts
-    or other objects, whose whole file is rewritten.
+    on the size of the new rows, not of the store. The exceptions are entries of less than 1 MiB of
+    text, and entries of lists, dicts or other objects, whose whole files are rewritten.
 
     A container that is already open keeps its batch size until you call its `memmap_refresh_`.
 

@@ -372,4 +372,6 @@ def _to_weights(td: Node, weights: Any, needed: int) -> Array:
                 f"This draw needs at least {needed} rows with a positive weight, but there are "
                 f"{np.count_nonzero(known)}."
             )
+        if known.max() < 2.0**-64:
+            return known  # NumPy must scale these, because JAX reads subnormal numbers as 0.
     return weights

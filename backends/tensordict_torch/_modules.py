@@ -141,14 +141,13 @@ def _as_parameter(new: Tensor, old: Any, made: list[tuple[Tensor, Any, Tensor]])
     return made[-1][2]
 
 
-def _as_buffer(new: Tensor, old: Any, copies: dict[int, Tensor]) -> Tensor:
+def _as_buffer(new: Tensor, slot: Slot, copies: dict[int, Tensor]) -> Tensor:
     """Copy a mapped tensor that replaces a buffer, or running statistics would write to its file.
 
     `copies` records the copies made so far, so that tied names get the same buffer.
     """
-    if not isinstance(new, MemoryMappedTensor) or isinstance(
-        old, (nn.Parameter, MemoryMappedTensor)
-    ):
+    owner, name = slot
+    if not isinstance(new, MemoryMappedTensor) or name not in buffers_of(owner):
         return new
     if id(new) not in copies:
         copies[id(new)] = new.clone()
@@ -244,7 +243,7 @@ def _replace(
     if preserve:
         copies: dict[int, Tensor] = {}
         changes = [
-            (slot, old, _as_buffer(_as_parameter(new, old, made), old, copies))
+            (slot, old, _as_buffer(_as_parameter(new, old, made), slot, copies))
             for slot, old, new in changes
         ]
     changes = changes + _aliases(module, changes)

@@ -6,6 +6,9 @@ from functools import partial
 from operator import is_not
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, SupportsIndex, TypeVar, overload
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tensordict._core.dispatch import dispatch, map_elements, paths_of, run
 from tensordict._core.node import Node
 from tensordict._core.pickling import _rebuild, as_memory, pickles_as_usual, state_of
@@ -51,11 +54,10 @@ from tensordict.backend._registry import (
 )
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from tensordict._containers.dense import TensorDict
     from tensordict._containers.lazy import LazyStackedTensorDict
+else:  # So that `typing.get_type_hints` can resolve the annotations.
+    TensorDict = LazyStackedTensorDict = Node
 
 T = TypeVar("T")
 

@@ -22,6 +22,8 @@ from tensordict.backend._registry import find_backend
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+else:  # So that `typing.get_type_hints` can resolve the annotations.
+    Executor = Any
 
 T = TypeVar("T")
 N = TypeVar("N", bound=Node)

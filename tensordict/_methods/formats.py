@@ -10,6 +10,8 @@ from tensordict._threads import in_background
 
 if TYPE_CHECKING:
     from tensordict._containers.persistent import PersistentTensorDict
+else:  # So that `typing.get_type_hints` can resolve the annotations.
+    PersistentTensorDict = Any
 
 
 def _consolidated(node: Any, path: str | None, threads: int, how: dict[str, bool]) -> Any:

@@ -30,6 +30,8 @@ from tensordict.backend._registry import BY_TYPE, backend_of, host_backend
 if TYPE_CHECKING:
     from tensordict._containers.dense import TensorDict
     from tensordict._records.public import TensorAttrs
+else:  # So that `typing.get_type_hints` can resolve the annotations.
+    TensorDict = TensorAttrs = Node
 
 _ATTRIBUTES = ("device", "dtype", "shape")
 

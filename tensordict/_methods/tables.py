@@ -12,7 +12,9 @@ from tensordict._ops.tabulate import SHARED, Read, as_table, loaded, parted
 from tensordict._typing import NestedKey
 
 if TYPE_CHECKING:
-    import pandas
+    from pandas import DataFrame
+else:  # So that `typing.get_type_hints` can resolve the annotations.
+    DataFrame = Any
 
 
 class TableMethods(Node):
@@ -65,7 +67,7 @@ class TableMethods(Node):
 
         return loaded(cls, read, **options)  # type: ignore[no-any-return]
 
-    def to_pandas(self, *, separator: str | None = None) -> pandas.DataFrame:
+    def to_pandas(self, *, separator: str | None = None) -> DataFrame:
         """Copy the entries into a pandas `DataFrame`, with one column for each entry.
 
         The container can have at most one batch dimension. If an entry has more dimensions, each

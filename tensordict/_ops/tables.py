@@ -12,6 +12,8 @@ from tensordict._typing import NestedKey
 
 if TYPE_CHECKING:
     from tensordict._containers.dense import TensorDict
+else:  # So that `typing.get_type_hints` can resolve the annotations.
+    TensorDict = Node
 
 
 def check_options(given: Iterable[str], known: Iterable[str], instead: str = "") -> None:

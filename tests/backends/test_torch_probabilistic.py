@@ -280,6 +280,24 @@ def test_a_truncated_normal_is_right_far_from_its_centre(bounds, dtype):
     assert slope.item() == pytest.approx(variance.item(), abs=2e-3)
 
 
+def test_a_truncated_normal_of_a_huge_scale_is_uniform():
+    dist = tdnn.TruncatedNormal(torch.tensor(0.0), 1e7, -1.0, 1.0)
+    found = [dist.log_prob(torch.tensor(0.5)), dist.entropy(), dist.icdf(torch.tensor(0.75))]
+    assert [x.item() for x in found] == pytest.approx([-math.log(2), math.log(2), 0.5], abs=1e-4)
+
+
+def test_a_half_normal_compiles_and_has_a_gradient_for_its_scale():
+    def mean(scale):
+        dist = tdnn.TruncatedNormal(torch.zeros(()), scale, 0.0, math.inf, validate_args=False)
+        return dist.mean, dist.log_prob(dist.rsample())
+
+    scale = torch.tensor(2.0, requires_grad=True)
+    value, log_prob = torch.compile(mean, backend="eager", fullgraph=True)(scale)
+    (slope,) = torch.autograd.grad(value, scale, retain_graph=True)
+    assert slope.item() == pytest.approx(math.sqrt(2 / math.pi))
+    assert torch.autograd.grad(log_prob, scale)[0].item() == pytest.approx(-0.5, abs=1e-4)
+
+
 def test_an_odd_size_cannot_be_split_into_loc_and_scale():
     with pytest.raises(ValueError, match="odd size 3"):
         tdnn.NormalParamExtractor()(torch.zeros(2, 3))

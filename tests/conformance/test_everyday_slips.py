@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensordict import TensorDict, append_memmap, cat, load_memmap, nested
+from tensordict import TensorDict, append_memmap, cat, load_memmap, nested, random
 
 
 def test_a_second_key_is_not_taken_for_descending(lib):
@@ -63,3 +63,13 @@ def test_joining_an_array_with_a_nested_tensor_names_the_conversion(lib):
 def test_a_slice_of_a_batch_size_has_numel(lib):
     size = lib.grid(2, 3, 4).batch_size
     assert (size[1:].numel(), size[:0].numel(), size[-1], size[1:]) == (12, 1, 4, (3, 4))
+
+
+def test_tiny_weights_draw_the_same_rows_as_their_multiples(lib):
+    td, key = lib.make({"row": [0, 1, 2]}, [3]), random.key(0, lib.name, lib.device)
+    if lib.backend.is_lazy or lib.backend.is_on_accelerator(key):
+        pytest.skip("the backend's weights are not read, so they cannot be scaled on the host")
+    weights = np.array([0, 1, 3], "float32")
+    tiny = random.sample(key, td, 50, weights=lib.array(weights * np.float32(2.0**-140)))
+    expected = random.sample(key, td, 50, weights=lib.array(weights))
+    lib.check(tiny["row"], lib.backend.to_numpy(expected["row"]))

@@ -19,6 +19,7 @@ from tensordict import (
     TensorDict,
     TensorDictBase,
     collate,
+    func,
     pad_sequence,
     stack,
 )
@@ -127,6 +128,17 @@ def convert(data: Rollout) -> None:
     assert_type(TensorDict.from_list([{"x": 1}, {"x": 2}]), TensorDict)
 
 
+def transform(data: TensorDict) -> None:
+    def count(total: TensorDict, row: TensorDict) -> tuple[TensorDict, None]:
+        return total + 1, None
+
+    def double(row: TensorDict) -> TensorDict:
+        return row * 2
+
+    assert_type(func.scan(count, TensorDict(n=0), data)[0], TensorDict)
+    assert_type(func.vmap(double)(data), TensorDict)
+
+
 def pad_episodes() -> None:
     episodes = TensorDict.from_list([{"x": np.ones(1)}, {"x": np.ones(2)}], lazy=True)
     assert_type(episodes, LazyStackedTensorDict)
@@ -165,6 +177,7 @@ def main(folder: Path) -> None:
     compute(data, flag=True)
     convert(data)
     pad_episodes()
+    transform(TensorDict(x=np.ones(3), batch_size=[3]))
     store(data.to_tensordict(), folder)
 
 

@@ -58,3 +58,12 @@ def test_the_other_public_calls_have_their_types():
             elif returns_any(value):
                 found.add(name)
     assert found == set(f"{ARRAYS_OR_ENTRIES} {FOREIGN} {DECIDED_BY_DATA}".split())
+
+
+def test_the_annotations_of_public_calls_can_be_resolved():
+    import tensordict
+
+    owners = [tensordict, tensordict.TensorDictBase, tensordict.LazyStackedTensorDict]
+    calls = [getattr(x, name) for x in owners for name in dir(x) if not name.startswith("_")]
+    calls = [call for call in calls if inspect.isfunction(call) or inspect.ismethod(call)]
+    assert len([typing.get_type_hints(call) for call in calls]) > 500

@@ -24,6 +24,9 @@ class _Interval:
     A cumulative probability near 1 has few digits, so an interval that is mostly above 0 is
     mirrored. And far below 0 every probability underflows, so densities and masses are divided by
     `exp(-peak**2 / 2)`, where `peak` is the point of the interval that is nearest to 0.
+
+    An interval within one standard deviation of 0 may be very narrow. Its probabilities are counted
+    from 0 instead of from minus infinity, so that their difference keeps its digits.
     """
 
     def __init__(self, a: Tensor, b: Tensor) -> None:
@@ -31,8 +34,10 @@ class _Interval:
         a, b = a.to(dtype), b.to(dtype)
         self.is_mirrored = a > -b
         self.high = torch.where(self.is_mirrored, -a, b).clamp_max(_FAR)
-        self.peak = self.high.detach().clamp_max(0)
-        self.low = torch.where(self.is_mirrored, -b, a).maximum(self.peak - _FAR)
+        low = torch.where(self.is_mirrored, -b, a)
+        self.is_central = low > -1
+        self.peak = torch.where(self.is_central, 0, self.high.detach().clamp_max(0))
+        self.low = low.maximum(self.peak - _FAR)
         self.mass_below = self.cumulative(self.low)
         self.mass = (self.cumulative(self.high) - self.mass_below).clamp_min(
             torch.finfo(dtype).tiny
@@ -54,24 +59,27 @@ class _Interval:
         is_above = x > 0  # Then `peak` is 0.
         below = torch.where(is_above, -x, x)
         tail = 0.5 * torch.special.erfcx(-below / _SQRT_2) * self.exponent(below).exp()
-        return torch.where(is_above, 1 - tail, tail)
+        from_zero = 0.5 * (x / _SQRT_2).erf()
+        return torch.where(self.is_central, from_zero, torch.where(is_above, 1 - tail, tail))
 
     def quantile(self, probability: Tensor) -> Tensor:
         wanted = self.mass_below + probability * self.mass
-        wanted = wanted.clamp_min(torch.finfo(wanted.dtype).tiny)
+        tiny = torch.finfo(wanted.dtype).tiny
         with torch.no_grad():
-            direct = torch.special.ndtri((wanted * (-0.5 * self.peak**2).exp()).clamp_max(1))
+            direct = torch.special.ndtri((wanted * (-0.5 * self.peak**2).exp()).clamp(0, 1))
+            direct = torch.where(self.is_central, _SQRT_2 * (2 * wanted).erfinv(), direct)
             x = torch.where(self.peak < -_NEAR, self.peak, direct).clamp(self.low, self.high)
             for _ in range(4):  # Newton's method, on the logarithm, which is nearly straight there.
                 mass = self.cumulative(x)
-                step = (wanted / mass).log() * mass / self.density(x)
+                step = (wanted.clamp_min(tiny) / mass).log() * mass / self.density(x)
                 x = torch.where(self.peak < -_NEAR, x + step, x).clamp(self.low, self.high)
-            slope = 1 / self.density(x).clamp_min(torch.finfo(wanted.dtype).tiny)
+            slope = 1 / self.density(x).clamp_min(tiny)
         error = wanted - self.cumulative(x)
         return x + (error - error.detach()) * slope  # The same value, with its gradient.
 
     def mean(self) -> Tensor:
-        return (self.density(self.low) - self.density(self.high)) / self.mass
+        change = (-0.5 * (self.low - self.high) * (self.low + self.high)).expm1()
+        return self.density(self.high) * change / self.mass
 
     def edge_term(self) -> Tensor:
         """Return what the cut tails add to the second moment."""
@@ -104,8 +112,17 @@ class TruncatedStandardNormal(distributions.Distribution):
 
     def _typed(self, result: Tensor, value: Tensor | None = None) -> Tensor:
         """Undo the promotion of half precision."""
-        dtype = self.a.dtype if value is None else torch.result_type(self.a, value)
+        dtype = self.a.dtype if value is None else (self.a + value).dtype
         return result.to(dtype) if dtype.is_floating_point else result
+
+    # Methods, because torch.compile cannot trace a property through `super()`.
+
+    def _standard_mean(self) -> Tensor:
+        return self._typed(self._interval.mirrored(self._interval.mean()))
+
+    def _standard_variance(self) -> Tensor:
+        interval = self._interval
+        return self._typed((1 + interval.edge_term() - interval.mean() ** 2).clamp_min(0))
 
     @property
     def support(self) -> Any:
@@ -121,14 +138,12 @@ class TruncatedStandardNormal(distributions.Distribution):
     @property
     def mean(self) -> Tensor:
         """The mean after the truncation."""
-        interval = self._interval
-        return self._typed(interval.mirrored(interval.mean()))
+        return self._standard_mean()
 
     @property
     def variance(self) -> Tensor:
         """The variance after the truncation."""
-        interval = self._interval
-        return self._typed((1 + interval.edge_term() - interval.mean() ** 2).clamp_min(0))
+        return self._standard_variance()
 
     def entropy(self) -> Tensor:
         interval = self._interval
@@ -163,8 +178,9 @@ class TruncatedStandardNormal(distributions.Distribution):
 class TruncatedNormal(TruncatedStandardNormal):
     """A normal distribution, restricted to the interval `[a, b]`. It supports `rsample`.
 
-    The interval may be far from `loc`. Only `variance` and `entropy` lose precision there: in
-    float32, from about 10 and 100 standard deviations.
+    The interval may be far from `loc`. In float32, `variance` and the gradient of `mean` lose
+    precision from about 10 standard deviations, and `entropy` from about 100. `variance` also loses
+    precision if `scale` is more than about 100 times the width of the interval.
 
     Args:
         loc: The mean before the truncation.
@@ -189,9 +205,14 @@ class TruncatedNormal(TruncatedStandardNormal):
     ) -> None:
         self.loc, given_scale, self._low, self._high = broadcast_all(loc, scale, a, b)
         self.scale = given_scale.clamp_min(self.eps)
-        super().__init__(
-            self._standardised(self._low), self._standardised(self._high), validate_args
-        )
+        low, high = self._standardised_bound(self._low), self._standardised_bound(self._high)
+        super().__init__(low, high, validate_args)
+
+    def _standardised_bound(self, bound: Tensor) -> Tensor:
+        """Keep an infinite bound out of the division, whose gradient it would turn into NaN."""
+        is_infinite = bound.isinf()
+        finite = self._standardised(torch.where(is_infinite, 0, bound))
+        return torch.where(is_infinite, bound, finite)
 
     def _standardised(self, value: Tensor) -> Tensor:
         return (value - self.loc) / self.scale
@@ -204,12 +225,12 @@ class TruncatedNormal(TruncatedStandardNormal):
     @property
     def mean(self) -> Tensor:
         """The mean after the truncation."""
-        return super().mean * self.scale + self.loc
+        return self._standard_mean() * self.scale + self.loc
 
     @property
     def variance(self) -> Tensor:
         """The variance after the truncation."""
-        return super().variance * self.scale**2
+        return self._standard_variance() * self.scale**2
 
     def entropy(self) -> Tensor:
         return super().entropy() + self.scale.log()

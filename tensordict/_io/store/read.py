@@ -45,7 +45,7 @@ class Reader(LeafReader):
         meta, column = self._metadata(folder)
         found = _CLASS.fullmatch(meta["_type"]) if isinstance(meta.get("_type"), str) else None
         if found is None:
-            raise self._damaged(name, "has no _type that names a class, so it does not describe a container")
+            raise self._damaged(name, "has no valid _type, so it does not describe a container")
         self._check_version(meta.get("_format_version"), FORMAT, name)
         ours = self._ours(meta, name) or self._ours(meta.get("_metadata"), name)
         self.names[name] = None
