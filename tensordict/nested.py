@@ -148,8 +148,8 @@ def nested_tensor(
         >>> nt = nested.nested_tensor([[1], [2, 3, 4]])
         >>> nt.shape
         (2, -1)
-        >>> nt[1]
-        array([2, 3, 4])
+        >>> nt[1].tolist()
+        [2, 3, 4]
     """
     _check_layout(layout)
     box = _pack(ts, dtype, device)._boxed().detach()

@@ -174,8 +174,8 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
             **options: Passed to `TensorDict.from_dict` for each member.
 
         Example:
-            >>> LazyStackedTensorDict.from_dict([{"x": 1}, {"y": 2}]).batch_size
-            (2,)
+            >>> len(LazyStackedTensorDict.from_dict([{"x": 1}, {"y": 2}]))
+            2
         """
         if isinstance(input_dict, Mapping):
             if set(input_dict) != set(map(str, range(len(input_dict)))):

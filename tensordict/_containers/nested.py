@@ -298,7 +298,7 @@ class NestedTensor(Ragged):
         dimension, such as `cumsum`, would mix values from different rows.
 
         Example:
-            >>> nested.nested_tensor([[1, 2], [3]]).map(np.square).tolist()
+            >>> nested.nested_tensor([[1, 2], [3]]).map(lambda values: values**2).tolist()
             [[1, 4], [9]]
         """
         old = self._parts().operand()

@@ -241,7 +241,7 @@ class NonTensorStack(NonTensorDataBase):
         """Build a stack from nested lists, with a batch dimension for each level of equal lengths.
 
         Example:
-            >>> NonTensorStack.from_list([["a", "b", "c"], ["d", "e", "f"]]).batch_size
+            >>> tuple(NonTensorStack.from_list([["a", "b", "c"], ["d", "e", "f"]]).batch_size)
             (2, 3)
         """
         result = cls(*items)

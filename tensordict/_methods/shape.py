@@ -529,7 +529,7 @@ class ShapeMethods(Node):
         Pass the order as separate integers, as one sequence, or as the keyword `dims`.
 
         Example:
-            >>> TensorDict(batch_size=[2, 3, 4]).permute(2, 0, 1).batch_size
+            >>> TensorDict(x=np.zeros((2, 3, 4)), batch_size=[2, 3, 4]).permute(2, 0, 1).batch_size
             (4, 2, 3)
         """
         return self._arranged(plans.permute(self._shape, spread(order, dims, "the dimensions")))

@@ -122,7 +122,7 @@ class Spec:
             sizes: The value of each named size.
 
         Example:
-            >>> Spec(x=(("d",), "float32")).zeros([8], sizes={"d": 3})["x"].shape
+            >>> Spec(x=(("d",), "float32")).zeros([8], backend="numpy", sizes={"d": 3})["x"].shape
             (8, 3)
         """
         td = TensorDict({}, batch_size, device, backend=backend)

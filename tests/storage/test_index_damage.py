@@ -76,9 +76,9 @@ def test_a_list_that_another_program_has_edited_counts(tmp_path):
 @pytest.mark.parametrize(
     ("name", "at", "message"),
     [
-        (INDEX, 16 * 101, r"text/meta\.json is garbled"),
+        (INDEX, 16 * 101, r"text/meta\.json or its index of offsets is garbled"),
         ("parts.shape.memmap", 8 * 100, r"parts\.shape\.memmap holds invalid shapes"),
-        (OFFSETS, 8 * 100, r"parts\.shape\.memmap holds invalid shapes, or its offsets"),
+        (OFFSETS, 8 * 100, r"parts\.shape\.memmap holds invalid shapes or offsets"),
     ],
 )
 @pytest.mark.parametrize("number", [-1, 0, 7, 2**60])
