@@ -256,7 +256,7 @@ class LazyStackedTensorDict(LazyNode, TensorDictBase):
         return self.get(key, default, as_nested_tensor=True, layout=layout)
 
     def insert(self, index: int, tensordict: TensorDictBase) -> None:
-        """Add a member before position `index`, as `list.insert` does."""
+        """Insert a container into the stack before `index`, as `list.insert` does."""
         position, _, _ = slice(to_int(index, "index"), None).indices(len(self._members))
         self._add(position, [tensordict])
 
